@@ -1,0 +1,5 @@
+// The embedded Pyodide runtime, which is not in the source tree.
+declare module "*/pyodide.asm.mjs";
+declare module "*/pyodide.mjs";
+
+declare const console: { error(line: string): void };

@@ -1,0 +1,48 @@
+// Starts Pyodide, either afresh to make a snapshot or from that snapshot.
+
+import "./globals.js";
+import createPyodideModule from "../pyodide/pyodide.asm.mjs";
+import { loadPyodide } from "../pyodide/pyodide.mjs";
+import { ops } from "./ops.js";
+
+const SOURCES = "/lib/python3.14/site-packages";
+
+/** Pyodide's own package loader is not used, so it needs to know no packages. */
+const LOCK = { info: { abi_version: "2026_0", arch: "wasm32", python: "3.14.0" }, packages: {} };
+
+/** @param {object} options @returns {Promise<import("./types.js").Pyodide>} */
+async function load(options) {
+  const pyodide = await loadPyodide({
+    indexURL: "/",
+    lockFileContents: LOCK,
+    createPyodideModule,
+    env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg" },
+    _sysExecutable: "/usr/bin/python",
+    ...options,
+  });
+  // A snapshot holds memory, not files.
+  for (const path of ops.op_sources().split("\n")) {
+    pyodide.FS.mkdirTree(pyodide.PATH.dirname(`${SOURCES}/${path}`));
+    pyodide.FS.writeFile(`${SOURCES}/${path}`, ops.op_asset(path), { canOwn: true });
+  }
+  return pyodide;
+}
+
+export async function makeSnapshot() {
+  const pyodide = await load({ _makeSnapshot: true });
+  pyodide.runPython("__import__('_sandbox.main').main.prepare()");
+  return pyodide.makeMemorySnapshot();
+}
+
+/** @param {ArrayBuffer} snapshot */
+export function restore(snapshot) {
+  return load({
+    _loadSnapshot: snapshot,
+    /** Pyodide copies a snapshot in without making room for it. @param {object} settings */
+    async createPyodideModule(settings) {
+      const module = await createPyodideModule(settings);
+      if (snapshot.byteLength > module.HEAPU8.length + 65536) module.growMemory(snapshot.byteLength);
+      return module;
+    },
+  });
+}

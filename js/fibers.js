@@ -1,0 +1,105 @@
+// Suspends and resumes Python's threads, each of which is a WebAssembly stack (python/_sandbox/fibers.py).
+
+import { ops } from "./ops.js";
+import * as tasks from "./tasks.js";
+
+const SIGINT = 2;
+const SIGVTALRM = 26;
+/** How long a thread may run while others wait, in milliseconds. */
+const SLICE = 10;
+/** The pause after a signal. Without it, one that Python puts off would come again inside its own handler. */
+const RETRY = 0.5;
+
+/** @type {Map<number, { resume: () => void, timer: number }>} */
+const parked = new Map();
+/** @type {Promise<number> | null} */
+let suspension = null;
+let sliceEnd = 0;
+let quietUntil = 0;
+let threads = 0;
+let interrupted = false;
+/** @type {import("./types.js").Module} */
+let Module;
+
+/** @param {import("./types.js").Module} module */
+export function install(module) {
+  Module = module;
+  // Pyodide's `run_sync` needs its own event loop. This hook suspends `poll()` on any promise.
+  Module.SOCKFS.pollAsync = () => {
+    const promise = suspension;
+    suspension = null;
+    return promise;
+  };
+  // CPython reads and clears element 0 whenever it polls for signals.
+  Module.Py_EmscriptenSignalBuffer = {
+    get 0() {
+      const now = ops.op_now();
+      if (now < quietUntil) return 0;
+      const signal = takeInterrupt() ? SIGINT : threads > 0 && now > sliceEnd ? SIGVTALRM : 0;
+      if (signal) quietUntil = now + RETRY;
+      return signal;
+    },
+    set 0(_) {},
+  };
+}
+
+/** A view of the byte that makes CPython poll for signals. */
+export function pollingSwitch() {
+  return Module.HEAPU8.subarray(Module._Py_EMSCRIPTEN_SIGNAL_HANDLING, Module._Py_EMSCRIPTEN_SIGNAL_HANDLING + 1);
+}
+
+/** Polls only while there is a reason to. The order of steps cannot lose a signal that comes between them. */
+function updatePolling() {
+  Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 0;
+  if (isInterrupted() || threads > 0) Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 1;
+}
+
+function isInterrupted() {
+  return (interrupted = ops.op_interrupted() || interrupted);
+}
+
+export function takeInterrupt() {
+  if (!isInterrupted()) return false;
+  interrupted = false;
+  updatePolling();
+  return true;
+}
+
+/** Keeps an interrupt that came at a moment when Python could not raise it. */
+export function deferInterrupt() {
+  interrupted = true;
+  updatePolling();
+}
+
+/** Makes the next `poll()` wait for `unpark` or the timeout. @param {number} id @param {number} timeout */
+export function park(id, timeout) {
+  suspension = new Promise((resolve) => {
+    const resume = () => {
+      parked.delete(id);
+      sliceEnd = ops.op_now() + SLICE;
+      resolve(0);
+    };
+    parked.set(id, { resume, timer: timeout === Infinity ? 0 : tasks.schedule(resume, timeout) });
+  });
+}
+
+/** @param {number} id @param {boolean} first whether it goes ahead of all other work */
+export function unpark(id, first = false) {
+  const fiber = parked.get(id);
+  if (!fiber) return;
+  tasks.cancel(fiber.timer);
+  fiber.timer = tasks.schedule(fiber.resume, first ? -Infinity : 0);
+}
+
+/** Calls `entry` on a stack of its own. @param {import("./types.js").Entry} entry @param {number} id */
+export function spawn(entry, id) {
+  threads++;
+  updatePolling();
+  tasks.schedule(() => {
+    sliceEnd = ops.op_now() + SLICE;
+    entry.callPromising(id).finally(() => {
+      threads--;
+      updatePolling();
+    });
+  }, 0);
+}

@@ -1,0 +1,39 @@
+// What Python sees of its host (python/_sandbox/host.py), and the orders that wait for it.
+
+import * as fibers from "./fibers.js";
+import { ops } from "./ops.js";
+import * as tasks from "./tasks.js";
+import { EMPTY } from "./wire.js";
+
+/** @type {{ header: string, blob: Uint8Array }[]} */
+const inbox = [];
+let mainThread = 0;
+
+/** @param {string} header @param {Uint8Array} blob */
+export function receive(header, blob) {
+  const { type } = JSON.parse(header);
+  if (type === "task") inbox.push({ header, blob });
+  if (type === "task" || type === "resume") tasks.hold(false);
+  if (!tasks.isHeld()) fibers.unpark(mainThread, true);
+}
+
+/** @param {import("./types.js").Entry} threadEntry */
+export function createHost(threadEntry) {
+  return {
+    /** @param {number} id */
+    setMainThread: (id) => void (mainThread = id),
+    /** @param {number} id */
+    spawn: (id) => fibers.spawn(threadEntry, id),
+    park: fibers.park,
+    unpark: fibers.unpark,
+    takeInterrupt: fibers.takeInterrupt,
+    deferInterrupt: fibers.deferInterrupt,
+    nextTask: () => inbox.shift(),
+    hold: () => tasks.hold(true),
+    hasTimers: () => !tasks.isEmpty(),
+    /** @param {string} header @param {Uint8Array} blob */
+    send: (header, blob = EMPTY) => ops.op_send(header, blob),
+    // Hiding these would protect nothing, and the containment tests call each.
+    ops,
+  };
+}

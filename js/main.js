@@ -1,0 +1,58 @@
+// The entry points that the process calls (src/worker/engine.rs).
+
+import { makeSnapshot, restore } from "./boot.js";
+import * as fibers from "./fibers.js";
+import { redirectConsole } from "./globals.js";
+import { createHost, receive } from "./host.js";
+import { ops } from "./ops.js";
+import * as tasks from "./tasks.js";
+import { EMPTY, output, report } from "./wire.js";
+
+/** @param {any} error */
+function die(error) {
+  if (error?.name === "Exit" || error?.name === "ExitStatus") ops.op_exit(error.status);
+  report({ type: "fatal", message: String(error).slice(0, 2000).toWellFormed() });
+  ops.op_exit(1);
+}
+
+/**
+ * @param {string} _
+ * @param {ArrayBuffer | undefined} snapshot
+ * @returns {Promise<Uint8Array>} the byte that the signal handler sets
+ */
+export async function boot(_, snapshot) {
+  if (!snapshot) {
+    report({ type: "snapshot" }, await makeSnapshot());
+    return ops.op_exit(0);
+  }
+  const pyodide = await restore(snapshot);
+  snapshot.transfer(0);
+  pyodide.setStdin({ read: () => 0 });
+  pyodide.setStdout({ write: (/** @type {Uint8Array} */ bytes) => output("stdout", bytes) });
+  pyodide.setStderr({ write: (/** @type {Uint8Array} */ bytes) => output("stderr", bytes) });
+  // Pyodide's own handler would tell the user to report a bug to its maintainers.
+  pyodide._api.fatal_error = die;
+  fibers.install(pyodide._module);
+
+  const python = pyodide.pyimport("_sandbox.main");
+  const host = createHost(python.thread_entry.copy());
+  python.attach(host);
+  python.serve.callPromising().then(die, die);
+  redirectConsole((line) => output("stderr", ops.op_to_utf8(`${line}\n`)));
+  return fibers.pollingSwitch();
+}
+
+/** @param {string} header @param {ArrayBuffer | undefined} blob */
+export function deliver(header, blob) {
+  receive(header, blob ? new Uint8Array(blob) : EMPTY);
+}
+
+export function turn() {
+  try {
+    tasks.runOne();
+  } catch (error) {
+    console.error(String(error));
+  }
+}
+
+export const delay = tasks.delay;

@@ -1,0 +1,50 @@
+// The event loop's queue: callbacks by the time at which they are due.
+
+import { ops } from "./ops.js";
+
+/** @typedef {{ id: number, due: number, run: () => void }} Task */
+
+/** Sorted so that the next to run is last. @type {Task[]} */
+const queue = [];
+let lastId = 0;
+let held = false;
+
+/**
+ * @param {() => void} run
+ * @param {number} delay in milliseconds; with -Infinity it goes first, and runs even while held
+ * @returns {number} an id for `cancel`
+ */
+export function schedule(run, delay) {
+  const task = { id: ++lastId, due: ops.op_now() + delay, run };
+  queue.splice(queue.findLastIndex((other) => other.due > task.due) + 1, 0, task);
+  return task.id;
+}
+
+/** @param {number} id */
+export function cancel(id) {
+  const index = queue.findLastIndex((task) => task.id === id);
+  if (index >= 0) queue.splice(index, 1);
+}
+
+/** While held, the process stands still, so that a checkpoint is the state at the end of a call. @param {boolean} value */
+export function hold(value) {
+  held = value;
+}
+
+export function isHeld() {
+  return held;
+}
+
+export function isEmpty() {
+  return queue.length === 0;
+}
+
+/** @returns {number} milliseconds until `runOne` has work */
+export function delay() {
+  const due = queue.at(-1)?.due ?? Infinity;
+  return held && due !== -Infinity ? Infinity : Math.max(0, due - ops.op_now());
+}
+
+export function runOne() {
+  if (delay() === 0) queue.pop()?.run();
+}

@@ -1,0 +1,28 @@
+// The parts of Pyodide that we use. Most are private, so it publishes no types for them.
+
+/**
+ * @typedef {object} Module Emscripten's module
+ * @property {Uint8Array} HEAPU8
+ * @property {number} _Py_EMSCRIPTEN_SIGNAL_HANDLING
+ * @property {{ 0: number }} Py_EmscriptenSignalBuffer
+ * @property {{ pollAsync?: () => Promise<number> | null }} SOCKFS
+ */
+
+/** @typedef {{ callPromising(id: number): Promise<void> }} Entry a Python function */
+
+/**
+ * @typedef {object} Pyodide
+ * @property {any} FS
+ * @property {{ dirname(path: string): string, basename(path: string): string }} PATH
+ * @property {Record<string, number>} ERRNO_CODES
+ * @property {Module} _module
+ * @property {{ fatal_error(error: unknown): void }} _api
+ * @property {(name: string) => any} pyimport
+ * @property {(code: string) => unknown} runPython
+ * @property {() => Uint8Array} makeMemorySnapshot
+ * @property {(options: object) => void} setStdin
+ * @property {(options: object) => void} setStdout
+ * @property {(options: object) => void} setStderr
+ */
+
+export {};

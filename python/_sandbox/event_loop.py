@@ -1,0 +1,153 @@
+"""CPython's own asyncio loop on fibers, in place of Pyodide's approximation.
+
+As in a notebook, one loop lasts as long as the session and counts as running during every cell.
+Unlike in a notebook, `asyncio.run` and `run_until_complete` work too: loops may nest.
+"""
+
+import asyncio
+import collections
+import contextvars
+import math
+import time
+import types
+from collections.abc import Coroutine
+from typing import Any
+
+from . import fibers
+
+# The private parts of asyncio that a loop is built from have no type stubs.
+_asyncio: Any = asyncio
+# A loop that always has work still lets other fibers and the server's orders in this often.
+_LONGEST_TURN = 0.002
+
+
+class _ReadyQueue(collections.deque[Any]):
+    """A nested run may take callbacks that the outer one has already counted."""
+
+    def popleft(self) -> Any:
+        return super().popleft() if self else types.SimpleNamespace(_cancelled=True)
+
+
+class EventLoop(_asyncio.BaseEventLoop):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__()
+        self._selector = self
+        self._ready = _ReadyQueue()
+        self._sleepers: list[int] = []
+        self._turn_end = 0.0
+
+    def select(self, timeout: float | None) -> None:
+        if timeout == 0 and time.monotonic() < self._turn_end:
+            return
+        self._sleepers.append(fibers.current)
+        try:
+            fibers.park(math.inf if timeout is None else timeout)
+        finally:
+            self._sleepers.remove(fibers.current)
+            self._turn_end = time.monotonic() + _LONGEST_TURN
+
+    def _process_events(self, _events: None) -> None:
+        """There are no descriptors to watch: whatever becomes ready schedules a callback."""
+
+    def _write_to_self(self) -> None:
+        fibers.wake(self._sleepers)
+
+    def _call_soon(self, *args: Any) -> Any:
+        if self._sleepers:
+            self._write_to_self()
+        return super()._call_soon(*args)
+
+    def call_at(self, *args: Any, **kwargs: Any) -> Any:
+        self._write_to_self()
+        return super().call_at(*args, **kwargs)
+
+    def _check_running(self) -> None:
+        """Loops may nest."""
+
+    def run_forever(self) -> None:
+        self._run_until(None)
+
+    def run_until_complete(self, awaitable: Any) -> Any:
+        future = asyncio.ensure_future(awaitable, loop=self)
+        self._run_until(future)
+        if not future.done():
+            raise RuntimeError("Event loop stopped before Future completed.")
+        return future.result()
+
+    def _run_until(self, future: asyncio.Future[Any] | None) -> None:
+        outer_thread, outer_hooks = self._thread_id, getattr(self, "_old_agen_hooks", None)
+        with fibers.OutsideAnyLoop():
+            self._run_forever_setup()
+            try:
+                while not (future is not None and future.done()):
+                    self._run_once()
+                    if self._stopping:
+                        break
+            finally:
+                self._run_forever_cleanup()
+                self._thread_id: int | None = outer_thread
+                self._old_agen_hooks = outer_hooks
+
+
+class _SessionLoop(EventLoop):
+    def close(self) -> None:
+        """Scripts close their loop when they end, but the next cell needs this one."""
+
+    async def shutdown_default_executor(self, timeout: float | None = None) -> None:
+        """As for `close`."""
+
+    def has_work(self) -> bool:
+        return bool(self._ready) or any(not timer.cancelled() for timer in self._scheduled)
+
+
+session = _SessionLoop()
+
+
+class _Policy(_asyncio.events._BaseDefaultEventLoopPolicy):  # type: ignore[misc]
+    _loop_factory = EventLoop
+
+    def get_event_loop(self) -> Any:
+        loop = self._local._loop
+        return session if loop is None or loop.is_closed() else loop
+
+
+def install() -> None:
+    _asyncio.events._set_event_loop_policy(_Policy())
+    _asyncio.run = fibers.OutsideAnyLoop()(asyncio.runners.run)
+    _asyncio.Runner.run = fibers.OutsideAnyLoop()(asyncio.Runner.run)
+    _asyncio.EventLoop = _asyncio.SelectorEventLoop = EventLoop
+
+
+def enter() -> None:
+    """Makes the session's loop the running one of the main fiber."""
+    session._run_forever_setup()
+
+
+def idle() -> None:
+    """Runs what cells left on the loop, or waits for something to happen."""
+    session._run_once()
+
+
+def finish(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
+    """Runs a cell that awaits. An interrupt cancels it, and is raised where it was waiting."""
+
+    async def cell() -> tuple[Any, BaseException | None]:
+        try:
+            return await coroutine, None
+        except BaseException as error:
+            return None, error
+
+    task = session.create_task(cell(), name="cell", context=context)
+    stop: BaseException | None = None
+    while not task.done():
+        try:
+            session._run_until(task)
+        except (KeyboardInterrupt, SystemExit) as reason:
+            stop = reason
+            task.cancel()
+    value, error = (None, asyncio.CancelledError()) if task.cancelled() else task.result()
+    if stop is not None and isinstance(error, asyncio.CancelledError):
+        raise stop.with_traceback(error.__traceback__)
+    if error is not None:
+        raise error
+    return value

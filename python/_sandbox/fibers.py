@@ -1,0 +1,124 @@
+"""Threads without parallelism: each is a WebAssembly stack, and they take turns.
+
+A fiber gives way when it waits, or at a loop or a call once its time slice is over. Signal
+handlers leave this module and `threads` alone, which is what makes their functions atomic.
+"""
+
+import _asyncio
+import _thread
+import contextlib
+import math
+import opcode
+import select
+import signal
+from collections.abc import Callable
+from time import monotonic
+from types import FrameType
+
+from pyodide.ffi import can_run_sync
+
+from . import host
+
+MAIN = _thread.get_ident()
+current = MAIN
+# Whether the main fiber is in the user's code, where an interrupt belongs.
+interruptible = False
+
+_ATOMIC = {__name__, f"{__package__}.threads"}
+_SWITCH_POINTS = {opcode.opmap["JUMP_BACKWARD"], opcode.opmap["RESUME"]}
+_poller = select.poll
+_swap_task = vars(_asyncio)["_swap_current_task"]
+
+
+class OutsideAnyLoop(contextlib.ContextDecorator):
+    """Sets aside asyncio's running loop and task, which all fibers would otherwise share."""
+
+    def __enter__(self) -> None:
+        self._loop = _asyncio._get_running_loop()
+        self._task = self._loop and _swap_task(self._loop, None)
+        _asyncio._set_running_loop(None)
+
+    def __exit__(self, *_: object) -> None:
+        _asyncio._set_running_loop(self._loop)
+        if self._loop and self._task:
+            _swap_task(self._loop, self._task)
+
+    def _recreate_cm(self) -> OutsideAnyLoop:
+        return OutsideAnyLoop()
+
+
+def park(seconds: float = math.inf) -> None:
+    """Lets other fibers run until `unpark` or the timeout. May return early."""
+    global current
+    me = current
+    _raise_if_interrupted()
+    if not can_run_sync():
+        raise RuntimeError("cannot wait inside a callback from JavaScript")
+    host.js.park(me, seconds * 1000)
+    try:
+        with OutsideAnyLoop():
+            _poller().poll()
+    finally:
+        current = me
+    _raise_if_interrupted()
+
+
+def unpark(fiber: int) -> None:
+    host.js.unpark(fiber)
+
+
+def wait_until(ready: Callable[[], object], waiters: list[int], seconds: float = math.inf) -> bool:
+    """Waits for a condition. Whoever makes it true must call `wake(waiters)`."""
+    me = current
+    deadline = monotonic() + seconds
+    waiters.append(me)
+    try:
+        while not ready():
+            left = deadline - monotonic()
+            if left <= 0:
+                return False
+            park(left)
+        return True
+    finally:
+        waiters.remove(me)
+
+
+def wake(waiters: list[int]) -> None:
+    for fiber in waiters:
+        unpark(fiber)
+
+
+def sleep(seconds: float, /) -> None:
+    """Delay execution for a given number of seconds."""
+    if math.isnan(seconds) or seconds < 0:
+        raise ValueError("sleep length must be non-negative")
+    deadline = monotonic() + seconds
+    park(float(seconds))
+    while (left := deadline - monotonic()) > 0:
+        park(left)
+
+
+def install_handlers() -> None:
+    signal.signal(signal.SIGINT, _on_interrupt)
+    signal.signal(signal.SIGVTALRM, _on_slice_end)
+
+
+def _raise_if_interrupted() -> None:
+    if interruptible and current == MAIN and host.js.takeInterrupt():
+        raise KeyboardInterrupt
+
+
+def _on_interrupt(_number: int, frame: FrameType | None) -> None:
+    if not interruptible:
+        return
+    if current == MAIN and frame and frame.f_globals.get("__name__") not in _ATOMIC:
+        raise KeyboardInterrupt
+    host.js.deferInterrupt()
+
+
+def _on_slice_end(_number: int, frame: FrameType | None) -> None:
+    if frame is None or frame.f_globals.get("__package__") == __package__ or not can_run_sync():
+        return
+    # At any other instruction the check for signals came from C, which may hold a lock.
+    if frame.f_code.co_code[frame.f_lasti] in _SWITCH_POINTS:
+        park(0)

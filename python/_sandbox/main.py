@@ -1,0 +1,111 @@
+"""The main fiber: takes tasks from the server, one after another, for the life of the process."""
+
+import contextlib
+import functools
+import gc
+import json
+import sys
+from collections.abc import Callable
+from typing import Any
+
+from . import cell, event_loop, fibers, host, streams, threads, tracebacks
+
+Ending = dict[str, object]
+
+thread_entry = threads.entry
+
+
+def prepare() -> None:
+    """Does, before the snapshot is taken, all that needs no host."""
+    threads.install()
+    event_loop.install()
+    tracebacks.install()
+    streams.reopen(even_if_open=True)
+    fibers.install_handlers()
+    sys.argv[:] = [""]
+    # A collection would write to every object, and so copy the pages that forks share.
+    gc.collect()
+    gc.freeze()
+
+
+def attach(js: Any) -> None:
+    host.js = js
+    js.setMainThread(fibers.MAIN)
+    cell.namespace.pop("_pyodide_core", None)
+
+
+def serve() -> None:
+    event_loop.enter()
+    while True:
+        task, blob = _next_task()
+        host.js.takeInterrupt()
+        host.report("started")
+        ending = _perform(task, blob)
+        busy = threads.any_running() or event_loop.session.has_work() or host.js.hasTimers()
+        host.report("done", ending=ending, busy=busy)
+        host.js.hold()
+        fibers.park()
+
+
+def _next_task() -> tuple[dict[str, Any], bytes]:
+    while (order := host.js.nextTask()) is None:
+        if _attempt(event_loop.idle)["kind"] == "interrupted":
+            host.note("A task left running by an earlier call was interrupted.")
+    return json.loads(order.header), order.blob.to_bytes()
+
+
+def _perform(task: dict[str, Any], blob: bytes) -> Ending:
+    if task["task"] == "pause":
+        return {"kind": "returned"}
+    _reseed_once()
+    streams.reopen()
+    if task["task"] == "cell":
+        ending = _attempt(lambda: cell.run_cell(blob))
+    else:
+        ending = _attempt(lambda: cell.run_script(blob, task["filename"], task["argv"]))
+        if ending["kind"] != "interrupted":
+            _attempt(cell.end_script)
+    streams.flush()
+    return ending
+
+
+def _attempt(work: Callable[[], object]) -> Ending:
+    """Runs the user's code, and reports how it failed if it did."""
+    try:
+        try:
+            fibers.interruptible = True
+            work()
+        finally:
+            fibers.interruptible = False
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return {"kind": "exited", "status": (request.code or 0) & 0xFF}
+        host.output("stderr", f"{request.code}\n")
+        return {"kind": "exited", "status": 1}
+    except BaseException as error:
+        return _report_failure(error)
+    return {"kind": "returned"}
+
+
+def _report_failure(error: BaseException) -> Ending:
+    name = type(error).__name__
+    text, message = f"{name} (its details could not be shown)\n", ""
+    with contextlib.suppress(BaseException):
+        text = tracebacks.render(error)
+        message = str(error)
+    host.output("traceback", text)
+    if isinstance(error, KeyboardInterrupt):
+        return {"kind": "interrupted"}
+    if isinstance(error, MemoryError) or message.endswith("Array buffer allocation failed"):
+        return {"kind": "out_of_memory"}
+    return {"kind": "raised", "name": host.clip(name), "message": host.clip(message)}
+
+
+@functools.cache
+def _reseed_once() -> None:
+    """Every session starts as a copy of one process, random state and all."""
+    for name in ("random", "numpy.random"):
+        if module := sys.modules.get(name):
+            module.seed()
+    if tempfile := sys.modules.get("tempfile"):
+        vars(tempfile)["_name_sequence"] = None

@@ -1,0 +1,155 @@
+"""The `_thread` module on fibers, so that `threading` and all that builds on it work unchanged."""
+
+import _thread
+import _threading_local
+import asyncio
+import itertools
+import math
+import queue
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from . import fibers, host
+
+_idents = itertools.count(fibers.MAIN + 1)
+_running: dict[int, tuple[Callable[[], object], Handle]] = {}
+
+
+class Lock:
+    __slots__ = ("__weakref__", "_locked", "_waiters")
+
+    def __init__(self) -> None:
+        self._locked = False
+        self._waiters: list[int] = []
+
+    def acquire(self, blocking: bool = True, timeout: float = -1) -> bool:
+        if timeout != -1 and not blocking:
+            raise ValueError("can't specify a timeout for a non-blocking call")
+        if timeout != -1 and timeout < 0:
+            raise ValueError("timeout value must be a non-negative number")
+        if self._locked:
+            seconds = math.inf if timeout == -1 else timeout
+            if not (blocking and fibers.wait_until(lambda: not self._locked, self._waiters, seconds)):
+                return False
+        self._locked = True
+        return True
+
+    __enter__ = acquire
+
+    def release(self) -> None:
+        if not self._locked:
+            raise RuntimeError("release unlocked lock")
+        self._locked = False
+        if self._waiters:
+            fibers.wake(self._waiters)
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def locked(self) -> bool:
+        return self._locked
+
+    def _at_fork_reinit(self) -> None:
+        self._locked = False
+
+    def __reduce__(self) -> str:
+        raise TypeError("cannot pickle '_thread.lock' object")
+
+    def __repr__(self) -> str:
+        return f"<{'locked' if self._locked else 'unlocked'} _thread.lock object at {id(self):#x}>"
+
+
+class Handle:
+    def __init__(self, ident: int = 0) -> None:
+        self.ident = ident
+        self._done = False
+        self._waiters: list[int] = []
+
+    def is_done(self) -> bool:
+        return self._done
+
+    def join(self, timeout: float | None = None) -> None:
+        fibers.wait_until(self.is_done, self._waiters, math.inf if timeout is None or timeout < 0 else timeout)
+
+    def _set_done(self) -> None:
+        self._done = True
+        fibers.wake(self._waiters)
+
+
+def get_ident() -> int:
+    return fibers.current
+
+
+def start_joinable_thread(function: Callable[[], object], handle: Handle | None = None, daemon: bool = True) -> Handle:
+    del daemon  # `join_all` asks the `Thread` objects.
+    handle = handle or Handle()
+    handle.ident = next(_idents)
+    _running[handle.ident] = function, handle
+    host.js.spawn(handle.ident)
+    return handle
+
+
+def start_new_thread(function: Callable[..., object], args: tuple[Any, ...], kwargs: Any = None) -> int:
+    return start_joinable_thread(lambda: function(*args, **(kwargs or {}))).ident
+
+
+def entry(ident: int) -> None:
+    """The bottom of a new thread's stack."""
+    fibers.current = ident
+    asyncio._set_running_loop(None)
+    function, handle = _running[ident]
+    try:
+        function()
+    except SystemExit:
+        pass
+    except BaseException:
+        traceback.print_exc(file=sys.stderr)
+    finally:
+        del _running[ident]
+        handle._set_done()
+
+
+def any_running() -> bool:
+    return bool(_running)
+
+
+def join_all() -> None:
+    """Waits for the threads that CPython would wait for at exit."""
+    while waited := [t for t in threading.enumerate() if not t.daemon and t is not threading.current_thread()]:
+        waited[0].join()
+
+
+def install() -> None:
+    recursive_lock, local = vars(threading)["_PyRLock"], _threading_local.local
+    vars(_thread).update(
+        allocate_lock=Lock,
+        LockType=Lock,
+        RLock=recursive_lock,
+        _local=local,
+        get_ident=get_ident,
+        start_new_thread=start_new_thread,
+        start_joinable_thread=start_joinable_thread,
+    )
+    vars(threading).update(
+        Lock=Lock,
+        _allocate_lock=Lock,
+        _CRLock=None,
+        local=local,
+        get_ident=get_ident,
+        get_native_id=get_ident,
+        _ThreadHandle=Handle,
+        _make_thread_handle=Handle,
+        _start_joinable_thread=start_joinable_thread,
+        _thread_shutdown=join_all,
+        _set_name=None,
+    )
+    thread_class: Any = threading.Thread
+    thread_class.native_id = thread_class.ident
+    vars(threading.main_thread())["_os_thread_handle"] = Handle(fibers.MAIN)
+    # The C versions of these would block every fiber.
+    vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]
+    vars(time)["sleep"] = fibers.sleep

@@ -1,0 +1,36 @@
+"""Tracebacks that show the user's lines and none of ours."""
+
+import os
+import sys
+import threading
+import traceback
+from typing import Any
+
+_OURS = os.path.dirname(__file__) + "/"
+
+
+def render(error: BaseException) -> str:
+    summary = traceback.TracebackException.from_exception(error, compact=True)
+    pending = [summary]
+    while pending:
+        link = pending.pop()
+        link.stack[:] = _theirs(link.stack)
+        pending += [other for other in (link.__cause__, link.__context__, *(link.exceptions or ())) if other]
+    return "".join(summary.format())
+
+
+def _theirs(stack: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
+    frames = [frame for frame in stack if not frame.filename.startswith(_OURS)]
+    # Between our frames and the user's may lie the library code by which we called theirs.
+    if stack and stack[0].filename.startswith(_OURS):
+        while frames and frames[0].filename.startswith(("/lib/python314.zip/", "<frozen ")):
+            del frames[0]
+    return frames
+
+
+def install() -> None:
+    def on_thread_error(failure: Any) -> None:
+        if not isinstance(failure.exc_value, SystemExit):
+            print(f"Exception in thread {failure.thread.name}:\n{render(failure.exc_value)}", end="", file=sys.stderr)
+
+    threading.excepthook = on_thread_error

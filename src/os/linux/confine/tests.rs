@@ -1,0 +1,143 @@
+//! The kernel's answers to native code, as if it had broken out of V8. Each attempt runs in a child
+//! process, once unconfined as a control and once confined.
+
+use std::ffi::CString;
+use std::io::{Error, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::ptr::null;
+
+use libc::{EACCES, EPERM, c_long, syscall};
+
+use super::*;
+
+/// Runs `attempt` in a fork after `confine`. Returns its errno, or 0 if it succeeded.
+fn errno_of(confine: impl Fn(), attempt: impl Fn() -> c_long) -> i32 {
+    // SAFETY: the child only allocates, which glibc makes safe after a fork, and makes system calls.
+    unsafe {
+        let child = libc::fork();
+        if child == 0 {
+            confine();
+            libc::_exit(if attempt() == -1 { Error::last_os_error().raw_os_error().unwrap_or(255) } else { 0 });
+        }
+        let mut status = 0;
+        assert_eq!(libc::waitpid(child, &raw mut status, 0), child);
+        assert!(libc::WIFEXITED(status), "the child died with status {status}");
+        libc::WEXITSTATUS(status)
+    }
+}
+
+fn or_exit<T>(result: anyhow::Result<T>) -> T {
+    // SAFETY: `_exit` has no preconditions.
+    result.unwrap_or_else(|_| unsafe { libc::_exit(254) })
+}
+
+fn filter() {
+    or_exit(filters::allow_list(true));
+}
+
+#[track_caller]
+fn assert_only_the_filter_denies(attempt: impl Fn() -> c_long) {
+    assert_eq!(errno_of(|| {}, &attempt), 0, "the control failed");
+    assert_eq!(errno_of(filter, &attempt), EPERM);
+}
+
+macro_rules! call {
+    ($($argument:expr),+) => {
+        // SAFETY: these run in a child that exits next, with arguments that are valid for the call.
+        || unsafe { syscall($($argument),+) }
+    };
+}
+
+fn canary() -> (tempfile::NamedTempFile, CString) {
+    let file = tempfile::NamedTempFile::new().unwrap();
+    let path = CString::new(file.path().as_os_str().as_bytes()).unwrap();
+    (file, path)
+}
+
+#[test]
+fn the_filter_denies_open() {
+    let (_file, path) = canary();
+    assert_only_the_filter_denies(call!(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY));
+}
+
+#[test]
+fn landlock_alone_denies_open() {
+    let (_file, path) = canary();
+    let open = call!(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY);
+    assert_eq!(errno_of(|| {}, open), 0);
+    assert_eq!(errno_of(|| or_exit(deny_all_paths()), open), EACCES);
+}
+
+#[test]
+fn the_filter_denies_sockets() {
+    for family in [libc::AF_INET, libc::AF_UNIX] {
+        assert_only_the_filter_denies(call!(libc::SYS_socket, family, libc::SOCK_STREAM, 0));
+    }
+}
+
+#[test]
+fn the_filter_denies_exec() {
+    let argv = [c"sh".as_ptr(), c"-c".as_ptr(), c":".as_ptr(), null()];
+    assert_only_the_filter_denies(call!(libc::SYS_execve, c"/bin/sh".as_ptr(), argv.as_ptr(), argv[3..].as_ptr()));
+}
+
+#[test]
+fn the_filter_denies_ptrace() {
+    assert_only_the_filter_denies(call!(libc::SYS_ptrace, libc::PTRACE_TRACEME, 0, 0, 0));
+}
+
+#[test]
+fn the_filter_denies_kill() {
+    let test = std::process::id();
+    assert_only_the_filter_denies(call!(libc::SYS_kill, test, 0));
+    assert_only_the_filter_denies(call!(libc::SYS_tgkill, test, test, 0));
+}
+
+#[test]
+fn the_filter_denies_leaving_the_group() {
+    assert_only_the_filter_denies(call!(libc::SYS_setsid));
+    assert_only_the_filter_denies(call!(libc::SYS_setpgid, 0, 0));
+}
+
+#[test]
+fn the_filter_allows_only_memory_that_the_limit_counts() {
+    let map =
+        |flags: i32| errno_of(filter, call!(libc::SYS_mmap, 0usize, 4096usize, libc::PROT_WRITE, flags, -1, 0usize));
+    assert_eq!(map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS), 0);
+    assert_eq!(map(libc::MAP_SHARED | libc::MAP_ANONYMOUS), EPERM);
+    assert_eq!(map(libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_GROWSDOWN), EPERM);
+    let unlimited = libc::rlimit64 { rlim_cur: u64::MAX, rlim_max: u64::MAX };
+    assert_only_the_filter_denies(call!(libc::SYS_prlimit64, 0, libc::RLIMIT_DATA, &raw const unlimited, 0usize));
+}
+
+#[test]
+fn the_filter_allows_only_the_ordered_kind_of_fork() {
+    assert_eq!(errno_of(filter, || call_clone(filters::FORK_FLAGS)), 0);
+    assert_only_the_filter_denies(|| call_clone(libc::SIGCHLD as usize));
+    assert_eq!(errno_of(|| or_exit(filters::allow_list(false)), || call_clone(filters::FORK_FLAGS)), EPERM);
+}
+
+fn call_clone(flags: usize) -> c_long {
+    let clone = call!(libc::SYS_clone, flags, 0usize, 0usize, 0usize, 0usize);
+    clone()
+}
+
+#[test]
+fn a_fork_needs_a_permit() {
+    for (permitted, expected) in [(true, 0), (false, EPERM)] {
+        // A filter binds one thread, so the supervisor is another thread of the child, started before it.
+        let gated = || {
+            let (mut reader, mut writer) = std::io::pipe().unwrap();
+            std::thread::spawn(move || {
+                let mut number = [0; 4];
+                reader.read_exact(&mut number).unwrap();
+                // SAFETY: the other thread gave up this descriptor.
+                let gate = unsafe { std::os::fd::FromRawFd::from_raw_fd(i32::from_ne_bytes(number)) };
+                crate::os::supervise::guard_forks(gate, |_| permitted);
+            });
+            let gate = or_exit(filters::keep_mappings().and_then(|()| filters::gate_forks()));
+            writer.write_all(&std::os::fd::IntoRawFd::into_raw_fd(gate).to_ne_bytes()).unwrap();
+        };
+        assert_eq!(errno_of(gated, || call_clone(filters::FORK_FLAGS)), expected);
+    }
+}

@@ -1,0 +1,98 @@
+//! A guest's three seccomp filters. The kernel runs them all and takes the strictest answer.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+
+/// The one `clone` allowed. `CLONE_PARENT` makes every guest a child of the server.
+pub const FORK_FLAGS: usize = (libc::CLONE_PARENT | libc::SIGCHLD) as usize;
+
+/// None of these opens, creates or signals anything.
+const ALWAYS_ALLOWED: &[libc::c_long] = &[
+    libc::SYS_recvmsg,
+    libc::SYS_write,
+    libc::SYS_writev,
+    libc::SYS_ppoll,
+    libc::SYS_close,
+    #[cfg(target_arch = "x86_64")]
+    libc::SYS_dup2,
+    libc::SYS_dup3,
+    libc::SYS_brk,
+    libc::SYS_munmap,
+    libc::SYS_mremap,
+    libc::SYS_mprotect,
+    libc::SYS_pkey_mprotect,
+    libc::SYS_clock_gettime,
+    libc::SYS_gettimeofday,
+    libc::SYS_getrandom,
+    libc::SYS_getpid,
+    libc::SYS_gettid,
+    libc::SYS_rt_sigprocmask,
+    libc::SYS_rt_sigreturn,
+    libc::SYS_restart_syscall,
+    libc::SYS_exit,
+    libc::SYS_exit_group,
+];
+
+type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+
+/// Matches when the bits of argument `index` under `mask` are one of `values`.
+fn argument(index: u8, mask: i32, values: &[i32]) -> anyhow::Result<Vec<SeccompRule>> {
+    let rule = |&value: &i32| {
+        let operator = SeccompCmpOp::MaskedEq(u64::from(mask as u32));
+        SeccompRule::new(vec![SeccompCondition::new(index, SeccompCmpArgLen::Dword, operator, value as u64)?])
+    };
+    Ok(values.iter().map(rule).collect::<Result<_, _>>()?)
+}
+
+fn compile(rules: Rules, on_match: SeccompAction, otherwise: SeccompAction) -> anyhow::Result<BpfProgram> {
+    Ok(SeccompFilter::new(rules, otherwise, on_match, std::env::consts::ARCH.try_into()?)?.try_into()?)
+}
+
+/// V8 marks its mappings `MADV_DONTFORK`, which would leave them out of a fork. This makes that call
+/// succeed without effect, so it must come before V8 starts.
+pub fn keep_mappings() -> anyhow::Result<()> {
+    let rules = Rules::from([(libc::SYS_madvise, argument(2, -1, &[libc::MADV_DONTFORK])?)]);
+    Ok(seccompiler::apply_filter(&compile(rules, SeccompAction::Errno(0), SeccompAction::Allow)?)?)
+}
+
+/// Makes each fork wait for the approval of whoever holds the returned descriptor.
+pub fn gate_forks() -> anyhow::Result<OwnedFd> {
+    // seccompiler has no action for user notification, so another stands in for it.
+    let rules = Rules::from([(libc::SYS_clone, argument(0, -1, &[FORK_FLAGS as i32])?)]);
+    let mut program = compile(rules, SeccompAction::Trace(0), SeccompAction::Allow)?;
+    for instruction in &mut program {
+        if u32::from(instruction.code) == libc::BPF_RET && instruction.k == libc::SECCOMP_RET_TRACE {
+            instruction.k = libc::SECCOMP_RET_USER_NOTIF;
+        }
+    }
+    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
+    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
+    // SAFETY: `program` points to its instructions for the length of the call.
+    match unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) } {
+        -1 => Err(io::Error::last_os_error().into()),
+        // SAFETY: the kernel has just made this descriptor for us.
+        listener => Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) }),
+    }
+}
+
+/// Fails every other call with `EPERM`. V8 and libc probe for optional files, so a refusal must not kill.
+pub fn allow_list(may_fork: bool) -> anyhow::Result<()> {
+    let mut rules: Rules = ALWAYS_ALLOWED.iter().map(|&call| (call, Vec::new())).collect();
+    // Shared and stack mappings would not count against the memory limit.
+    let kind = libc::MAP_TYPE | libc::MAP_ANONYMOUS | libc::MAP_GROWSDOWN | libc::MAP_HUGETLB | libc::MAP_LOCKED;
+    rules.insert(libc::SYS_mmap, argument(3, kind, &[libc::MAP_PRIVATE | libc::MAP_ANONYMOUS])?);
+    rules.insert(libc::SYS_madvise, argument(2, -1, &[libc::MADV_DONTNEED, libc::MADV_FREE, libc::MADV_DONTFORK])?);
+    let plain = [libc::FUTEX_WAIT, libc::FUTEX_WAKE, libc::FUTEX_WAIT_BITSET].map(|op| op | libc::FUTEX_PRIVATE_FLAG);
+    rules.insert(libc::SYS_futex, argument(1, !libc::FUTEX_CLOCK_REALTIME, &plain)?);
+    // Rust checks a descriptor before it closes it, in debug builds.
+    rules.insert(libc::SYS_fcntl, argument(1, -1, &[libc::F_GETFD])?);
+    if may_fork {
+        rules.insert(libc::SYS_clone, argument(0, -1, &[FORK_FLAGS as i32])?);
+    }
+    Ok(seccompiler::apply_filter(&compile(rules, SeccompAction::Allow, SeccompAction::Errno(libc::EPERM as u32))?)?)
+}

@@ -1,0 +1,95 @@
+//! What the server learns about its guests from the kernel, and its say over their forks.
+
+use std::io::{self, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, poll};
+use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, sockopt};
+use rustix::process::Pid;
+
+use crate::os::Usage;
+
+/// Has the kernel attach the sender's identity to what arrives on `socket`.
+pub fn expect_greeting(socket: impl AsFd) -> io::Result<()> {
+    Ok(sockopt::set_socket_passcred(socket, true)?)
+}
+
+/// Reads a new process's first byte. Returns who sent it, and the descriptor that came with it.
+pub fn read_greeting(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1), ScmRights(1))];
+    let mut control = RecvAncillaryBuffer::new(&mut space);
+    let received =
+        rustix::net::recvmsg(&socket, &mut [IoSliceMut::new(&mut [0])], &mut control, RecvFlags::CMSG_CLOEXEC)?;
+    if received.bytes == 0 {
+        return Err(io::ErrorKind::UnexpectedEof.into());
+    }
+    let (mut sender, mut gift) = (None, None);
+    for message in control.drain() {
+        match message {
+            RecvAncillaryMessage::ScmCredentials(credentials) => sender = Some(credentials.pid),
+            RecvAncillaryMessage::ScmRights(mut descriptors) => gift = descriptors.next(),
+            _ => {}
+        }
+    }
+    sockopt::set_socket_passcred(socket, false)?;
+    Ok((sender, gift))
+}
+
+/// Answers each attempt to fork behind `gate`, until no process is left behind it. Blocks.
+pub fn guard_forks(gate: OwnedFd, permit: impl Fn(Pid) -> bool) {
+    loop {
+        let mut ready = [PollFd::new(&gate, PollFlags::IN)];
+        if poll(&mut ready, None).is_err() {
+            continue;
+        }
+        if !ready[0].revents().contains(PollFlags::IN) {
+            return;
+        }
+        // SAFETY: the struct is plain integers, and the kernel wants it zeroed.
+        let mut attempt: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+        // SAFETY: this ioctl fills one `seccomp_notif`.
+        if unsafe { libc::ioctl(gate.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut attempt) } != 0 {
+            continue;
+        }
+        // Letting the call continue is sound because the allow-list fixes its flags, which are not in memory.
+        let (error, flags) = match Pid::from_raw(attempt.pid as i32).is_some_and(&permit) {
+            true => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            false => (-libc::EPERM, 0),
+        };
+        let mut answer = libc::seccomp_notif_resp { id: attempt.id, val: 0, error, flags };
+        // SAFETY: this ioctl reads one `seccomp_notif_resp`.
+        unsafe { libc::ioctl(gate.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
+    }
+}
+
+/// The numeric fields of /proc/PID/stat, indexed as in proc(5).
+fn stat(pid: Pid) -> Option<impl Fn(usize) -> Option<u64>> {
+    let text = std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    Some(move |field: usize| text.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok())
+}
+
+pub fn usage(pid: Pid) -> Option<Usage> {
+    let field = stat(pid)?;
+    // SAFETY: `sysconf` has no preconditions.
+    let (ticks, page) = unsafe { (libc::sysconf(libc::_SC_CLK_TCK) as u64, libc::sysconf(libc::_SC_PAGESIZE) as u64) };
+    Some(Usage {
+        cpu: Duration::from_millis((field(14)? + field(15)?) * 1000 / ticks),
+        resident_bytes: field(24)? * page,
+    })
+}
+
+pub fn members(group: Pid) -> Vec<Pid> {
+    let all = std::fs::read_dir("/proc").into_iter().flatten();
+    all.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
+        .filter(|&pid| stat(pid).and_then(|field| field(5)) == Some(group.as_raw_nonzero().get() as u64))
+        .collect()
+}
+
+/// This program, even after its file was replaced by an upgrade.
+pub fn own_executable() -> io::Result<std::path::PathBuf> {
+    let on_disk = std::env::current_exe()?;
+    // The real path is preferred because it gives the process its name in `ps`.
+    Ok(if on_disk.exists() { on_disk } else { "/proc/self/exe".into() })
+}

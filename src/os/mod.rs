@@ -1,0 +1,17 @@
+//! What differs between systems. Only Linux confines and forks guests.
+
+#[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
+#[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
+mod system;
+
+pub use system::{CAN_FORK, confine, supervise};
+
+/// The size asked for a guest's stack.
+pub const GUEST_STACK: u64 = 128 << 20;
+
+/// What a process has consumed.
+#[derive(Debug, Clone, Copy, Default)]
+pub struct Usage {
+    pub cpu: std::time::Duration,
+    pub resident_bytes: u64,
+}

@@ -1,0 +1,60 @@
+//! Systems other than Linux: each guest is a new process, confined by WebAssembly and V8 alone.
+
+pub const CAN_FORK: bool = false;
+
+pub mod confine {
+    use std::io;
+    use std::os::fd::OwnedFd;
+
+    use crate::wire::{Gap, Layer};
+
+    pub fn before_engine(_may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
+        (Vec::new(), None)
+    }
+
+    pub fn seal(_may_fork: bool, _room: u64) -> Vec<Gap> {
+        if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
+            let _ = rustix::stdio::dup2_stderr(null);
+        }
+        let missing = [Layer::Landlock, Layer::Seccomp, Layer::MemoryLimit];
+        missing.map(|layer| Gap { layer, reason: "only Linux has it".into() }).into()
+    }
+
+    pub fn fork() -> io::Result<bool> {
+        Err(io::ErrorKind::Unsupported.into())
+    }
+}
+
+pub mod supervise {
+    use std::io;
+    use std::os::fd::{AsFd, OwnedFd};
+
+    use rustix::process::Pid;
+
+    use crate::os::Usage;
+
+    pub fn expect_greeting(_socket: impl AsFd) -> io::Result<()> {
+        Ok(())
+    }
+
+    pub fn read_greeting(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
+        match rustix::io::read(socket, &mut [0u8])? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            _ => Ok((None, None)),
+        }
+    }
+
+    pub fn guard_forks(_gate: OwnedFd, _permit: impl Fn(Pid) -> bool) {}
+
+    pub fn usage(_pid: Pid) -> Option<Usage> {
+        None
+    }
+
+    pub fn members(_group: Pid) -> Vec<Pid> {
+        Vec::new()
+    }
+
+    pub fn own_executable() -> io::Result<std::path::PathBuf> {
+        std::env::current_exe()
+    }
+}

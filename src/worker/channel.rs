@@ -1,0 +1,142 @@
+//! The guest's end of the socket, which is descriptor 0. The process exits when the server hangs up.
+
+use std::cell::RefCell;
+use std::collections::VecDeque;
+use std::io::{IoSlice, IoSliceMut};
+use std::mem::MaybeUninit;
+use std::os::fd::{AsFd, OwnedFd};
+use std::time::Duration;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::io::Errno;
+use rustix::net::{
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage, SendFlags,
+};
+use rustix::stdio::stdin as socket;
+
+use crate::wire::{self, Order, Report};
+
+pub struct Frame {
+    pub order: Order,
+    pub header: String,
+    pub blob: Vec<u8>,
+    pub socket: Option<OwnedFd>,
+}
+
+thread_local! {
+    /// Orders that arrived while [`await_answer`] was waiting for another.
+    static BACKLOG: RefCell<VecDeque<Frame>> = RefCell::default();
+}
+
+pub fn exit(status: i32) -> ! {
+    // SAFETY: `_exit` has no preconditions. It skips V8's teardown, which nobody needs.
+    unsafe { libc::_exit(status) }
+}
+
+/// Sends the byte by which the server learns who this process is, and with it `gift`.
+pub fn greet(gift: Option<OwnedFd>) {
+    let Some(gift) = gift else { return write_all(&mut [IoSlice::new(&[0])]) };
+    let gifts = [gift.as_fd()];
+    let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+    let mut control = SendAncillaryBuffer::new(&mut space);
+    control.push(SendAncillaryMessage::ScmRights(&gifts));
+    if rustix::net::sendmsg(socket(), &[IoSlice::new(&[0])], &mut control, SendFlags::empty()).is_err() {
+        exit(0);
+    }
+}
+
+/// In a new child: drops the parent's socket for `own`.
+pub fn adopt(own: OwnedFd) {
+    if rustix::stdio::dup2_stdin(own).is_err() {
+        exit(1);
+    }
+    BACKLOG.take();
+    greet(None);
+}
+
+pub fn report(report: &Report, blob: &[u8]) {
+    write_all(&mut [IoSlice::new(&wire::head(report, blob.len())), IoSlice::new(blob)]);
+}
+
+pub fn send(header: &str, blob: &[u8]) {
+    let prefix = wire::prefix(header.len(), blob.len());
+    write_all(&mut [IoSlice::new(&prefix), IoSlice::new(header.as_bytes()), IoSlice::new(blob)]);
+}
+
+/// The next order, unless `patience` runs out or a signal comes first.
+pub fn receive(patience: Option<Duration>) -> Option<Frame> {
+    if let Some(frame) = BACKLOG.with_borrow_mut(VecDeque::pop_front) {
+        return Some(frame);
+    }
+    if let Some(patience) = patience {
+        let timeout = Timespec::try_from(patience).ok();
+        if poll(&mut [PollFd::new(&socket(), PollFlags::IN)], timeout.as_ref()) != Ok(1) {
+            return None;
+        }
+    }
+    let (mut frame, blob_len) = read_head();
+    frame.blob = read_blob(blob_len);
+    Some(frame)
+}
+
+/// Blocks for the answer to request `wanted`. Its blob goes into `into`, as far as that holds it.
+pub fn await_answer(wanted: u32, into: &mut [u8]) -> String {
+    loop {
+        let (mut frame, blob_len) = read_head();
+        if matches!(frame.order, Order::Answer { id, .. } | Order::Refusal { id, .. } if id == wanted) {
+            let fits = blob_len.min(into.len());
+            read_exact(&mut into[..fits]);
+            read_blob(blob_len - fits);
+            return frame.header;
+        }
+        frame.blob = read_blob(blob_len);
+        BACKLOG.with_borrow_mut(|backlog| backlog.push_back(frame));
+    }
+}
+
+fn read_head() -> (Frame, usize) {
+    let mut prefix = [0; wire::PREFIX_LEN];
+    let socket = read_exact(&mut prefix);
+    let (header_len, blob_len) = wire::lengths(prefix);
+    let header = String::from_utf8(read_blob(header_len)).unwrap_or_else(|_| exit(1));
+    let order = serde_json::from_str(&header).unwrap_or_else(|_| exit(1));
+    (Frame { order, header, blob: Vec::new(), socket }, blob_len)
+}
+
+fn read_blob(len: usize) -> Vec<u8> {
+    let mut blob = Vec::new();
+    if blob.try_reserve_exact(len).is_err() {
+        exit(wire::EXIT_OUT_OF_MEMORY);
+    }
+    blob.resize(len, 0);
+    read_exact(&mut blob);
+    blob
+}
+
+/// Returns the descriptor that came with the bytes, if one did.
+fn read_exact(mut buffer: &mut [u8]) -> Option<OwnedFd> {
+    let mut received = None;
+    while !buffer.is_empty() {
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
+        let mut control = RecvAncillaryBuffer::new(&mut space);
+        match rustix::net::recvmsg(socket(), &mut [IoSliceMut::new(buffer)], &mut control, RecvFlags::empty()) {
+            Ok(message) if message.bytes > 0 => buffer = &mut buffer[message.bytes..],
+            Err(Errno::INTR) => {}
+            _ => exit(0),
+        }
+        if let Some(RecvAncillaryMessage::ScmRights(mut descriptors)) = control.drain().next() {
+            received = descriptors.next();
+        }
+    }
+    received
+}
+
+fn write_all(mut slices: &mut [IoSlice]) {
+    while !slices.is_empty() {
+        match rustix::io::writev(socket(), slices) {
+            Ok(written) => IoSlice::advance_slices(&mut slices, written),
+            Err(Errno::INTR) => {}
+            Err(_) => exit(0),
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! V8, set up so that the process can fork, and the calls into js/main.js.
+//!
+//! deno_core's event loop is not used: it needs a tokio driver, whose descriptors a fork would share.
+
+use std::rc::Rc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use deno_core::{JsRuntime, ModuleSpecifier, RuntimeOptions, StaticModuleLoader, v8};
+
+use super::{channel, interrupt, ops};
+use crate::{assets, wire};
+
+const WASM_PAGE: u64 = 64 << 10;
+
+pub struct Engine {
+    exports: v8::Global<v8::Object>,
+    platform: v8::SharedRef<v8::Platform>,
+    runtime: JsRuntime,
+}
+
+impl Engine {
+    pub fn start(max_memory: u64) -> anyhow::Result<Self> {
+        v8::V8::set_flags_from_string(&flags(max_memory));
+        let platform = v8::new_single_threaded_default_platform(false).make_shared();
+        JsRuntime::init_platform(Some(platform.clone()));
+        let mut runtime = JsRuntime::try_new(RuntimeOptions {
+            extensions: vec![ops::guest::init()],
+            module_loader: Some(Rc::new(modules())),
+            ..Default::default()
+        })?;
+        runtime.v8_isolate().set_oom_error_handler(on_out_of_memory);
+
+        let main = futures::executor::block_on(runtime.load_main_es_module(&specifier("js/main.js")))?;
+        let evaluation = runtime.mod_evaluate(main);
+        futures::executor::block_on(evaluation)?;
+        let exports = runtime.get_module_namespace(main)?;
+        // deno_core would queue each rejection for its event loop, for ever.
+        runtime.v8_isolate().set_promise_reject_callback(ignore_rejection);
+        Ok(Self { exports, platform, runtime })
+    }
+
+    /// Starts Python and returns the size of its heap. Given no snapshot, sends one and exits.
+    pub fn boot(&mut self, snapshot: Vec<u8>) -> anyhow::Result<u64> {
+        let promise = self.call("boot", "", snapshot)?;
+        loop {
+            self.turn()?;
+            deno_core::scope!(scope, &mut self.runtime);
+            let promise = v8::Local::new(scope, &promise).try_cast::<v8::Promise>()?;
+            match promise.state() {
+                v8::PromiseState::Pending => {}
+                v8::PromiseState::Rejected => bail!("{}", promise.result(scope).to_rust_string_lossy(scope)),
+                v8::PromiseState::Fulfilled => {
+                    let switch = promise.result(scope).try_cast::<v8::Uint8Array>()?;
+                    let heap = switch.buffer(scope).context("no heap")?.get_backing_store();
+                    let heap_len = heap.byte_length() as u64;
+                    // SAFETY: the store is leaked below, and V8 grows WebAssembly memory in place.
+                    unsafe { interrupt::install(switch.data().cast()) };
+                    std::mem::forget(heap);
+                    return Ok(heap_len);
+                }
+            }
+        }
+    }
+
+    pub fn deliver(&mut self, header: &str, blob: Vec<u8>) -> anyhow::Result<()> {
+        self.call("deliver", header, blob).map(drop)
+    }
+
+    /// Runs one piece of due work. Returns how long until there is more, if there will be.
+    pub fn turn(&mut self) -> anyhow::Result<Option<Duration>> {
+        while v8::Platform::pump_message_loop(&self.platform, self.runtime.v8_isolate(), false) {}
+        self.call("turn", "", Vec::new())?;
+        let delay = self.call("delay", "", Vec::new())?;
+        deno_core::scope!(scope, &mut self.runtime);
+        let millis = v8::Local::new(scope, delay).try_cast::<v8::Number>()?.value();
+        Ok(Duration::try_from_secs_f64(millis / 1e3).ok())
+    }
+
+    /// Calls an export of js/main.js, and then the microtasks that it queued.
+    fn call(&mut self, name: &str, text: &str, bytes: Vec<u8>) -> anyhow::Result<v8::Global<v8::Value>> {
+        deno_core::scope!(scope, &mut self.runtime);
+        v8::tc_scope!(let scope, scope);
+        let key = v8::String::new(scope, name).context("no string")?;
+        let function = v8::Local::new(scope, &self.exports).get(scope, key.into()).context("no export")?;
+        let text = v8::String::new(scope, text).context("no string")?;
+        let bytes = if bytes.is_empty() {
+            v8::undefined(scope).into()
+        } else {
+            let store = v8::ArrayBuffer::new_backing_store_from_vec(bytes).make_shared();
+            v8::ArrayBuffer::with_backing_store(scope, &store).into()
+        };
+        let this = v8::undefined(scope).into();
+        let result = function.try_cast::<v8::Function>()?.call(scope, this, &[text.into(), bytes]);
+        let result = result.ok_or_else(|| anyhow!("{:?}", scope.exception().map(|e| e.to_rust_string_lossy(scope))))?;
+        scope.perform_microtask_checkpoint();
+        Ok(v8::Global::new(scope, result))
+    }
+}
+
+fn flags(max_memory: u64) -> String {
+    // The server raised the stack's limit as far as it could. Half is left for V8's own frames.
+    let stack_limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
+    let stack_kib = stack_limit.unwrap_or(u64::MAX).min(crate::os::GUEST_STACK) / 2048;
+    [
+        // A fork copies only the calling thread.
+        "--single-threaded",
+        // Recursion through C must reach Python's own check before it exhausts V8's stack.
+        &format!("--stack-size={stack_kib}"),
+        // Each Python thread has such a stack, and one of full size would count against the memory limit.
+        "--experimental-wasm-growable-stacks",
+        &format!("--wasm-max-mem-pages={}", (max_memory / WASM_PAGE).min(1 << 16)),
+        // With one thread the optimiser blocks the code that it optimises, and these passes cost the most.
+        "--no-wasm-inlining --no-wasm-loop-unrolling --no-wasm-loop-peeling",
+    ]
+    .join(" ")
+}
+
+fn specifier(path: &str) -> ModuleSpecifier {
+    ModuleSpecifier::parse(&format!("guest:///{path}")).expect("embedded paths are plain")
+}
+
+fn modules() -> StaticModuleLoader {
+    let ours = assets::JS.files().map(|file| ("js", file));
+    let pyodide = assets::PYODIDE.files().map(|file| ("pyodide", file));
+    StaticModuleLoader::new(
+        ours.chain(pyodide)
+            .filter(|(_, file)| file.path().extension().is_some_and(|ext| ext == "js" || ext == "mjs"))
+            .filter_map(|(dir, file)| {
+                Some((specifier(&format!("{dir}/{}", file.path().display())), file.contents_utf8()?))
+            }),
+    )
+}
+
+unsafe extern "C" fn on_out_of_memory(_: *const std::ffi::c_char, _: &v8::OomDetails) {
+    channel::exit(wire::EXIT_OUT_OF_MEMORY);
+}
+
+unsafe extern "C" fn ignore_rejection(_: v8::PromiseRejectMessage) {}

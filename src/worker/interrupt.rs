@@ -1,0 +1,29 @@
+//! Turns the server's signal into a flag that Python polls.
+//!
+//! Polling slows Python by about 8%, so it stays off until the handler flips CPython's own switch.
+
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::atomic::{AtomicBool, AtomicPtr};
+
+static PENDING: AtomicBool = AtomicBool::new(false);
+/// `Py_EMSCRIPTEN_SIGNAL_HANDLING`, in WebAssembly memory.
+static POLLING_SWITCH: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
+
+/// # Safety
+/// `polling_switch` must stay writable for the life of the process.
+pub unsafe fn install(polling_switch: *mut u8) {
+    POLLING_SWITCH.store(polling_switch, SeqCst);
+    // SAFETY: the handler only stores to an atomic and to `polling_switch`.
+    unsafe { libc::signal(crate::wire::INTERRUPT.as_raw(), on_signal as *const () as libc::sighandler_t) };
+}
+
+extern "C" fn on_signal(_: libc::c_int) {
+    PENDING.store(true, SeqCst);
+    // SAFETY: `install` set the pointer before this handler, and its caller keeps it valid.
+    unsafe { POLLING_SWITCH.load(SeqCst).write_volatile(1) };
+}
+
+/// Whether a signal came since the last time this was asked.
+pub fn take() -> bool {
+    PENDING.swap(false, SeqCst)
+}

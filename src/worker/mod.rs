@@ -1,0 +1,47 @@
+//! A guest process: a template, or a worker that holds one session.
+//!
+//! It has one thread, so that it can fork, and one descriptor: the socket to the server.
+
+mod channel;
+mod engine;
+mod interrupt;
+mod ops;
+
+use anyhow::{Context, bail};
+
+use crate::os::confine;
+use crate::wire::{Order, Report};
+use channel::Frame;
+use engine::Engine;
+
+/// Runs until the server closes the socket.
+pub fn main(may_fork: bool) -> anyhow::Result<()> {
+    // SAFETY: this process has one thread. The clock must not depend on the host, as snapshots are shared.
+    unsafe { std::env::set_var("TZ", "UTC") };
+    let (mut gaps, fork_gate) = confine::before_engine(may_fork);
+    channel::greet(fork_gate);
+
+    let boot = channel::receive(None).context("no order to boot")?;
+    let Order::Boot { max_memory } = boot.order else { bail!("the first order was not to boot") };
+    let mut engine = Engine::start(max_memory)?;
+    let heap_len = engine.boot(boot.blob)?;
+    gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
+    channel::report(&Report::Ready { gaps }, &[]);
+
+    loop {
+        let delay = engine.turn()?;
+        match channel::receive(delay) {
+            // Forking is no op: the guest's code has no way to ask for it.
+            Some(Frame { order: Order::Fork, socket: Some(socket), .. }) => {
+                // If it fails, the socket is dropped, which tells the server.
+                let is_child = confine::fork().unwrap_or(false);
+                if is_child {
+                    channel::adopt(socket);
+                    engine.deliver(r#"{"type":"forked"}"#, Vec::new())?;
+                }
+            }
+            Some(frame) => engine.deliver(&frame.header, frame.blob)?,
+            None => {}
+        }
+    }
+}

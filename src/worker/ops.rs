@@ -1,0 +1,101 @@
+//! All that JavaScript can ask of its process.
+//!
+//! The user's code can call each op with any arguments, so none has any power of its own: they
+//! reach the socket, the clock, random bytes and files that are embedded in the binary.
+
+use deno_core::op2;
+use rustix::time::{ClockId, clock_gettime};
+
+use super::{channel, interrupt};
+use crate::assets;
+
+deno_core::extension!(
+    guest,
+    ops = [
+        op_send,
+        op_await_answer,
+        op_interrupted,
+        op_now,
+        op_random,
+        op_asset,
+        op_sources,
+        op_from_utf8,
+        op_to_utf8,
+        op_log,
+        op_exit
+    ],
+);
+
+#[op2(fast)]
+fn op_send(#[string] header: &str, #[buffer] blob: &[u8]) {
+    channel::send(header, blob);
+}
+
+#[op2]
+#[string]
+fn op_await_answer(id: u32, #[buffer] into: &mut [u8]) -> String {
+    channel::await_answer(id, into)
+}
+
+#[op2(fast)]
+fn op_interrupted() -> bool {
+    interrupt::take()
+}
+
+/// Monotonic milliseconds.
+#[op2(fast)]
+fn op_now() -> f64 {
+    let now = clock_gettime(ClockId::Monotonic);
+    now.tv_sec as f64 * 1e3 + now.tv_nsec as f64 / 1e6
+}
+
+#[op2(fast)]
+fn op_random(#[buffer] into: &mut [u8]) {
+    if getrandom::fill(into).is_err() {
+        channel::exit(1);
+    }
+}
+
+/// A file of the Pyodide runtime or of python/. Empty if there is none of that name.
+#[op2]
+#[buffer]
+fn op_asset(#[string] name: &str) -> Vec<u8> {
+    let file = assets::PYODIDE.get_file(name).or_else(|| assets::PYTHON.get_file(name));
+    file.map(|file| file.contents().to_vec()).unwrap_or_default()
+}
+
+/// The paths of all files in python/, one a line.
+#[op2]
+#[string]
+fn op_sources() -> String {
+    fn walk(dir: &include_dir::Dir, paths: &mut Vec<String>) {
+        paths.extend(dir.files().map(|file| file.path().display().to_string()));
+        dir.dirs().filter(|dir| !dir.path().ends_with("__pycache__")).for_each(|dir| walk(dir, paths));
+    }
+    let mut paths = Vec::new();
+    walk(&assets::PYTHON, &mut paths);
+    paths.join("\n")
+}
+
+#[op2]
+#[string]
+fn op_from_utf8(#[buffer] bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[op2]
+#[buffer]
+fn op_to_utf8(#[string] text: String) -> Vec<u8> {
+    text.into_bytes()
+}
+
+/// Says why a boot failed. A confined process has no stderr, so this then does nothing.
+#[op2(fast)]
+fn op_log(#[string] line: &str) {
+    let _ = rustix::io::write(rustix::stdio::stderr(), format!("{line}\n").as_bytes());
+}
+
+#[op2(fast)]
+fn op_exit(status: i32) {
+    channel::exit(status);
+}
