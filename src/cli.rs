@@ -1,0 +1,192 @@
+//! The command line.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+
+#[derive(Parser)]
+#[command(version, about)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten, next_help_heading = SERVING)]
+    pub transport: TransportOptions,
+    #[command(flatten, next_help_heading = "Sandbox")]
+    pub sandbox: SandboxOptions,
+}
+
+const SERVING: &str = "Serving";
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve MCP (the default)
+    Serve,
+    /// Run code once in the sandbox, with Python's exit status
+    Run(Script),
+    /// Report what works on this machine, and how to mend what does not
+    Doctor,
+}
+
+#[derive(Args)]
+pub struct Script {
+    /// The code to run
+    #[arg(short = 'c', value_name = "CODE", allow_hyphen_values = true)]
+    pub code: Option<String>,
+    /// The file to run (`-` for standard input), then its arguments
+    #[arg(value_name = "FILE", required_unless_present = "code", trailing_var_arg = true)]
+    pub argv: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct TransportOptions {
+    /// Serve on standard input and output [default: on, unless HTTP is]
+    #[arg(long, global = true)]
+    pub stdio: bool,
+    /// Serve GET /sse and POST /messages
+    #[arg(long, global = true)]
+    pub sse: bool,
+    /// Serve POST, GET and DELETE /mcp
+    #[arg(long, global = true)]
+    pub streamable: bool,
+    /// The HTTP port; 0 picks a free one [env: MCP_PORT, then PORT] [default: 3020]
+    #[arg(long, global = true)]
+    pub port: Option<u16>,
+    /// The address to listen on; any but loopback needs a token or --no-auth [env: MCP_HOST]
+    #[arg(long, global = true)]
+    pub host: Option<String>,
+    /// A bearer token for HTTP; each is one owner; repeatable [env: MCP_AUTH_TOKEN]
+    #[arg(long, global = true, allow_hyphen_values = true)]
+    pub token: Vec<String>,
+    /// A file of bearer tokens, one a line
+    #[arg(long, global = true, value_name = "PATH")]
+    pub token_file: Option<PathBuf>,
+    /// Let anyone who can reach --host run code
+    #[arg(long, global = true, conflicts_with_all = ["token", "token_file"])]
+    pub no_auth: bool,
+    /// A web origin to accept besides loopback ones, such as https://app.example.com; repeatable
+    #[arg(long, global = true, value_name = "ORIGIN")]
+    pub allow_origin: Vec<String>,
+    /// A Host header to accept besides loopback ones; repeatable
+    #[arg(long, global = true, value_name = "HOST[:PORT]")]
+    pub public_host: Vec<String>,
+}
+
+#[derive(Args, Clone)]
+pub struct SandboxOptions {
+    /// A call's time limit
+    #[arg(long, global = true, value_name = "MS", default_value = "30000", value_parser = millis)]
+    pub timeout: Duration,
+    /// The ceiling for timeout_ms, and the limit of background calls [default: 600000, or --timeout if longer]
+    #[arg(long, global = true, value_name = "MS", value_parser = millis)]
+    max_timeout: Option<Duration>,
+    /// A session's memory, in bytes or with a unit
+    #[arg(long, global = true, value_name = "BYTES", default_value = "1GiB", value_parser = memory)]
+    pub max_memory: u64,
+    /// A reply's length; its head and tail are kept
+    #[arg(long, global = true, value_name = "CHARS", default_value = "24000", value_parser = count)]
+    pub max_output: usize,
+    /// Sessions in all
+    #[arg(long, global = true, value_name = "N", default_value = "256", value_parser = count)]
+    pub max_sessions: usize,
+    /// Sessions of one owner [default: --max-sessions]
+    #[arg(long, global = true, value_name = "N", value_parser = count)]
+    pub max_owner_sessions: Option<usize>,
+    /// Calls of one owner that may wait behind others
+    #[arg(long, global = true, value_name = "N", default_value = "256", value_parser = count)]
+    pub max_queued: usize,
+    /// Calls of one owner a second, averaged over ten seconds
+    #[arg(long, global = true, value_name = "N", default_value = "1000", value_parser = count)]
+    pub max_rate: usize,
+    /// How long an unused session is kept; 0 keeps it for ever
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "3600")]
+    pub idle_timeout: u64,
+    /// Where snapshots and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
+    #[arg(long, global = true, value_name = "PATH")]
+    cache_dir: Option<PathBuf>,
+    /// Keep no copy of a session to go back to when a call has to be killed
+    #[arg(long, global = true)]
+    no_checkpoints: bool,
+    /// Start each session as a new process; implies --no-checkpoints
+    #[arg(long, global = true)]
+    no_fork: bool,
+}
+
+impl Cli {
+    /// Exits with a usage message if the command line is wrong.
+    pub fn from_command_line() -> Self {
+        let mut command = Self::command();
+        let matches = command.get_matches_mut();
+        let cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let mut conflict = None;
+        if let Some(name @ ("run" | "fetch")) = matches.subcommand_name() {
+            conflict = command
+                .get_arguments()
+                .filter(|arg| arg.get_help_heading() == Some(SERVING))
+                .find(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
+                .map(|arg| format!("{arg} is for serving and has no effect on `{name}`; leave it out"));
+        }
+        if let Some(message) = conflict {
+            command.error(clap::error::ErrorKind::ArgumentConflict, message).exit();
+        }
+        cli
+    }
+}
+
+impl SandboxOptions {
+    pub fn max_timeout(&self) -> Duration {
+        self.max_timeout.unwrap_or(self.timeout.max(Duration::from_secs(600)))
+    }
+
+    /// The limit of a call that asks for none.
+    pub fn default_timeout(&self) -> Duration {
+        self.timeout.min(self.max_timeout())
+    }
+
+    pub fn cache_dir(&self) -> Option<PathBuf> {
+        let chosen = self.cache_dir.clone().or_else(|| variable("PYODIDE_CACHE_DIR").map(PathBuf::from));
+        chosen.or_else(|| Some(dirs::cache_dir()?.join("pyodide-mcp")))
+    }
+
+    pub fn forks(&self) -> bool {
+        crate::os::CAN_FORK && !self.no_fork
+    }
+
+    pub fn checkpoints(&self) -> bool {
+        self.forks() && !self.no_checkpoints
+    }
+}
+
+/// An environment variable. Clients' configs often set one to nothing, which counts as unset.
+pub fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn count(text: &str) -> Result<usize, String> {
+    let count: Option<u32> = text.parse().ok().filter(|&count| count > 0);
+    count.map(|count| count as usize).ok_or(format!("give a whole number from 1 to {}", u32::MAX))
+}
+
+fn millis(text: &str) -> Result<Duration, String> {
+    count(text).map(|millis| Duration::from_millis(millis as u64))
+}
+
+fn memory(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale: u64 = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "k" | "ki" | "kib" => 1 << 10,
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        _ => return Err("give bytes, or a size such as 512MiB or 2GB".into()),
+    };
+    match number.trim().parse::<f64>().map(|number| (number * scale as f64) as u64) {
+        Ok(bytes) if bytes >= 48 << 20 => Ok(bytes.min(1 << 40)),
+        Ok(_) => Err("Python needs at least 48MiB to start".into()),
+        Err(_) => Err("give bytes, or a size such as 512MiB or 2GB".into()),
+    }
+}

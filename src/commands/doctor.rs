@@ -1,0 +1,89 @@
+//! `pyodide-mcp doctor`: tries each thing that the server depends on.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use crate::cli::SandboxOptions;
+use crate::session::{Call, Interpreter, Outcome, Sandbox};
+use crate::wire::{Layer, Task};
+
+#[derive(Default)]
+struct Report {
+    failed: bool,
+}
+
+impl Report {
+    fn line(&self, mark: &str, topic: &str, text: &str) {
+        let _ = writeln!(std::io::stdout(), "{mark:<5} {topic}: {text}");
+    }
+
+    fn ok(&self, topic: &str, text: impl AsRef<str>) {
+        self.line("ok", topic, text.as_ref());
+    }
+
+    fn warn(&self, topic: &str, text: impl AsRef<str>) {
+        self.line("warn", topic, text.as_ref());
+    }
+
+    fn fail(&mut self, topic: &str, text: impl AsRef<str>) {
+        self.failed = true;
+        self.line("FAIL", topic, text.as_ref());
+    }
+}
+
+pub async fn doctor(options: SandboxOptions) -> anyhow::Result<ExitCode> {
+    let sandbox = Sandbox::new(options)?;
+    let mut report = Report::default();
+    if python(&sandbox, &mut report).await {
+        confinement(&sandbox, &mut report);
+    }
+    match sandbox.cache.scratch().and_then(|_| sandbox.cache.dir()) {
+        Ok(dir) => report.ok("cache", format!("{} is writable", dir.display())),
+        Err(error) => {
+            report.warn("cache", format!("{error}. Every start is slow. Choose a writable folder with --cache-dir."))
+        }
+    }
+    sandbox.nursery.shut_down();
+    Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn python(sandbox: &Arc<Sandbox>, report: &mut Report) -> bool {
+    let code = "import sys, pyodide; print(sys.version.split()[0], 'on Pyodide', pyodide.__version__, end='')";
+    let call = Call::new(Task::Cell, code, &sandbox.options);
+    let mut interpreter = Interpreter::new(sandbox.clone());
+    interpreter.run(&call).await;
+    let mut transcript = call.transcript.into_inner();
+    if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
+        report.fail("python", format!("{message} Try --no-fork, or a larger --max-memory."));
+        return false;
+    }
+    report.ok("python", transcript.stdout.render(usize::MAX));
+
+    if !sandbox.options.checkpoints() {
+        report.warn("checkpoints", "off, so a call that must be killed loses its session. They need Linux, without --no-fork or --no-checkpoints.");
+    } else if let Err(error) = interpreter.fork(&parking_lot::Mutex::new(transcript.take())).await {
+        report.fail("checkpoints", format!("{error:#}. Raise the limit on processes, or use --no-fork."));
+    } else {
+        report.ok("checkpoints", "a confined worker can fork");
+    }
+    true
+}
+
+fn confinement(sandbox: &Sandbox, report: &mut Report) {
+    let layers = [
+        (
+            Layer::Landlock,
+            "Use Linux 5.13 or later with landlock in its lsm= list; a container must allow the landlock calls.",
+        ),
+        (Layer::Seccomp, "Use a Linux kernel built with CONFIG_SECCOMP_FILTER."),
+        (Layer::MemoryLimit, "Use Linux with /proc mounted, or limit the server's memory from outside."),
+        (Layer::ForkGate, "Use Linux 5.5 or later, outside any other seccomp supervisor, or use --no-fork."),
+    ];
+    for (layer, mend) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || sandbox.options.forks()) {
+        match sandbox.nursery.gaps().iter().find(|gap| gap.layer == layer) {
+            None => report.ok("confinement", format!("workers run with {layer}")),
+            Some(gap) => report.fail("confinement", format!("workers run without {layer}: {}. {mend}", gap.reason)),
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! `pyodide-mcp run`.
+
+use std::io::{Read, Write};
+use std::process::ExitCode;
+
+use anyhow::Context;
+
+use super::complain;
+use crate::cli::{SandboxOptions, Script};
+use crate::session::{Call, Interpreter, Outcome, Sandbox, Stop};
+use crate::wire::{Stream, Task};
+
+/// As timeout(1) has it.
+const TIMED_OUT: u8 = 124;
+const INTERRUPTED: u8 = 130;
+
+pub async fn run(options: SandboxOptions, script: Script) -> anyhow::Result<ExitCode> {
+    let (task, source) = load(script)?;
+    let terminated = super::termination()?;
+    let sandbox = Sandbox::new(options)?;
+    let mut call = Call::new(task, source, &sandbox.options);
+    call.echo = Some(echo);
+
+    let mut interpreter = Interpreter::new(sandbox.clone());
+    let interrupt = async {
+        terminated.await;
+        call.stop(Stop::Interrupted);
+        std::future::pending().await
+    };
+    tokio::select! {
+        () = interpreter.run(&call) => {}
+        () = interrupt => {}
+    }
+    sandbox.nursery.shut_down();
+
+    let transcript = call.transcript.into_inner();
+    transcript.notes.iter().for_each(|note| complain(format_args!("[{note}]")));
+    Ok(ExitCode::from(match transcript.outcome.context("the call did not end")? {
+        Outcome::Returned => 0,
+        Outcome::Exited(status) => status as u8,
+        Outcome::Raised { name, .. } if name == "KeyboardInterrupt" => INTERRUPTED,
+        Outcome::Raised { .. } => 1,
+        Outcome::Failed { name, message } => {
+            complain(format_args!("[{message}]"));
+            match name {
+                "TimeoutError" => TIMED_OUT,
+                "KeyboardInterrupt" => INTERRUPTED,
+                _ => 1,
+            }
+        }
+    }))
+}
+
+fn load(Script { code, mut argv }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
+    let (filename, source) = match code {
+        Some(code) => {
+            argv.insert(0, "-c".into());
+            ("<code>".into(), code.into_bytes())
+        }
+        None if argv[0] == "-" => {
+            let mut source = Vec::new();
+            std::io::stdin().read_to_end(&mut source).context("cannot read standard input")?;
+            ("<input>".into(), source)
+        }
+        None => (argv[0].clone(), std::fs::read(&argv[0]).with_context(|| format!("cannot read {}", argv[0]))?),
+    };
+    Ok((Task::Script { filename, argv }, source))
+}
+
+fn echo(stream: Stream, bytes: &[u8]) -> bool {
+    match stream {
+        Stream::Stdout | Stream::Value => std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush()),
+        Stream::Stderr | Stream::Traceback => std::io::stderr().write_all(bytes),
+    }
+    .is_ok()
+}

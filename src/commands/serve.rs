@@ -1,0 +1,57 @@
+//! `pyodide-mcp serve`.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::{SandboxOptions, TransportOptions};
+use crate::session::{Registry, Sandbox};
+use crate::transport::{Listener, stdio};
+
+/// How long clients have to take their last replies.
+const FAREWELL: Duration = Duration::from_secs(2);
+
+pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyhow::Result<ExitCode> {
+    let terminated = super::termination()?;
+    let listener = if transport.sse || transport.streamable { Some(Listener::bind(&transport).await?) } else { None };
+    let on_stdio = transport.stdio || listener.is_none();
+    if on_stdio && std::io::stdin().is_terminal() {
+        tracing::info!("waiting for an MCP client on standard input; to run code yourself, use `pyodide-mcp run`");
+    }
+    // Each session takes two sockets, and the usual soft limit is 1,024.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum });
+
+    let sandbox = Sandbox::new(options)?;
+    let nursery = sandbox.nursery.clone();
+    tokio::spawn(async move { nursery.worker().await.inspect_err(|error| tracing::error!("{error:#}")).is_ok() });
+    let registry = Registry::new(sandbox.clone());
+
+    let stop = CancellationToken::new();
+    let over_stdio = async {
+        if on_stdio {
+            stdio::serve(registry.clone(), stop.cancelled()).await;
+            stop.cancel();
+        }
+    };
+    let over_http = async {
+        let Some(listener) = listener else { return Ok(()) };
+        listener.serve(registry.clone(), stop.clone()).await.inspect_err(|_| stop.cancel())
+    };
+    let shutdown = async {
+        stop.run_until_cancelled(terminated).await;
+        // Running calls get a reply that says so.
+        registry.close_all();
+        stop.cancel();
+        tokio::time::sleep(FAREWELL).await;
+    };
+    let outcome = tokio::select! {
+        ((), outcome) = futures::future::join(over_stdio, over_http) => outcome,
+        () = shutdown => Ok(()),
+    };
+    sandbox.nursery.shut_down();
+    outcome.map(|()| ExitCode::SUCCESS)
+}

@@ -1,0 +1,139 @@
+//! All of the server's guests: one process group, in which each is a child of the server.
+//!
+//! Only the server reaps them, so an id that it knows cannot be reused and is safe to signal.
+
+use std::collections::HashSet;
+use std::io;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::CommandExt;
+use std::process::{Command, ExitCode, Stdio};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
+use tokio::io::AsyncReadExt;
+
+use crate::os::{GUEST_STACK, supervise};
+
+pub struct Family {
+    group: Pid,
+    known: Mutex<HashSet<Pid>>,
+    /// Processes that were ordered to fork and have not yet.
+    permits: Mutex<HashSet<Pid>>,
+}
+
+/// The keeper's whole life: when the server's end of its input closes, it kills the group.
+///
+/// `PDEATHSIG` cannot do this job, because a fork clears it and a hostile child would not set it again.
+pub fn keep() -> anyhow::Result<ExitCode> {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
+        // SAFETY: ignoring a signal installs no handler.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+    let _ = io::copy(&mut io::stdin(), &mut io::sink());
+    process::kill_current_process_group(Signal::KILL)?;
+    Ok(ExitCode::SUCCESS)
+}
+
+/// Starts this program in `role`, with an empty environment and a socket for its input.
+fn start(role: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStream)> {
+    let (ours, theirs) = socket_pair()?;
+    let mut command = Command::new(supervise::own_executable()?);
+    command.arg0("pyodide-mcp").arg(role).env_clear().current_dir("/").process_group(Pid::as_raw(group));
+    command.stdin(theirs).stdout(Stdio::null());
+    // SAFETY: the closure makes two system calls and allocates nothing.
+    unsafe {
+        command.pre_exec(|| {
+            let maximum = process::getrlimit(Resource::Stack).maximum;
+            let current = Some(GUEST_STACK.min(maximum.unwrap_or(u64::MAX)));
+            Ok(process::setrlimit(Resource::Stack, Rlimit { current, maximum })?)
+        })
+    };
+    Ok((Pid::from_child(&command.spawn()?), ours))
+}
+
+/// The server's end and the guest's.
+pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
+    let (ours, theirs) = UnixStream::pair()?;
+    supervise::expect_greeting(&ours)?;
+    ours.set_nonblocking(true)?;
+    Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
+}
+
+impl Family {
+    pub fn new() -> io::Result<Arc<Self>> {
+        // The first keeper leads the group and is reaped last, so the group exists even if it dies.
+        let (group, lifeline) = start(super::KEEPER_ROLE, None)?;
+        let family = Arc::new(Self { group, known: Mutex::new([group].into()), permits: Mutex::default() });
+        tokio::spawn(family.clone().replace_keepers(lifeline));
+        Ok(family)
+    }
+
+    async fn replace_keepers(self: Arc<Self>, mut lifeline: tokio::net::UnixStream) {
+        loop {
+            let _ = lifeline.read_u8().await;
+            tokio::time::sleep(Duration::from_millis(50)).await;
+            if let Ok((_, next)) = self.spawn(super::KEEPER_ROLE) {
+                lifeline = next;
+            }
+        }
+    }
+
+    pub fn spawn(&self, role: &str) -> io::Result<(Pid, tokio::net::UnixStream)> {
+        let (pid, socket) = start(role, Some(self.group))?;
+        self.known.lock().insert(pid);
+        Ok((pid, socket))
+    }
+
+    /// Takes in a fork. False if `pid` is no new process.
+    pub fn adopt(&self, pid: Pid) -> bool {
+        self.known.lock().insert(pid)
+    }
+
+    pub fn permit_fork(&self, parent: Pid) {
+        self.permits.lock().insert(parent);
+    }
+
+    pub fn withdraw_permit(&self, parent: Pid) -> bool {
+        self.permits.lock().remove(&parent)
+    }
+
+    /// Lets the processes behind `gate` fork once for each permit.
+    pub fn guard(self: &Arc<Self>, gate: OwnedFd) {
+        let family = self.clone();
+        std::thread::spawn(move || supervise::guard_forks(gate, |pid| family.withdraw_permit(pid)));
+    }
+
+    /// Kills `pid` and waits for it. Blocks.
+    pub fn reap(&self, pid: Pid) -> Option<WaitStatus> {
+        let _ = process::kill_process(pid, Signal::KILL);
+        let status = retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()));
+        self.known.lock().remove(&pid);
+        Some(status.ok()??.1)
+    }
+
+    /// After a fork whose child never greeted: kills whoever stays unknown for longer than a fork may take.
+    pub fn hunt_strays(self: Arc<Self>, patience: Duration) {
+        std::thread::spawn(move || {
+            let strangers = || -> HashSet<Pid> {
+                supervise::members(self.group).into_iter().filter(|pid| !self.known.lock().contains(pid)).collect()
+            };
+            let suspects = strangers();
+            if !suspects.is_empty() {
+                std::thread::sleep(patience);
+                for &stray in suspects.intersection(&strangers()) {
+                    self.reap(stray);
+                }
+            }
+        });
+    }
+
+    /// Kills and reaps every guest and the keeper.
+    pub fn end(&self) {
+        let _ = process::kill_process_group(self.group, Signal::KILL);
+        while retry_on_intr(|| process::waitpgid(self.group, WaitOptions::empty())).is_ok() {}
+    }
+}

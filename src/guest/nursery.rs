@@ -1,0 +1,131 @@
+//! Where clean interpreters come from: a snapshot, a template booted from it, and forks of that.
+
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+use tokio::sync::Mutex;
+use tokio::task::spawn_blocking;
+
+use super::family::Family;
+use super::{Process, TEMPLATE_ROLE, WORKER_ROLE};
+use crate::assets::GUEST_FINGERPRINT;
+use crate::cache::Cache;
+use crate::cli::SandboxOptions;
+use crate::wire::{Gap, Order, Report};
+
+const SNAPSHOT_PREFIX: &str = "snapshot-";
+
+pub struct Nursery {
+    family: Arc<Family>,
+    cache: Cache,
+    forks: bool,
+    max_memory: u64,
+    template: Mutex<Option<Process>>,
+    /// Locked while the snapshot is made. Holds it when the cache cannot.
+    uncached_snapshot: Mutex<Option<Bytes>>,
+    gaps: OnceLock<Vec<Gap>>,
+}
+
+impl Nursery {
+    pub fn new(options: &SandboxOptions, cache: Cache) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self {
+            family: Family::new().context("cannot start a process")?,
+            cache,
+            forks: options.forks(),
+            max_memory: options.max_memory,
+            template: Mutex::default(),
+            uncached_snapshot: Mutex::default(),
+            gaps: OnceLock::new(),
+        }))
+    }
+
+    /// An interpreter that has run no user's code.
+    pub async fn worker(self: &Arc<Self>) -> anyhow::Result<Process> {
+        // Others may be waiting for the same boot, so it goes on if this caller gives up.
+        let nursery = self.clone();
+        tokio::spawn(async move { nursery.make_worker().await }).await?
+    }
+
+    async fn make_worker(&self) -> anyhow::Result<Process> {
+        if !self.forks {
+            return self.boot(WORKER_ROLE).await;
+        }
+        let mut slot = self.template.lock().await;
+        if let Some(template) = slot.as_mut() {
+            match template.fork().await {
+                Ok(worker) => return Ok(worker),
+                Err(error) => tracing::warn!("starting a new template, as the old one failed: {error:#}"),
+            }
+        }
+        *slot = None;
+        slot.insert(self.boot(TEMPLATE_ROLE).await?).fork().await
+    }
+
+    /// The layers of confinement that are missing. Known once a worker has started.
+    pub fn gaps(&self) -> &[Gap] {
+        self.gaps.get().map_or(&[], Vec::as_slice)
+    }
+
+    /// Ends every guest.
+    pub fn shut_down(&self) {
+        self.family.end();
+    }
+
+    async fn boot(&self, role: &str) -> anyhow::Result<Process> {
+        let (snapshot, was_cached) = self.snapshot(true).await?;
+        match self.boot_from(role, snapshot).await {
+            Err(_) if was_cached => self.boot_from(role, self.snapshot(false).await?.0).await,
+            outcome => outcome,
+        }
+    }
+
+    async fn boot_from(&self, role: &str, snapshot: Bytes) -> anyhow::Result<Process> {
+        let mut process = Process::spawn(&self.family, role).await?;
+        process.send(&Order::Boot { max_memory: self.max_memory }, snapshot);
+        let (Report::Ready { gaps }, _) = first_report(&mut process).await? else { bail!("Python did not start") };
+        self.gaps.get_or_init(|| {
+            for Gap { layer, reason } in &gaps {
+                tracing::warn!("workers run without {layer}: {reason}; see `pyodide-mcp doctor`");
+            }
+            gaps
+        });
+        Ok(process)
+    }
+
+    /// The snapshot, and whether it came from the cache.
+    async fn snapshot(&self, use_cache: bool) -> anyhow::Result<(Bytes, bool)> {
+        let mut uncached = self.uncached_snapshot.lock().await;
+        if let Some(snapshot) = uncached.clone() {
+            return Ok((snapshot, false));
+        }
+        let name = format!("{SNAPSHOT_PREFIX}{GUEST_FINGERPRINT}");
+        let (cache, entry) = (self.cache.clone(), name.clone());
+        if use_cache && let Some(snapshot) = spawn_blocking(move || cache.read(&entry)).await? {
+            return Ok((snapshot.into(), true));
+        }
+
+        tracing::info!("making a snapshot of Python; later starts reuse it");
+        let mut maker = Process::spawn(&self.family, WORKER_ROLE).await?;
+        maker.trust();
+        maker.send(&Order::Boot { max_memory: 1 << 30 }, Bytes::new());
+        let (Report::Snapshot, snapshot) = first_report(&mut maker).await? else { bail!("Python made no snapshot") };
+
+        let (cache, content) = (self.cache.clone(), snapshot.clone());
+        let stored = spawn_blocking(move || cache.write(&name, &content).map(|()| cache.prune(SNAPSHOT_PREFIX, &name)));
+        if let Err(error) = stored.await? {
+            tracing::warn!(
+                "cannot write to the cache, so every start is slow: {error}; choose another with --cache-dir"
+            );
+            *uncached = Some(snapshot.clone());
+        }
+        Ok((snapshot, false))
+    }
+}
+
+async fn first_report(process: &mut Process) -> anyhow::Result<(Report, Bytes)> {
+    match process.next().await.context("Python did not start")? {
+        (Report::Fatal { message }, _) => bail!("Python did not start: {message}"),
+        report => Ok(report),
+    }
+}

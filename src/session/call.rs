@@ -1,0 +1,94 @@
+//! One piece of work for a session, as shared between whoever asked for it and the session.
+
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::{Outcome, Transcript};
+use crate::cli::SandboxOptions;
+use crate::wire::{Stream, Task};
+
+/// Receives output as it comes, uncapped. Returns false once nobody is listening.
+pub type Echo = fn(Stream, &[u8]) -> bool;
+
+pub struct Call {
+    pub(super) task: Task,
+    pub(super) input: Bytes,
+    pub timeout: Duration,
+    pub echo: Option<Echo>,
+    pub transcript: Mutex<Transcript>,
+    pub(super) started: OnceLock<Instant>,
+    stop: OnceLock<Stop>,
+    stop_asked: CancellationToken,
+    ended: CancellationToken,
+}
+
+/// Why a call was asked to stop.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stop {
+    Timeout,
+    Cancelled,
+    Interrupted,
+}
+
+impl Call {
+    pub fn new(task: Task, input: impl Into<Bytes>, options: &SandboxOptions) -> Self {
+        Self {
+            task,
+            input: input.into(),
+            timeout: options.default_timeout(),
+            echo: None,
+            transcript: Mutex::new(Transcript::new(options.max_output)),
+            started: OnceLock::new(),
+            stop: OnceLock::new(),
+            stop_asked: CancellationToken::new(),
+            ended: CancellationToken::new(),
+        }
+    }
+
+    /// Interrupts the call, and kills it if it goes on. A call that is still queued never starts.
+    pub fn stop(&self, why: Stop) {
+        self.stop.get_or_init(|| why);
+        self.stop_asked.cancel();
+    }
+
+    pub(super) fn stop_reason(&self) -> Option<Stop> {
+        self.stop.get().copied()
+    }
+
+    pub(super) async fn stop_asked(&self) {
+        self.stop_asked.cancelled().await;
+    }
+
+    /// Only the first outcome counts.
+    pub(super) fn finish(&self, outcome: Outcome) {
+        if !self.has_ended() {
+            self.transcript.lock().finish(outcome);
+            self.ended.cancel();
+        }
+    }
+
+    pub(super) fn fail(&self, name: &'static str, message: impl Into<String>) {
+        self.finish(Outcome::Failed { name, message: message.into() });
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_cancelled()
+    }
+
+    pub async fn ended(self: &Arc<Self>) {
+        self.ended.cancelled().await;
+    }
+
+    /// What the call is doing, in a few words.
+    pub fn status(&self) -> String {
+        match self.started.get() {
+            Some(started) => format!("running for {:.1} s", started.elapsed().as_secs_f64()),
+            None => "waiting for its turn".into(),
+        }
+    }
+}

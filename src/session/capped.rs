@@ -1,0 +1,123 @@
+//! A stream of text of which only the head and the tail are kept.
+
+pub struct Capped {
+    limit: usize,
+    /// The first `limit` characters.
+    head: String,
+    /// What follows the head, or at least its last `limit` characters.
+    tail: String,
+    chars: usize,
+    /// The start of a character whose other bytes have not come.
+    unfinished: Vec<u8>,
+}
+
+impl Capped {
+    pub fn new(limit: usize) -> Self {
+        Self { limit, head: String::new(), tail: String::new(), chars: 0, unfinished: Vec::new() }
+    }
+
+    /// Takes UTF-8 that may be split anywhere. Bytes that are not UTF-8 become U+FFFD.
+    pub fn push(&mut self, bytes: &[u8]) {
+        let joined;
+        let bytes = if self.unfinished.is_empty() {
+            bytes
+        } else {
+            joined = [&std::mem::take(&mut self.unfinished), bytes].concat();
+            &joined
+        };
+        let mut chunks = bytes.utf8_chunks().peekable();
+        while let Some(chunk) = chunks.next() {
+            self.push_str(chunk.valid());
+            match std::str::from_utf8(chunk.invalid()) {
+                Ok(_) => {}
+                Err(error) if error.error_len().is_none() && chunks.peek().is_none() => {
+                    self.unfinished = chunk.invalid().into();
+                }
+                Err(_) => self.push_str("\u{fffd}"),
+            }
+        }
+    }
+
+    /// Marks the end of the stream.
+    pub fn finish(&mut self) {
+        if !std::mem::take(&mut self.unfinished).is_empty() {
+            self.push_str("\u{fffd}");
+        }
+    }
+
+    /// The text so far. A character that is cut in two stays, to be completed.
+    pub fn take(&mut self) -> Self {
+        let rest = Self { unfinished: std::mem::take(&mut self.unfinished), ..Self::new(self.limit) };
+        std::mem::replace(self, rest)
+    }
+
+    fn push_str(&mut self, text: &str) {
+        let room = self.limit.saturating_sub(self.chars);
+        let (head, tail) = text.split_at(text.char_indices().nth(room).map_or(text.len(), |(index, _)| index));
+        self.head.push_str(head);
+        self.tail.push_str(tail);
+        self.chars += text.chars().count();
+        if self.tail.len() > 8 * self.limit {
+            self.tail.drain(..self.tail.floor_char_boundary(self.tail.len() - 4 * self.limit));
+        }
+    }
+
+    pub fn chars(&self) -> usize {
+        self.chars
+    }
+
+    /// The text, less its middle if it is longer than `budget` characters.
+    pub fn render(&self, budget: usize) -> String {
+        let budget = budget.min(self.limit);
+        let kept = [self.head.as_str(), &self.tail].concat();
+        if self.chars <= budget {
+            return kept;
+        }
+        let head: String = kept.chars().take(budget / 2).collect();
+        let tail_start = kept.char_indices().rev().take(budget - budget / 2).last().map_or(kept.len(), |(i, _)| i);
+        format!("{head}\n[... {} characters cut ...]\n{}", self.chars - budget, &kept[tail_start..])
+    }
+
+    /// Renders streams within one budget. Short ones stay whole, and long ones share the rest.
+    pub fn render_together<const N: usize>(streams: [&Self; N], mut budget: usize) -> [String; N] {
+        let mut order: [usize; N] = std::array::from_fn(|index| index);
+        order.sort_by_key(|&index| streams[index].chars);
+        let mut texts = [const { String::new() }; N];
+        for (done, index) in order.into_iter().enumerate() {
+            let share = streams[index].chars.min(budget / (N - done));
+            texts[index] = streams[index].render(share);
+            budget -= share;
+        }
+        texts
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn any_bytes_in_any_pieces_give_the_head_and_tail_of_the_whole() {
+        let mut rng = fastrand::Rng::with_seed(4);
+        let alphabet: [&[u8]; 7] =
+            [b"a", b"\n", "é".as_bytes(), "東".as_bytes(), "🐍".as_bytes(), b"\xff", b"\xe6\x9d"];
+        for _ in 0..3000 {
+            let bytes: Vec<u8> = (0..rng.usize(..300)).flat_map(|_| alphabet[rng.usize(..7)]).copied().collect();
+            let limit = rng.usize(1..60);
+            let mut capped = Capped::new(limit);
+            bytes.chunks(rng.usize(1..9)).for_each(|piece| capped.push(piece));
+            capped.finish();
+
+            let whole: Vec<char> = String::from_utf8_lossy(&bytes).chars().collect();
+            let expected = match whole.len().checked_sub(limit) {
+                None | Some(0) => String::from_iter(&whole),
+                Some(cut) => format!(
+                    "{}\n[... {cut} characters cut ...]\n{}",
+                    String::from_iter(&whole[..limit / 2]),
+                    String::from_iter(&whole[limit / 2 + cut..])
+                ),
+            };
+            assert_eq!(capped.render(limit), expected);
+        }
+    }
+}

@@ -1,0 +1,254 @@
+//! A session's state: a worker, and a frozen fork of it to go back to.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use super::supervision::{Loss, WATCH_INTERVAL, over_memory, supervise};
+use super::{Call, Outcome, Sandbox, Stop, Transcript};
+use crate::guest::Process;
+use crate::wire::{Ending, Order, Task};
+
+/// The processor time that threads and tasks may use between two calls, unless `--timeout` is less.
+const LEFTOVER_BUDGET: Duration = Duration::from_secs(5);
+
+pub struct Interpreter {
+    sandbox: Arc<Sandbox>,
+    worker: Option<Process>,
+    checkpoint: Option<Process>,
+    /// Calls whose effects are in the worker but not in the checkpoint, or with none, in a clean interpreter.
+    unsaved_calls: u32,
+    /// Whether the last call left threads or tasks behind.
+    busy: bool,
+    /// While those are running: the worker's processor time and the clock when they were let go.
+    running_since: Option<(Duration, Instant)>,
+}
+
+impl Interpreter {
+    pub fn new(sandbox: Arc<Sandbox>) -> Self {
+        Self { sandbox, worker: None, checkpoint: None, unsaved_calls: 0, busy: false, running_since: None }
+    }
+
+    /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
+    pub async fn run(&mut self, call: &Call) {
+        let sandbox = self.sandbox.clone();
+        self.running_since = None;
+        for last_try in [false, true] {
+            let busy = self.busy;
+            let worker = match self.worker(call).await {
+                Ok(worker) => worker,
+                Err(error) => return call.fail("RuntimeError", format!("Cannot start Python: {error:#}.")),
+            };
+            let loss = match supervise(worker, call, busy, &sandbox.options).await {
+                Ok((Ending::OutOfMemory, _)) if self.can_undo() => Loss::OutOfMemory,
+                Ok((ending, busy)) => {
+                    self.busy = busy;
+                    self.unsaved_calls += 1;
+                    return call.finish(self.outcome(call, ending));
+                }
+                Err(loss) => loss,
+            };
+            if call.started.get().is_some() || last_try {
+                return self.fail(call, loss).await;
+            }
+            // The worker never began this call, so another can run it.
+            let note = self.lose_between_calls(loss).await;
+            call.transcript.lock().note(note);
+        }
+    }
+
+    fn can_undo(&self) -> bool {
+        self.unsaved_calls == 0 && self.sandbox.options.checkpoints()
+    }
+
+    async fn worker(&mut self, call: &Call) -> anyhow::Result<&mut Process> {
+        if !self.restore().await {
+            call.transcript
+                .lock()
+                .note("The session's checkpoint is gone too, so its state is lost: it starts afresh.");
+        }
+        let worker = match self.worker.take() {
+            Some(worker) => worker,
+            None => self.sandbox.nursery.worker().await?,
+        };
+        Ok(self.worker.insert(worker))
+    }
+
+    /// If the worker is gone, replaces it with a fork of the checkpoint. False if that fails.
+    async fn restore(&mut self) -> bool {
+        let (None, Some(checkpoint)) = (&self.worker, &mut self.checkpoint) else { return true };
+        self.worker = checkpoint.fork().await.inspect_err(|error| tracing::warn!("a rollback failed: {error:#}")).ok();
+        checkpoint.freeze();
+        if self.worker.is_none() {
+            self.checkpoint = None;
+        }
+        self.worker.is_some()
+    }
+
+    fn outcome(&self, call: &Call, ending: Ending) -> Outcome {
+        let failed = |name, message| Outcome::Failed { name, message };
+        match (call.stop_reason(), ending) {
+            (Some(stop), _) => {
+                let (name, reason) = self.stop_reason(call, stop);
+                failed(name, format!("{reason} The session keeps its state, with what this call did so far."))
+            }
+            (None, Ending::Returned) => Outcome::Returned,
+            (None, Ending::Exited { status }) => Outcome::Exited(status),
+            (None, Ending::Raised { name, message }) => Outcome::Raised { name, message },
+            (None, Ending::Interrupted) => Outcome::Raised { name: "KeyboardInterrupt".into(), message: String::new() },
+            (None, Ending::OutOfMemory) => {
+                failed("MemoryError", format!("The interpreter {}.", Loss::OutOfMemory.describe(&self.sandbox.options)))
+            }
+        }
+    }
+
+    fn stop_reason(&self, call: &Call, stop: Stop) -> (&'static str, String) {
+        match stop {
+            Stop::Timeout => ("TimeoutError", format!("Timed out after {} ms.", call.timeout.as_millis())),
+            Stop::Cancelled => ("KeyboardInterrupt", "Cancelled.".into()),
+            Stop::Interrupted => ("KeyboardInterrupt", "Interrupted.".into()),
+        }
+    }
+
+    async fn fail(&mut self, call: &Call, loss: Loss) {
+        let (loss, state) = self.lose(loss).await;
+        let cause = format!("The interpreter {}.", loss.describe(&self.sandbox.options));
+        if !matches!(call.task, Task::Script { .. }) {
+            let undone = state.unwrap_or_else(|| {
+                "This call was undone: variables, imports, open files and the working folder are as they were before it."
+                    .into()
+            });
+            call.transcript.lock().note(format!("{undone} Writes to mounts and requests already sent are not undone."));
+        }
+        match (call.stop_reason(), loss) {
+            (_, Loss::Died(crate::guest::Death::Exited(status))) if call.echo.is_some() => {
+                call.finish(Outcome::Exited(status))
+            }
+            (_, Loss::OutOfMemory) => call.fail("MemoryError", cause),
+            (Some(stop), _) => {
+                let (name, reason) = self.stop_reason(call, stop);
+                call.fail(name, format!("{reason} {cause}"));
+            }
+            (None, _) => call.fail("RuntimeError", cause),
+        }
+    }
+
+    async fn lose_between_calls(&mut self, loss: Loss) -> String {
+        let culprit = if self.busy { "While running code left by an earlier call" } else { "Between calls" };
+        let (loss, state) = self.lose(loss).await;
+        let state =
+            state.unwrap_or_else(|| "The session was restored to its state at the end of its last call.".into());
+        format!("{culprit}, the interpreter {}. {state}", loss.describe(&self.sandbox.options))
+    }
+
+    /// Ends the worker and goes back to the checkpoint. Says what is lost if that is more than the current call.
+    async fn lose(&mut self, loss: Loss) -> (Loss, Option<String>) {
+        let loss = match self.worker.take() {
+            Some(worker) => loss.confirm(worker).await,
+            None => loss,
+        };
+        // What the checkpoint had left running stays paused, as it may be what failed.
+        (self.busy, self.running_since) = (false, None);
+        let restored = self.restore().await;
+        let unsaved = std::mem::take(&mut self.unsaved_calls);
+        let state = if self.checkpoint.is_none() && (unsaved > 0 || !restored) {
+            Some("The session's state is lost, as there is no checkpoint: it starts afresh.".into())
+        } else {
+            (unsaved > 0).then(|| {
+                format!(
+                    "The session went back to an older checkpoint, which lacks its last {unsaved} finished call(s)."
+                )
+            })
+        };
+        (loss, state)
+    }
+
+    /// After a reply: takes the checkpoint, and lets the worker run on only if it has a reason to.
+    pub async fn settle(&mut self) {
+        let Some(worker) = &mut self.worker else { return };
+        if self.sandbox.options.checkpoints() && (self.unsaved_calls > 0 || self.checkpoint.is_none()) {
+            match worker.fork().await {
+                Ok(mut copy) => {
+                    copy.freeze();
+                    (self.checkpoint, self.unsaved_calls) = (Some(copy), 0);
+                }
+                Err(error) => tracing::warn!("a checkpoint failed: {error:#}"),
+            }
+        }
+        if self.busy {
+            self.running_since = Some((worker.usage().unwrap_or_default().cpu, Instant::now()));
+            worker.send(&Order::Resume, Bytes::new());
+        } else {
+            worker.freeze();
+        }
+    }
+
+    /// Copies the state. Follow it with [`Self::settle`], on both.
+    pub async fn fork(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<Self> {
+        ensure!(
+            self.sandbox.options.forks(),
+            "sessions cannot be forked under --no-fork, or on systems other than Linux"
+        );
+        let pause = Call::new(Task::Pause, Bytes::new(), &self.sandbox.options);
+        *pause.transcript.lock() = unread.lock().take();
+        self.run(&pause).await;
+        *unread.lock() = Transcript { outcome: None, ..pause.transcript.into_inner() };
+        let worker = self.worker.as_mut().context("cannot start Python")?.fork().await.context("cannot fork")?;
+        Ok(Self { worker: Some(worker), unsaved_calls: 1, busy: self.busy, ..Self::new(self.sandbox.clone()) })
+    }
+
+    /// Between calls: waits for something to need attention. Safe to cancel. Pass the result to [`Self::mend`].
+    pub async fn watch(&mut self, unread: &Mutex<Transcript>) -> Option<Loss> {
+        let Some(worker) = &mut self.worker else { return std::future::pending().await };
+        let options = &self.sandbox.options;
+        let budget = LEFTOVER_BUDGET.min(options.timeout);
+        let mut next_watch = Instant::now() + WATCH_INTERVAL;
+        loop {
+            tokio::select! {
+                report = worker.next() => match report {
+                    Ok((report, blob)) if unread.lock().record(&report, &blob) => {}
+                    unexpected => return Some(Loss::from_unexpected(unexpected)),
+                },
+                Some(_) = async { Some(self.checkpoint.as_mut()?.next().await) } => return None,
+                () = sleep_until(next_watch), if self.running_since.is_some() => {}
+            }
+            if let Some((cpu, since)) = self.running_since
+                && Instant::now() >= next_watch
+            {
+                next_watch = Instant::now() + WATCH_INTERVAL;
+                if over_memory(worker, options) {
+                    return Some(Loss::OutOfMemory);
+                }
+                if worker.usage().map_or(since.elapsed(), |usage| usage.cpu.saturating_sub(cpu)) > budget {
+                    worker.freeze();
+                    self.running_since = None;
+                    unread.lock().note(format!(
+                        "Code left running used its {budget:?} of processor time between calls, and was paused until this one. \
+                         Use `background` for long work."
+                    ));
+                }
+            }
+        }
+    }
+
+    /// Replaces the worker that was lost, or else the checkpoint.
+    pub async fn mend(&mut self, loss: Option<Loss>, unread: &Mutex<Transcript>) {
+        match loss {
+            Some(loss) => {
+                let note = self.lose_between_calls(loss).await;
+                unread.lock().note(note);
+            }
+            None => {
+                (self.checkpoint, self.unsaved_calls) = (None, 1);
+                if self.busy {
+                    return;
+                }
+            }
+        }
+        self.settle().await;
+    }
+}

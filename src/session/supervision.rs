@@ -1,0 +1,127 @@
+//! Watching a worker through one call: deadlines, and stopping in steps.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::time::{Instant, sleep_until};
+
+use super::{Call, Stop};
+use crate::cli::SandboxOptions;
+use crate::guest::{Broken, Death, Process};
+use crate::wire::{self, Ending, Order, Report};
+
+/// How long interrupted code has to stop before it is killed.
+const GRACE: Duration = Duration::from_millis(700);
+/// How long code left running by an earlier call may delay this one before it is interrupted.
+const START_PATIENCE: Duration = Duration::from_secs(2);
+/// The same for a worker that should be idle, and can only be slow if the machine is overloaded.
+const IDLE_START_PATIENCE: Duration = Duration::from_secs(10);
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
+/// What a worker may hold beyond `--max-memory`: V8, compiled code, and pages shared with the template.
+const RESIDENT_ALLOWANCE: u64 = 512 << 20;
+
+/// Why a worker cannot go on.
+#[derive(Debug, Clone, PartialEq)]
+pub enum Loss {
+    WouldNotStop,
+    OutOfMemory,
+    /// The socket closed. [`Loss::confirm`] finds out why.
+    Vanished,
+    Died(Death),
+    Crashed(String),
+    BadMessage(String),
+}
+
+impl Loss {
+    /// The loss that a report or its absence amounts to, when it is none that was expected.
+    pub fn from_unexpected(report: Result<(Report, Bytes), Broken>) -> Self {
+        match report {
+            Err(Broken::Closed) => Self::Vanished,
+            Err(Broken::Malformed(error)) => Self::BadMessage(error.to_string()),
+            Ok((Report::Fatal { message }, _)) if message.contains("allocation failed") => Self::OutOfMemory,
+            Ok((Report::Fatal { message }, _)) => Self::Crashed(message.chars().take(300).collect()),
+            Ok(_) => Self::BadMessage("a message came out of turn".into()),
+        }
+    }
+
+    /// Ends the worker.
+    pub async fn confirm(self, worker: Process) -> Self {
+        if self != Self::Vanished {
+            return self;
+        }
+        match worker.end().await {
+            Death::Exited(wire::EXIT_OUT_OF_MEMORY) => Self::OutOfMemory,
+            death => Self::Died(death),
+        }
+    }
+
+    /// Completes "The interpreter ...".
+    pub fn describe(&self, options: &SandboxOptions) -> String {
+        match self {
+            Self::WouldNotStop => "did not stop when interrupted, and was killed".into(),
+            Self::OutOfMemory => {
+                format!("ran out of memory: the limit is {} MiB (--max-memory)", options.max_memory >> 20)
+            }
+            Self::Vanished => "ended".into(),
+            Self::Died(death) => death.to_string(),
+            Self::Crashed(message) => format!("crashed ({message})"),
+            Self::BadMessage(fault) => format!("broke the protocol ({fault}), and was killed"),
+        }
+    }
+}
+
+pub fn over_memory(worker: &Process, options: &SandboxOptions) -> bool {
+    worker.usage().is_some_and(|usage| usage.resident_bytes > options.max_memory + RESIDENT_ALLOWANCE)
+}
+
+/// Runs `call` on `worker`. Returns how it ended, and whether it left code running.
+pub async fn supervise(
+    worker: &mut Process,
+    call: &Call,
+    busy: bool,
+    options: &SandboxOptions,
+) -> Result<(Ending, bool), Loss> {
+    worker.send(&Order::Task(call.task.clone()), call.input.clone());
+    let mut deadline = Instant::now() + if busy { START_PATIENCE } else { IDLE_START_PATIENCE };
+    let mut next_watch = Instant::now() + WATCH_INTERVAL;
+    let (mut started, mut interrupted) = (false, false);
+    loop {
+        let stopping = tokio::select! {
+            report = worker.next() => match report {
+                Ok((Report::Started, _)) if !started => {
+                    (started, interrupted) = (true, false);
+                    deadline = *call.started.get_or_init(Instant::now) + call.timeout;
+                    false
+                }
+                Ok((Report::Done { ending, busy }, _)) if started => return Ok((ending, busy)),
+                Ok((Report::Output { stream }, blob)) if let Some(echo) = call.echo => {
+                    if !echo(stream, &blob) {
+                        call.stop(Stop::Cancelled);
+                    }
+                    false
+                }
+                Ok((report, blob)) if call.transcript.lock().record(&report, &blob) => false,
+                unexpected => return Err(Loss::from_unexpected(unexpected)),
+            },
+            () = call.stop_asked(), if started && !interrupted => true,
+            () = sleep_until(deadline.min(next_watch)) => false,
+        };
+        let now = Instant::now();
+        if now >= next_watch {
+            next_watch = now + WATCH_INTERVAL;
+            if over_memory(worker, options) {
+                return Err(Loss::OutOfMemory);
+            }
+        }
+        if stopping || now >= deadline {
+            if interrupted {
+                return Err(Loss::WouldNotStop);
+            }
+            if started {
+                call.stop(Stop::Timeout);
+            }
+            worker.interrupt();
+            (interrupted, deadline) = (true, now + GRACE);
+        }
+    }
+}

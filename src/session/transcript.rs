@@ -1,0 +1,92 @@
+//! What a call has produced, within fixed bounds however much the guest sends.
+
+use bytes::Bytes;
+
+use super::Capped;
+use crate::wire::{Report, Stream};
+
+const MOST_GUEST_NOTES: usize = 8;
+const LONGEST_GUEST_NOTE: usize = 800;
+
+pub struct Transcript {
+    pub stdout: Capped,
+    pub stderr: Capped,
+    pub value: Capped,
+    pub traceback: Capped,
+    pub notes: Vec<String>,
+    /// None while the call is running.
+    pub outcome: Option<Outcome>,
+}
+
+#[derive(Debug, Clone, PartialEq)]
+pub enum Outcome {
+    Returned,
+    Exited(i32),
+    Raised {
+        name: String,
+        message: String,
+    },
+    /// Ended by the server or by a fault. `name` is that of the nearest Python exception.
+    Failed {
+        name: &'static str,
+        message: String,
+    },
+}
+
+impl Outcome {
+    pub fn is_error(&self) -> bool {
+        !matches!(self, Self::Returned | Self::Exited(0))
+    }
+}
+
+impl Transcript {
+    pub fn new(limit: usize) -> Self {
+        let [stdout, stderr, value, traceback] = std::array::from_fn(|_| Capped::new(limit));
+        Self { stdout, stderr, value, traceback, notes: Vec::new(), outcome: None }
+    }
+
+    /// Takes in a report that is part of a reply. False if it is of another kind.
+    pub(super) fn record(&mut self, report: &Report, blob: &Bytes) -> bool {
+        match report {
+            Report::Output { stream: Stream::Stdout } => self.stdout.push(blob),
+            Report::Output { stream: Stream::Stderr } => self.stderr.push(blob),
+            Report::Output { stream: Stream::Value } => self.value.push(blob),
+            Report::Output { stream: Stream::Traceback } => self.traceback.push(blob),
+            Report::Note { text } if self.notes.len() < MOST_GUEST_NOTES => {
+                self.note(text.chars().take(LONGEST_GUEST_NOTE).collect::<String>());
+            }
+            Report::Note { .. } => {}
+            _ => return false,
+        }
+        true
+    }
+
+    pub fn note(&mut self, text: impl Into<String>) {
+        let text = text.into();
+        if !self.notes.contains(&text) {
+            self.notes.push(text);
+        }
+    }
+
+    pub(super) fn finish(&mut self, outcome: Outcome) {
+        [&mut self.stdout, &mut self.stderr, &mut self.value, &mut self.traceback].into_iter().for_each(Capped::finish);
+        self.outcome = Some(outcome);
+    }
+
+    /// All that has come since the last time.
+    pub fn take(&mut self) -> Self {
+        Self {
+            stdout: self.stdout.take(),
+            stderr: self.stderr.take(),
+            value: self.value.take(),
+            traceback: self.traceback.take(),
+            notes: std::mem::take(&mut self.notes),
+            outcome: self.outcome.clone(),
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        let streams = [&self.stdout, &self.stderr, &self.value, &self.traceback];
+        self.notes.is_empty() && streams.iter().all(|stream| stream.chars() == 0)
+    }
+}

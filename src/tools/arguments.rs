@@ -1,0 +1,79 @@
+//! A call's arguments, read as clients really send them: numbers and booleans as strings, and an
+//! absent value as `null`, `""` or `"null"`.
+
+use std::time::Duration;
+
+use anyhow::{Result, anyhow};
+use rmcp::model::JsonObject;
+use serde_json::Value;
+
+use crate::session::Address;
+
+pub struct Arguments(JsonObject);
+
+fn mistyped(name: &str, wanted: &str, got: &Value) -> anyhow::Error {
+    anyhow!("`{name}` must be {wanted}, not {:.60}", got.to_string())
+}
+
+impl Arguments {
+    pub fn new(arguments: JsonObject) -> Self {
+        Self(arguments)
+    }
+
+    fn optional(&mut self, name: &str) -> Option<Value> {
+        self.0.shift_remove(name).filter(|value| !value.is_null() && !matches!(value.as_str(), Some("" | "null")))
+    }
+
+    pub fn required_text(&mut self, name: &str) -> Result<String> {
+        match self.0.shift_remove(name) {
+            Some(Value::String(text)) => Ok(text),
+            None | Some(Value::Null) => Err(anyhow!("`{name}` is required")),
+            Some(other) => Err(mistyped(name, "a string", &other)),
+        }
+    }
+
+    pub fn choice(&mut self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>> {
+        let Some(value) = self.optional(name) else { return Ok(None) };
+        let chosen =
+            choices.iter().find(|choice| value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case(choice)));
+        chosen
+            .map(|choice| Some(*choice))
+            .ok_or_else(|| mistyped(name, &format!("one of {}", choices.join(", ")), &value))
+    }
+
+    pub fn address(&mut self, name: &str) -> Result<Address> {
+        Address::parse(match self.optional(name) {
+            None => None,
+            Some(Value::String(text)) => Some(text),
+            // Some clients turn 1 into 1.0.
+            Some(Value::Number(number)) => Some(number.to_string().trim_end_matches(".0").into()),
+            Some(other) => return Err(mistyped(name, "a name, a number or a handle", &other)),
+        })
+    }
+
+    pub fn number(&mut self, name: &str) -> Result<Option<u64>> {
+        let Some(value) = self.optional(name) else { return Ok(None) };
+        match value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()) {
+            Some(number) if number.is_finite() && number >= 0.0 => Ok(Some(number.ceil() as u64)),
+            _ => Err(mistyped(name, "a number that is not negative", &value)),
+        }
+    }
+
+    pub fn millis(&mut self, name: &str) -> Result<Option<Duration>> {
+        Ok(self.number(name)?.map(Duration::from_millis))
+    }
+
+    pub fn flag(&mut self, name: &str) -> Result<bool> {
+        let Some(value) = self.optional(name) else { return Ok(false) };
+        match value.as_str().map_or_else(|| value.to_string(), str::to_ascii_lowercase).trim() {
+            "true" | "1" => Ok(true),
+            "false" | "0" => Ok(false),
+            _ => Err(mistyped(name, "true or false", &value)),
+        }
+    }
+
+    /// The names of arguments that were given and never read.
+    pub fn unread(&self) -> Vec<String> {
+        self.0.iter().filter(|(_, value)| !value.is_null()).take(10).map(|(name, _)| format!("{name:.40}")).collect()
+    }
+}

@@ -1,0 +1,97 @@
+//! One `tools/call` in progress.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use rmcp::RoleServer;
+use rmcp::model::ProgressNotificationParam;
+use rmcp::service::RequestContext;
+use tokio_util::sync::CancellationToken;
+
+use super::{Arguments, Origin};
+use crate::cli::SandboxOptions;
+use crate::session::{Address, Call, Caller, Registry, Session, Stop, Transcript};
+
+const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Invocation {
+    pub registry: Arc<Registry>,
+    pub caller: Caller,
+    pub arguments: Arguments,
+    /// Added to the reply, whether the tool succeeds or not.
+    pub notes: Vec<String>,
+    streams: bool,
+    cancelled: Arc<CancellationToken>,
+    context: RequestContext<RoleServer>,
+}
+
+impl Invocation {
+    pub fn new(
+        registry: Arc<Registry>,
+        origin: Origin,
+        arguments: Arguments,
+        context: RequestContext<RoleServer>,
+    ) -> Self {
+        let cancelled = origin.cancelled.unwrap_or_else(|| context.ct.clone().into());
+        Self {
+            registry,
+            caller: origin.caller,
+            arguments,
+            notes: Vec::new(),
+            streams: origin.streams,
+            cancelled,
+            context,
+        }
+    }
+
+    pub fn options(&self) -> &SandboxOptions {
+        &self.registry.sandbox.options
+    }
+
+    /// Tells the caller of arguments that the tool does not have. Some clients add their own, so they are no error.
+    pub fn note_unknown_arguments(&mut self) {
+        let unread = self.arguments.unread();
+        if !unread.is_empty() {
+            self.notes.push(format!("Ignored, as this tool has no such argument: {}.", unread.join(", ")));
+        }
+    }
+
+    /// The session at `address`, made if need be.
+    pub fn open(&mut self, address: &Address) -> anyhow::Result<Arc<Session>> {
+        let (session, has_new_handle) = self.registry.open(self.caller, address)?;
+        if has_new_handle {
+            self.notes
+                .push(format!("New session. To keep its state, pass session \"{}\" in later calls.", session.name()));
+        }
+        Ok(session)
+    }
+
+    /// Runs `call` to its end. If the client cancels, so is the call.
+    pub async fn run(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
+        let call = session.submit(call)?;
+        if !self.wait_for(&call).await {
+            session.cancel(&call, Stop::Cancelled);
+            call.ended().await;
+        }
+        Ok(call.transcript.lock().take())
+    }
+
+    /// Waits for `call` to end, and reports progress meanwhile. False if the client cancels first.
+    pub async fn wait_for(&self, call: &Arc<Call>) -> bool {
+        let token = self.context.meta.get_progress_token().filter(|_| self.streams);
+        let report = async {
+            let Some(token) = token else { return std::future::pending().await };
+            for ticks in 1u32.. {
+                tokio::time::sleep(PROGRESS_INTERVAL).await;
+                let progress = ProgressNotificationParam::new(token.clone(), ticks.into()).with_message(call.status());
+                let _ = self.context.peer.notify_progress(progress).await;
+            }
+        };
+        tokio::select! {
+            biased;
+            () = call.ended() => true,
+            () = self.cancelled.cancelled() => false,
+            () = report => false,
+        }
+    }
+}

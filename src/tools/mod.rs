@@ -1,0 +1,103 @@
+//! The MCP server: its tools, and the handler that all transports share.
+
+mod arguments;
+mod invocation;
+mod manage;
+mod python;
+mod reply;
+mod schema;
+
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use axum::http::request::Parts;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use rmcp::model::{
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, InitializeResult, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities,
+};
+use rmcp::service::RequestContext;
+use rmcp::{ErrorData, RoleServer, ServerHandler};
+use tokio_util::sync::CancellationToken;
+
+use crate::session::{Caller, Registry, Sandbox};
+use arguments::Arguments;
+use invocation::Invocation;
+use schema::Schema;
+
+struct Tool {
+    name: &'static str,
+    describe: fn(&Sandbox) -> Schema,
+    call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
+}
+
+const TOOLS: &[Tool] = &[python::RUN_PYTHON, python::GET_OUTPUT, manage::MANAGE_SESSION];
+
+/// What a transport knows about a request.
+#[derive(Clone)]
+pub struct Origin {
+    pub caller: Caller,
+    /// Whether the client can receive notifications before the reply.
+    pub streams: bool,
+    /// Fires when the client cancels. Without it, rmcp's signal counts, which also fires on a disconnect.
+    pub cancelled: Option<Arc<CancellationToken>>,
+}
+
+#[derive(Clone)]
+pub struct Server {
+    registry: Arc<Registry>,
+    /// Absent on streamable HTTP, where each request carries its own.
+    origin: Option<Origin>,
+}
+
+impl Server {
+    pub fn new(registry: Arc<Registry>, origin: Option<Origin>) -> Self {
+        Self { registry, origin }
+    }
+
+    fn origin(&self, context: &RequestContext<RoleServer>) -> Result<Origin, ErrorData> {
+        let carried = || context.extensions.get::<Parts>()?.extensions.get::<Origin>();
+        self.origin.as_ref().or_else(carried).cloned().ok_or_else(|| ErrorData::internal_error("unknown caller", None))
+    }
+}
+
+impl ServerHandler for Server {
+    fn get_info(&self) -> InitializeResult {
+        InitializeResult::new(ServerCapabilities::builder().enable_tools().build())
+            .with_server_info(Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
+    }
+
+    async fn list_tools(
+        &self,
+        _: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListToolsResult, ErrorData> {
+        let tools = TOOLS.iter().map(|tool| (tool.describe)(&self.registry.sandbox).into_tool(tool.name));
+        Ok(ListToolsResult::with_all_items(tools.collect()))
+    }
+
+    async fn call_tool(
+        &self,
+        request: CallToolRequestParams,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CallToolResponse, ErrorData> {
+        let Some(tool) = TOOLS.iter().find(|tool| tool.name == request.name) else {
+            let known: Vec<_> = TOOLS.iter().map(|tool| tool.name).collect();
+            let message = format!("unknown tool {:.80}; the tools are {}", request.name, known.join(", "));
+            return Err(ErrorData::invalid_params(message, None));
+        };
+        let arguments = Arguments::new(request.arguments.unwrap_or_default());
+        let mut invocation = Invocation::new(self.registry.clone(), self.origin(&context)?, arguments, context);
+        let work = async {
+            self.registry.count_call(invocation.caller.owner)?;
+            (tool.call)(&mut invocation).await
+        };
+        // rmcp sends no reply for a handler that panics.
+        let outcome = AssertUnwindSafe(work).catch_unwind().await;
+        let outcome = outcome.map_err(|_| ErrorData::internal_error("a bug in pyodide-mcp ended this call", None))?;
+        let mut result = outcome.unwrap_or_else(|error| reply::error(format!("Error: {error:#}")));
+        invocation.notes.iter().for_each(|note| reply::add_note(&mut result, note));
+        Ok(result.into())
+    }
+}

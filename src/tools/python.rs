@@ -1,0 +1,100 @@
+//! `run_python` and `get_output`.
+
+use anyhow::Result;
+use rmcp::model::CallToolResult;
+
+use super::schema::{Kind, Schema};
+use super::{Invocation, Tool, reply};
+use crate::session::{Call, Sandbox};
+use crate::wire::Task;
+
+pub const SESSION_HELP: &str = "A session's name or handle. Omit it for the default session.";
+
+pub const RUN_PYTHON: Tool = Tool { name: "run_python", describe, call: |call| Box::pin(run_python(call)) };
+
+pub const GET_OUTPUT: Tool = Tool {
+    name: "get_output",
+    describe: |_| {
+        Schema::new(
+            "Returns what background calls of run_python have produced since you last asked, and whether they ended.",
+        )
+        .optional("session", Kind::Text, SESSION_HELP)
+        .optional("wait_ms", Kind::Integer, "Wait up to this long for them to end. Default 0.")
+        .read_only()
+    },
+    call: |call| Box::pin(get_output(call)),
+};
+
+fn describe(sandbox: &Sandbox) -> Schema {
+    let options = &sandbox.options;
+    let (timeout, max_timeout) = (options.default_timeout().as_millis(), options.max_timeout().as_millis());
+    let undo = if options.checkpoints() { "; one that must be killed is undone" } else { "" };
+    Schema::new(format!(
+        "Runs Python 3.14 like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
+         Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
+         If a reply gives a session handle, pass it in later calls to keep the state.\n\
+         Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
+        options.max_memory >> 20,
+        options.max_output,
+    ))
+    .required("code", Kind::Text, "The Python code.")
+    .optional("session", Kind::Text, "A name or handle; each session has its own state. \"new\" makes one and returns its handle. Omit it for the default session.")
+    .optional("timeout_ms", Kind::Integer, format!("The time limit. Default {timeout}, at most {max_timeout}."))
+    .optional("background", Kind::Flag, format!("Return at once, and run for up to {max_timeout} ms. Collect the result with get_output."))
+}
+
+async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let code = invocation.arguments.required_text("code")?;
+    let address = invocation.arguments.address("session")?;
+    let asked = invocation.arguments.millis("timeout_ms")?.filter(|timeout| !timeout.is_zero());
+    let background = invocation.arguments.flag("background")?;
+    invocation.note_unknown_arguments();
+
+    let mut call = Call::new(Task::Cell, code, invocation.options());
+    let ceiling = invocation.options().max_timeout();
+    if asked > Some(ceiling) {
+        invocation
+            .notes
+            .push(format!("timeout_ms was lowered to this server's ceiling, {} (--max-timeout).", ceiling.as_millis()));
+    }
+    call.timeout = asked.unwrap_or(if background { ceiling } else { call.timeout }).min(ceiling);
+
+    let session = invocation.open(&address)?;
+    if background {
+        session.keep_in_background(session.submit(call)?);
+        return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
+    }
+    let transcript = invocation.run(&session, call).await?;
+    Ok(reply::from_transcripts(&[transcript], invocation.options().max_output))
+}
+
+async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let address = invocation.arguments.address("session")?;
+    let wait = invocation.arguments.millis("wait_ms")?.unwrap_or_default().min(invocation.options().max_timeout());
+    invocation.note_unknown_arguments();
+    let Some(session) = invocation.registry.find(invocation.caller, &address)? else {
+        return Ok(reply::text("[No background call: that session has not been used, or has expired.]"));
+    };
+
+    let calls = session.background_calls();
+    if let Some(last) = calls.last() {
+        let _ = tokio::time::timeout(wait, invocation.wait_for(last)).await;
+    }
+    let mut transcripts = Vec::new();
+    for call in &calls {
+        let mut transcript = call.transcript.lock().take();
+        if transcript.outcome.is_some() {
+            session.forget_background_call(call);
+            transcript.note("The background call has ended.");
+        } else {
+            transcript.note(format!("The background call has not ended: it is {}.", call.status()));
+        }
+        transcripts.push(transcript);
+    }
+    let mut unread = session.take_unread();
+    if calls.is_empty() {
+        unread.note("No background call is running or unread.");
+    }
+    transcripts.push(unread);
+    Ok(reply::from_transcripts(&transcripts, invocation.options().max_output))
+}

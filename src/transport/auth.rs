@@ -1,0 +1,90 @@
+//! Bearer tokens, and the login cookie that stands in for one where a browser cannot send a header.
+
+use anyhow::{Context, ensure};
+use axum::http::{HeaderMap, header};
+use sha2::{Digest, Sha256};
+use subtle::ConstantTimeEq;
+
+use crate::cli::{TransportOptions, variable};
+use crate::session::Owner;
+
+const COOKIE: &str = "pyodide_mcp";
+
+type Digest256 = [u8; 32];
+
+/// Only digests are kept, and they are compared in constant time.
+pub struct Tokens {
+    digests: Vec<Digest256>,
+    cookies: Vec<String>,
+}
+
+fn digest(secret: &str) -> Digest256 {
+    Sha256::digest(secret).into()
+}
+
+fn owner_of(secret: &str, known: impl Iterator<Item = Digest256>) -> Option<Owner> {
+    let wanted = digest(secret);
+    let matches = known.map(|known| bool::from(known.ct_eq(&wanted))).enumerate();
+    matches.fold(None, |found, (index, is_match)| found.or(is_match.then_some(Owner::Token(index))))
+}
+
+impl Tokens {
+    pub fn load(options: &TransportOptions) -> anyhow::Result<Self> {
+        let mut sources: Vec<_> = options.token.iter().map(|token| ("--token".to_owned(), token.clone())).collect();
+        if let Some(path) = &options.token_file {
+            let name = format!("--token-file {}", path.display());
+            let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
+            sources.push((name, text));
+        }
+        if sources.is_empty() && !options.no_auth {
+            sources.extend(variable("MCP_AUTH_TOKEN").map(|text| ("MCP_AUTH_TOKEN".to_owned(), text)));
+        }
+
+        let mut tokens = Self { digests: Vec::new(), cookies: Vec::new() };
+        for (source, text) in &sources {
+            let before = tokens.digests.len();
+            for (number, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
+                if line.is_empty() || (line.starts_with("# ") || line == "#") {
+                    continue;
+                }
+                let printable = line.bytes().all(|byte| byte.is_ascii_graphic());
+                ensure!(printable, "line {} of {source} is no token: use ASCII without spaces", number + 1);
+                tokens.digests.push(digest(line));
+                // A cookie also reaches other ports of the same host, so it must not reveal the token.
+                tokens.cookies.push(hex::encode(digest(&format!("login cookie\n{line}"))));
+            }
+            ensure!(tokens.digests.len() > before, "{source} holds no token; give one a line");
+        }
+        Ok(tokens)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.digests.is_empty()
+    }
+
+    pub fn by_token(&self, token: &str) -> Option<Owner> {
+        owner_of(token.trim(), self.digests.iter().copied())
+    }
+
+    pub fn by_header(&self, headers: &HeaderMap) -> Option<Owner> {
+        let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+        self.by_token(token).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
+    }
+
+    pub fn by_cookie(&self, headers: &HeaderMap) -> Option<Owner> {
+        let pairs = headers
+            .get_all(header::COOKIE)
+            .iter()
+            .filter_map(|line| line.to_str().ok())
+            .flat_map(|line| line.split(';'));
+        let mut values = pairs.filter_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='));
+        values.find_map(|value| owner_of(value, self.cookies.iter().map(|cookie| digest(cookie))))
+    }
+
+    /// The `Set-Cookie` value for `owner`.
+    pub fn cookie(&self, owner: Owner, secure: bool) -> Option<String> {
+        let Owner::Token(index) = owner else { return None };
+        let secure = if secure { "; Secure" } else { "" };
+        Some(format!("{COOKIE}={}; Path=/; HttpOnly; SameSite=Strict{secure}", self.cookies[index]))
+    }
+}

@@ -1,0 +1,118 @@
+//! The HTTP listener that SSE and streamable HTTP share.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow, ensure};
+use axum::Router;
+use axum::extract::DefaultBodyLimit;
+use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
+use axum::routing::post;
+use axum::serve::ListenerExt;
+use tokio::net::TcpListener;
+use tokio_util::sync::CancellationToken;
+
+use super::guard::{self, Guard};
+use super::{sse, streamable};
+use crate::cli::{TransportOptions, variable};
+use crate::session::Registry;
+
+const DEFAULT_PORT: u16 = 3020;
+
+pub struct Listener {
+    sockets: Vec<TcpListener>,
+    guard: Arc<Guard>,
+    sse: bool,
+    streamable: bool,
+}
+
+fn port(options: &TransportOptions) -> anyhow::Result<u16> {
+    let from_environment = ["MCP_PORT", "PORT"].into_iter().find_map(|name| Some((name, variable(name)?)));
+    match (options.port, from_environment) {
+        (Some(port), _) => Ok(port),
+        (None, Some((name, text))) => text
+            .trim()
+            .parse()
+            .ok()
+            .with_context(|| format!("{name}={text} is no port; give a number up to 65535, or use --port")),
+        (None, None) => Ok(DEFAULT_PORT),
+    }
+}
+
+async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    TcpListener::bind(address).await.map_err(|error| match error.kind() {
+        io::ErrorKind::AddrInUse => {
+            anyhow!("port {} is already in use; choose another with --port or MCP_PORT", address.port())
+        }
+        _ => anyhow!("cannot listen on {address}: {error}; check --host and --port"),
+    })
+}
+
+impl Listener {
+    pub async fn bind(options: &TransportOptions) -> anyhow::Result<Self> {
+        let port = port(options)?;
+        let host = options.host.clone().or_else(|| variable("MCP_HOST")).filter(|host| host != "localhost");
+        let address = match &host {
+            None => (Ipv4Addr::LOCALHOST, port).into(),
+            Some(host) => {
+                let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), port))
+                    .await
+                    .ok()
+                    .and_then(|mut all| all.next());
+                found.with_context(|| {
+                    format!("--host {host} is not an address of this machine; try 127.0.0.1 or 0.0.0.0")
+                })?
+            }
+        };
+        let name = match host.as_deref().unwrap_or("localhost") {
+            bare if bare.parse::<Ipv6Addr>().is_ok() => format!("[{bare}]"),
+            name => name.to_owned(),
+        };
+        let guard = Guard::new(options, &name)?;
+        ensure!(
+            address.ip().is_loopback() || options.no_auth || !guard.tokens.is_empty(),
+            "listening on {name} would let anyone who can reach it run code; \
+             set a token with --token-file or MCP_AUTH_TOKEN, or accept that with --no-auth"
+        );
+
+        let mut sockets = vec![bind(address).await?];
+        if host.is_none() {
+            // Some clients try only ::1 for "localhost". Not every machine has it.
+            sockets.extend(bind((Ipv6Addr::LOCALHOST, sockets[0].local_addr()?.port()).into()).await.ok());
+        }
+        Ok(Self { sockets, guard: Arc::new(guard), sse: options.sse, streamable: options.streamable })
+    }
+
+    /// Serves until `stop`, and then until the open requests have their replies.
+    pub async fn serve(self, registry: Arc<Registry>, stop: CancellationToken) -> anyhow::Result<()> {
+        let mut routes = Router::new().route("/login", post(guard::login)).with_state(self.guard.clone());
+        let mut paths = Vec::new();
+        if self.sse {
+            routes = routes.merge(sse::routes(registry.clone(), stop.clone()));
+            paths.push("/sse");
+        }
+        if self.streamable {
+            routes = routes.merge(streamable::routes(registry, stop.clone()));
+            paths.push("/mcp");
+        }
+        for path in &paths {
+            tracing::info!("listening on http://{}{path}", self.sockets[0].local_addr()?);
+        }
+        let hint = format!("no such route; this server speaks MCP at {}", paths.join(" and "));
+        let app = routes
+            .fallback(async move || guard::refuse(StatusCode::NOT_FOUND, hint))
+            .layer(DefaultBodyLimit::disable())
+            .layer(from_fn_with_state(self.guard.clone(), guard::admit))
+            .layer(self.guard.clone().cors())
+            .layer(from_fn_with_state(self.guard, guard::check_source));
+
+        let servers = self.sockets.into_iter().map(|socket| {
+            let socket = socket.tap_io(|stream| drop(stream.set_nodelay(true)));
+            axum::serve(socket, app.clone()).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future()
+        });
+        futures::future::try_join_all(servers).await?;
+        Ok(())
+    }
+}

@@ -1,0 +1,16 @@
+//! stdio, SSE and streamable HTTP.
+
+mod auth;
+mod guard;
+mod http;
+mod inbound;
+mod pipe;
+mod sse;
+pub mod stdio;
+mod streamable;
+
+pub use http::Listener;
+
+/// The most that one request may hold, on every transport.
+const MAX_REQUEST: usize = 16 << 20;
+const TOO_LARGE: &str = "the request is over the limit of 16 MiB; put large data in a mounted folder";
