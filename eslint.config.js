@@ -1,0 +1,9 @@
+import js from "@eslint/js";
+import globals from "globals";
+
+export default [
+  { ignores: ["target/", "cache/", "pyodide-packages/"] },
+  js.configs.recommended,
+  { files: ["js/**"], languageOptions: { globals: { console: "readonly" } } },
+  { files: ["tests/**", "benches/**"], languageOptions: { globals: globals.node } },
+];

@@ -1,0 +1,42 @@
+import contextlib
+
+import pytest
+from harness import Server
+
+ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts servers that end with the test."""
+    with contextlib.ExitStack() as stack:
+        yield lambda *arguments, **options: stack.enter_context(Server(*arguments, **{"cwd": tmp_path, **options}))
+
+
+@pytest.fixture(scope="session")
+def server(tmp_path_factory):
+    """One server on every transport, for tests that need no flags."""
+    with Server(*ALL_TRANSPORTS, cwd=tmp_path_factory.mktemp("server")) as server:
+        server.stdio.initialize()
+        yield server
+
+
+@pytest.fixture
+def client(server):
+    """A connection of its own, and so a new default session."""
+    client = server.connect("streamable").initialize()
+    yield client
+    client.close()
+
+
+@pytest.fixture(params=["stdio", "sse", "streamable"])
+def transport(request):
+    return request.param
+
+
+@pytest.fixture
+def any_client(server, transport):
+    """A new default session on each transport in turn."""
+    client = server.connect(transport)
+    yield client if transport == "stdio" else client.initialize()
+    client.manage("close") if transport == "stdio" else client.close()

@@ -1,0 +1,109 @@
+"""The server under test, and its processes."""
+
+import contextlib
+import os
+import re
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import psutil
+
+from .clients import Sse, Stdio, Streamable
+
+ROOT = Path(__file__).resolve().parents[2]
+TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
+BINARY = Path(os.environ.get("PYODIDE_MCP_BINARY", TARGET / "release/pyodide-mcp")).resolve()
+TOOLS = TARGET / "tools"
+CACHE = TARGET / "test-cache"
+
+
+def environment(**extra):
+    """Nothing of the developer's reaches the server."""
+    return {"PATH": os.environ["PATH"], "PYODIDE_CACHE_DIR": str(CACHE), **{k: str(v) for k, v in extra.items()}}
+
+
+def command(*arguments, env=None, binary=BINARY, **options):
+    """Runs the binary to its end."""
+    options = {"input": "", "text": True, "timeout": 240, **options}
+    return subprocess.run([binary, *map(str, arguments)], env=environment(**env or {}), capture_output=True, **options)
+
+
+def eventually(condition, patience=60):
+    deadline = time.monotonic() + patience
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "the condition never held"
+        time.sleep(0.02)
+    return result
+
+
+class Server:
+    def __init__(self, *arguments, env=None, cwd=None, launcher=()):
+        self.process = subprocess.Popen(
+            [*launcher, BINARY, *map(str, arguments)],
+            env=environment(**env or {}),
+            cwd=cwd,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+        )
+        self.log = ""
+        threading.Thread(target=self.read_log, daemon=True).start()
+        self.stdio = Stdio(self.process)
+
+    def read_log(self):
+        for line in self.process.stderr:
+            self.log += line.decode(errors="replace")
+
+    @property
+    def port(self):
+        def announced():
+            assert self.process.poll() is None, self.log
+            return re.search(r"listening on http://\S+:(\d+)", self.log)
+
+        return int(eventually(announced)[1])
+
+    def connect(self, transport, **options):
+        kinds = {"sse": Sse, "streamable": Streamable}
+        return self.stdio if transport == "stdio" else kinds[transport](self.port, **options)
+
+    def children(self, role=""):
+        """Guests are `__template`, forks included, or `__worker`. The oldest comes first."""
+        found = []
+        for child in psutil.Process(self.process.pid).children(recursive=True):
+            with contextlib.suppress(psutil.Error):
+                if role in " ".join(child.cmdline()):
+                    found.append((child.create_time(), child.pid, child))
+        return [child for *_, child in sorted(found)]
+
+    def worker_of(self, client, **arguments):
+        """The process that holds a session: the one that runs when the session spins."""
+
+        def clocks():
+            with contextlib.suppress(psutil.Error):
+                return {child: child.cpu_times().user for child in self.children("__")}
+
+        client.ok("import time", **arguments)
+        before = eventually(clocks)
+        client.ok("_end = time.monotonic() + 0.4\nwhile time.monotonic() < _end: pass", **arguments)
+        client.ok("pass", **arguments)
+        after = eventually(clocks)
+        return max(
+            after.keys() & before.keys() - set(self.children("__template")[:1]), key=lambda c: after[c] - before[c]
+        )
+
+    def stop(self):
+        self.process.terminate()
+        try:
+            self.process.wait(20)
+        finally:
+            self.process.kill()
+            with contextlib.suppress(OSError):
+                self.process.stdin.close()
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
