@@ -8,26 +8,59 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 
 const PIN: &str = "pyodide-packages/pin.json";
+const CDN: &str = "https://cdn.jsdelivr.net";
 const BUNDLE: &str = "pyodide-packages/bundle";
 
-/// Version of npm's `pyodide`, then file name, then SHA-256.
-type Pin = BTreeMap<String, BTreeMap<String, String>>;
+#[derive(serde::Deserialize)]
+struct Pin {
+    /// Version of npm's `pyodide`, then file name, then SHA-256.
+    npm: BTreeMap<String, BTreeMap<String, String>>,
+    micropip: Micropip,
+}
+
+#[derive(serde::Deserialize)]
+struct Micropip {
+    version: String,
+    /// Of Pyodide's build and of the package index's. Either will do.
+    sha256: Vec<String>,
+}
+
+/// A file to embed, and the ways to get it.
+struct Wanted<'a> {
+    name: &'a str,
+    sha256: &'a [String],
+    url: String,
+    /// Commands that leave it in `package/`, for machines that reach only package registries.
+    fallback: String,
+}
 
 fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let embedded = out.join("pyodide");
     fs::create_dir_all(&embedded)?;
+    let embed = |wanted: Wanted, name: &str| -> Result<(), Box<dyn std::error::Error>> {
+        if verified(&embedded.join(name), wanted.sha256).is_none() {
+            fs::write(embedded.join(name), obtain(&wanted, &out.join("fetched"))?)?;
+        }
+        Ok(())
+    };
 
     let pin: Pin = serde_json::from_slice(&fs::read(PIN)?)?;
-    for (version, files) in &pin {
+    for (version, files) in &pin.npm {
         for (name, sha256) in files {
-            let target = embedded.join(name);
-            if verified(&target, sha256).is_none() {
-                fs::write(&target, obtain(version, name, sha256, &out)?)?;
-            }
-            if name == "pyodide-lock.json" {
-                println!("cargo::rustc-env=PACKAGE_SET_VERSION={version}");
-            }
+            let url = format!("{CDN}/npm/pyodide@{version}/{name}");
+            let fallback = format!("npm pack pyodide@{version} && tar xzf pyodide-{version}.tgz");
+            embed(Wanted { name, sha256: std::slice::from_ref(sha256), url, fallback }, name)?;
+        }
+        if files.contains_key("pyodide-lock.json") {
+            let base_url = format!("{CDN}/pyodide/v{version}/full/");
+            println!("cargo::rustc-env=PACKAGE_BASE_URL={base_url}");
+            let Micropip { version, sha256 } = &pin.micropip;
+            let name = &format!("micropip-{version}-py3-none-any.whl");
+            let fallback = format!(
+                "python3 -m pip download --no-deps --python-version 3.14 --only-binary :all: -d package micropip=={version}"
+            );
+            embed(Wanted { name, sha256, url: base_url + name, fallback }, "micropip.whl")?;
         }
     }
 
@@ -41,37 +74,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     Ok(())
 }
 
-fn verified(path: &Path, sha256: &str) -> Option<Vec<u8>> {
-    fs::read(path).ok().filter(|bytes| hex::encode(Sha256::digest(bytes)) == sha256)
+fn verified(path: &Path, sha256: &[String]) -> Option<Vec<u8>> {
+    fs::read(path).ok().filter(|bytes| sha256.contains(&hex::encode(Sha256::digest(bytes))))
 }
 
-fn obtain(version: &str, name: &str, sha256: &str, out: &Path) -> Result<Vec<u8>, String> {
+fn obtain(Wanted { name, sha256, url, fallback }: &Wanted, scratch: &Path) -> Result<Vec<u8>, String> {
     let kept = Path::new(BUNDLE).join(name);
     if let Some(bytes) = verified(&kept, sha256) {
         return Ok(bytes);
     }
 
-    let scratch = out.join(format!("npm-{version}"));
-    let fetched = scratch.join("package").join(name);
-    fs::create_dir_all(scratch.join("package")).map_err(|e| e.to_string())?;
-    let run = |program: &str, args: &[&str]| {
-        Command::new(program).args(args).current_dir(&scratch).output().is_ok_and(|o| o.status.success())
-    };
-    let from_cdn = || {
-        let url = format!("https://cdn.jsdelivr.net/npm/pyodide@{version}/{name}");
-        run("curl", &["-fsSL", "--connect-timeout", "10", "-o", &format!("package/{name}"), &url]);
-        verified(&fetched, sha256)
-    };
-    let from_npm = || {
-        let _ = run("npm", &["pack", &format!("pyodide@{version}")])
-            && run("tar", &["xzf", &format!("pyodide-{version}.tgz")]);
-        verified(&fetched, sha256)
-    };
-    let bytes = verified(&fetched, sha256).or_else(from_cdn).or_else(from_npm).ok_or_else(|| {
-        format!(
-            "neither curl nor npm could fetch {name} of npm's pyodide@{version} with SHA-256 {sha256}; \
-             install one of them, or put the file in {BUNDLE}/"
-        )
+    fs::create_dir_all(scratch.join("package")).map_err(|error| error.to_string())?;
+    let download = format!("curl -fsSL --connect-timeout 10 -o package/{name} {url}");
+    let bytes = ["true", &download, fallback].into_iter().find_map(|commands| {
+        Command::new("sh").args(["-c", commands]).current_dir(scratch).output().ok()?;
+        verified(&scratch.join("package").join(name), sha256)
+    });
+    let bytes = bytes.ok_or_else(|| {
+        format!("neither `{download}` nor `{fallback}` gave {name} with its pinned SHA-256; put the file in {BUNDLE}/")
     })?;
 
     // Only a checkout keeps a copy: cargo forbids a build to change a packaged crate.

@@ -16,7 +16,7 @@ async function load(options) {
     indexURL: "/",
     lockFileContents: LOCK,
     createPyodideModule,
-    env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg" },
+    env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg", USER: "pyodide" },
     _sysExecutable: "/usr/bin/python",
     ...options,
   });

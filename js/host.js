@@ -2,6 +2,7 @@
 
 import * as fibers from "./fibers.js";
 import { ops } from "./ops.js";
+import { failAll, requests, settle } from "./requests.js";
 import * as tasks from "./tasks.js";
 import { EMPTY } from "./wire.js";
 
@@ -11,15 +12,19 @@ let mainThread = 0;
 
 /** @param {string} header @param {Uint8Array} blob */
 export function receive(header, blob) {
-  const { type } = JSON.parse(header);
+  const { type, id } = JSON.parse(header);
+  if (type === "answer" || type === "refusal") return settle(id, { header, blob });
+  if (type === "forked") return failAll();
   if (type === "task") inbox.push({ header, blob });
   if (type === "task" || type === "resume") tasks.hold(false);
   if (!tasks.isHeld()) fibers.unpark(mainThread, true);
 }
 
-/** @param {import("./types.js").Entry} threadEntry */
-export function createHost(threadEntry) {
+/** @param {import("./types.js").Entry} threadEntry @param {object} fileServices */
+export function createHost(threadEntry, fileServices) {
   return {
+    ...fileServices,
+    ...requests,
     /** @param {number} id */
     setMainThread: (id) => void (mainThread = id),
     /** @param {number} id */

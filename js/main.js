@@ -4,9 +4,12 @@ import { makeSnapshot, restore } from "./boot.js";
 import * as fibers from "./fibers.js";
 import { redirectConsole } from "./globals.js";
 import { createHost, receive } from "./host.js";
+import { mountAll } from "./mounts.js";
 import { ops } from "./ops.js";
 import * as tasks from "./tasks.js";
+import { serveWheels } from "./wheels.js";
 import { EMPTY, output, report } from "./wire.js";
+import { watchWrites } from "./writes.js";
 
 /** @param {any} error */
 function die(error) {
@@ -16,11 +19,11 @@ function die(error) {
 }
 
 /**
- * @param {string} _
+ * @param {string} order the JSON of the order to boot
  * @param {ArrayBuffer | undefined} snapshot
  * @returns {Promise<Uint8Array>} the byte that the signal handler sets
  */
-export async function boot(_, snapshot) {
+export async function boot(order, snapshot) {
   if (!snapshot) {
     report({ type: "snapshot" }, await makeSnapshot());
     return ops.op_exit(0);
@@ -32,10 +35,11 @@ export async function boot(_, snapshot) {
   pyodide.setStderr({ write: (/** @type {Uint8Array} */ bytes) => output("stderr", bytes) });
   // Pyodide's own handler would tell the user to report a bug to its maintainers.
   pyodide._api.fatal_error = die;
+  mountAll(pyodide, JSON.parse(order).mounts);
   fibers.install(pyodide._module);
 
   const python = pyodide.pyimport("_sandbox.main");
-  const host = createHost(python.thread_entry.copy());
+  const host = createHost(python.thread_entry.copy(), { ...serveWheels(pyodide), ...watchWrites(pyodide) });
   python.attach(host);
   python.serve.callPromising().then(die, die);
   redirectConsole((line) => output("stderr", ops.op_to_utf8(`${line}\n`)));

@@ -3,6 +3,7 @@
 /**
  * @typedef {object} Module Emscripten's module
  * @property {Uint8Array} HEAPU8
+ * @property {(size: number) => number} mmapAlloc
  * @property {number} _Py_EMSCRIPTEN_SIGNAL_HANDLING
  * @property {{ 0: number }} Py_EmscriptenSignalBuffer
  * @property {{ pollAsync?: () => Promise<number> | null }} SOCKFS
@@ -13,7 +14,7 @@
 /**
  * @typedef {object} Pyodide
  * @property {any} FS
- * @property {{ dirname(path: string): string, basename(path: string): string }} PATH
+ * @property {{ dirname(path: string): string, basename(path: string): string, normalize(path: string): string }} PATH
  * @property {Record<string, number>} ERRNO_CODES
  * @property {Module} _module
  * @property {{ fatal_error(error: unknown): void }} _api

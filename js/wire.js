@@ -11,6 +11,26 @@ export function report(message, blob = EMPTY) {
   ops.op_send(JSON.stringify(message), blob);
 }
 
+let lastRequest = 0;
+
+/** Sends a request and returns its id. @param {string} request as JSON @param {Uint8Array} blob */
+export function ask(request, blob = EMPTY) {
+  lastRequest = (lastRequest + 1) >>> 0;
+  ops.op_send(`{"type":"request","id":${lastRequest},"request":${request}}`, blob);
+  return lastRequest;
+}
+
+/**
+ * Makes a request and blocks every thread until it is answered.
+ * @param {object | string} request
+ * @param {Uint8Array} blob
+ * @param {Uint8Array} into takes the answer's blob; `ops.op_answer_rest()` has what does not fit
+ * @returns {{ value: any, code?: string }} `code` names the errno of a refusal
+ */
+export function call(request, blob = EMPTY, into = EMPTY) {
+  return JSON.parse(ops.op_await_answer(ask(JSON.stringify(request), blob), into));
+}
+
 /** @param {string} stream @param {Uint8Array} bytes */
 export function output(stream, bytes) {
   for (let start = 0; start < bytes.length; start += CHUNK) {

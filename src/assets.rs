@@ -7,5 +7,11 @@ pub static PYODIDE: Dir = include_dir!("$OUT_DIR/pyodide");
 pub static JS: Dir = include_dir!("$CARGO_MANIFEST_DIR/js");
 pub static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
 
+/// Changes with the Pyodide runtime, and so with the format of bytecode.
+pub const RUNTIME_FINGERPRINT: &str = env!("RUNTIME_FINGERPRINT");
 /// Changes with anything that a snapshot is made from.
 pub const GUEST_FINGERPRINT: &str = env!("GUEST_FINGERPRINT");
+
+pub fn pyodide_file(name: &str) -> &'static [u8] {
+    PYODIDE.get_file(name).expect("build.rs embeds each pinned file").contents()
+}

@@ -25,6 +25,12 @@ pub enum Command {
     Serve,
     /// Run code once in the sandbox, with Python's exit status
     Run(Script),
+    /// Fill the cache with packages and their dependencies, for use with --offline
+    Fetch {
+        /// Names or requirement specifiers, such as pandas or 'tabulate<0.10'
+        #[arg(required = true, value_name = "PACKAGE")]
+        packages: Vec<String>,
+    },
     /// Report what works on this machine, and how to mend what does not
     Doctor,
 }
@@ -105,6 +111,23 @@ pub struct SandboxOptions {
     /// Where snapshots and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
     #[arg(long, global = true, value_name = "PATH")]
     cache_dir: Option<PathBuf>,
+    /// Mount a host folder; repeatable
+    #[arg(short, long, global = true, value_name = "SRC:DST[:ro|:rw]")]
+    pub volume: Vec<String>,
+    /// The host folder at /mnt/data, made at the first write [env: PYODIDE_DATA_DIR] [default: ./data]
+    #[arg(long, global = true, value_name = "PATH")]
+    data_dir: Option<PathBuf>,
+    /// A URL or folder with the wheels of Pyodide's distribution [env: PYODIDE_PACKAGE_BASE_URL] [default: its CDN]
+    #[arg(long, global = true, value_name = "URL")]
+    package_base_url: Option<String>,
+    /// The index for all other packages [env: PIP_INDEX_URL] [default: micropip's]
+    #[arg(long, global = true, value_name = "URL")]
+    pub index_url: Option<String>,
+    /// Download nothing
+    #[arg(long, global = true)]
+    pub offline: bool,
+    #[command(flatten)]
+    pub reach: crate::broker::ReachOptions,
     /// Keep no copy of a session to go back to when a call has to be killed
     #[arg(long, global = true)]
     no_checkpoints: bool,
@@ -147,6 +170,15 @@ impl SandboxOptions {
     pub fn cache_dir(&self) -> Option<PathBuf> {
         let chosen = self.cache_dir.clone().or_else(|| variable("PYODIDE_CACHE_DIR").map(PathBuf::from));
         chosen.or_else(|| Some(dirs::cache_dir()?.join("pyodide-mcp")))
+    }
+
+    pub fn data_dir(&self) -> PathBuf {
+        self.data_dir.clone().unwrap_or_else(|| variable("PYODIDE_DATA_DIR").unwrap_or("data".into()).into())
+    }
+
+    pub fn package_base_url(&self) -> String {
+        let chosen = self.package_base_url.clone().or_else(|| variable("PYODIDE_PACKAGE_BASE_URL"));
+        chosen.unwrap_or_else(|| env!("PACKAGE_BASE_URL").into())
     }
 
     pub fn forks(&self) -> bool {

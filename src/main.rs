@@ -1,11 +1,13 @@
 //! An MCP server that runs Python in a WebAssembly sandbox. See docs/architecture.md.
 
 mod assets;
+mod broker;
 mod cache;
 mod cli;
 mod commands;
 mod guest;
 mod os;
+mod picture;
 mod session;
 mod tools;
 mod transport;
@@ -37,7 +39,8 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         match cli.command {
             None | Some(Command::Serve) => commands::serve(cli.sandbox, cli.transport).await,
             Some(Command::Run(script)) => commands::run(cli.sandbox, script).await,
-            Some(Command::Doctor) => commands::doctor(cli.sandbox).await,
+            Some(Command::Fetch { packages }) => commands::fetch(cli.sandbox, packages).await,
+            Some(Command::Doctor) => commands::doctor(cli.sandbox, cli.transport).await,
         }
     });
     runtime.shutdown_background();

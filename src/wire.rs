@@ -6,6 +6,8 @@
 //!
 //! Before its first frame, a new process sends one byte, to which the kernel attaches its identity.
 
+use std::collections::BTreeMap;
+
 use bytes::{Buf, Bytes, BytesMut};
 use serde::{Deserialize, Serialize};
 
@@ -25,6 +27,8 @@ pub enum Order {
     /// Starts Python from the snapshot in the blob. With an empty blob, makes that snapshot.
     Boot {
         max_memory: u64,
+        /// Where the mounts appear. Requests name a mount by its index here.
+        mounts: Vec<String>,
     },
     /// Forks. The child's socket travels with this frame.
     Fork,
@@ -50,11 +54,34 @@ pub enum Order {
 #[serde(tag = "task", rename_all = "snake_case")]
 pub enum Task {
     /// Runs the blob as a notebook cell.
-    Cell,
+    Cell {
+        packages: Vec<String>,
+    },
     /// Runs the blob as `python` would run a file.
-    Script { filename: String, argv: Vec<String> },
+    Script {
+        filename: String,
+        argv: Vec<String>,
+    },
     /// Does nothing, and so leaves the guest standing still.
     Pause,
+    /// Reports a file's bytes from `offset`, or a folder's [`Listing`], as the payload.
+    ReadFile {
+        path: String,
+        offset: u64,
+        limit: usize,
+    },
+    WriteFile {
+        path: String,
+    },
+    /// For a clean worker: reports the bytecode of the source in the blob as the payload.
+    Compile {
+        filename: String,
+    },
+    /// For a clean worker: reports a [`Resolution`] as the payload.
+    Resolve {
+        wanted: Wanted,
+        index_url: Option<String>,
+    },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -72,6 +99,16 @@ pub enum Report {
     },
     Note {
         text: String,
+    },
+    /// The blob is a picture.
+    Picture,
+    /// The blob is what the task was for. For a file, `size` is that of the whole; for a folder it is absent.
+    Payload {
+        size: Option<u64>,
+    },
+    Request {
+        id: u32,
+        request: Request,
     },
     /// The task ended. The guest now runs nothing until the next task or [`Order::Resume`].
     Done {
@@ -105,6 +142,121 @@ pub enum Ending {
     OutOfMemory,
 }
 
+/// What a guest may ask of the broker.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// `path` is relative to the mount.
+    Path {
+        mount: usize,
+        path: String,
+        action: PathAction,
+    },
+    Handle {
+        handle: u32,
+        action: HandleAction,
+    },
+    /// The wheels to install, each with its list of files.
+    Install(Wanted),
+    /// A file of a wheel that [`Request::Install`] named.
+    Member {
+        wheel: String,
+        path: String,
+    },
+    /// The bytecode of such a file, or with no wheel, of the standard library's.
+    Bytecode {
+        wheel: Option<String>,
+        path: String,
+    },
+    /// A font with Chinese, Japanese and Korean glyphs.
+    Font,
+    /// Only the resolver may ask this.
+    Resolver(ResolverRequest),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathAction {
+    Stat,
+    List,
+    ReadLink,
+    Open { read: bool, write: bool, append: bool },
+    Create { mode: u32 },
+    MakeFolder,
+    Remove,
+    RemoveFolder,
+    Rename { to: String },
+    Change(Change),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HandleAction {
+    Stat,
+    Read {
+        offset: u64,
+        len: usize,
+    },
+    /// Writes the blob.
+    Write {
+        offset: u64,
+    },
+    Change(Change),
+    Sync,
+    Close,
+}
+
+/// Times are in milliseconds since 1970.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub size: Option<u64>,
+    pub mode: Option<u32>,
+    pub atime: Option<f64>,
+    pub mtime: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResolverRequest {
+    /// A page of the index, as the blob.
+    Page { url: String },
+    /// Downloads a wheel of the index. The blob is its metadata.
+    Wheel { url: String, sha256: Option<String> },
+    /// What the lock says of a package.
+    Locked { name: String },
+    /// Downloads a package of the lock. The blob is its metadata.
+    LockedWheel { name: String },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wanted {
+    pub requirements: Vec<String>,
+    /// Modules, which count only if a table of the server's knows them.
+    pub imports: Vec<String>,
+    /// The session's packages and their versions.
+    pub installed: BTreeMap<String, String>,
+    pub no_deps: bool,
+    pub pre: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Resolution {
+    pub wheels: Vec<Choice>,
+    /// Requirements that are URLs, which the session must fetch for itself.
+    pub urls: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Choice {
+    pub name: String,
+    pub version: String,
+    pub sha256: String,
+}
+
+/// A folder's entries: each name, and its size unless it is a folder.
+pub type Listing = Vec<(String, Option<u64>)>;
+
 /// A layer of confinement that the system did not provide.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Gap {
@@ -135,6 +287,8 @@ impl std::fmt::Display for Layer {
 pub enum Malformed {
     #[error("a message of {0} bytes is over the limit")]
     TooLarge(usize),
+    #[error("it kept asking without taking its answers")]
+    Flood,
     #[error("a message is malformed")]
     Header(#[from] serde_json::Error),
 }

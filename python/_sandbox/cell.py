@@ -18,41 +18,48 @@ from types import CodeType
 from typing import Any
 
 from . import event_loop, host
+from .notebook import display, syntax
+from .packages import installer
 
 _FUTURES = functools.reduce(operator.or_, (getattr(__future__, n).compiler_flag for n in __future__.all_feature_names))
 
 namespace = vars(sys.modules["__main__"])
-_numbers = itertools.count(1)
+_numbers, _magic_numbers = itertools.count(1), itertools.count(1)
 # One context for all cells, or `decimal`'s precision and numpy's print options would not last.
 _context = contextvars.Context()
 _flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
 def run_cell(source: bytes) -> None:
-    """Runs a notebook cell and reports the `repr` of its last expression."""
+    """Runs a notebook cell and shows the value of its last expression."""
     text = source.decode().removeprefix("\ufeff").replace("\r\n", "\n")
-    filename = f"<cell-{next(_numbers)}>"
     # Warnings are shown once for each line number, whatever the cell.
     namespace.pop("__warningregistry__", None)
-    module = _parse(text, filename)
-    last = module.body[-1] if module.body else None
-    if not isinstance(last, ast.Expr) or _ends_with_semicolon(text, last):
-        _evaluate(_compile(module, filename))
-        return
-    module.body.pop()
-    statements, expression = _compile(module, filename), _compile(ast.Expression(last.value), filename)
-    _evaluate(statements)
-    value = _evaluate(expression)
+    value = None
+    for code in _compile(text, f"<cell-{next(_numbers)}>"):
+        value = _run(code)
     if value is not None:
         vars(builtins)["_"] = value
-        host.output("value", _context.run(repr, value))
+        if (shown := _context.run(display.show, value)) is not None:
+            host.output("value", shown)
 
 
 def run_script(source: bytes, filename: str, argv: list[str]) -> None:
     """Runs a file as `python` would."""
     sys.argv[:] = argv
     namespace["__file__"] = filename
-    _evaluate(_compile(_parse(decode_source(source), filename), filename))
+    for code in _compile(decode_source(source), filename):
+        _run(code)
+
+
+def evaluate(text: str, scope: Any) -> Any:
+    """Runs a magic's code within the running cell, and returns the value of its last expression."""
+    value = None
+    for code in _compile(text, f"<magic-{next(_magic_numbers)}>"):
+        value = eval(code, namespace, scope)
+        if code.co_flags & inspect.CO_COROUTINE:
+            value = event_loop.finish(value, contextvars.copy_context())
+    return value
 
 
 def end_script() -> None:
@@ -61,22 +68,30 @@ def end_script() -> None:
     atexit._run_exitfuncs()
 
 
-def _parse(text: str, filename: str) -> ast.Module:
+def _compile(text: str, filename: str) -> list[CodeType]:
+    """The statements, and then the last expression if its value is wanted. Installs what the text declares."""
+    global _flags
     # Tracebacks and `inspect` find the source here. Without a time, the entry never goes stale.
     linecache.cache[filename] = (len(text), None, [line + "\n" for line in text.split("\n")], filename)
-    module: ast.Module = compile(text, filename, "exec", _flags | ast.PyCF_ONLY_AST, dont_inherit=True)
-    return module
+
+    def parse_python(source: str) -> ast.Module:
+        module: ast.Module = compile(source, filename, "exec", _flags | ast.PyCF_ONLY_AST, dont_inherit=True)
+        return module
+
+    module = syntax.parse(text, parse_python)
+    last = module.body[-1] if module.body else None
+    wanted = last.value if isinstance(last, ast.Expr) and not _ends_with_semicolon(text, last) else None
+    if wanted:
+        module.body.pop()
+    codes: list[CodeType] = [compile(module, filename, "exec", _flags, dont_inherit=True)]
+    _flags |= codes[0].co_flags & _FUTURES & ~inspect.CO_NESTED
+    if wanted:
+        codes.append(compile(ast.Expression(wanted), filename, "eval", _flags, dont_inherit=True))
+    installer.install_requirements(installer.script_requirements(text))
+    return codes
 
 
-def _compile(tree: ast.Module | ast.Expression, filename: str) -> CodeType:
-    global _flags
-    mode = "exec" if isinstance(tree, ast.Module) else "eval"
-    code: CodeType = compile(tree, filename, mode, _flags, dont_inherit=True)
-    _flags |= code.co_flags & _FUTURES & ~inspect.CO_NESTED
-    return code
-
-
-def _evaluate(code: CodeType) -> Any:
+def _run(code: CodeType) -> Any:
     value = _context.run(eval, code, namespace)
     return event_loop.finish(value, _context) if code.co_flags & inspect.CO_COROUTINE else value
 

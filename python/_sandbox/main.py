@@ -3,14 +3,29 @@
 import contextlib
 import functools
 import gc
+import importlib
 import json
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import cell, event_loop, fibers, host, streams, threads, tracebacks
+from . import cell, event_loop, fibers, files, hooks, host, notebook, packages, repairs, streams, threads, tracebacks
 
 Ending = dict[str, object]
+
+# In the snapshot, because most sessions would import them.
+_COMMON_MODULES = [
+    "csv",
+    "datetime",
+    "decimal",
+    "hashlib",
+    "pickle",
+    "random",
+    "string",
+    "tempfile",
+    "unicodedata",
+    "uuid",
+]
 
 thread_entry = threads.entry
 
@@ -20,9 +35,15 @@ def prepare() -> None:
     threads.install()
     event_loop.install()
     tracebacks.install()
+    hooks.install()
+    packages.install()
+    notebook.install()
+    repairs.install()
     streams.reopen(even_if_open=True)
     fibers.install_handlers()
     sys.argv[:] = [""]
+    for name in _COMMON_MODULES:
+        importlib.import_module(name)
     # A collection would write to every object, and so copy the pages that forks share.
     gc.collect()
     gc.freeze()
@@ -55,18 +76,46 @@ def _next_task() -> tuple[dict[str, Any], bytes]:
 
 
 def _perform(task: dict[str, Any], blob: bytes) -> Ending:
-    if task["task"] == "pause":
-        return {"kind": "returned"}
+    match task["task"]:
+        case "cell" | "script":
+            return _run_code(task, blob)
+        case "read_file":
+            return _attempt(lambda: files.read(task["path"], task["offset"], task["limit"]))
+        case "write_file":
+            return _attempt(lambda: files.write(task["path"], blob))
+        case "compile":
+            return _attempt(lambda: packages.bytecode.compile_for_cache(blob, task["filename"]))
+        case "resolve":
+            return _attempt(lambda: _resolve(task))
+    return {"kind": "returned"}
+
+
+def _run_code(task: dict[str, Any], source: bytes) -> Ending:
+    def run() -> None:
+        if task["task"] == "script":
+            cell.run_script(source, task["filename"], task["argv"])
+        else:
+            packages.installer.install_requirements(task["packages"])
+            cell.run_cell(source)
+
     _reseed_once()
     streams.reopen()
-    if task["task"] == "cell":
-        ending = _attempt(lambda: cell.run_cell(blob))
-    else:
-        ending = _attempt(lambda: cell.run_script(blob, task["filename"], task["argv"]))
-        if ending["kind"] != "interrupted":
+    ending = _attempt(run)
+    if ending["kind"] not in ("interrupted", "out_of_memory"):
+        if task["task"] == "script":
             _attempt(cell.end_script)
+        drawing = _attempt(notebook.plots.end_cell)
+        ending = drawing if ending["kind"] == "returned" else ending
     streams.flush()
+    files.note_written()
     return ending
+
+
+def _resolve(task: dict[str, Any]) -> None:
+    packages.installer.install_providers(["micropip"])
+    from .packages import resolver
+
+    resolver.resolve(task["wanted"], task["index_url"])
 
 
 def _attempt(work: Callable[[], object]) -> Ending:
@@ -94,6 +143,7 @@ def _report_failure(error: BaseException) -> Ending:
         text = tracebacks.render(error)
         message = str(error)
     host.output("traceback", text)
+    packages.autoload.advise(error)
     if isinstance(error, KeyboardInterrupt):
         return {"kind": "interrupted"}
     if isinstance(error, MemoryError) or message.endswith("Array buffer allocation failed"):

@@ -20,7 +20,7 @@ def render(error: BaseException) -> str:
 
 
 def _theirs(stack: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]:
-    frames = [frame for frame in stack if not frame.filename.startswith(_OURS)]
+    frames = [frame for frame in stack if not frame.filename.startswith((_OURS, "<frozen importlib"))]
     # Between our frames and the user's may lie the library code by which we called theirs.
     if stack and stack[0].filename.startswith(_OURS):
         while frames and frames[0].filename.startswith(("/lib/python314.zip/", "<frozen ")):

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use crate::cli::SandboxOptions;
+use crate::cli::{SandboxOptions, TransportOptions};
 use crate::session::{Call, Interpreter, Outcome, Sandbox};
 use crate::wire::{Layer, Task};
 
@@ -32,8 +32,8 @@ impl Report {
     }
 }
 
-pub async fn doctor(options: SandboxOptions) -> anyhow::Result<ExitCode> {
-    let sandbox = Sandbox::new(options)?;
+pub async fn doctor(options: SandboxOptions, transport: TransportOptions) -> anyhow::Result<ExitCode> {
+    let sandbox = Sandbox::new(options, transport.token_file.as_deref())?;
     let mut report = Report::default();
     if python(&sandbox, &mut report).await {
         confinement(&sandbox, &mut report);
@@ -44,13 +44,38 @@ pub async fn doctor(options: SandboxOptions) -> anyhow::Result<ExitCode> {
             report.warn("cache", format!("{error}. Every start is slow. Choose a writable folder with --cache-dir."))
         }
     }
+    for mount in sandbox.broker.mounts.iter() {
+        match mount.check() {
+            Ok(state) => report.ok("mount", format!("{} is {} ({state})", mount.point, mount.source.display())),
+            Err(error) => {
+                report.fail(
+                    "mount",
+                    format!(
+                        "{}: {error:#}. Mend its permissions, or choose another with --data-dir or -v.",
+                        mount.point
+                    ),
+                );
+            }
+        }
+    }
+    match sandbox.broker.packages.check_source().await {
+        Ok(state) => report.ok("packages", state),
+        Err(error) => report.warn("packages", format!("{error:#}. Packages come from the index instead, where it has them. Set --package-base-url or HTTPS_PROXY.")),
+    }
+    match crate::broker::find_font() {
+        Some(path) => report.ok("CJK font", path.display().to_string()),
+        None => report.warn(
+            "CJK font",
+            "none found, so plots draw Chinese, Japanese and Korean as boxes. Install fonts-noto-cjk.",
+        ),
+    }
     sandbox.nursery.shut_down();
     Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
 async fn python(sandbox: &Arc<Sandbox>, report: &mut Report) -> bool {
     let code = "import sys, pyodide; print(sys.version.split()[0], 'on Pyodide', pyodide.__version__, end='')";
-    let call = Call::new(Task::Cell, code, &sandbox.options);
+    let call = Call::new(Task::Cell { packages: Vec::new() }, code, &sandbox.options);
     let mut interpreter = Interpreter::new(sandbox.clone());
     interpreter.run(&call).await;
     let mut transcript = call.transcript.into_inner();

@@ -1,12 +1,14 @@
 //! The program's commands.
 
 mod doctor;
+mod fetch;
 mod run;
 mod serve;
 
 use std::io::Write;
 
 pub use doctor::doctor;
+pub use fetch::fetch;
 pub use run::run;
 pub use serve::serve;
 use tokio::signal::unix::{SignalKind, signal};

@@ -17,7 +17,7 @@ const INTERRUPTED: u8 = 130;
 pub async fn run(options: SandboxOptions, script: Script) -> anyhow::Result<ExitCode> {
     let (task, source) = load(script)?;
     let terminated = super::termination()?;
-    let sandbox = Sandbox::new(options)?;
+    let sandbox = Sandbox::new(options, None)?;
     let mut call = Call::new(task, source, &sandbox.options);
     call.echo = Some(echo);
 
@@ -34,6 +34,12 @@ pub async fn run(options: SandboxOptions, script: Script) -> anyhow::Result<Exit
     sandbox.nursery.shut_down();
 
     let transcript = call.transcript.into_inner();
+    for picture in &transcript.pictures {
+        match save(picture) {
+            Ok(name) => complain(format_args!("[Saved {name}]")),
+            Err(error) => complain(format_args!("[A picture was not saved: {error:#}]")),
+        }
+    }
     transcript.notes.iter().for_each(|note| complain(format_args!("[{note}]")));
     Ok(ExitCode::from(match transcript.outcome.context("the call did not end")? {
         Outcome::Returned => 0,
@@ -65,6 +71,17 @@ fn load(Script { code, mut argv }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
         None => (argv[0].clone(), std::fs::read(&argv[0]).with_context(|| format!("cannot read {}", argv[0]))?),
     };
     Ok((Task::Script { filename, argv }, source))
+}
+
+/// Writes to the first of figure-1, figure-2 and so on that does not exist.
+fn save(picture: &[u8]) -> anyhow::Result<String> {
+    let extension = image::guess_format(picture)?.extensions_str()[0];
+    let name = (1..)
+        .map(|number| format!("figure-{number}.{extension}"))
+        .find(|name| std::fs::symlink_metadata(name).is_err());
+    let name = name.context("no name is free")?;
+    std::fs::File::create_new(&name)?.write_all(picture)?;
+    Ok(name)
 }
 
 fn echo(stream: Stream, bytes: &[u8]) -> bool {

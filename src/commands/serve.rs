@@ -25,7 +25,7 @@ pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyh
     let maximum = getrlimit(Resource::Nofile).maximum;
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum });
 
-    let sandbox = Sandbox::new(options)?;
+    let sandbox = Sandbox::new(options, transport.token_file.as_deref())?;
     let nursery = sandbox.nursery.clone();
     tokio::spawn(async move { nursery.worker().await.inspect_err(|error| tracing::error!("{error:#}")).is_ok() });
     let registry = Registry::new(sandbox.clone());

@@ -55,6 +55,11 @@ impl Link {
         let _ = Self::flush(&self.socket, &mut self.outbox);
     }
 
+    /// How many bytes the guest has yet to take.
+    pub fn backlog(&self) -> usize {
+        self.outbox.iter().map(|frame| frame.head.len() + frame.blob.len()).sum()
+    }
+
     /// The next report. Safe to cancel.
     pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
         loop {

@@ -21,6 +21,7 @@ pub struct Nursery {
     cache: Cache,
     forks: bool,
     max_memory: u64,
+    mounts: Vec<String>,
     template: Mutex<Option<Process>>,
     /// Locked while the snapshot is made. Holds it when the cache cannot.
     uncached_snapshot: Mutex<Option<Bytes>>,
@@ -28,12 +29,13 @@ pub struct Nursery {
 }
 
 impl Nursery {
-    pub fn new(options: &SandboxOptions, cache: Cache) -> anyhow::Result<Arc<Self>> {
+    pub fn new(options: &SandboxOptions, cache: Cache, mounts: Vec<String>) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             family: Family::new().context("cannot start a process")?,
             cache,
             forks: options.forks(),
             max_memory: options.max_memory,
+            mounts,
             template: Mutex::default(),
             uncached_snapshot: Mutex::default(),
             gaps: OnceLock::new(),
@@ -82,7 +84,7 @@ impl Nursery {
 
     async fn boot_from(&self, role: &str, snapshot: Bytes) -> anyhow::Result<Process> {
         let mut process = Process::spawn(&self.family, role).await?;
-        process.send(&Order::Boot { max_memory: self.max_memory }, snapshot);
+        process.send(&Order::Boot { max_memory: self.max_memory, mounts: self.mounts.clone() }, snapshot);
         let (Report::Ready { gaps }, _) = first_report(&mut process).await? else { bail!("Python did not start") };
         self.gaps.get_or_init(|| {
             for Gap { layer, reason } in &gaps {
@@ -108,7 +110,7 @@ impl Nursery {
         tracing::info!("making a snapshot of Python; later starts reuse it");
         let mut maker = Process::spawn(&self.family, WORKER_ROLE).await?;
         maker.trust();
-        maker.send(&Order::Boot { max_memory: 1 << 30 }, Bytes::new());
+        maker.send(&Order::Boot { max_memory: 1 << 30, mounts: Vec::new() }, Bytes::new());
         let (Report::Snapshot, snapshot) = first_report(&mut maker).await? else { bail!("Python made no snapshot") };
 
         let (cache, content) = (self.cache.clone(), snapshot.clone());

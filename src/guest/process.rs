@@ -72,13 +72,23 @@ impl Process {
 
     /// Also thaws the process.
     pub fn send(&mut self, order: &Order, blob: Bytes) {
-        self.link.send(order, blob, None);
+        self.post(order, blob);
         self.thaw();
     }
 
     /// The next report. Safe to cancel.
     pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
         self.link.next().await
+    }
+
+    /// How many bytes of orders the process has yet to take.
+    pub fn backlog(&self) -> usize {
+        self.link.backlog()
+    }
+
+    /// Sends without thawing the process.
+    pub fn post(&mut self, order: &Order, blob: Bytes) {
+        self.link.send(order, blob, None);
     }
 
     /// Lifts the bound on blobs, for a process that runs no user's code.

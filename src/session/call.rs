@@ -22,6 +22,8 @@ pub struct Call {
     pub echo: Option<Echo>,
     pub transcript: Mutex<Transcript>,
     pub(super) started: OnceLock<Instant>,
+    /// What the broker is doing for it, if that takes time.
+    pub(super) activity: Mutex<Option<String>>,
     stop: OnceLock<Stop>,
     stop_asked: CancellationToken,
     ended: CancellationToken,
@@ -44,6 +46,7 @@ impl Call {
             echo: None,
             transcript: Mutex::new(Transcript::new(options.max_output)),
             started: OnceLock::new(),
+            activity: Mutex::default(),
             stop: OnceLock::new(),
             stop_asked: CancellationToken::new(),
             ended: CancellationToken::new(),
@@ -86,6 +89,9 @@ impl Call {
 
     /// What the call is doing, in a few words.
     pub fn status(&self) -> String {
+        if let Some(activity) = self.activity.lock().clone() {
+            return activity;
+        }
         match self.started.get() {
             Some(started) => format!("running for {:.1} s", started.elapsed().as_secs_f64()),
             None => "waiting for its turn".into(),

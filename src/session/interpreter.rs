@@ -10,7 +10,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::supervision::{Loss, WATCH_INTERVAL, over_memory, supervise};
 use super::{Call, Outcome, Sandbox, Stop, Transcript};
-use crate::guest::Process;
+use crate::broker::Worker;
 use crate::wire::{Ending, Order, Task};
 
 /// The processor time that threads and tasks may use between two calls, unless `--timeout` is less.
@@ -18,8 +18,8 @@ const LEFTOVER_BUDGET: Duration = Duration::from_secs(5);
 
 pub struct Interpreter {
     sandbox: Arc<Sandbox>,
-    worker: Option<Process>,
-    checkpoint: Option<Process>,
+    worker: Option<Worker>,
+    checkpoint: Option<Worker>,
     /// Calls whose effects are in the worker but not in the checkpoint, or with none, in a clean interpreter.
     unsaved_calls: u32,
     /// Whether the last call left threads or tasks behind.
@@ -65,7 +65,7 @@ impl Interpreter {
         self.unsaved_calls == 0 && self.sandbox.options.checkpoints()
     }
 
-    async fn worker(&mut self, call: &Call) -> anyhow::Result<&mut Process> {
+    async fn worker(&mut self, call: &Call) -> anyhow::Result<&mut Worker> {
         if !self.restore().await {
             call.transcript
                 .lock()
@@ -73,7 +73,7 @@ impl Interpreter {
         }
         let worker = match self.worker.take() {
             Some(worker) => worker,
-            None => self.sandbox.nursery.worker().await?,
+            None => self.sandbox.broker.worker().await?,
         };
         Ok(self.worker.insert(worker))
     }
@@ -82,7 +82,7 @@ impl Interpreter {
     async fn restore(&mut self) -> bool {
         let (None, Some(checkpoint)) = (&self.worker, &mut self.checkpoint) else { return true };
         self.worker = checkpoint.fork().await.inspect_err(|error| tracing::warn!("a rollback failed: {error:#}")).ok();
-        checkpoint.freeze();
+        checkpoint.process.freeze();
         if self.worker.is_none() {
             self.checkpoint = None;
         }
@@ -173,17 +173,17 @@ impl Interpreter {
         if self.sandbox.options.checkpoints() && (self.unsaved_calls > 0 || self.checkpoint.is_none()) {
             match worker.fork().await {
                 Ok(mut copy) => {
-                    copy.freeze();
+                    copy.process.freeze();
                     (self.checkpoint, self.unsaved_calls) = (Some(copy), 0);
                 }
                 Err(error) => tracing::warn!("a checkpoint failed: {error:#}"),
             }
         }
         if self.busy {
-            self.running_since = Some((worker.usage().unwrap_or_default().cpu, Instant::now()));
-            worker.send(&Order::Resume, Bytes::new());
+            self.running_since = Some((worker.process.usage().unwrap_or_default().cpu, Instant::now()));
+            worker.process.send(&Order::Resume, Bytes::new());
         } else {
-            worker.freeze();
+            worker.process.freeze();
         }
     }
 
@@ -213,7 +213,7 @@ impl Interpreter {
                     Ok((report, blob)) if unread.lock().record(&report, &blob) => {}
                     unexpected => return Some(Loss::from_unexpected(unexpected)),
                 },
-                Some(_) = async { Some(self.checkpoint.as_mut()?.next().await) } => return None,
+                Some(_) = async { Some(self.checkpoint.as_mut()?.process.next().await) } => return None,
                 () = sleep_until(next_watch), if self.running_since.is_some() => {}
             }
             if let Some((cpu, since)) = self.running_since
@@ -223,8 +223,8 @@ impl Interpreter {
                 if over_memory(worker, options) {
                     return Some(Loss::OutOfMemory);
                 }
-                if worker.usage().map_or(since.elapsed(), |usage| usage.cpu.saturating_sub(cpu)) > budget {
-                    worker.freeze();
+                if worker.process.usage().map_or(since.elapsed(), |usage| usage.cpu.saturating_sub(cpu)) > budget {
+                    worker.process.freeze();
                     self.running_since = None;
                     unread.lock().note(format!(
                         "Code left running used its {budget:?} of processor time between calls, and was paused until this one. \

@@ -10,6 +10,7 @@ mod registry;
 mod supervision;
 mod transcript;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use actor::Session;
@@ -20,6 +21,7 @@ pub use interpreter::Interpreter;
 pub use registry::Registry;
 pub use transcript::{Outcome, Transcript};
 
+use crate::broker::{Broker, Mounts, Secrets};
 use crate::cache::Cache;
 use crate::cli::SandboxOptions;
 use crate::guest::Nursery;
@@ -29,12 +31,15 @@ pub struct Sandbox {
     pub options: SandboxOptions,
     pub cache: Cache,
     pub nursery: Arc<Nursery>,
+    pub broker: Arc<Broker>,
 }
 
 impl Sandbox {
-    pub fn new(options: SandboxOptions) -> anyhow::Result<Arc<Self>> {
+    pub fn new(options: SandboxOptions, token_file: Option<&Path>) -> anyhow::Result<Arc<Self>> {
         let cache = Cache::new(options.cache_dir());
-        let nursery = Nursery::new(&options, cache.clone())?;
-        Ok(Arc::new(Self { options, cache, nursery }))
+        let mounts = Mounts::new(&options, &Secrets::new(token_file, &cache))?;
+        let nursery = Nursery::new(&options, cache.clone(), mounts.iter().map(|mount| mount.point.clone()).collect())?;
+        let broker = Broker::new(&options, cache.clone(), mounts, nursery.clone())?;
+        Ok(Arc::new(Self { options, cache, nursery, broker }))
     }
 }

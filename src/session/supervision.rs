@@ -6,8 +6,9 @@ use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
 use super::{Call, Stop};
+use crate::broker::Worker;
 use crate::cli::SandboxOptions;
-use crate::guest::{Broken, Death, Process};
+use crate::guest::{Broken, Death};
 use crate::wire::{self, Ending, Order, Report};
 
 /// How long interrupted code has to stop before it is killed.
@@ -16,6 +17,8 @@ const GRACE: Duration = Duration::from_millis(700);
 const START_PATIENCE: Duration = Duration::from_secs(2);
 /// The same for a worker that should be idle, and can only be slow if the machine is overloaded.
 const IDLE_START_PATIENCE: Duration = Duration::from_secs(10);
+/// Installing does not count against a call's time limit, up to this.
+const LONGEST_INSTALL: Duration = Duration::from_secs(600);
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// What a worker may hold beyond `--max-memory`: V8, compiled code, and pages shared with the template.
 const RESIDENT_ALLOWANCE: u64 = 512 << 20;
@@ -45,11 +48,11 @@ impl Loss {
     }
 
     /// Ends the worker.
-    pub async fn confirm(self, worker: Process) -> Self {
+    pub async fn confirm(self, worker: Worker) -> Self {
         if self != Self::Vanished {
             return self;
         }
-        match worker.end().await {
+        match worker.process.end().await {
             Death::Exited(wire::EXIT_OUT_OF_MEMORY) => Self::OutOfMemory,
             death => Self::Died(death),
         }
@@ -70,21 +73,23 @@ impl Loss {
     }
 }
 
-pub fn over_memory(worker: &Process, options: &SandboxOptions) -> bool {
-    worker.usage().is_some_and(|usage| usage.resident_bytes > options.max_memory + RESIDENT_ALLOWANCE)
+pub fn over_memory(worker: &Worker, options: &SandboxOptions) -> bool {
+    worker.process.usage().is_some_and(|usage| usage.resident_bytes > options.max_memory + RESIDENT_ALLOWANCE)
 }
 
 /// Runs `call` on `worker`. Returns how it ended, and whether it left code running.
 pub async fn supervise(
-    worker: &mut Process,
+    worker: &mut Worker,
     call: &Call,
     busy: bool,
     options: &SandboxOptions,
 ) -> Result<(Ending, bool), Loss> {
-    worker.send(&Order::Task(call.task.clone()), call.input.clone());
+    worker.process.send(&Order::Task(call.task.clone()), call.input.clone());
     let mut deadline = Instant::now() + if busy { START_PATIENCE } else { IDLE_START_PATIENCE };
     let mut next_watch = Instant::now() + WATCH_INTERVAL;
     let (mut started, mut interrupted) = (false, false);
+    let mut excused = worker.time_installing();
+    let excusable = excused + LONGEST_INSTALL;
     loop {
         let stopping = tokio::select! {
             report = worker.next() => match report {
@@ -107,7 +112,12 @@ pub async fn supervise(
             () = sleep_until(deadline.min(next_watch)) => false,
         };
         let now = Instant::now();
+        if started && !interrupted {
+            let so_far = worker.time_installing().min(excusable);
+            deadline += so_far.saturating_sub(std::mem::replace(&mut excused, so_far));
+        }
         if now >= next_watch {
+            *call.activity.lock() = worker.activity();
             next_watch = now + WATCH_INTERVAL;
             if over_memory(worker, options) {
                 return Err(Loss::OutOfMemory);
@@ -120,7 +130,7 @@ pub async fn supervise(
             if started {
                 call.stop(Stop::Timeout);
             }
-            worker.interrupt();
+            worker.process.interrupt();
             (interrupted, deadline) = (true, now + GRACE);
         }
     }

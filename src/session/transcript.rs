@@ -5,6 +5,8 @@ use bytes::Bytes;
 use super::Capped;
 use crate::wire::{Report, Stream};
 
+const MOST_PICTURES: usize = 20;
+const MOST_PICTURE_BYTES: usize = 32 << 20;
 const MOST_GUEST_NOTES: usize = 8;
 const LONGEST_GUEST_NOTE: usize = 800;
 
@@ -13,6 +15,10 @@ pub struct Transcript {
     pub stderr: Capped,
     pub value: Capped,
     pub traceback: Capped,
+    /// Unchecked: they may be any bytes.
+    pub pictures: Vec<Bytes>,
+    /// The blob and size of a [`Report::Payload`].
+    pub payload: Option<(Bytes, Option<u64>)>,
     pub notes: Vec<String>,
     /// None while the call is running.
     pub outcome: Option<Outcome>,
@@ -42,7 +48,7 @@ impl Outcome {
 impl Transcript {
     pub fn new(limit: usize) -> Self {
         let [stdout, stderr, value, traceback] = std::array::from_fn(|_| Capped::new(limit));
-        Self { stdout, stderr, value, traceback, notes: Vec::new(), outcome: None }
+        Self { stdout, stderr, value, traceback, pictures: Vec::new(), payload: None, notes: Vec::new(), outcome: None }
     }
 
     /// Takes in a report that is part of a reply. False if it is of another kind.
@@ -52,6 +58,15 @@ impl Transcript {
             Report::Output { stream: Stream::Stderr } => self.stderr.push(blob),
             Report::Output { stream: Stream::Value } => self.value.push(blob),
             Report::Output { stream: Stream::Traceback } => self.traceback.push(blob),
+            Report::Picture => {
+                let held: usize = self.pictures.iter().map(Bytes::len).sum();
+                if self.pictures.len() < MOST_PICTURES && held + blob.len() <= MOST_PICTURE_BYTES {
+                    self.pictures.push(blob.clone());
+                } else {
+                    self.note(format!("Some pictures were left out: a reply holds at most {MOST_PICTURES}."));
+                }
+            }
+            Report::Payload { size } => self.payload = Some((blob.clone(), *size)),
             Report::Note { text } if self.notes.len() < MOST_GUEST_NOTES => {
                 self.note(text.chars().take(LONGEST_GUEST_NOTE).collect::<String>());
             }
@@ -80,6 +95,8 @@ impl Transcript {
             stderr: self.stderr.take(),
             value: self.value.take(),
             traceback: self.traceback.take(),
+            pictures: std::mem::take(&mut self.pictures),
+            payload: self.payload.take(),
             notes: std::mem::take(&mut self.notes),
             outcome: self.outcome.clone(),
         }
@@ -87,6 +104,6 @@ impl Transcript {
 
     pub fn is_empty(&self) -> bool {
         let streams = [&self.stdout, &self.stderr, &self.value, &self.traceback];
-        self.notes.is_empty() && streams.iter().all(|stream| stream.chars() == 0)
+        self.notes.is_empty() && self.pictures.is_empty() && streams.iter().all(|stream| stream.chars() == 0)
     }
 }

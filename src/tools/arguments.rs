@@ -15,6 +15,25 @@ fn mistyped(name: &str, wanted: &str, got: &Value) -> anyhow::Error {
     anyhow!("`{name}` must be {wanted}, not {:.60}", got.to_string())
 }
 
+/// Splits "a, b >= 1,<2 c[x,y]" into its three requirements.
+pub fn split_requirements(text: &str) -> Vec<String> {
+    let mut items: Vec<String> = Vec::new();
+    for piece in text.split_inclusive([' ', ',', '\n']) {
+        let is_open = |last: &str| {
+            last.trim_end().ends_with(['<', '>', '=', '@'])
+                || last.contains(';')
+                || last.matches('[').count() > last.matches(']').count()
+        };
+        match items.last_mut() {
+            Some(last) if is_open(last) || !piece.starts_with(|c: char| c.is_alphanumeric() || "/.".contains(c)) => {
+                last.push_str(piece)
+            }
+            _ => items.push(piece.into()),
+        }
+    }
+    items.iter().map(|item| item.trim_matches([' ', ',', '\n']).to_owned()).filter(|item| !item.is_empty()).collect()
+}
+
 impl Arguments {
     pub fn new(arguments: JsonObject) -> Self {
         Self(arguments)
@@ -70,6 +89,18 @@ impl Arguments {
             "false" | "0" => Ok(false),
             _ => Err(mistyped(name, "true or false", &value)),
         }
+    }
+
+    /// An array of strings, its JSON, or its items separated by spaces or commas.
+    pub fn list(&mut self, name: &str) -> Result<Vec<String>> {
+        let Some(value) = self.optional(name) else { return Ok(Vec::new()) };
+        let items = match value.as_str().map(str::trim) {
+            Some(text) if text.starts_with('[') => serde_json::from_str(text).ok(),
+            Some(text) => Some(split_requirements(text)),
+            None => serde_json::from_value(value.clone()).ok(),
+        };
+        let items: Vec<String> = items.ok_or_else(|| mistyped(name, "an array of strings", &value))?;
+        Ok(items.into_iter().filter(|item| !item.trim().is_empty()).collect())
     }
 
     /// The names of arguments that were given and never read.

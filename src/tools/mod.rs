@@ -1,10 +1,12 @@
 //! The MCP server: its tools, and the handler that all transports share.
 
 mod arguments;
+mod files;
 mod invocation;
 mod manage;
 mod python;
 mod reply;
+mod resources;
 mod schema;
 
 use std::panic::AssertUnwindSafe;
@@ -14,8 +16,8 @@ use axum::http::request::Parts;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, InitializeResult, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities,
+    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, InitializeResult, ListResourcesResult,
+    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -32,7 +34,8 @@ struct Tool {
     call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
 }
 
-const TOOLS: &[Tool] = &[python::RUN_PYTHON, python::GET_OUTPUT, manage::MANAGE_SESSION];
+const TOOLS: &[Tool] =
+    &[python::RUN_PYTHON, python::GET_OUTPUT, manage::MANAGE_SESSION, files::READ_FILE, files::WRITE_FILE];
 
 /// What a transport knows about a request.
 #[derive(Clone)]
@@ -64,7 +67,7 @@ impl Server {
 
 impl ServerHandler for Server {
     fn get_info(&self) -> InitializeResult {
-        InitializeResult::new(ServerCapabilities::builder().enable_tools().build())
+        InitializeResult::new(ServerCapabilities::builder().enable_resources().enable_tools().build())
             .with_server_info(Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
     }
 
@@ -75,6 +78,22 @@ impl ServerHandler for Server {
     ) -> Result<ListToolsResult, ErrorData> {
         let tools = TOOLS.iter().map(|tool| (tool.describe)(&self.registry.sandbox).into_tool(tool.name));
         Ok(ListToolsResult::with_all_items(tools.collect()))
+    }
+
+    async fn list_resources(
+        &self,
+        request: Option<PaginatedRequestParams>,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ListResourcesResult, ErrorData> {
+        resources::list(self.registry.sandbox.broker.clone(), request.and_then(|request| request.cursor)).await
+    }
+
+    async fn read_resource(
+        &self,
+        request: ReadResourceRequestParams,
+        _: RequestContext<RoleServer>,
+    ) -> Result<ReadResourceResponse, ErrorData> {
+        resources::read(&self.registry.sandbox.broker, request.uri).await.map(Into::into)
     }
 
     async fn call_tool(

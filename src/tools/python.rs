@@ -28,17 +28,24 @@ pub const GET_OUTPUT: Tool = Tool {
 fn describe(sandbox: &Sandbox) -> Schema {
     let options = &sandbox.options;
     let (timeout, max_timeout) = (options.default_timeout().as_millis(), options.max_timeout().as_millis());
+    let mounts = sandbox.broker.mounts.summary();
     let undo = if options.checkpoints() { "; one that must be killed is undone" } else { "" };
     Schema::new(format!(
         "Runs Python 3.14 like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
          If a reply gives a session handle, pass it in later calls to keep the state.\n\
+         numpy, pandas, matplotlib, scipy, scikit-learn, seaborn, openpyxl and many more load when imported. \
+         Install other pure-Python packages with `packages` or %pip install. \
+         Figures and display()ed images come back as pictures. There are no subprocesses, and threads take turns.\n\
+         Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
+         Network: none.\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
         options.max_memory >> 20,
         options.max_output,
     ))
     .required("code", Kind::Text, "The Python code.")
     .optional("session", Kind::Text, "A name or handle; each session has its own state. \"new\" makes one and returns its handle. Omit it for the default session.")
+    .optional("packages", Kind::List, "Requirement specifiers to install first, such as \"tabulate>=0.9\".")
     .optional("timeout_ms", Kind::Integer, format!("The time limit. Default {timeout}, at most {max_timeout}."))
     .optional("background", Kind::Flag, format!("Return at once, and run for up to {max_timeout} ms. Collect the result with get_output."))
 }
@@ -47,10 +54,11 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     let address = invocation.arguments.address("session")?;
     let asked = invocation.arguments.millis("timeout_ms")?.filter(|timeout| !timeout.is_zero());
+    let packages = invocation.arguments.list("packages")?;
     let background = invocation.arguments.flag("background")?;
     invocation.note_unknown_arguments();
 
-    let mut call = Call::new(Task::Cell, code, invocation.options());
+    let mut call = Call::new(Task::Cell { packages }, code, invocation.options());
     let ceiling = invocation.options().max_timeout();
     if asked > Some(ceiling) {
         invocation
@@ -65,7 +73,7 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
     }
     let transcript = invocation.run(&session, call).await?;
-    Ok(reply::from_transcripts(&[transcript], invocation.options().max_output))
+    Ok(reply::from_transcripts(&[transcript], invocation.options().max_output).await)
 }
 
 async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
@@ -96,5 +104,5 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
         unread.note("No background call is running or unread.");
     }
     transcripts.push(unread);
-    Ok(reply::from_transcripts(&transcripts, invocation.options().max_output))
+    Ok(reply::from_transcripts(&transcripts, invocation.options().max_output).await)
 }

@@ -1,7 +1,9 @@
 //! Turns a transcript into a tool's result.
 
+use base64::prelude::*;
 use rmcp::model::{CallToolResult, ContentBlock};
 
+use crate::picture::{self, Picture};
 use crate::session::{Capped, Outcome, Transcript};
 
 pub const NO_OUTPUT: &str = "(no output)";
@@ -33,7 +35,7 @@ pub fn add_note(result: &mut CallToolResult, note: &str) {
 
 /// Stdout, stderr, the value or the traceback, and then the notes.
 pub fn render(transcript: &Transcript, budget: usize) -> String {
-    let Transcript { stdout, stderr, value, traceback, notes, outcome } = transcript;
+    let Transcript { stdout, stderr, value, traceback, notes, outcome, .. } = transcript;
     let [mut text, stderr, value, traceback] = Capped::render_together([stdout, stderr, value, traceback], budget);
     if !stderr.is_empty() {
         append(&mut text, &format!("[stderr]\n{stderr}"));
@@ -54,12 +56,29 @@ pub fn render(transcript: &Transcript, budget: usize) -> String {
 }
 
 /// One result for several transcripts, which share the budget.
-pub fn from_transcripts(transcripts: &[Transcript], budget: usize) -> CallToolResult {
+pub async fn from_transcripts(transcripts: &[Transcript], budget: usize) -> CallToolResult {
     let share = budget / transcripts.iter().filter(|transcript| !transcript.is_empty()).count().max(1);
     let mut all = String::new();
     transcripts.iter().for_each(|transcript| append(&mut all, &render(transcript, share)));
     let mut result = text(if all.is_empty() { NO_OUTPUT.into() } else { all });
     result.is_error =
         Some(transcripts.iter().any(|transcript| transcript.outcome.as_ref().is_some_and(Outcome::is_error)));
+    let pictures = transcripts.iter().flat_map(|transcript| transcript.pictures.clone()).collect();
+    for picture in picture::fit_all(pictures).await {
+        match picture {
+            Ok(picture) => result.content.push(image(&picture)),
+            Err(error) => add_note(&mut result, &format!("A picture was left out: {error:#}.")),
+        }
+    }
+    if let [ContentBlock::Text(block), pictures @ ..] = &mut result.content[..]
+        && block.text == NO_OUTPUT
+        && !pictures.is_empty()
+    {
+        block.text = format!("[{} picture(s)]", pictures.len());
+    }
     result
+}
+
+pub fn image(picture: &Picture) -> ContentBlock {
+    ContentBlock::image(BASE64_STANDARD.encode(&picture.bytes), picture.format.to_mime_type())
 }

@@ -14,6 +14,7 @@ pub enum Kind {
     Text,
     Integer,
     Flag,
+    List,
     OneOf(&'static [&'static str]),
 }
 
@@ -32,6 +33,7 @@ impl Schema {
             Kind::Text => json!({"type": "string"}),
             Kind::Integer => json!({"type": "integer"}),
             Kind::Flag => json!({"type": "boolean"}),
+            Kind::List => json!({"type": "array", "items": {"type": "string"}}),
             Kind::OneOf(choices) => json!({"type": "string", "enum": choices}),
         };
         property["description"] = description.into().into();

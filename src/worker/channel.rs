@@ -79,15 +79,14 @@ pub fn receive(patience: Option<Duration>) -> Option<Frame> {
     Some(frame)
 }
 
-/// Blocks for the answer to request `wanted`. Its blob goes into `into`, as far as that holds it.
-pub fn await_answer(wanted: u32, into: &mut [u8]) -> String {
+/// Blocks for the answer to request `wanted`. Its blob goes into `into`, and what does not fit is returned.
+pub fn await_answer(wanted: u32, into: &mut [u8]) -> (String, Vec<u8>) {
     loop {
         let (mut frame, blob_len) = read_head();
         if matches!(frame.order, Order::Answer { id, .. } | Order::Refusal { id, .. } if id == wanted) {
             let fits = blob_len.min(into.len());
             read_exact(&mut into[..fits]);
-            read_blob(blob_len - fits);
-            return frame.header;
+            return (frame.header, read_blob(blob_len - fits));
         }
         frame.blob = read_blob(blob_len);
         BACKLOG.with_borrow_mut(|backlog| backlog.push_back(frame));

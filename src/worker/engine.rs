@@ -41,8 +41,8 @@ impl Engine {
     }
 
     /// Starts Python and returns the size of its heap. Given no snapshot, sends one and exits.
-    pub fn boot(&mut self, snapshot: Vec<u8>) -> anyhow::Result<u64> {
-        let promise = self.call("boot", "", snapshot)?;
+    pub fn boot(&mut self, order: &str, snapshot: Vec<u8>) -> anyhow::Result<u64> {
+        let promise = self.call("boot", order, snapshot)?;
         loop {
             self.turn()?;
             deno_core::scope!(scope, &mut self.runtime);

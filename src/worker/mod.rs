@@ -22,9 +22,9 @@ pub fn main(may_fork: bool) -> anyhow::Result<()> {
     channel::greet(fork_gate);
 
     let boot = channel::receive(None).context("no order to boot")?;
-    let Order::Boot { max_memory } = boot.order else { bail!("the first order was not to boot") };
+    let Order::Boot { max_memory, .. } = boot.order else { bail!("the first order was not to boot") };
     let mut engine = Engine::start(max_memory)?;
-    let heap_len = engine.boot(boot.blob)?;
+    let heap_len = engine.boot(&boot.header, boot.blob)?;
     gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
     channel::report(&Report::Ready { gaps }, &[]);
 

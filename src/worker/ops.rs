@@ -9,11 +9,17 @@ use rustix::time::{ClockId, clock_gettime};
 use super::{channel, interrupt};
 use crate::assets;
 
+thread_local! {
+    static REST: std::cell::Cell<Vec<u8>> = const { std::cell::Cell::new(Vec::new()) };
+}
+
 deno_core::extension!(
     guest,
     ops = [
         op_send,
         op_await_answer,
+        op_answer_rest,
+        op_scrypt,
         op_interrupted,
         op_now,
         op_random,
@@ -34,7 +40,29 @@ fn op_send(#[string] header: &str, #[buffer] blob: &[u8]) {
 #[op2]
 #[string]
 fn op_await_answer(id: u32, #[buffer] into: &mut [u8]) -> String {
-    channel::await_answer(id, into)
+    let (header, rest) = channel::await_answer(id, into);
+    REST.set(rest);
+    header
+}
+
+/// The part of the last awaited answer's blob that did not fit.
+#[op2]
+#[buffer]
+fn op_answer_rest() -> Vec<u8> {
+    REST.take()
+}
+
+/// False if the parameters are invalid.
+#[op2(fast)]
+fn op_scrypt(
+    #[buffer(copy)] password: Vec<u8>,
+    #[buffer(copy)] salt: Vec<u8>,
+    log_n: u8,
+    r: u32,
+    p: u32,
+    #[buffer] key: &mut [u8],
+) -> bool {
+    scrypt::Params::new(log_n, r, p).is_ok_and(|params| scrypt::scrypt(&password, &salt, &params, key).is_ok())
 }
 
 #[op2(fast)]

@@ -1,0 +1,95 @@
+"""`display`, and how values are shown."""
+
+import builtins
+import io
+import sys
+from typing import Any
+
+from .. import hooks, host
+from . import plots
+
+_LONGEST_SIDE = 2000
+_LARGEST_PICTURE = 16 << 20
+
+
+def display(*values: object, raw: bool = False, **_options: object) -> None:
+    """Show values: pictures as pictures, and anything else as text."""
+    for value in values:
+        if raw and isinstance(value, dict):
+            print(next((value[kind] for kind in ("text/markdown", "text/plain", "text/html") if kind in value), value))
+        elif (text := show(value)) is not None:
+            print(text)
+
+
+def show(value: Any) -> str | None:
+    """Sends the value if it is a picture, and otherwise returns its text."""
+    if _is_a(value, "matplotlib.figure", "Figure"):
+        plots.send(value)
+    elif _is_a(value, "PIL.Image", "Image"):
+        _send_pil(value)
+    elif _is_a(value, "plotly.basedatatypes", "BaseFigure"):
+        _explain_plotly()
+    elif picture := _rich(value, "png") or _rich(value, "jpeg"):
+        _send(picture)
+    elif _is_a(value, "pandas.io.formats.style", "Styler"):
+        return repr(value.data)
+    elif type(value).__repr__ is object.__repr__ or _is_a(value, "IPython.core.display", "DisplayObject"):
+        return (
+            _rich(value, "markdown")
+            or _rich(value, "latex")
+            or _rich(value, "html")
+            or _rich(value, "svg")
+            or repr(value)
+        )
+    else:
+        return repr(value)
+    return None
+
+
+def _is_a(value: object, module: str, name: str) -> bool:
+    return isinstance(value, getattr(sys.modules.get(module), name, ()))
+
+
+def _rich(value: object, form: str) -> Any:
+    """IPython's protocol. The method is looked up on the class, as some objects claim to have every attribute."""
+    method = getattr(type(value), f"_repr_{form}_", None)
+    data = method(value) if callable(method) else None
+    return data[0] if isinstance(data, tuple) else data
+
+
+def _send(picture: bytes | str) -> None:
+    if isinstance(picture, str):
+        import base64
+
+        picture = base64.b64decode(picture)
+    if len(picture) > _LARGEST_PICTURE:
+        host.note("A picture was left out: it is over 16 MiB.")
+    else:
+        host.report("picture", bytes(picture))
+
+
+def _send_pil(image: Any, *_: object, **__: object) -> None:
+    image = image.copy() if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else image.convert("RGB")
+    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.save(png := io.BytesIO(), "png", compress_level=3)
+    _send(png.getvalue())
+
+
+def _explain_plotly(*_: object, **__: object) -> None:
+    host.note(
+        "Plotly figures need a browser to be drawn. Save one with fig.write_html(path), or draw it with matplotlib."
+    )
+
+
+def _widen_tables(pandas: Any) -> None:
+    """A model reads long lines well, and cannot see columns that are left out."""
+    for option, value in {"width": 200, "max_columns": 50, "max_colwidth": 100}.items():
+        pandas.set_option(f"display.{option}", value)
+
+
+def install() -> None:
+    vars(builtins)["display"] = display
+    hooks.after_import("IPython.core.display_functions")(lambda module: setattr(module, "display", display))
+    hooks.after_import("PIL.Image")(lambda module: setattr(module.Image, "show", _send_pil))
+    hooks.after_import("plotly.basedatatypes")(lambda module: setattr(module.BaseFigure, "show", _explain_plotly))
+    hooks.after_import("pandas")(_widen_tables)

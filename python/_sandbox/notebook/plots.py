@@ -1,0 +1,102 @@
+"""Each matplotlib figure comes back once: when it is shown, or else when its cell ends."""
+
+import functools
+import io
+import os
+import re
+import sys
+import weakref
+from typing import Any
+
+from .. import broker, hooks, host
+
+_LONGEST_SIDE = 2000
+_FILE_BACKENDS = ("agg", "pdf", "pgf", "ps", "svg")
+_CJK = re.compile("[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
+_LENT_FONT = "/usr/share/fonts/lent.ttc"
+
+# What each figure looked like when it was last sent in this cell.
+_sent: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+
+
+def send(figure: Any, *_: object, **__: object) -> None:
+    dpi = min(figure.dpi, _LONGEST_SIDE / max(figure.get_size_inches()))
+    figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
+    if _sent.get(figure) != png.getvalue():
+        _sent[figure] = png.getvalue()
+        host.report("picture", png.getvalue())
+
+
+def show(*_: object, **__: object) -> None:
+    """Send all open figures as pictures, and close them."""
+    figures = sys.modules["matplotlib._pylab_helpers"].Gcf
+    managers = sorted(figures.get_all_fig_managers(), key=lambda manager: manager.num)
+    # Closed first, so that one which cannot be drawn does not fail every later cell.
+    figures.destroy_all()
+    for figure in (manager.canvas.figure for manager in managers):
+        if figure.axes or figure.artists or figure.texts or figure.images or figure.lines or figure.patches:
+            send(figure)
+
+
+def end_cell() -> None:
+    if "matplotlib._pylab_helpers" in sys.modules:
+        try:
+            show()
+        finally:
+            _sent.clear()
+
+
+def _adapt_pyplot(pyplot: Any) -> None:
+    switch = pyplot.switch_backend
+
+    @functools.wraps(switch)
+    def switch_backend(name: object) -> None:
+        """There are no windows, so a backend that wants one draws to memory instead."""
+        switch(name if str(name).lower() in _FILE_BACKENDS else "agg")
+
+    # pyplot rewrites the signature of whatever function it finds here.
+    pyplot.show = functools.wraps(pyplot.show)(lambda *args, **options: show())
+    pyplot.switch_backend = switch_backend
+
+
+@functools.cache
+def _borrow_font() -> bool:
+    try:
+        _, font = broker.request("font")
+    except OSError:
+        return False
+    os.makedirs(os.path.dirname(_LENT_FONT), exist_ok=True)
+    with open(_LENT_FONT, "wb") as file:
+        file.write(font)
+    manager = sys.modules["matplotlib.font_manager"].FontManager
+    find = manager._find_fonts_by_props
+    manager._find_fonts_by_props = lambda *args, **options: [*find(*args, **options), _LENT_FONT]
+    return True
+
+
+def _adapt_text(text: Any) -> None:
+    set_text = text.Text.set_text
+
+    @functools.wraps(set_text)
+    def set_text_and_font(artist: Any, string: object) -> None:
+        if _CJK.search(str(string)) and not _borrow_font():
+            host.note(
+                "The host has no Chinese, Japanese or Korean font, so such labels are drawn as boxes. Install fonts-noto-cjk there."
+            )
+        set_text(artist, string)
+
+    text.Text.set_text = set_text_and_font
+
+
+def _quiet_font_search(font_manager: Any) -> None:
+    """Code often names a font such as SimHei, and the search would complain once for every label."""
+    font_manager._log.addFilter(
+        lambda record: not record.getMessage().startswith(("findfont:", "Matplotlib is building"))
+    )
+
+
+def install() -> None:
+    hooks.after_import("matplotlib.pyplot")(_adapt_pyplot)
+    hooks.after_import("matplotlib.text")(_adapt_text)
+    hooks.after_import("matplotlib.font_manager")(_quiet_font_search)
+    hooks.after_import("matplotlib.figure")(lambda module: setattr(module.Figure, "show", send))

@@ -1,0 +1,72 @@
+"""Installs a package when an import needs it. The server knows which package, and never guesses."""
+
+import dis
+import sys
+from importlib.machinery import ModuleSpec, PathFinder
+from types import FrameType
+from typing import Any
+
+from .. import hooks, host
+from . import installer
+
+# Libraries probe for many optional packages. In these modules a guarded import means a real need.
+_NEEDY_MODULES = ("zoneinfo", "sklearn.utils._optional_dependencies", "pandas.plotting", "pickle")
+_MACHINERY = ("importlib", "functools", "_frozen_importlib", "_sandbox.hooks", __name__)
+
+
+def _importer() -> FrameType | None:
+    frame: FrameType | None = sys._getframe()
+    while frame and str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
+        frame = frame.f_back
+    return frame
+
+
+def _is_needed(frame: FrameType) -> bool:
+    if hooks.is_users(frame) or str(frame.f_globals.get("__name__")).startswith(_NEEDY_MODULES):
+        return True
+    if frame.f_code.co_name == "import_optional_dependency":
+        return frame.f_locals.get("errors", "raise") == "raise"
+    is_statement = frame.f_code.co_code[frame.f_lasti] == dis.opmap["IMPORT_NAME"]
+    return is_statement and not _is_guarded(frame)
+
+
+def _is_guarded(frame: FrameType | None) -> bool:
+    """Whether a library would catch the failure of this import, or of an import that led to it."""
+    while frame and not hooks.is_users(frame):
+        code, at = frame.f_code, frame.f_lasti
+        if code.co_code[at] == dis.opmap["IMPORT_NAME"] and any(
+            entry.start <= at < entry.end for entry in vars(dis)["_parse_exception_table"](code)
+        ):
+            return True
+        frame = frame.f_back
+    return False
+
+
+class _Finder:
+    """Comes last, so it sees only what nothing else could find."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any = None, _target: Any = None) -> ModuleSpec | None:
+        if path is not None or host.js is None or name in sys.stdlib_module_names or not name.isidentifier():
+            return None
+        if (frame := _importer()) is None or not _is_needed(frame):
+            return None
+        try:
+            installer.install_providers([name])
+        except installer.InstallError as error:
+            raise ModuleNotFoundError(
+                f"No module named {name!r}, and installing it failed: {error}", name=name
+            ) from None
+        return PathFinder.find_spec(name)
+
+
+def advise(error: BaseException) -> None:
+    if type(error) is ModuleNotFoundError and error.name and str(error) == f"No module named {error.name!r}":
+        if error.name in sys.stdlib_module_names:
+            host.note(f"{error.name} is not available in WebAssembly.")
+        elif "." not in error.name:
+            host.note(f"If a pure-Python package provides {error.name}, install it by its name: %pip install NAME")
+
+
+def install() -> None:
+    sys.meta_path.append(_Finder)

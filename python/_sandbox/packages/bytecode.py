@@ -1,0 +1,47 @@
+"""Imports take their bytecode from the server's cache (src/broker/packages/bytecode.rs)."""
+
+import marshal
+import zipimport
+from importlib.machinery import SourceFileLoader
+from types import CodeType
+from typing import Any
+
+from .. import host
+
+_STANDARD_LIBRARY = "/lib/python314.zip"
+_zipimport: Any = zipimport
+
+
+def compile_for_cache(source: bytes, filename: str) -> None:
+    """A clean worker's task. It runs nothing that it compiles."""
+    host.report("payload", marshal.dumps(compile(source, filename, "exec", dont_inherit=True)), size=None)
+
+
+def install() -> None:
+    from_source, from_zip = SourceFileLoader.get_code, _zipimport._get_module_code
+
+    def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        cached = host.js and host.js.wheelBytecode(loader.path)
+        code: CodeType | None = marshal.loads(cached.to_bytes()) if cached else from_source(loader, name)
+        return code
+
+    def locate(importer: Any, name: str) -> tuple[str, bool] | None:
+        stem = _zipimport._get_module_path(importer, name)
+        candidates = ((f"{stem}/__init__.py", True), (f"{stem}.py", False))
+        ours = host.js and importer.archive == _STANDARD_LIBRARY
+        return next((found for found in candidates if ours and found[0] in importer._get_files()), None)
+
+    def get_module_code(importer: Any, name: str) -> Any:
+        if (found := locate(importer, name)) and (cached := host.js.libraryBytecode(found[0])):
+            return marshal.loads(cached.to_bytes()), found[1], f"{_STANDARD_LIBRARY}/{found[0]}"
+        return from_zip(importer, name)
+
+    def get_filename(importer: Any, name: str) -> Any:
+        """The original compiles the whole module to learn its path."""
+        found = locate(importer, name)
+        return f"{_STANDARD_LIBRARY}/{found[0]}" if found else from_zip(importer, name)[2]
+
+    loader_class: Any = SourceFileLoader
+    loader_class.get_code = get_code
+    _zipimport._get_module_code = get_module_code
+    _zipimport.zipimporter.get_filename = get_filename

@@ -1,0 +1,191 @@
+//! Operations on the files of a mount. All of them block, and cap-std keeps each beneath the mount.
+
+use std::fs::{File, FileTimes};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use serde_json::{Value, json};
+
+use super::{Answer, Mount};
+use crate::wire::{Change, HandleAction, Listing, PathAction};
+
+/// The most that one read returns.
+const LONGEST_READ: usize = 4 << 20;
+
+pub struct OpenFile {
+    file: File,
+    /// Whether its mount is writable. The kernel allows some changes even through a read-only descriptor.
+    changeable: bool,
+}
+
+pub enum Content {
+    /// Some of a file's bytes, and the size of the whole.
+    File(Vec<u8>, u64),
+    Folder(Listing),
+}
+
+fn errno(code: i32) -> io::Error {
+    io::Error::from_raw_os_error(code)
+}
+
+fn within(path: &str) -> &Path {
+    Path::new(if path.is_empty() { "." } else { path })
+}
+
+fn describe(meta: &Metadata) -> Value {
+    let millis = |seconds: i64, nanos: i64| seconds.saturating_mul(1000).saturating_add(nanos / 1_000_000);
+    json!({
+        "mode": meta.mode(), "size": meta.len(), "ino": meta.ino() & ((1 << 53) - 1), "nlink": meta.nlink(),
+        "atime": millis(meta.atime(), meta.atime_nsec()),
+        "mtime": millis(meta.mtime(), meta.mtime_nsec()),
+        "ctime": millis(meta.ctime(), meta.ctime_nsec()),
+    })
+}
+
+/// Opens a file or folder, but no device, pipe or socket: those could block or reach beyond the mount.
+fn open(root: &Dir, path: &str, options: &mut OpenOptions) -> io::Result<File> {
+    let ordinary = |meta: &Metadata| meta.is_file() || meta.is_dir();
+    let refusal = || io::Error::new(ErrorKind::PermissionDenied, "it is not a regular file");
+    if root.metadata(within(path)).is_ok_and(|meta| !ordinary(&meta)) {
+        return Err(refusal());
+    }
+    let file = root.open_with(within(path), options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY))?;
+    if ordinary(&file.metadata()?) { Ok(file.into_std()) } else { Err(refusal()) }
+}
+
+fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::with_capacity(len);
+    while bytes.len() < len {
+        let at = offset.saturating_add(bytes.len() as u64);
+        if rustix::io::pread(file, rustix::buffer::spare_capacity(&mut bytes), at)? == 0 {
+            break;
+        }
+    }
+    bytes.truncate(len);
+    Ok(bytes)
+}
+
+fn change(file: &File, Change { size, mode, atime, mtime }: Change) -> io::Result<Answer> {
+    size.map_or(Ok(()), |size| file.set_len(size))?;
+    // No setuid, setgid or sticky bit.
+    mode.map_or(Ok(()), |mode| file.set_permissions(PermissionsExt::from_mode(mode & 0o777)))?;
+    let time = |millis: f64| {
+        let span = Duration::try_from_secs_f64(millis / 1e3).ok();
+        span.and_then(|span| UNIX_EPOCH.checked_add(span)).ok_or(errno(libc::EINVAL))
+    };
+    let times = atime.map(time).transpose()?.into_iter().fold(FileTimes::new(), FileTimes::set_accessed);
+    file.set_times(mtime.map(time).transpose()?.into_iter().fold(times, FileTimes::set_modified))?;
+    Ok(Answer::default())
+}
+
+impl Mount {
+    /// Also returns the file, if the action opens one.
+    pub(super) fn act(&self, path: &str, action: PathAction) -> io::Result<(Answer, Option<OpenFile>)> {
+        use PathAction::*;
+        let writes = !matches!(action, Stat | List | ReadLink | Open { write: false, append: false, .. });
+        let root = match (self.root(writes), &action) {
+            // Until its first write, the data folder is shown as empty.
+            (Err(error), List) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
+                return Ok((Answer::value(json!([])), None));
+            }
+            (root, _) => root?,
+        };
+        let done = |()| Answer::default();
+        let answer = match action {
+            Stat => Answer::value(describe(&root.symlink_metadata(within(path))?)),
+            List => {
+                let names = root.read_dir(within(path))?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+                Answer::value(names.collect::<Vec<_>>())
+            }
+            ReadLink => Answer::value(self.link_target(&root, path)?),
+            Open { read, write, append } => {
+                let file = open(&root, path, OpenOptions::new().read(read).write(write).append(append))?;
+                return Ok((Answer::default(), Some(OpenFile { file, changeable: self.writable })));
+            }
+            Create { mode } => {
+                let file = open(&root, path, OpenOptions::new().write(true).create_new(true).mode(mode & 0o777))?;
+                Answer::value(describe(&Metadata::from_file(&file)?))
+            }
+            MakeFolder => root.create_dir(path).map(done)?,
+            Remove => root.remove_file(path).map(done)?,
+            RemoveFolder if within(path).file_name().is_none() => return Err(errno(libc::EBUSY)),
+            RemoveFolder => root.remove_dir(path).map(done)?,
+            Rename { to } => root.rename(path, &root, to).map(done)?,
+            Change(wanted) => {
+                let resizes = wanted.size.is_some();
+                change(&open(&root, path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
+            }
+        };
+        Ok((answer, None))
+    }
+
+    /// A link's target as the guest should see it. One that leaves the mount is not revealed.
+    fn link_target(&self, root: &Dir, path: &str) -> io::Result<String> {
+        let target = root.read_link_contents(path)?;
+        if let Ok(inside) = target.strip_prefix(&self.source) {
+            return Ok(Path::new(&self.point).join(inside).to_string_lossy().into());
+        }
+        match root.metadata(path) {
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => Err(error),
+            _ => Ok(target.to_string_lossy().into()),
+        }
+    }
+
+    /// A folder's entries, or up to `limit` bytes of a file from `offset`.
+    pub fn read(&self, path: &str, offset: u64, limit: usize) -> io::Result<Content> {
+        let root = match self.root(false) {
+            Err(error) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
+                return Ok(Content::Folder(Vec::new()));
+            }
+            root => root?,
+        };
+        let file = open(&root, path, OpenOptions::new().read(true))?;
+        let meta = file.metadata()?;
+        if meta.is_file() {
+            let len = meta.len().saturating_sub(offset).min(limit as u64);
+            return Ok(Content::File(read_at(&file, offset, len as usize)?, meta.len()));
+        }
+        let entries = Dir::from_std_file(file).entries()?.filter_map(|entry| {
+            let entry = entry.ok()?;
+            let meta = entry.metadata().ok()?;
+            Some((entry.file_name().into_string().ok()?, (!meta.is_dir()).then_some(meta.len())))
+        });
+        Ok(Content::Folder(entries.collect()))
+    }
+
+    /// Replaces a file whole or not at all, and makes the folders on the way to it.
+    pub fn write(&self, path: &str, content: &[u8]) -> io::Result<()> {
+        let root = self.root(true)?;
+        let path = root.canonicalize(within(path)).unwrap_or_else(|_| path.into());
+        let (Some(folder), Some(_)) = (path.parent(), path.file_name()) else { return Err(errno(libc::EISDIR)) };
+        let existing = match root.metadata(&path) {
+            Err(error) if error.kind() == ErrorKind::NotFound => None,
+            existing => Some(existing?),
+        };
+        root.create_dir_all(folder)?;
+        let partial = folder.join(format!(".partial-{:x}", getrandom::u64().map_err(io::Error::other)?));
+        let mut file = root.open_with(&partial, OpenOptions::new().write(true).create_new(true))?;
+        existing
+            .map_or(Ok(()), |meta| file.set_permissions(cap_std::fs::PermissionsExt::from_mode(meta.mode() & 0o777)))
+            .and_then(|()| file.write_all(content))
+            .and_then(|()| root.rename(&partial, &root, &path))
+            .inspect_err(|_| drop(root.remove_file(&partial)))
+    }
+}
+
+impl OpenFile {
+    pub(super) fn act(&self, action: HandleAction, blob: &[u8]) -> io::Result<Answer> {
+        match action {
+            HandleAction::Stat => Ok(Answer::value(describe(&Metadata::from_file(&self.file)?))),
+            HandleAction::Read { offset, len } => Ok(Answer::blob(read_at(&self.file, offset, len.min(LONGEST_READ))?)),
+            HandleAction::Write { offset } => Ok(Answer::value(self.file.write_at(blob, offset)?)),
+            HandleAction::Change(_) if !self.changeable => Err(errno(libc::EROFS)),
+            HandleAction::Change(wanted) => change(&self.file, wanted),
+            HandleAction::Sync => self.file.sync_data().map(|()| Answer::default()),
+            HandleAction::Close => Ok(Answer::default()),
+        }
+    }
+}

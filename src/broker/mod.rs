@@ -1,0 +1,79 @@
+//! All that a guest can reach beyond its own memory, and the policy on it.
+
+mod files;
+mod fonts;
+mod mounts;
+mod options;
+mod packages;
+mod refusal;
+mod secrets;
+mod worker;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+pub use files::Content;
+pub use fonts::find_font;
+pub use mounts::{Mount, Mounts};
+pub use options::ReachOptions;
+pub use packages::{Downloads, Packages};
+use refusal::Refusal;
+pub use secrets::Secrets;
+use serde_json::Value;
+pub use worker::Worker;
+
+use crate::cache::Cache;
+use crate::cli::SandboxOptions;
+use crate::guest::Nursery;
+
+pub struct Broker {
+    pub mounts: Mounts,
+    pub packages: Packages,
+    nursery: Arc<Nursery>,
+}
+
+#[derive(Default)]
+struct Answer {
+    value: Value,
+    blob: Bytes,
+}
+
+impl Answer {
+    fn value(value: impl Into<Value>) -> Self {
+        Self { value: value.into(), blob: Bytes::new() }
+    }
+
+    fn blob(blob: impl Into<Bytes>) -> Self {
+        let blob = blob.into();
+        Self { value: blob.len().into(), blob }
+    }
+}
+
+impl Broker {
+    pub fn new(
+        options: &SandboxOptions,
+        cache: Cache,
+        mounts: Mounts,
+        nursery: Arc<Nursery>,
+    ) -> anyhow::Result<Arc<Self>> {
+        Ok(Arc::new(Self { mounts, packages: Packages::new(options, cache)?, nursery }))
+    }
+
+    /// An interpreter that has run no user's code.
+    pub async fn worker(self: &Arc<Self>) -> anyhow::Result<Worker> {
+        Ok(Worker::new(self.nursery.worker().await?, self.clone()))
+    }
+}
+
+/// Runs work that may wait on a disk off the server's one thread.
+async fn blocking<T: Send + 'static, E: From<std::io::Error> + Send + 'static>(
+    work: impl FnOnce() -> Result<T, E> + Send + 'static,
+) -> Result<T, E> {
+    tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?
+}
+
+/// Chooses rustls's cryptography. ring is used because the default takes minutes longer to build.
+#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
+fn install_crypto() {
+    let _ = rustls::crypto::ring::default_provider().install_default();
+}

@@ -1,0 +1,24 @@
+//! The flags that let code reach beyond its sandbox.
+
+use std::path::PathBuf;
+
+use clap::Args;
+
+#[derive(Args, Clone)]
+pub struct ReachOptions {
+    /// Let code connect to public hosts
+    #[arg(long, global = true)]
+    pub net: bool,
+    /// Let code connect only to hosts like this: example.com, *.example.com, localhost:5432; repeatable
+    #[arg(long, global = true, value_name = "PATTERN")]
+    pub allow_host: Vec<String>,
+    /// Let code call the MCP servers that your clients' own configs name
+    #[arg(long, global = true)]
+    pub mcp: bool,
+    /// Also those that the current folder's configs name, which run commands of that folder's choosing
+    #[arg(long, global = true)]
+    pub mcp_project: bool,
+    /// Those of this config instead; repeatable
+    #[arg(long, global = true, value_name = "PATH")]
+    pub mcp_config: Vec<PathBuf>,
+}

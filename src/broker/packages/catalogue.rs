@@ -1,0 +1,67 @@
+//! The packages that the server knows by name: Pyodide's lock file, and pyodide-packages/imports.toml.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::LazyLock;
+
+use serde::{Deserialize, Serialize};
+
+use crate::assets;
+
+#[derive(Deserialize, Serialize)]
+pub struct Locked {
+    pub version: String,
+    pub file_name: String,
+    pub sha256: String,
+    pub depends: Vec<String>,
+    pub install_dir: String,
+    imports: Vec<String>,
+}
+
+#[derive(Deserialize)]
+struct Curated {
+    imports: HashMap<String, String>,
+    companions: HashMap<String, Vec<String>>,
+    on_demand: HashMap<String, Vec<String>>,
+}
+
+static LOCK: LazyLock<BTreeMap<String, Locked>> = LazyLock::new(|| {
+    #[derive(Deserialize)]
+    struct File {
+        packages: BTreeMap<String, Locked>,
+    }
+    let file: File =
+        serde_json::from_slice(assets::pyodide_file("pyodide-lock.json")).expect("the lock file is pinned");
+    file.packages.into_iter().map(|(name, package)| (canonical(&name), package)).collect()
+});
+
+static CURATED: LazyLock<Curated> = LazyLock::new(|| {
+    toml::from_str(include_str!("../../../pyodide-packages/imports.toml")).expect("imports.toml is well formed")
+});
+
+/// As PEP 503 has it.
+pub fn canonical(name: &str) -> String {
+    name.trim()
+        .to_ascii_lowercase()
+        .split(['-', '_', '.'])
+        .filter(|part| !part.is_empty())
+        .collect::<Vec<_>>()
+        .join("-")
+}
+
+pub fn locked(name: &str) -> Option<&'static Locked> {
+    LOCK.get(&canonical(name))
+}
+
+/// The package that provides a top-level module.
+pub fn provider(module: &str) -> Option<&'static str> {
+    let in_lock = || LOCK.iter().find(|(_, package)| package.imports.iter().any(|name| name == module));
+    CURATED.imports.get(module).or_else(|| Some(in_lock()?.0)).map(String::as_str)
+}
+
+pub fn companions(package: &str) -> &'static [String] {
+    CURATED.companions.get(package).map_or(&[], Vec::as_slice)
+}
+
+pub fn on_demand(package: &str) -> &'static [String] {
+    CURATED.on_demand.get(package).map_or(&[], Vec::as_slice)
+}

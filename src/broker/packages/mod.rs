@@ -1,0 +1,129 @@
+//! Packages. The server downloads, checks and caches them, so installing gives a session no network.
+
+mod bytecode;
+mod catalogue;
+mod download;
+mod resolve;
+mod store;
+mod wheel;
+
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+pub use download::Downloads;
+use download::{Downloader, Failure};
+use parking_lot::Mutex;
+use serde_json::json;
+use store::{Location, Store};
+use tokio::sync::Semaphore;
+use url::Url;
+use wheel::Wheel;
+
+use super::{Answer, Broker};
+use crate::cache::Cache;
+use crate::cli::{SandboxOptions, variable};
+use crate::wire::{Resolution, Wanted};
+
+/// It is embedded, as it is needed to find anything in the index. This name stands for its hash too.
+const MICROPIP: &str = "micropip";
+
+pub struct Packages {
+    store: Store,
+    /// Where the lock's wheels are.
+    source: Location,
+    /// None for micropip's own. An unusable `PIP_INDEX_URL` may be meant for pip, so it fails only when needed.
+    index: Result<Option<Url>, String>,
+    standard_library: LazyLock<Arc<Wheel>>,
+    micropip: LazyLock<Arc<Wheel>>,
+    compiler: tokio::sync::Mutex<bytecode::Compiler>,
+    resolvers: Semaphore,
+    resolved: Mutex<HashMap<String, (Instant, Resolution)>>,
+}
+
+impl Packages {
+    pub(super) fn new(options: &SandboxOptions, cache: Cache) -> anyhow::Result<Self> {
+        let mut downloader = Downloader::new(options.offline);
+        let base = options.package_base_url();
+        let source = if base.starts_with("http://") || base.starts_with("https://") {
+            Location::Web(downloader.register(&base).context("--package-base-url")?)
+        } else {
+            let folder =
+                Url::parse(&base).ok().and_then(|url| url.to_file_path().ok()).unwrap_or_else(|| base.clone().into());
+            ensure!(folder.is_dir(), "--package-base-url {base}: give an http or https URL, or a folder that exists");
+            Location::Local(folder)
+        };
+        let index = match &options.index_url {
+            Some(url) => Ok(Some(downloader.register(url).context("--index-url")?)),
+            None => variable("PIP_INDEX_URL")
+                .map(|url| downloader.register(&url))
+                .transpose()
+                .map_err(|error| format!("PIP_INDEX_URL: {error}")),
+        };
+        Ok(Self {
+            store: Store::new(cache, downloader),
+            source,
+            index,
+            standard_library: LazyLock::new(|| Wheel::embedded("python_stdlib.zip").into()),
+            micropip: LazyLock::new(|| Wheel::embedded("micropip.whl").into()),
+            compiler: tokio::sync::Mutex::default(),
+            resolvers: Semaphore::new(4),
+            resolved: Mutex::default(),
+        })
+    }
+
+    fn wheel(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
+        if sha256 == MICROPIP { Ok(self.micropip.clone()) } else { self.store.opened(sha256).context("no such wheel") }
+    }
+
+    pub(super) fn member(&self, sha256: &str, path: &str) -> anyhow::Result<Vec<u8>> {
+        self.wheel(sha256)?.read(path)
+    }
+
+    fn locate(&self, package: &catalogue::Locked) -> anyhow::Result<Location> {
+        Ok(match &self.source {
+            Location::Web(base) => Location::Web(base.join(&package.file_name)?),
+            Location::Local(folder) => Location::Local(folder.join(&package.file_name)),
+        })
+    }
+
+    async fn obtain_locked(
+        &self,
+        package: &catalogue::Locked,
+        downloads: &Downloads,
+    ) -> Result<(String, Arc<Wheel>), Failure> {
+        self.store.obtain(&package.file_name, &self.locate(package)?, Some(&package.sha256), downloads).await
+    }
+
+    /// The packages that those in `resolution` load only when they need them.
+    pub fn loaded_on_demand(resolution: &Resolution) -> Vec<String> {
+        resolution.wheels.iter().flat_map(|wheel| catalogue::on_demand(&wheel.name)).cloned().collect()
+    }
+
+    /// Says where the lock's wheels come from, if they can be had there.
+    pub async fn check_source(&self) -> anyhow::Result<String> {
+        match (&self.source, self.locate(catalogue::locked("numpy").context("the lock has no numpy")?)?) {
+            (Location::Web(_), _) if self.store.downloader.offline => Ok("from the cache alone (--offline)".into()),
+            (Location::Web(base), Location::Web(url)) => {
+                Ok(self.store.downloader.get(&url, "*/*").await.map(|_| format!("from {base}"))?)
+            }
+            (_, Location::Local(path)) if path.is_file() => Ok(format!("from {}", path.with_file_name("").display())),
+            _ => anyhow::bail!("the package folder lacks numpy's wheel"),
+        }
+    }
+}
+
+impl Broker {
+    /// What a session needs to install `wanted`: the files of each wheel.
+    pub(super) async fn install(self: &Arc<Self>, wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Answer> {
+        let Resolution { wheels, urls } = self.resolve(wanted, downloads).await?;
+        let mut packages = Vec::new();
+        for choice in wheels {
+            let is_library = catalogue::locked(&choice.name).is_some_and(|package| package.install_dir == "dynlib");
+            let files = json!(self.packages.wheel(&choice.sha256)?.files().collect::<Vec<_>>());
+            packages.push(json!({"name": choice.name, "version": choice.version, "wheel": choice.sha256, "library": is_library, "files": files}));
+        }
+        Ok(Answer::value(json!({"packages": packages, "urls": urls})))
+    }
+}

@@ -1,0 +1,139 @@
+//! Wheels by SHA-256: open, in the cache, or still to be downloaded.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, Read, Seek};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use sha2::{Digest, Sha256};
+use tokio::sync::OnceCell;
+use url::Url;
+
+use super::download::{Downloader, Downloads, Failure, save};
+use super::wheel::Wheel;
+use crate::broker::blocking;
+use crate::cache::Cache;
+
+#[derive(Clone)]
+pub enum Location {
+    Web(Url),
+    Local(PathBuf),
+}
+
+pub struct Store {
+    pub cache: Cache,
+    pub downloader: Downloader,
+    wheels: Mutex<HashMap<String, Arc<OnceCell<Arc<Wheel>>>>>,
+}
+
+fn sha256_of(mut file: &File) -> io::Result<String> {
+    let (mut hasher, mut buffer) = (Sha256::new(), vec![0; 1 << 16]);
+    file.rewind()?;
+    loop {
+        match file.read(&mut buffer)? {
+            0 => return Ok(hex::encode(hasher.finalize())),
+            len => hasher.update(&buffer[..len]),
+        }
+    }
+}
+
+/// A file name for a cache entry that is about `text`.
+pub fn key(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
+}
+
+impl Store {
+    pub fn new(cache: Cache, downloader: Downloader) -> Self {
+        Self { cache, downloader, wheels: Mutex::default() }
+    }
+
+    /// A wheel that [`Self::obtain`] has returned before.
+    pub fn opened(&self, sha256: &str) -> Option<Arc<Wheel>> {
+        self.wheels.lock().get(sha256)?.get().cloned()
+    }
+
+    fn slot(&self, sha256: &str) -> Arc<OnceCell<Arc<Wheel>>> {
+        self.wheels.lock().entry(sha256.into()).or_default().clone()
+    }
+
+    /// The wheel and its hash. Where the index states none, that of the first download is remembered.
+    pub async fn obtain(
+        &self,
+        name: &str,
+        from: &Location,
+        sha256: Option<&str>,
+        downloads: &Downloads,
+    ) -> Result<(String, Arc<Wheel>), Failure> {
+        let memo = match from {
+            Location::Web(url) => format!("hashes/{}", key(url.as_str())),
+            Location::Local(_) => String::new(),
+        };
+        let remembered = || String::from_utf8(self.cache.read(&memo)?).ok();
+        let Some(sha256) = sha256.map(str::to_ascii_lowercase).or_else(remembered) else {
+            let (sha256, wheel) = self.download(name, from, None, downloads).await?;
+            let _ = (self.slot(&sha256).set(wheel.clone()), self.cache.write(&memo, sha256.as_bytes()));
+            return Ok((sha256, wheel));
+        };
+        if sha256.len() != 64 || hex::decode(&sha256).is_err() {
+            return Err(anyhow::anyhow!("the index gives a malformed SHA-256 for {name}").into());
+        }
+        let fill = async || match self.load(&sha256).await {
+            Ok(wheel) => Ok::<_, Failure>(wheel),
+            Err(_) => Ok(self.download(name, from, Some(sha256.clone()), downloads).await?.1),
+        };
+        let wheel = self.slot(&sha256).get_or_try_init(fill).await?.clone();
+        Ok((sha256, wheel))
+    }
+
+    async fn load(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
+        let (path, sha256) = (self.cache.dir()?.join("wheels").join(sha256), sha256.to_owned());
+        blocking(move || {
+            let file = File::open(path)?;
+            ensure!(sha256_of(&file)? == sha256, "the cached copy is damaged");
+            Ok(Wheel::open(io::BufReader::new(file))?.into())
+        })
+        .await
+    }
+
+    async fn download(
+        &self,
+        name: &str,
+        from: &Location,
+        expected: Option<String>,
+        downloads: &Downloads,
+    ) -> Result<(String, Arc<Wheel>), Failure> {
+        let source = match from {
+            Location::Web(url) => Ok(self.downloader.get(url, "*/*").await?),
+            Location::Local(path) => Err(tokio::fs::File::open(path)
+                .await
+                .map_err(|_| Failure::Missing("the package folder does not have it".into()))?),
+        };
+        let cache = self.cache.clone();
+        let store = async move {
+            let scratch =
+                cache.scratch().or_else(|_| tempfile::NamedTempFile::new()).context("cannot write to the cache")?;
+            let mut file = tokio::fs::File::from_std(scratch.reopen()?);
+            match source {
+                Ok(response) => save(response, name, &mut file, downloads).await?,
+                Err(mut local) => {
+                    drop(tokio::io::copy(&mut local, &mut file).await.context("cannot write to the cache")?)
+                }
+            }
+            blocking(move || {
+                let sha256 = sha256_of(scratch.as_file())?;
+                if let Some(expected) = expected {
+                    ensure!(sha256 == expected, "its SHA-256 is {sha256}, and should be {expected}");
+                }
+                let wheel = Wheel::open(io::BufReader::new(scratch.reopen()?))?;
+                // If the cache cannot keep it, the open file serves until the server ends.
+                let _ = cache.keep(scratch, &format!("wheels/{sha256}"));
+                Ok((sha256, Arc::new(wheel)))
+            })
+            .await
+        };
+        Ok(store.await.with_context(|| format!("{name} was not installed"))?)
+    }
+}

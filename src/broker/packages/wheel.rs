@@ -1,0 +1,68 @@
+//! A wheel whose hash was checked. It is never unpacked on the host: guests ask for one file at a time.
+
+use std::collections::BTreeMap;
+use std::io::{Cursor, Read, Seek};
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use zip::ZipArchive;
+
+const LARGEST_FILE: u64 = 256 << 20;
+
+pub trait Source: Read + Seek + Send {}
+impl<T: Read + Seek + Send> Source for T {}
+
+pub struct Wheel {
+    archive: Mutex<ZipArchive<Box<dyn Source>>>,
+    /// By the path at which it is installed: each file's index in the archive, and its size.
+    files: BTreeMap<String, (usize, u64)>,
+}
+
+/// Where a member goes, relative to site-packages. None for scripts, headers and data.
+fn installed_path(name: &str) -> Option<&str> {
+    match name.split_once('/') {
+        Some((top, rest)) if top.ends_with(".data") => rest.strip_prefix("purelib/").or(rest.strip_prefix("platlib/")),
+        _ => Some(name),
+    }
+}
+
+impl Wheel {
+    pub fn open(source: impl Source + 'static) -> anyhow::Result<Self> {
+        let mut archive = ZipArchive::new(Box::new(source) as Box<dyn Source>).context("it is not a zip file")?;
+        let mut files = BTreeMap::new();
+        for index in 0..archive.len() {
+            let member = archive.by_index_raw(index)?;
+            let name = String::from_utf8_lossy(member.name_raw());
+            let is_plain = name.trim_end_matches('/').split(['/', '\\']).all(|part| !matches!(part, "" | "." | ".."));
+            ensure!(is_plain, "it holds a path that leaves its folder: {name:.200}");
+            ensure!(member.size() <= LARGEST_FILE, "its file {name:.200} is too large");
+            if let Some(path) = installed_path(&name).filter(|_| !member.is_dir()) {
+                files.insert(path.to_owned(), (index, member.size()));
+            }
+        }
+        Ok(Self { archive: Mutex::new(archive), files })
+    }
+
+    pub fn embedded(name: &str) -> Self {
+        Self::open(Cursor::new(crate::assets::pyodide_file(name))).expect("embedded archives are pinned")
+    }
+
+    /// Each path and its size.
+    pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
+        self.files.iter().map(|(path, (_, size))| (path.as_str(), *size))
+    }
+
+    pub fn read(&self, path: &str) -> anyhow::Result<Vec<u8>> {
+        let &(index, size) = self.files.get(path).context("the wheel has no such file")?;
+        let mut bytes = Vec::with_capacity(size as usize);
+        self.archive.lock().by_index(index)?.take(size + 1).read_to_end(&mut bytes)?;
+        ensure!(bytes.len() as u64 == size, "the wheel misstates the size of {path}");
+        Ok(bytes)
+    }
+
+    /// Empty for a bundle of shared libraries, which has none.
+    pub fn metadata(&self) -> anyhow::Result<Vec<u8>> {
+        let is_metadata = |path: &&String| path.ends_with(".dist-info/METADATA") && path.matches('/').count() == 1;
+        self.files.keys().find(is_metadata).map_or(Ok(Vec::new()), |path| self.read(path))
+    }
+}

@@ -1,0 +1,64 @@
+//! `pyodide-mcp fetch`.
+
+use std::collections::HashMap;
+use std::io::Write;
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
+
+use crate::broker::{Downloads, Packages};
+use crate::cli::SandboxOptions;
+use crate::session::Sandbox;
+use crate::wire::Wanted;
+
+pub async fn fetch(options: SandboxOptions, packages: Vec<String>) -> anyhow::Result<ExitCode> {
+    let sandbox = Sandbox::new(options, None)?;
+    sandbox.cache.scratch().context("cannot write to the cache; choose another with --cache-dir")?;
+    let downloads = Downloads::default();
+    let resolve = async {
+        let mut resolution =
+            sandbox.broker.resolve(Wanted { requirements: packages, ..Wanted::default() }, &downloads).await?;
+        let installed = resolution.wheels.iter().map(|wheel| (wheel.name.clone(), wheel.version.clone())).collect();
+        let extras = Wanted { requirements: Packages::loaded_on_demand(&resolution), installed, ..Wanted::default() };
+        match sandbox.broker.resolve(extras, &downloads).await {
+            Ok(extras) => resolution.wheels.extend(extras.wheels),
+            Err(error) => tracing::warn!("left out packages that these load on demand: {error:#}"),
+        }
+        anyhow::Ok(resolution)
+    };
+    let resolution = tokio::select! {
+        resolution = resolve => resolution,
+        never = draw(&downloads) => never,
+    };
+    sandbox.nursery.shut_down();
+
+    let resolution = resolution?;
+    ensure!(
+        resolution.urls.is_empty(),
+        "{} is a URL, and only packages of the index are cached",
+        resolution.urls.join(", ")
+    );
+    for wheel in resolution.wheels {
+        writeln!(std::io::stdout(), "{} {}", wheel.name, wheel.version)?;
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+async fn draw<T>(downloads: &Downloads) -> T {
+    let style = ProgressStyle::with_template("{bar:30} {bytes:>10} / {total_bytes:<10} {wide_msg}");
+    let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
+    let (screen, mut bars) = (MultiProgress::new(), HashMap::new());
+    loop {
+        let running = downloads.lock().clone();
+        bars.retain(|name, _| running.contains_key(name));
+        for (name, (done, total)) in running {
+            let new_bar = || screen.add(ProgressBar::no_length().with_style(style.clone()).with_message(name.clone()));
+            let bar: &ProgressBar = bars.entry(name.clone()).or_insert_with(new_bar);
+            bar.set_length(total.unwrap_or(done));
+            bar.set_position(done);
+        }
+        tokio::time::sleep(Duration::from_millis(100)).await;
+    }
+}

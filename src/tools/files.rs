@@ -1,0 +1,172 @@
+//! `read_file` and `write_file`. Mounts are served directly, and other paths by the session.
+
+use anyhow::{Context, Result, bail, ensure};
+use base64::prelude::*;
+use rmcp::model::{CallToolResult, ContentBlock};
+use tokio::task::spawn_blocking;
+
+use super::python::SESSION_HELP;
+use super::schema::{Kind, Schema};
+use super::{Invocation, Tool, reply};
+use crate::broker::Content;
+use crate::picture::{self, REPLY_BUDGET};
+use crate::session::{Address, Call, Outcome, Transcript};
+use crate::wire::{Listing, MAX_BLOB, Task};
+
+const ENCODINGS: &[&str] = &["utf-8", "base64"];
+const PATH_HELP: &str = "An absolute path, or one in the session's working folder.";
+
+pub const READ_FILE: Tool = Tool {
+    name: "read_file",
+    describe: |_| {
+        Schema::new("Reads a file as Python sees it: text, a picture, audio, or a folder's listing. Other files come as base64 on request.")
+            .required("path", Kind::Text, PATH_HELP)
+            .optional("session", Kind::Text, SESSION_HELP)
+            .optional("encoding", Kind::OneOf(ENCODINGS), "base64 returns the exact bytes of any file.")
+            .optional("offset", Kind::Integer, "The byte to start at, for a file that is too long for one reply.")
+            .read_only()
+    },
+    call: |call| Box::pin(read_file(call)),
+};
+
+pub const WRITE_FILE: Tool = Tool {
+    name: "write_file",
+    describe: |_| {
+        Schema::new("Writes a file where Python can read it, replacing any of that name. Missing folders are made.")
+            .required("path", Kind::Text, PATH_HELP)
+            .required("content", Kind::Text, "The text, or the bytes in base64.")
+            .optional("encoding", Kind::OneOf(ENCODINGS), "How content is written. Default utf-8.")
+            .optional("session", Kind::Text, SESSION_HELP)
+    },
+    call: |call| Box::pin(write_file(call)),
+};
+
+async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let path = invocation.arguments.required_text("path")?;
+    let address = invocation.arguments.address("session")?;
+    let as_base64 = invocation.arguments.choice("encoding", ENCODINGS)? == Some("base64");
+    let offset = invocation.arguments.number("offset")?.unwrap_or(0);
+    invocation.note_unknown_arguments();
+
+    let budget = invocation.options().max_output;
+    let (bytes, size) =
+        match load(invocation, &address, &path, offset).await.with_context(|| format!("cannot read {path}"))? {
+            Content::Folder(listing) => return Ok(reply::text(render_listing(listing, budget))),
+            Content::File(bytes, size) => (bytes, size),
+        };
+    if offset == 0
+        && !as_base64
+        && let Some(block) = media(&bytes, size).await.with_context(|| format!("cannot show {path}"))?
+    {
+        return Ok(CallToolResult::success(vec![block]));
+    }
+    let (text, used) = if as_base64 {
+        let used = bytes.len().min(REPLY_BUDGET);
+        (BASE64_STANDARD.encode(&bytes[..used]), used)
+    } else {
+        text_prefix(&bytes, budget).with_context(|| {
+            format!("{path} ({size} bytes) is not UTF-8 text, a picture or audio; open it with run_python, or ask for encoding \"base64\"")
+        })?
+    };
+    let end = offset + used as u64;
+    if end < size {
+        invocation.notes.push(format!("Bytes {offset} to {end} of {size}. For more, pass offset {end}."));
+    } else if text.is_empty() {
+        invocation.notes.push(format!("Nothing to read: the file has {size} bytes."));
+    }
+    Ok(reply::text(text))
+}
+
+async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let path = invocation.arguments.required_text("path")?;
+    let content = invocation.arguments.required_text("content")?;
+    let content = match invocation.arguments.choice("encoding", ENCODINGS)? {
+        Some("base64") => {
+            let digits: String = content.split_whitespace().collect();
+            BASE64_STANDARD_NO_PAD.decode(digits.trim_end_matches('=')).context("`content` is not valid base64")?
+        }
+        _ => content.into_bytes(),
+    };
+    let address = invocation.arguments.address("session")?;
+    invocation.note_unknown_arguments();
+
+    let done = format!("Wrote {} bytes to {path}.", content.len());
+    let written = match invocation.registry.sandbox.broker.mounts.locate(&path) {
+        Some((mount, inner)) => spawn_blocking(move || Ok(mount.write(&inner, &content)?)).await?,
+        None => in_session(invocation, &address, Task::WriteFile { path: path.clone() }, content).await.map(drop),
+    };
+    written.with_context(|| format!("cannot write {path}"))?;
+    Ok(reply::text(done))
+}
+
+async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<Content> {
+    if let Some((mount, inner)) = invocation.registry.sandbox.broker.mounts.locate(path) {
+        return Ok(spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB)).await??);
+    }
+    ensure!(
+        invocation.caller.connection.is_some() || *address != Address::Absent,
+        "it is in no mount, so give the `session` that has it"
+    );
+    let task = Task::ReadFile { path: path.into(), offset, limit: MAX_BLOB };
+    Ok(
+        match in_session(invocation, address, task, Vec::new()).await?.payload.context("the session gave no answer")? {
+            (bytes, Some(size)) => Content::File(bytes.into(), size),
+            (json, None) => Content::Folder(serde_json::from_slice(&json)?),
+        },
+    )
+}
+
+async fn in_session(invocation: &mut Invocation, address: &Address, task: Task, input: Vec<u8>) -> Result<Transcript> {
+    let session = invocation.open(address)?;
+    let mut transcript = invocation.run(&session, Call::new(task, input, invocation.options())).await?;
+    invocation.notes.append(&mut transcript.notes);
+    if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
+        bail!(message);
+    }
+    Ok(transcript)
+}
+
+/// A picture or audio block, if the file is one by its bytes. `bytes` is the start of a file of `size`.
+pub async fn media(bytes: &[u8], size: u64) -> Result<Option<ContentBlock>> {
+    if picture::is_picture(bytes) {
+        ensure!(bytes.len() as u64 == size, "it is over 16 MiB; display() it with run_python");
+        return Ok(Some(reply::image(&picture::fit_all(vec![bytes.to_vec().into()]).await.remove(0)?)));
+    }
+    let Some(mime_type) = audio_type(bytes) else { return Ok(None) };
+    ensure!(
+        size <= REPLY_BUDGET as u64,
+        "a reply holds at most {REPLY_BUDGET} bytes of audio; shorten it with run_python"
+    );
+    Ok(Some(ContentBlock::audio(BASE64_STANDARD.encode(bytes), mime_type)))
+}
+
+fn audio_type(bytes: &[u8]) -> Option<&'static str> {
+    match bytes {
+        [b'R', b'I', b'F', b'F', _, _, _, _, b'W', b'A', b'V', b'E', ..] => Some("audio/wav"),
+        [b'I', b'D', b'3', 2..=4, ..] | [0xff, 0xfb | 0xf3 | 0xf2, ..] => Some("audio/mpeg"),
+        [b'O', b'g', b'g', b'S', 0, ..] => Some("audio/ogg"),
+        [b'f', b'L', b'a', b'C', 0 | 0x80, ..] => Some("audio/flac"),
+        [_, _, _, _, b'f', b't', b'y', b'p', b'M', b'4', b'A', ..] => Some("audio/mp4"),
+        _ => None,
+    }
+}
+
+/// The first `budget` characters and their length in bytes, if those are text.
+fn text_prefix(bytes: &[u8], budget: usize) -> Option<(String, usize)> {
+    let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
+    let text: String = valid.chars().take(budget).collect();
+    let (len, is_whole) = (text.len(), text.len() == bytes.len() || text.chars().count() == budget);
+    (is_whole && !text.contains('\0')).then_some((text, len))
+}
+
+fn render_listing(mut listing: Listing, budget: usize) -> String {
+    listing.sort();
+    let mut text = String::new();
+    for (shown, (name, size)) in listing.iter().enumerate() {
+        if text.len() + name.len() > budget {
+            return format!("{text}[and {} more entries]", listing.len() - shown);
+        }
+        text += &size.map_or_else(|| format!("{name}/\n"), |size| format!("{name} ({size} bytes)\n"));
+    }
+    if text.is_empty() { "(empty folder)".into() } else { text }
+}

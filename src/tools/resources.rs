@@ -1,0 +1,90 @@
+//! The files of mounts as MCP resources, such as `file:///mnt/data/report.csv`.
+
+use std::sync::Arc;
+
+use base64::prelude::*;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
+use rmcp::ErrorData;
+use rmcp::model::{ListResourcesResult, ReadResourceResult, Resource, ResourceContents};
+use serde_json::json;
+use tokio::task::spawn_blocking;
+
+use crate::broker::{Broker, Content, Mount};
+use crate::wire::MAX_BLOB;
+
+const PAGE: usize = 200;
+const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+
+/// The cursor is the last path of the page before, so files that come and go shift nothing.
+pub async fn list(broker: Arc<Broker>, cursor: Option<String>) -> Result<ListResourcesResult, ErrorData> {
+    let after = cursor.unwrap_or_default();
+    if !after.is_empty() && broker.mounts.locate(&after).is_none() {
+        return Err(ErrorData::invalid_params("the cursor is not one that this server gave", None));
+    }
+    let walk_all = move || {
+        let mut mounts: Vec<_> = broker.mounts.iter().collect();
+        mounts.sort_by_key(|mount| format!("{}/", mount.point));
+        let mut files = Vec::new();
+        mounts.into_iter().for_each(|mount| walk(mount, "", &after, &mut files));
+        files
+    };
+    let mut files =
+        spawn_blocking(walk_all).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
+    let next_cursor = files.get(PAGE).map(|_| files[PAGE - 1].0.clone());
+    files.truncate(PAGE);
+
+    let resources = files.into_iter().map(|(path, size)| {
+        let resource = Resource::new(format!("file://{}", utf8_percent_encode(&path, ESCAPED)), &path).with_size(size);
+        mime_guess::from_path(&path).first_raw().into_iter().fold(resource, Resource::with_mime_type)
+    });
+    let mut result = ListResourcesResult::with_all_items(resources.collect());
+    result.next_cursor = next_cursor;
+    Ok(result)
+}
+
+/// Adds the files that sort after `after`, in order, until there is more than a page. `folder` is empty or ends in `/`.
+fn walk(mount: &Mount, folder: &str, after: &str, files: &mut Vec<(String, u64)>) {
+    let Ok(Content::Folder(listing)) = mount.read(folder, 0, 0) else { return };
+    let mut entries: Vec<_> = listing
+        .into_iter()
+        .map(|(name, size)| (format!("{folder}{name}{}", if size.is_none() { "/" } else { "" }), size))
+        .collect();
+    entries.sort();
+    for (inner, size) in entries {
+        let path = format!("{}/{inner}", mount.point);
+        match size {
+            _ if files.len() > PAGE => return,
+            Some(size) if *path > *after => files.push((path, size)),
+            None if *path > *after || after.starts_with(&path) => walk(mount, &inner, after, files),
+            _ => {}
+        }
+    }
+}
+
+pub async fn read(broker: &Broker, uri: String) -> Result<ReadResourceResult, ErrorData> {
+    let not_found = |reason: &str| {
+        ErrorData::resource_not_found(format!("cannot read {uri:.300}: {reason}"), Some(json!({"uri": uri})))
+    };
+    let path = percent_decode_str(uri.strip_prefix("file://").unwrap_or_default()).decode_utf8_lossy().into_owned();
+    let (mount, inner) = broker.mounts.locate(&path).ok_or_else(|| not_found("it is in no mount"))?;
+    let content = spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB)).await.map_err(std::io::Error::from).flatten();
+    let bytes = match content.map_err(|error| not_found(&error.to_string()))? {
+        Content::Folder(_) => return Err(not_found("it is a folder")),
+        Content::File(bytes, size) if bytes.len() as u64 == size => bytes,
+        Content::File(..) => {
+            return Err(ErrorData::invalid_params("the file is over 16 MiB; read it in parts with read_file", None));
+        }
+    };
+    let by_name = mime_guess::from_path(&path).first_raw();
+    let contents = match std::str::from_utf8(&bytes) {
+        Ok(text) if !text.contains('\0') => {
+            ResourceContents::text(text, &uri).with_mime_type(by_name.unwrap_or("text/plain"))
+        }
+        _ => {
+            let by_bytes = image::guess_format(&bytes).ok().map(|format| format.to_mime_type());
+            ResourceContents::blob(BASE64_STANDARD.encode(&bytes), &uri)
+                .with_mime_type(by_bytes.or(by_name).unwrap_or("application/octet-stream"))
+        }
+    };
+    Ok(ReadResourceResult::new(vec![contents]))
+}
