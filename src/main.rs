@@ -5,6 +5,7 @@ mod broker;
 mod cache;
 mod cli;
 mod commands;
+mod crypto;
 mod guest;
 mod os;
 mod picture;

@@ -170,6 +170,30 @@ pub enum Request {
     },
     /// A font with Chinese, Japanese and Korean glyphs.
     Font,
+    /// An address of `host`, if code may connect to it.
+    Lookup {
+        host: String,
+        port: Option<u16>,
+    },
+    Connect {
+        host: String,
+        port: u16,
+    },
+    Socket {
+        handle: u32,
+        action: SocketAction,
+    },
+    /// The host's trusted certificates, as PEM.
+    Certificates,
+    /// The inner MCP servers and their tools, or only those of one.
+    Tools {
+        server: Option<String>,
+    },
+    /// Calls an inner tool with the JSON arguments in the blob.
+    CallTool {
+        server: String,
+        tool: String,
+    },
     /// Only the resolver may ask this.
     Resolver(ResolverRequest),
 }
@@ -203,6 +227,17 @@ pub enum HandleAction {
     },
     Change(Change),
     Sync,
+    Close,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SocketAction {
+    /// Waits for some bytes. None means the end.
+    Receive,
+    /// Sends all of the blob.
+    Send,
+    ShutDown,
     Close,
 }
 

@@ -12,7 +12,7 @@ import pytest
 from harness import ROOT, Server, command, eventually
 
 SECRET = "canary-3f9a1c"
-OPS = "answer_rest scrypt await_answer asset exit from_utf8 interrupted log now random send sources to_utf8"
+OPS = "answer_rest scrypt tls await_answer asset exit from_utf8 interrupted log now random send sources to_utf8"
 
 
 @pytest.fixture(scope="module", params=[[], ["--no-fork"]], ids=["fork", "no-fork"])

@@ -8,12 +8,14 @@ import asyncio
 import collections
 import contextvars
 import math
+import selectors
 import time
 import types
 from collections.abc import Coroutine
 from typing import Any
 
 from . import fibers
+from .network import sockets
 
 # The private parts of asyncio that a loop is built from have no type stubs.
 _asyncio: Any = asyncio
@@ -28,26 +30,40 @@ class _ReadyQueue(collections.deque[Any]):
         return super().popleft() if self else types.SimpleNamespace(_cancelled=True)
 
 
-class EventLoop(_asyncio.BaseEventLoop):  # type: ignore[misc]
+class _Selector(selectors.SelectSelector):
     def __init__(self) -> None:
         super().__init__()
-        self._selector = self
-        self._ready = _ReadyQueue()
-        self._sleepers: list[int] = []
+        self.sleepers: list[int] = []
         self._turn_end = 0.0
 
-    def select(self, timeout: float | None) -> None:
-        if timeout == 0 and time.monotonic() < self._turn_end:
-            return
-        self._sleepers.append(fibers.current)
+    def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
+        """Returns whenever its fiber is woken, as a callback may have been scheduled."""
+        ready = self._ready()
+        if (ready or timeout == 0) and time.monotonic() < self._turn_end:
+            return ready
+        self.sleepers.append(fibers.current)
         try:
-            fibers.park(math.inf if timeout is None else timeout)
+            fibers.park(0 if ready else math.inf if timeout is None else timeout)
         finally:
-            self._sleepers.remove(fibers.current)
+            self.sleepers.remove(fibers.current)
             self._turn_end = time.monotonic() + _LONGEST_TURN
+        return self._ready()
 
-    def _process_events(self, _events: None) -> None:
-        """There are no descriptors to watch: whatever becomes ready schedules a callback."""
+    def _ready(self) -> list[tuple[selectors.SelectorKey, int]]:
+        return [(key, events) for key in self.get_map().values() if (events := sockets.readiness(key.fd, key.events))]
+
+
+class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore[misc]
+    def __init__(self) -> None:
+        selector = _Selector()
+        self._sleepers = selector.sleepers
+        super().__init__(selector)
+        self._ready = _ReadyQueue()
+
+    def _make_self_pipe(self) -> None:
+        """Waking a fiber needs no pipe."""
+
+    _close_self_pipe = _make_self_pipe
 
     def _write_to_self(self) -> None:
         fibers.wake(self._sleepers)
@@ -97,7 +113,7 @@ class _SessionLoop(EventLoop):
         """As for `close`."""
 
     def has_work(self) -> bool:
-        return bool(self._ready) or any(not timer.cancelled() for timer in self._scheduled)
+        return bool(self._ready or self._selector.get_map()) or any(not timer.cancelled() for timer in self._scheduled)
 
 
 session = _SessionLoop()

@@ -9,7 +9,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import cell, event_loop, fibers, files, hooks, host, notebook, packages, repairs, streams, threads, tracebacks
+from . import cell, event_loop, fibers, files, hooks, host, inner, network, notebook, packages, repairs, streams, threads, tracebacks
 
 Ending = dict[str, object]
 
@@ -39,6 +39,8 @@ def prepare() -> None:
     packages.install()
     notebook.install()
     repairs.install()
+    network.install()
+    inner.install()
     streams.reopen(even_if_open=True)
     fibers.install_handlers()
     sys.argv[:] = [""]

@@ -2,7 +2,9 @@
 
 mod files;
 mod fonts;
+mod inner;
 mod mounts;
+mod network;
 mod options;
 mod packages;
 mod refusal;
@@ -14,7 +16,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 pub use files::Content;
 pub use fonts::find_font;
+pub use inner::InnerServers;
 pub use mounts::{Mount, Mounts};
+use network::Network;
 pub use options::ReachOptions;
 pub use packages::{Downloads, Packages};
 use refusal::Refusal;
@@ -29,6 +33,8 @@ use crate::guest::Nursery;
 pub struct Broker {
     pub mounts: Mounts,
     pub packages: Packages,
+    pub network: Network,
+    pub inner: InnerServers,
     nursery: Arc<Nursery>,
 }
 
@@ -54,9 +60,16 @@ impl Broker {
         options: &SandboxOptions,
         cache: Cache,
         mounts: Mounts,
+        inner: InnerServers,
         nursery: Arc<Nursery>,
     ) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self { mounts, packages: Packages::new(options, cache)?, nursery }))
+        Ok(Arc::new(Self {
+            mounts,
+            packages: Packages::new(options, cache)?,
+            network: Network::new(&options.reach)?,
+            inner,
+            nursery,
+        }))
     }
 
     /// An interpreter that has run no user's code.
@@ -70,10 +83,4 @@ async fn blocking<T: Send + 'static, E: From<std::io::Error> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
     tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?
-}
-
-/// Chooses rustls's cryptography. ring is used because the default takes minutes longer to build.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange")]
-fn install_crypto() {
-    let _ = rustls::crypto::ring::default_provider().install_default();
 }

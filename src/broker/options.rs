@@ -12,6 +12,9 @@ pub struct ReachOptions {
     /// Let code connect only to hosts like this: example.com, *.example.com, localhost:5432; repeatable
     #[arg(long, global = true, value_name = "PATTERN")]
     pub allow_host: Vec<String>,
+    /// The most that one connection may receive
+    #[arg(long, global = true, value_name = "MIB", default_value = "1024")]
+    pub max_download: u32,
     /// Let code call the MCP servers that your clients' own configs name
     #[arg(long, global = true)]
     pub mcp: bool,
@@ -21,4 +24,7 @@ pub struct ReachOptions {
     /// Those of this config instead; repeatable
     #[arg(long, global = true, value_name = "PATH")]
     pub mcp_config: Vec<PathBuf>,
+    /// How long such a server may take to start or to answer before it is restarted
+    #[arg(long, global = true, value_name = "MS", default_value = "25000", value_parser = clap::value_parser!(u32).range(1..))]
+    pub mcp_timeout: u32,
 }

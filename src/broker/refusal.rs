@@ -36,6 +36,11 @@ impl From<io::Error> for Refusal {
             (_, ErrorKind::InvalidInput) => "EINVAL",
             (_, ErrorKind::CrossesDevices) => "EXDEV",
             (_, ErrorKind::ResourceBusy) => "EBUSY",
+            (_, ErrorKind::ConnectionRefused) => "ECONNREFUSED",
+            (_, ErrorKind::ConnectionReset | ErrorKind::ConnectionAborted | ErrorKind::NotConnected) => "ECONNRESET",
+            (_, ErrorKind::BrokenPipe) => "EPIPE",
+            (_, ErrorKind::TimedOut) => "ETIMEDOUT",
+            (_, ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable) => "EHOSTUNREACH",
             _ => "EIO",
         };
         Self::new(code, error.to_string())

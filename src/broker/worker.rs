@@ -9,15 +9,20 @@ use bytes::Bytes;
 use futures::future::BoxFuture;
 use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
+use tokio::sync::Semaphore;
 
 use super::files::OpenFile;
+use super::network::{self, Socket};
 use super::{Answer, Broker, Downloads, Refusal, blocking, find_font};
 use crate::guest::{Broken, Process};
-use crate::wire::{Ending, HandleAction, Malformed, Order, Report, Request, Task};
+use crate::wire::{Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Task};
 
 const MOST_HANDLES: usize = 512;
+const MOST_SOCKETS: usize = 128;
 const MOST_REQUESTS: usize = 1024;
-/// Requests for files and packages hold memory and threads, and an honest guest makes few at once.
+/// For what requests in progress carry, in all.
+const MOST_CARRIED_BYTES: usize = 64 << 20;
+/// Requests for files and packages hold memory and threads, so only this many are served at once.
 const MOST_HEAVY_REQUESTS: usize = 8;
 const MOST_UNTAKEN_BYTES: usize = 64 << 20;
 const CLEAN_TASK_PATIENCE: Duration = Duration::from_secs(600);
@@ -27,7 +32,12 @@ pub struct Worker {
     broker: Arc<Broker>,
     /// Copied at a fork, so closing a file in a call that is undone is undone too.
     handles: HashMap<u32, Arc<OpenFile>>,
+    /// Not copied: in a fork, a connection fails rather than being used twice.
+    sockets: HashMap<u32, Arc<Socket>>,
     last_handle: u32,
+    heavy_slots: Arc<Semaphore>,
+    socket_slots: Arc<Semaphore>,
+    carried_bytes: Arc<Semaphore>,
     requests: FuturesUnordered<BoxFuture<'static, Finished>>,
     /// The request that is installing, and since when.
     installing: Option<(u32, Instant)>,
@@ -36,7 +46,13 @@ pub struct Worker {
     pub(super) is_resolver: bool,
 }
 
-type Served = Result<(Answer, Option<OpenFile>), Refusal>;
+enum Opened {
+    File(OpenFile),
+    Socket(Socket),
+}
+
+/// What is opened gets a handle, which becomes the answer.
+type Served = Result<(Answer, Option<Opened>), Refusal>;
 type Finished = (u32, Served);
 
 impl Worker {
@@ -45,7 +61,11 @@ impl Worker {
             process,
             broker,
             handles: HashMap::new(),
+            sockets: HashMap::new(),
             last_handle: 0,
+            heavy_slots: Semaphore::new(MOST_HEAVY_REQUESTS).into(),
+            socket_slots: Semaphore::new(MOST_SOCKETS).into(),
+            carried_bytes: Semaphore::new(MOST_CARRIED_BYTES).into(),
             requests: FuturesUnordered::new(),
             installing: None,
             time_installing: Duration::ZERO,
@@ -68,7 +88,7 @@ impl Worker {
                 Some((id, served)) = self.requests.next() => self.answer(id, served),
                 report = self.process.next() => match report? {
                     (Report::Request { .. }, _) if self.process.backlog() > MOST_UNTAKEN_BYTES => return Err(Malformed::Flood.into()),
-                    (Report::Request { id, request }, blob) => match self.start(id, request, blob) {
+                    (Report::Request { id, request }, blob) => match self.admit(id, request, blob) {
                         Ok(work) => self.requests.push(work.map(move |served| (id, served)).boxed()),
                         Err(refusal) => self.answer(id, Err(refusal)),
                     },
@@ -115,9 +135,12 @@ impl Worker {
         }
         match served {
             Ok((Answer { mut value, blob }, opened)) => {
-                if let Some(file) = opened {
+                if let Some(opened) = opened {
                     self.last_handle = self.last_handle.wrapping_add(1);
-                    self.handles.insert(self.last_handle, file.into());
+                    match opened {
+                        Opened::File(file) => drop(self.handles.insert(self.last_handle, file.into())),
+                        Opened::Socket(socket) => drop(self.sockets.insert(self.last_handle, socket.into())),
+                    }
                     value = self.last_handle.into();
                 }
                 self.process.post(&Order::Answer { id, value }, blob);
@@ -128,10 +151,21 @@ impl Worker {
         }
     }
 
+    fn admit(&mut self, id: u32, request: Request, blob: Bytes) -> Result<BoxFuture<'static, Served>, Refusal> {
+        let room = self.carried_bytes.clone().try_acquire_many_owned(blob.len() as u32).ok();
+        let room = room.filter(|_| self.requests.len() < MOST_REQUESTS);
+        let room = room
+            .ok_or_else(|| Refusal::new("EBUSY", format!("too many requests at once: the limit is {MOST_REQUESTS}")))?;
+        let may_wait_long =
+            matches!(request, Request::Connect { .. } | Request::Socket { .. } | Request::CallTool { .. });
+        let (slots, work) = (self.heavy_slots.clone(), self.start(id, request, blob)?);
+        Ok(Box::pin(async move {
+            let _held = (room, if may_wait_long { None } else { slots.acquire().await.ok() });
+            work.await
+        }))
+    }
+
     fn start(&mut self, id: u32, request: Request, blob: Bytes) -> Result<BoxFuture<'static, Served>, Refusal> {
-        if self.requests.len() >= if self.is_resolver { MOST_REQUESTS } else { MOST_HEAVY_REQUESTS } {
-            return Err(Refusal::new("EAGAIN", "too many requests at once"));
-        }
         let (broker, downloads) = (self.broker.clone(), self.downloads.clone());
         let work: BoxFuture<Result<Answer, Refusal>> = match request {
             Request::Path { mount, path, action } => {
@@ -139,7 +173,10 @@ impl Worker {
                 if self.handles.len() >= MOST_HANDLES && matches!(action, crate::wire::PathAction::Open { .. }) {
                     return Err(Refusal::new("EMFILE", "too many open files"));
                 }
-                return Ok(blocking(move || Ok(mount.act(&path, action)?)).boxed());
+                return Ok(blocking(move || {
+                    Ok(mount.act(&path, action).map(|(answer, file)| (answer, file.map(Opened::File)))?)
+                })
+                .boxed());
             }
             Request::Handle { handle, action } => {
                 let file = match action {
@@ -164,6 +201,25 @@ impl Worker {
                 let read = || std::fs::read(find_font().ok_or(std::io::ErrorKind::NotFound)?);
                 blocking(move || Ok(Answer::blob(read()?))).boxed()
             }
+            Request::Lookup { host, port } => async move { broker.network.lookup(&host, port).await }.boxed(),
+            Request::Connect { host, port } => {
+                let slot = self.socket_slots.clone().try_acquire_owned();
+                let slot = slot.map_err(|_| {
+                    Refusal::new("EMFILE", format!("a session may have {MOST_SOCKETS} connections open"))
+                })?;
+                let connect = async move { broker.network.connect(&host, port, slot).await };
+                return Ok(connect.map(|socket| Ok((Answer::default(), Some(Opened::Socket(socket?))))).boxed());
+            }
+            Request::Socket { handle, action } => {
+                let socket = match action {
+                    SocketAction::Close => self.sockets.remove(&handle),
+                    _ => self.sockets.get(&handle).cloned(),
+                };
+                socket.ok_or(Refusal::new("ECONNRESET", "the connection is closed"))?.act(action, blob).boxed()
+            }
+            Request::Certificates => blocking(|| Ok(Answer::blob(network::certificates()))).boxed(),
+            Request::Tools { server } => async move { broker.inner.tools(server).await }.boxed(),
+            Request::CallTool { server, tool } => async move { broker.inner.call(&server, tool, &blob).await }.boxed(),
             Request::Resolver(request) if self.is_resolver => {
                 async move { broker.packages.serve_resolver(request, &downloads).await }.boxed()
             }

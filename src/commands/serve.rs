@@ -28,6 +28,8 @@ pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyh
     let sandbox = Sandbox::new(options, transport.token_file.as_deref())?;
     let nursery = sandbox.nursery.clone();
     tokio::spawn(async move { nursery.worker().await.inspect_err(|error| tracing::error!("{error:#}")).is_ok() });
+    sandbox.broker.network.close_port(listener.as_ref().and_then(Listener::port));
+    sandbox.broker.inner.start_all();
     let registry = Registry::new(sandbox.clone());
 
     let stop = CancellationToken::new();

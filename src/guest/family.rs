@@ -63,6 +63,27 @@ pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
     Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
 }
 
+/// A process group for a program other than a guest. Dropping this kills the group, and so does the server's death.
+pub struct Leash {
+    pub group: Pid,
+    _lifeline: tokio::net::UnixStream,
+}
+
+impl Leash {
+    pub fn new() -> io::Result<Self> {
+        let (group, lifeline) = start(super::KEEPER_ROLE, None)?;
+        Ok(Self { group, _lifeline: lifeline })
+    }
+}
+
+impl Drop for Leash {
+    fn drop(&mut self) {
+        let keeper = self.group;
+        let _ = process::kill_process_group(keeper, Signal::KILL);
+        std::thread::spawn(move || retry_on_intr(|| process::waitpid(Some(keeper), WaitOptions::empty())));
+    }
+}
+
 impl Family {
     pub fn new() -> io::Result<Arc<Self>> {
         // The first keeper leads the group and is reaped last, so the group exists even if it dies.

@@ -5,7 +5,7 @@ mod link;
 mod nursery;
 mod process;
 
-pub use family::keep;
+pub use family::{Leash, keep};
 pub use link::Broken;
 pub use nursery::Nursery;
 pub use process::{Death, Process};

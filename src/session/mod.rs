@@ -21,7 +21,7 @@ pub use interpreter::Interpreter;
 pub use registry::Registry;
 pub use transcript::{Outcome, Transcript};
 
-use crate::broker::{Broker, Mounts, Secrets};
+use crate::broker::{Broker, InnerServers, Mounts, Secrets};
 use crate::cache::Cache;
 use crate::cli::SandboxOptions;
 use crate::guest::Nursery;
@@ -37,9 +37,11 @@ pub struct Sandbox {
 impl Sandbox {
     pub fn new(options: SandboxOptions, token_file: Option<&Path>) -> anyhow::Result<Arc<Self>> {
         let cache = Cache::new(options.cache_dir());
-        let mounts = Mounts::new(&options, &Secrets::new(token_file, &cache))?;
+        let mut secrets = Secrets::new(token_file, &cache);
+        let inner = InnerServers::load(&options.reach, &mut secrets)?;
+        let mounts = Mounts::new(&options, &secrets)?;
         let nursery = Nursery::new(&options, cache.clone(), mounts.iter().map(|mount| mount.point.clone()).collect())?;
-        let broker = Broker::new(&options, cache.clone(), mounts, nursery.clone())?;
+        let broker = Broker::new(&options, cache.clone(), mounts, inner, nursery.clone())?;
         Ok(Arc::new(Self { options, cache, nursery, broker }))
     }
 }

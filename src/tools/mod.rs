@@ -76,6 +76,7 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        self.registry.sandbox.broker.inner.settle().await;
         let tools = TOOLS.iter().map(|tool| (tool.describe)(&self.registry.sandbox).into_tool(tool.name));
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }

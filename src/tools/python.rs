@@ -29,8 +29,9 @@ fn describe(sandbox: &Sandbox) -> Schema {
     let options = &sandbox.options;
     let (timeout, max_timeout) = (options.default_timeout().as_millis(), options.max_timeout().as_millis());
     let mounts = sandbox.broker.mounts.summary();
+    let network = sandbox.broker.network.summary();
     let undo = if options.checkpoints() { "; one that must be killed is undone" } else { "" };
-    Schema::new(format!(
+    let description = format!(
         "Runs Python 3.14 like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
          If a reply gives a session handle, pass it in later calls to keep the state.\n\
@@ -38,11 +39,12 @@ fn describe(sandbox: &Sandbox) -> Schema {
          Install other pure-Python packages with `packages` or %pip install. \
          Figures and display()ed images come back as pictures. There are no subprocesses, and threads take turns.\n\
          Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
-         Network: none.\n\
+         Network: {network}.\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
         options.max_memory >> 20,
         options.max_output,
-    ))
+    );
+    Schema::new(sandbox.broker.inner.append_to(description))
     .required("code", Kind::Text, "The Python code.")
     .optional("session", Kind::Text, "A name or handle; each session has its own state. \"new\" makes one and returns its handle. Omit it for the default session.")
     .optional("packages", Kind::List, "Requirement specifiers to install first, such as \"tabulate>=0.9\".")

@@ -85,6 +85,10 @@ impl Listener {
         Ok(Self { sockets, guard: Arc::new(guard), sse: options.sse, streamable: options.streamable })
     }
 
+    pub fn port(&self) -> Option<u16> {
+        Some(self.sockets[0].local_addr().ok()?.port())
+    }
+
     /// Serves until `stop`, and then until the open requests have their replies.
     pub async fn serve(self, registry: Arc<Registry>, stop: CancellationToken) -> anyhow::Result<()> {
         let mut routes = Router::new().route("/login", post(guard::login)).with_state(self.guard.clone());

@@ -6,6 +6,7 @@ mod channel;
 mod engine;
 mod interrupt;
 mod ops;
+mod tls;
 
 use anyhow::{Context, bail};
 

@@ -6,7 +6,7 @@
 use deno_core::op2;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{channel, interrupt};
+use super::{channel, interrupt, tls};
 use crate::assets;
 
 thread_local! {
@@ -20,6 +20,7 @@ deno_core::extension!(
         op_await_answer,
         op_answer_rest,
         op_scrypt,
+        op_tls,
         op_interrupted,
         op_now,
         op_random,
@@ -45,11 +46,20 @@ fn op_await_answer(id: u32, #[buffer] into: &mut [u8]) -> String {
     header
 }
 
-/// The part of the last awaited answer's blob that did not fit.
+/// The bytes that the last op left, such as the part of an answer's blob that did not fit.
 #[op2]
 #[buffer]
 fn op_answer_rest() -> Vec<u8> {
     REST.take()
+}
+
+/// One step of a TLS connection that is carried on in memory. Returns JSON, and leaves bytes for [`op_answer_rest`].
+#[op2]
+#[string]
+fn op_tls(#[string] step: &str, #[buffer] input: &[u8]) -> String {
+    let (outcome, output) = tls::step(step, input);
+    REST.set(output);
+    outcome.to_string()
 }
 
 /// False if the parameters are invalid.

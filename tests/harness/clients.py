@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass
 
-PATIENCE = 60
+PATIENCE = 240
 
 
 class Reply(str):

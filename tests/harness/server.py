@@ -21,7 +21,8 @@ CACHE = TARGET / "test-cache"
 
 def environment(**extra):
     """Nothing of the developer's reaches the server."""
-    return {"PATH": os.environ["PATH"], "PYODIDE_CACHE_DIR": str(CACHE), **{k: str(v) for k, v in extra.items()}}
+    usual = {"PATH": os.environ["PATH"], "PYODIDE_CACHE_DIR": CACHE, "PYODIDE_PACKAGE_BASE_URL": TOOLS / "wheels"}
+    return {name: str(value) for name, value in (usual | extra).items()}
 
 
 def command(*arguments, env=None, binary=BINARY, **options):

@@ -59,7 +59,7 @@ impl Downloader {
     /// Made at first use, because loading the certificates takes longer than the whole start.
     fn client(&self) -> anyhow::Result<&Client> {
         let build = || {
-            crate::broker::install_crypto();
+            crate::crypto::install();
             let builder = Client::builder().user_agent(concat!("pyodide-mcp/", env!("CARGO_PKG_VERSION")));
             builder.connect_timeout(Duration::from_secs(10)).read_timeout(Duration::from_secs(60)).build()
         };

@@ -1,0 +1,49 @@
+"""Looking up hosts. The server decides by name, so an address remembers the name that it came from."""
+
+import errno
+import socket
+from typing import Any
+
+from .. import broker, host
+
+_SERVICES = {"http": 80, "https": 443}
+# For libraries that make a plain string of an address.
+_last_names: dict[str, str] = {}
+
+
+class _Address(str):
+    name: str
+
+
+def name_of(address: str) -> str:
+    return address.name if isinstance(address, _Address) else _last_names.get(address, address)
+
+
+def explain(error: OSError) -> OSError:
+    """Libraries often hide an error's text, so a refusal by policy also goes in the reply."""
+    if error.errno == errno.ECONNABORTED:
+        host.note(f"Refused: {error.strerror}.")
+    return socket.gaierror(socket.EAI_NONAME, error.strerror) if error.errno == errno.ENOENT else error
+
+
+def _lookup(name: str | bytes | None, port: int | None) -> str:
+    name = name.decode() if isinstance(name, bytes) else name or "localhost"
+    try:
+        text, _ = broker.request({"lookup": {"host": name_of(name), "port": port or None}})
+    except OSError as error:
+        raise explain(error) from None
+    address = _Address(text)
+    address.name = _last_names[text] = name_of(name)
+    return address
+
+
+def getaddrinfo(host: Any, port: Any, family: int = 0, type: int = 0, proto: int = 0, flags: int = 0) -> list[Any]:
+    """One address is enough: the server tries all that the name has."""
+    number = _SERVICES.get(port) or int(port or 0)
+    if not 0 <= number < 1 << 16:
+        raise OverflowError("port must be 0-65535")
+    return [(socket.AF_INET, socket.SOCK_STREAM, socket.IPPROTO_TCP, "", (_lookup(host, number), number))]
+
+
+def install() -> None:
+    vars(socket).update(getaddrinfo=getaddrinfo, gethostbyname=lambda name: _lookup(name, None))

@@ -1,0 +1,119 @@
+//! Other MCP servers, whose tools the code may call. Their secrets stay in this process.
+
+mod config;
+mod server;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use futures::future::join_all;
+use serde_json::json;
+use server::{PARENT_VARIABLE, Server};
+use tokio::time::Instant;
+
+use super::{Answer, ReachOptions, Refusal, Secrets};
+
+/// Clients cut a tool's description here.
+const LONGEST_DESCRIPTION: usize = 2047;
+/// For this long after the start, `tools/list` waits for inner servers, so that it can name their tools.
+const SETTLING: Duration = Duration::from_secs(3);
+const LARGEST_RESULT: usize = 32 << 20;
+const DISCOVERED: &str = "discovery";
+
+pub struct InnerServers {
+    servers: Vec<Arc<Server>>,
+    settled_by: Instant,
+}
+
+impl InnerServers {
+    pub fn load(options: &ReachOptions, secrets: &mut Secrets) -> anyhow::Result<Self> {
+        // A wrapper script can hide this program from the check of discovered commands.
+        let parent = std::env::var(PARENT_VARIABLE).ok();
+        ensure!(parent.as_deref() != Some(DISCOVERED), "pyodide-mcp does not start itself through a discovered config");
+        let launches = if parent.is_some() { Default::default() } else { config::load(options, secrets)? };
+        let found_by = if options.mcp_config.is_empty() { DISCOVERED } else { "config" };
+        let patience = Duration::from_millis(options.mcp_timeout.into());
+        let servers = launches.into_iter().map(|(name, launch)| Server::new(name, launch, found_by, patience));
+        Ok(Self { servers: servers.collect(), settled_by: Instant::now() + SETTLING })
+    }
+
+    pub fn start_all(&self) {
+        for server in self.servers.iter().cloned() {
+            tokio::spawn(async move { server.start().await.inspect_err(|error| tracing::warn!("{error}")) });
+        }
+    }
+
+    /// Waits briefly for servers that are starting for the first time.
+    pub async fn settle(&self) {
+        let starting = self.servers.iter().filter(|server| server.tools.lock().is_none());
+        let _ = tokio::time::timeout_at(self.settled_by, join_all(starting.map(Server::start))).await;
+    }
+
+    /// Adds a line for each tool to a description, while they fit.
+    pub fn append_to(&self, mut description: String) -> String {
+        if self.servers.is_empty() {
+            return description;
+        }
+        let more = "\nMore tools: mcp.search(\"words\"). Arguments: help(mcp[\"server\"].tool).";
+        description += "\nAvailable tools inside the sandbox (call with `await`):";
+        let mut lines = Vec::new();
+        for Server { name, tools, .. } in self.servers.iter().map(Arc::as_ref) {
+            match &*tools.lock() {
+                Some(Ok(tools)) => lines.extend(tools.iter().map(|tool| describe(name, tool))),
+                _ => lines.insert(0, format!("\n- mcp[{}]: not started yet; see help(mcp)", json!(name))),
+            }
+        }
+        let mut room = LONGEST_DESCRIPTION.saturating_sub(description.len() + more.len());
+        description.extend(
+            lines.into_iter().take_while(|line| room.checked_sub(line.len()).inspect(|left| room = *left).is_some()),
+        );
+        description + more
+    }
+
+    fn find(&self, name: &str) -> Result<&Arc<Server>, Refusal> {
+        self.servers.iter().find(|server| server.name == name).ok_or_else(|| {
+            let known: Vec<_> = self.servers.iter().map(|server| server.name.as_str()).collect();
+            let hint = if known.is_empty() {
+                "start this one with --mcp or --mcp-config".into()
+            } else {
+                format!("there are: {}", known.join(", "))
+            };
+            Refusal::new("ENOENT", format!("there is no MCP server named {:?}; {hint}", format!("{name:.80}")))
+        })
+    }
+
+    pub(super) async fn tools(&self, only: Option<String>) -> Result<Answer, Refusal> {
+        let servers = match only {
+            Some(name) => std::slice::from_ref(self.find(&name)?),
+            None => &self.servers[..],
+        };
+        let listings = servers.iter().map(async |server| {
+            let failure = server.start().await.err().map(|error| error.to_string());
+            let tools = server.tools.lock().clone().and_then(Result::ok).unwrap_or_default();
+            json!({"name": server.name, "tools": tools, "error": failure})
+        });
+        Ok(Answer::blob(json!(join_all(listings).await).to_string()))
+    }
+
+    pub(super) async fn call(&self, server: &str, tool: String, arguments: &[u8]) -> Result<Answer, Refusal> {
+        let arguments = serde_json::from_slice(arguments).context("the arguments are not a JSON object")?;
+        let result =
+            serde_json::to_vec(&self.find(server)?.call(tool, arguments).await?).context("the result is malformed")?;
+        if result.len() > LARGEST_RESULT {
+            return Err(Refusal::new("EFBIG", format!("the tool's result is over {} MiB", LARGEST_RESULT >> 20)));
+        }
+        Ok(Answer::blob(result))
+    }
+}
+
+fn describe(server: &str, tool: &rmcp::model::Tool) -> String {
+    let is_identifier = !tool.name.starts_with(|c: char| c.is_ascii_digit())
+        && tool.name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
+    let access = if is_identifier { format!(".{}", tool.name) } else { format!("[{}]", json!(tool.name)) };
+    let properties = tool.input_schema.get("properties").and_then(|properties| properties.as_object());
+    let parameters: Vec<_> =
+        properties.into_iter().flat_map(|properties| properties.keys().map(String::as_str)).collect();
+    let summary = tool.description.as_deref().unwrap_or_default().trim().split(['\n', '.']).next().unwrap_or_default();
+    format!("\n- mcp[{}]{access}({}): {summary:.60}", json!(server), parameters.join(", "))
+}

@@ -1,0 +1,138 @@
+//! The code's connections. Each is decided on its name, and then on the very address that it goes to.
+//! A redirect is just another connection.
+
+mod policy;
+mod proxy;
+mod socket;
+
+use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
+
+use base64::prelude::*;
+use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use policy::{Grant, Policy, parse_host, target};
+pub use socket::Socket;
+use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::OwnedSemaphorePermit;
+use url::Host;
+
+use super::{Answer, ReachOptions, Refusal};
+
+/// The errno of a refusal by policy.
+const FORBIDDEN: &str = "ECONNABORTED";
+/// For each address that is tried.
+const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+
+pub struct Network {
+    policy: Policy,
+    max_download: u32,
+    own_port: OnceLock<u16>,
+    proxies: Matcher,
+}
+
+struct Route {
+    /// All allowed. Empty only if the proxy is to look the name up.
+    addresses: Vec<IpAddr>,
+    proxy: Option<Intercept>,
+}
+
+impl Network {
+    pub(super) fn new(options: &ReachOptions) -> anyhow::Result<Self> {
+        let policy = Policy::new(options.net, &options.allow_host)?;
+        Ok(Self { policy, max_download: options.max_download, own_port: OnceLock::new(), proxies: Matcher::from_env() })
+    }
+
+    /// Keeps code from the server's own port, whatever is allowed.
+    pub fn close_port(&self, port: Option<u16>) {
+        port.map(|port| self.own_port.set(port));
+    }
+
+    /// For a tool's description.
+    pub fn summary(&self) -> String {
+        self.policy.summary()
+    }
+
+    pub(super) async fn lookup(&self, name: &str, port: Option<u16>) -> Result<Answer, Refusal> {
+        let (_, route) = self.route(name, port).await?;
+        Ok(Answer::value(route.addresses.iter().min().map_or_else(|| name.into(), IpAddr::to_string)))
+    }
+
+    pub(super) async fn connect(&self, name: &str, port: u16, slot: OwnedSemaphorePermit) -> Result<Socket, Refusal> {
+        let (host, Route { addresses, proxy }) = self.route(name, Some(port)).await?;
+        let targets: Vec<_> = addresses.into_iter().map(|address| Some(SocketAddr::new(address, port))).collect();
+        let mut failure = std::io::ErrorKind::TimedOut.into();
+        for address in if targets.is_empty() { vec![None] } else { targets } {
+            let attempt = async {
+                match (&proxy, address) {
+                    (None, Some(address)) => TcpStream::connect(address).await,
+                    (Some(proxy), _) => {
+                        proxy::tunnel(proxy, &address.map_or_else(|| target(&host, Some(port)), |a| a.to_string()))
+                            .await
+                    }
+                    (None, None) => Err(std::io::ErrorKind::HostUnreachable.into()),
+                }
+            };
+            match tokio::time::timeout(CONNECT_PATIENCE, attempt).await {
+                Ok(Ok(stream)) => return Ok(Socket::new(stream, self.max_download, slot)),
+                Ok(Err(error)) => failure = error,
+                Err(_) => {}
+            }
+        }
+        Err(failure.into())
+    }
+
+    async fn route(&self, name: &str, port: Option<u16>) -> Result<(Host, Route), Refusal> {
+        let host =
+            parse_host(name).ok_or_else(|| Refusal::new("ENOENT", format!("{name:.100} is not a host's name")))?;
+        let grant = self.policy.check_name(&host, port).map_err(|reason| Refusal::new(FORBIDDEN, reason))?;
+        let mut addresses: Vec<IpAddr> = match &host {
+            Host::Ipv4(address) => vec![(*address).into()],
+            Host::Ipv6(address) => vec![(*address).into()],
+            Host::Domain(name) => lookup_host((name.as_str(), 0))
+                .await
+                .into_iter()
+                .flatten()
+                .map(|found| found.ip().to_canonical())
+                .collect(),
+        };
+        let is_here = addresses.iter().any(IpAddr::is_loopback);
+        let proxy = proxy::choose(&self.proxies, &host, port.unwrap_or(443)).filter(|_| !is_here);
+        if addresses.is_empty() {
+            // Behind a proxy there may be no DNS. Such a name is left to the proxy unless it looks internal.
+            let name = host.to_string();
+            let looks_internal =
+                !name.contains('.') || [".internal", ".local", ".localhost"].iter().any(|end| name.ends_with(end));
+            return match proxy {
+                Some(_) if grant == Grant::AnyAddress || !looks_internal => Ok((host, Route { addresses, proxy })),
+                _ => Err(Refusal::new("ENOENT", format!("the name {host} is not known"))),
+            };
+        }
+
+        let target = target(&host, port);
+        // Binding succeeds for this machine's own addresses only.
+        if port.is_some()
+            && port == self.own_port.get().copied()
+            && addresses.iter().any(|&address| UdpSocket::bind((address, 0)).is_ok())
+        {
+            return Err(Refusal::new(FORBIDDEN, format!("{target} is this server's own port, which no flag opens")));
+        }
+        addresses.retain(|&address| grant.covers(address));
+        if addresses.is_empty() {
+            let message =
+                format!("{target} is a loopback, private or link-local address; only --allow-host {target} opens it");
+            return Err(Refusal::new(FORBIDDEN, message));
+        }
+        Ok((host, Route { addresses, proxy }))
+    }
+}
+
+/// The system's trusted certificates, as PEM. Blocks the first time.
+pub fn certificates() -> &'static [u8] {
+    static PEM: LazyLock<String> = LazyLock::new(|| {
+        let encode =
+            |der| format!("-----BEGIN CERTIFICATE-----\n{}\n-----END CERTIFICATE-----\n", BASE64_STANDARD.encode(der));
+        rustls_native_certs::load_native_certs().certs.into_iter().map(encode).collect()
+    });
+    PEM.as_bytes()
+}

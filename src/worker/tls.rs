@@ -1,0 +1,184 @@
+//! TLS clients for python/_sandbox/network/tls.py, as Pyodide has no OpenSSL. They work on bytes in
+//! memory, so a hostile server's records are parsed inside the sandbox.
+
+use std::cell::RefCell;
+use std::collections::HashMap;
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+use anyhow::Context;
+use rustls::client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier};
+use rustls::client::{verify_server_cert_signed_by_trust_anchor, verify_server_name};
+use rustls::crypto::{WebPkiSupportedAlgorithms, verify_tls12_signature, verify_tls13_signature};
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
+use rustls::server::ParsedCertificate;
+use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+thread_local! {
+    static CONNECTIONS: RefCell<HashMap<u64, ClientConnection>> = RefCell::default();
+}
+
+#[derive(Deserialize)]
+#[serde(tag = "step", rename_all = "snake_case")]
+enum Step {
+    /// The input is the trusted certificates. `identity` is a client's certificates and key. Both are PEM.
+    Open {
+        name: Option<String>,
+        verify: bool,
+        check_name: bool,
+        alpn: Vec<String>,
+        identity: Option<String>,
+    },
+    /// Takes records, and gives the plain text that they complete.
+    Receive,
+    /// Takes plain text, and gives all records that are due.
+    Send,
+    /// Gives the record that ends the connection.
+    ShutDown,
+    /// Gives the server's certificate.
+    Describe,
+    Forget,
+}
+
+#[derive(Deserialize)]
+struct Addressed {
+    id: u64,
+    #[serde(flatten)]
+    step: Step,
+}
+
+pub fn step(step: &str, input: &[u8]) -> (Value, Vec<u8>) {
+    let mut output = Vec::new();
+    let outcome =
+        CONNECTIONS.with_borrow_mut(|connections| take(connections, serde_json::from_str(step)?, input, &mut output));
+    let failure = |error: anyhow::Error| json!({"error": error.to_string(), "certificate": matches!(error.downcast_ref(), Some(Error::InvalidCertificate(_)))});
+    (outcome.unwrap_or_else(failure), output)
+}
+
+fn take(
+    connections: &mut HashMap<u64, ClientConnection>,
+    Addressed { id, step }: Addressed,
+    mut input: &[u8],
+    output: &mut Vec<u8>,
+) -> anyhow::Result<Value> {
+    if let Step::Open { name, verify, check_name, alpn, identity } = step {
+        let provider = crate::crypto::provider();
+        let trusted = CertificateDer::pem_slice_iter(input).flatten().collect();
+        let verifier = Verifier { trusted, verify, check_name, algorithms: provider.signature_verification_algorithms };
+        let builder = ClientConfig::builder_with_provider(provider.into()).with_safe_default_protocol_versions()?;
+        let builder = builder.dangerous().with_custom_certificate_verifier(Arc::new(verifier));
+        let mut config = match identity.as_ref().map(String::as_bytes) {
+            Some(pem) => builder.with_client_auth_cert(
+                CertificateDer::pem_slice_iter(pem).flatten().collect(),
+                PrivateKeyDer::from_pem_slice(pem)?,
+            )?,
+            None => builder.with_no_client_auth(),
+        };
+        config.alpn_protocols = alpn.into_iter().map(String::into_bytes).collect();
+        // An address is sent as no name at all.
+        let mut connection = ClientConnection::new(config.into(), name.unwrap_or("0.0.0.0".into()).try_into()?)?;
+        connection.set_buffer_limit(None);
+        connections.insert(id, connection);
+        return Ok(json!({}));
+    }
+
+    let connection = connections.get_mut(&id).context("the connection is closed")?;
+    let mut ended = false;
+    match step {
+        Step::Receive => {
+            while !input.is_empty() && !ended {
+                connection.read_tls(&mut input)?;
+                ended = connection.process_new_packets()?.peer_has_closed();
+                match connection.reader().read_to_end(output) {
+                    Err(error) if error.kind() != io::ErrorKind::WouldBlock => return Err(error.into()),
+                    _ => {}
+                }
+            }
+        }
+        Step::Send | Step::ShutDown => {
+            if matches!(step, Step::Send) {
+                connection.writer().write_all(input)?
+            } else {
+                connection.send_close_notify()
+            }
+            while connection.wants_write() {
+                connection.write_tls(output)?;
+            }
+        }
+        Step::Describe => {
+            output.extend(connection.peer_certificates().and_then(<[_]>::first).into_iter().flat_map(|der| der.iter()));
+            return Ok(json!({
+                "alpn": connection.alpn_protocol().map(String::from_utf8_lossy),
+                "version": connection.protocol_version().and_then(|version| version.as_str()),
+                "cipher": connection.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str()),
+            }));
+        }
+        Step::Open { .. } | Step::Forget => {
+            connections.remove(&id);
+            return Ok(json!({}));
+        }
+    }
+    Ok(json!({"handshaking": connection.is_handshaking(), "ended": ended, "due": connection.wants_write()}))
+}
+
+/// Python's `verify_mode` and `check_hostname`.
+#[derive(Debug)]
+struct Verifier {
+    trusted: Vec<CertificateDer<'static>>,
+    verify: bool,
+    check_name: bool,
+    algorithms: WebPkiSupportedAlgorithms,
+}
+
+impl ServerCertVerifier for Verifier {
+    fn verify_server_cert(
+        &self,
+        own: &CertificateDer,
+        chain: &[CertificateDer],
+        name: &ServerName,
+        _: &[u8],
+        now: UnixTime,
+    ) -> Result<ServerCertVerified, Error> {
+        // A self-signed certificate may be trusted as it is, which webpki does not provide for.
+        if self.verify && !self.trusted.contains(own) {
+            let mut roots = RootCertStore::empty();
+            roots.add_parsable_certificates(self.trusted.iter().cloned());
+            verify_server_cert_signed_by_trust_anchor(
+                &ParsedCertificate::try_from(own)?,
+                &roots,
+                chain,
+                now,
+                self.algorithms.all,
+            )?;
+        }
+        if self.check_name {
+            verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+        }
+        Ok(ServerCertVerified::assertion())
+    }
+
+    fn verify_tls12_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls12_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn verify_tls13_signature(
+        &self,
+        message: &[u8],
+        own: &CertificateDer,
+        signed: &DigitallySignedStruct,
+    ) -> Result<HandshakeSignatureValid, Error> {
+        verify_tls13_signature(message, own, signed, &self.algorithms)
+    }
+
+    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
+        self.algorithms.supported_schemes()
+    }
+}
