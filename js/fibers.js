@@ -10,8 +10,10 @@ const SLICE = 10;
 /** The pause after a signal. Without it, one that Python puts off would come again inside its own handler. */
 const RETRY = 0.5;
 
-/** @type {Map<number, { resume: () => void, timer: number }>} */
+/** @type {Map<number, { resume: () => void, timer: number, yielding: boolean }>} */
 const parked = new Map();
+/** Fibers that were woken while only giving way. They may be about to wait for what woke them. @type {Set<number>} */
+const wokenEarly = new Set();
 /** @type {Promise<number> | null} */
 let suspension = null;
 let sliceEnd = 0;
@@ -79,7 +81,8 @@ export function park(id, timeout) {
       sliceEnd = ops.op_now() + SLICE;
       resolve(0);
     };
-    parked.set(id, { resume, timer: timeout === Infinity ? 0 : tasks.schedule(resume, timeout) });
+    const delay = timeout > 0 && wokenEarly.delete(id) ? 0 : timeout;
+    parked.set(id, { resume, timer: delay === Infinity ? 0 : tasks.schedule(resume, delay), yielding: timeout === 0 });
   });
 }
 
@@ -87,6 +90,7 @@ export function park(id, timeout) {
 export function unpark(id, first = false) {
   const fiber = parked.get(id);
   if (!fiber) return;
+  if (fiber.yielding) wokenEarly.add(id);
   tasks.cancel(fiber.timer);
   fiber.timer = tasks.schedule(fiber.resume, first ? -Infinity : 0);
 }
@@ -99,6 +103,7 @@ export function spawn(entry, id) {
     sliceEnd = ops.op_now() + SLICE;
     entry.callPromising(id).finally(() => {
       threads--;
+      wokenEarly.delete(id);
       updatePolling();
     });
   }, 0);

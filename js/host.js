@@ -38,6 +38,8 @@ export function createHost(threadEntry, fileServices) {
     hasTimers: () => !tasks.isEmpty(),
     /** @param {string} header @param {Uint8Array} blob */
     send: (header, blob = EMPTY) => ops.op_send(header, blob),
+    /** @param {string} step @param {Uint8Array} input */
+    tls: (step, input) => ({ state: ops.op_tls(step, input), bytes: ops.op_answer_rest() }),
     // Hiding these would protect nothing, and the containment tests call each.
     ops,
   };

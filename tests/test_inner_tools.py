@@ -83,8 +83,8 @@ def test_the_description_lists_what_fits_and_search_gives_the_rest(client):
 
 
 def test_secrets_never_enter_a_worker(client):
-    search = "import ctypes, pyodide_js; repr(mcp); heap = pyodide_js._module.HEAPU8.to_bytes()\n"
-    assert client.ok(search + "heap.count(b'Adds two whole') > 0, heap.count(b'terc3s'[::-1]) <= 1") == "(True, True)"
+    client.ok("import pyodide_js; repr(mcp); heap = pyodide_js._module.HEAPU8.slice().to_bytes()")
+    assert client.ok("b'Adds two whole' in heap, b's3cret' in heap") == "(True, False)"
     assert "s3cret" not in client.ok("import os; os.environ, mcp")
 
 

@@ -41,6 +41,10 @@ USES = {
         "except httpx.ReadTimeout: r = 2\nr",
         "2",
     ),
+    "certificate": (
+        "import http.client; c = http.client.HTTPSConnection(SECURE); c.connect(); c.sock.getpeercert()",
+        "{'subjectAltName': (('DNS', 'localhost'),)}",
+    ),
     "urllib": ("urllib.request.urlopen(URL + '/redirect?to=/a').read()", "b'<h1>Alpha</h1>'"),
     "pyodide.http": (
         "from pyodide.http import pyfetch, open_url, pyxhr\nr = await pyfetch(URL, method='POST', body='hi')\n"
@@ -76,7 +80,7 @@ def web(tmp_path_factory):
         hosts = [f"localhost:{plain.port}", f"localhost:{secure.port}", f"127.0.0.1:{secure.port}"]
         flags = [word for host in hosts for word in ("--allow-host", host)]
         with Server(*flags, "--timeout", "200000", env={"SSL_CERT_FILE": folder / "trusted.pem"}, cwd=folder) as server:
-            server.stdio.ok(IMPORTS)
+            server.stdio.ok(f"{IMPORTS}\nSECURE = {hosts[1]!r}")
             yield SimpleNamespace(client=server.stdio, plain=plain, secure=secure, unlisted=unlisted, authority=authority)
 
 

@@ -117,8 +117,15 @@ def _on_interrupt(_number: int, frame: FrameType | None) -> None:
 
 
 def _on_slice_end(_number: int, frame: FrameType | None) -> None:
-    if frame is None or frame.f_globals.get("__package__") == __package__ or not can_run_sync():
+    if frame is None or _is_ours(frame) or not can_run_sync():
         return
     # At any other instruction the check for signals came from C, which may hold a lock.
     if frame.f_code.co_code[frame.f_lasti] in _SWITCH_POINTS:
         park(0)
+
+
+def _is_ours(frame: FrameType) -> bool:
+    """Our modules take no locks, so they give way only where they wait. They use `json` between any two steps."""
+    while frame.f_globals.get("__package__") == "json" and frame.f_back:
+        frame = frame.f_back
+    return str(frame.f_globals.get("__package__")).startswith(str(__package__))

@@ -109,8 +109,11 @@ fn take(
             }
         }
         Step::Describe => {
-            output.extend(connection.peer_certificates().and_then(<[_]>::first).into_iter().flat_map(|der| der.iter()));
+            let certificate = connection.peer_certificates().and_then(<[_]>::first);
+            output.extend(certificate.into_iter().flat_map(|der| der.iter()));
+            let parsed = certificate.and_then(|der| webpki::EndEntityCert::try_from(der).ok());
             return Ok(json!({
+                "names": parsed.iter().flat_map(|parsed| parsed.valid_dns_names()).collect::<Vec<_>>(),
                 "alpn": connection.alpn_protocol().map(String::from_utf8_lossy),
                 "version": connection.protocol_version().and_then(|version| version.as_str()),
                 "cipher": connection.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str()),

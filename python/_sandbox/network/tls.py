@@ -72,15 +72,16 @@ class SSLObject:
         self.write(b"")
 
     def __del__(self) -> None:
-        host.js.ops.op_tls(json.dumps({"id": self._id, "step": "forget"}), to_js(b""))
+        self._step("forget")
 
     def _step(self, step: str, data: bytes = b"", **fields: object) -> tuple[dict[str, Any], bytes]:
-        state = json.loads(host.js.ops.op_tls(json.dumps({"id": self._id, "step": step, **fields}), to_js(data)))
+        outcome = host.js.tls(json.dumps({"id": self._id, "step": step, **fields}), to_js(data))
+        state = json.loads(outcome.state)
         if state.get("certificate"):
             raise ssl.SSLCertVerificationError(f"[SSL: CERTIFICATE_VERIFY_FAILED] {state['error']}")
         if "error" in state:
             raise ssl.SSLError(ssl.SSL_ERROR_SSL, state["error"])
-        return state, host.js.ops.op_answer_rest().to_bytes()
+        return state, outcome.bytes.to_bytes()
 
     def _await(self, ready: Callable[[], object]) -> None:
         if self._incoming.pending and not self._ended:
@@ -118,8 +119,12 @@ class SSLObject:
         return self._plain.pending
 
     def getpeercert(self, binary_form: bool = False) -> Any:
-        """The certificate is not decoded, so only its binary form says anything."""
-        return self._step("describe")[1] if binary_form else {}
+        """Of the decoded form, only the DNS names are given."""
+        state, certificate = self._step("describe")
+        if binary_form:
+            return certificate
+        names = tuple(("DNS", name) for name in state["names"])
+        return {} if self.context.verify_mode == ssl.CERT_NONE else {"subjectAltName": names}
 
     def selected_alpn_protocol(self) -> Any:
         return self._step("describe")[0]["alpn"]
@@ -229,7 +234,9 @@ def _read(path: Any) -> str:
 
 
 def install() -> None:
-    vars(ssl).update(MemoryBIO=MemoryBIO, SSLObject=SSLObject, SSLSocket=SSLSocket, HAS_TLSv1_3=True)
+    vars(ssl).update(MemoryBIO=MemoryBIO, SSLObject=SSLObject, SSLSocket=SSLSocket)
+    # Without the second, urllib3 would check the host's name by itself.
+    vars(ssl).update(HAS_TLSv1_3=True, HAS_NEVER_CHECK_COMMON_NAME=True)
     for name, member in vars(_Context).items():
         if not name.startswith("__"):
             setattr(ssl.SSLContext, name, member)

@@ -89,6 +89,8 @@ impl Network {
         let mut addresses: Vec<IpAddr> = match &host {
             Host::Ipv4(address) => vec![(*address).into()],
             Host::Ipv6(address) => vec![(*address).into()],
+            // RFC 6761 reserves these names, and no resolver need be asked.
+            Host::Domain(name) if name.ends_with(".invalid") => Vec::new(),
             Host::Domain(name) => lookup_host((name.as_str(), 0))
                 .await
                 .into_iter()
