@@ -73,6 +73,7 @@ def level(server: Server) -> dict[str, Any]:
 
 
 def settled(server: Server) -> dict[str, Any]:
+    server.logs("the template is warm")
     server.stdio.ok("1")
     server.stdio.manage("close")
     time.sleep(25)  # Longer than the search for strays and the life of an idle thread.

@@ -123,6 +123,9 @@ pub struct SandboxOptions {
     /// The index for all other packages [env: PIP_INDEX_URL] [default: micropip's]
     #[arg(long, global = true, value_name = "URL")]
     pub index_url: Option<String>,
+    /// Import these ahead, so that a session which begins by importing them starts at once
+    #[arg(long, global = true, value_name = "A,B", value_delimiter = ',', help_heading = SERVING)]
+    pub preload: Vec<String>,
     /// Download nothing
     #[arg(long, global = true)]
     pub offline: bool,

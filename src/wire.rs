@@ -77,6 +77,10 @@ pub enum Task {
     Compile {
         filename: String,
     },
+    /// For a clean worker: imports `modules` and exercises them, to become a template.
+    Warm {
+        modules: Vec<String>,
+    },
     /// For a clean worker: reports a [`Resolution`] as the payload.
     Resolve {
         wanted: Wanted,

@@ -131,11 +131,13 @@ def test_an_interrupt_runs_cleanup_and_shows_the_line(client):
 
 def test_killing_the_template_harms_no_session(serve):
     server = serve()
+    template = server.template()
     server.stdio.ok("x = 41")
-    server.children("__template")[0].kill()
+    template.kill()
     assert UNDONE in server.stdio.run("x = 0; import os; os.abort()")
     assert server.stdio.ok("x + 1") == "42"
     assert server.stdio.ok("6 * 7", session="later") == "42"
+    server.logs("the template is warm", times=2)
 
 
 def test_a_killed_checkpoint_is_taken_again(serve):

@@ -2,14 +2,13 @@
 
 import contextlib
 import functools
-import gc
 import importlib
 import json
 import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import cell, event_loop, fibers, files, hooks, host, inner, network, notebook, packages, repairs, streams, threads, tracebacks
+from . import cell, event_loop, fibers, files, hooks, host, inner, network, notebook, packages, repairs, streams, threads, tracebacks, warmup
 
 Ending = dict[str, object]
 
@@ -28,6 +27,7 @@ _COMMON_MODULES = [
 ]
 
 thread_entry = threads.entry
+_reseed_once = functools.cache(warmup.reseed)
 
 
 def prepare() -> None:
@@ -46,9 +46,7 @@ def prepare() -> None:
     sys.argv[:] = [""]
     for name in _COMMON_MODULES:
         importlib.import_module(name)
-    # A collection would write to every object, and so copy the pages that forks share.
-    gc.collect()
-    gc.freeze()
+    warmup.freeze()
 
 
 def attach(js: Any) -> None:
@@ -87,6 +85,8 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
             return _attempt(lambda: files.write(task["path"], blob))
         case "compile":
             return _attempt(lambda: packages.bytecode.compile_for_cache(blob, task["filename"]))
+        case "warm":
+            return _attempt(lambda: warmup.warm(task["modules"]))
         case "resolve":
             return _attempt(lambda: _resolve(task))
     return {"kind": "returned"}
@@ -151,13 +151,3 @@ def _report_failure(error: BaseException) -> Ending:
     if isinstance(error, MemoryError) or message.endswith("Array buffer allocation failed"):
         return {"kind": "out_of_memory"}
     return {"kind": "raised", "name": host.clip(name), "message": host.clip(message)}
-
-
-@functools.cache
-def _reseed_once() -> None:
-    """Every session starts as a copy of one process, random state and all."""
-    for name in ("random", "numpy.random"):
-        if module := sys.modules.get(name):
-            module.seed()
-    if tempfile := sys.modules.get("tempfile"):
-        vars(tempfile)["_name_sequence"] = None

@@ -9,6 +9,7 @@ mod options;
 mod packages;
 mod refusal;
 mod secrets;
+mod templates;
 mod worker;
 
 use std::sync::Arc;
@@ -24,6 +25,7 @@ pub use packages::{Downloads, Packages};
 use refusal::Refusal;
 pub use secrets::Secrets;
 use serde_json::Value;
+use templates::Templates;
 pub use worker::Worker;
 
 use crate::cache::Cache;
@@ -35,6 +37,7 @@ pub struct Broker {
     pub packages: Packages,
     pub network: Network,
     pub inner: InnerServers,
+    pub templates: Templates,
     nursery: Arc<Nursery>,
 }
 
@@ -68,6 +71,7 @@ impl Broker {
             packages: Packages::new(options, cache)?,
             network: Network::new(&options.reach)?,
             inner,
+            templates: Templates::new(&options.preload)?,
             nursery,
         }))
     }

@@ -15,7 +15,7 @@ use super::files::OpenFile;
 use super::network::{self, Socket};
 use super::{Answer, Broker, Downloads, Refusal, blocking, find_font};
 use crate::guest::{Broken, Process};
-use crate::wire::{Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Task};
+use crate::wire::{Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Stream, Task};
 
 const MOST_HANDLES: usize = 512;
 const MOST_SOCKETS: usize = 128;
@@ -100,11 +100,18 @@ impl Worker {
 
     /// For a clean worker: does a task and returns its payload.
     pub(super) async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
+        // What an import shows or leaves running belongs to the session that makes it.
+        let must_be_quiet = matches!(task, Task::Warm { .. });
         self.process.send(&Order::Task(task), input);
         let mut payload = Bytes::new();
         loop {
             match tokio::time::timeout(CLEAN_TASK_PATIENCE, self.next()).await?? {
                 (Report::Payload { .. }, blob) => payload = blob,
+                (Report::Output { stream: Stream::Stdout | Stream::Stderr } | Report::Done { busy: true, .. }, _)
+                    if must_be_quiet =>
+                {
+                    bail!("importing it prints, or leaves code running")
+                }
                 (Report::Done { ending: Ending::Returned, .. }, _) => return Ok(payload),
                 (Report::Done { ending: Ending::Raised { message, .. }, .. } | Report::Fatal { message }, _) => {
                     bail!(message)

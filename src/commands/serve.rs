@@ -13,6 +13,7 @@ use crate::transport::{Listener, stdio};
 
 /// How long clients have to take their last replies.
 const FAREWELL: Duration = Duration::from_secs(2);
+const TIDYING: Duration = Duration::from_secs(10);
 
 pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyhow::Result<ExitCode> {
     let terminated = super::termination()?;
@@ -26,8 +27,13 @@ pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyh
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum });
 
     let sandbox = Sandbox::new(options, transport.token_file.as_deref())?;
-    let nursery = sandbox.nursery.clone();
-    tokio::spawn(async move { nursery.worker().await.inspect_err(|error| tracing::error!("{error:#}")).is_ok() });
+    tokio::spawn(sandbox.broker.clone().keep_templates());
+    std::thread::spawn(|| {
+        loop {
+            std::thread::sleep(TIDYING);
+            crate::os::release_memory();
+        }
+    });
     sandbox.broker.network.close_port(listener.as_ref().and_then(Listener::port));
     sandbox.broker.inner.start_all();
     let registry = Registry::new(sandbox.clone());

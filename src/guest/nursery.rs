@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 
 use super::family::Family;
@@ -23,6 +23,7 @@ pub struct Nursery {
     max_memory: u64,
     mounts: Vec<String>,
     template: Mutex<Option<Process>>,
+    booted_cold: Notify,
     /// Locked while the snapshot is made. Holds it when the cache cannot.
     uncached_snapshot: Mutex<Option<Bytes>>,
     gaps: OnceLock<Vec<Gap>>,
@@ -37,6 +38,7 @@ impl Nursery {
             max_memory: options.max_memory,
             mounts,
             template: Mutex::default(),
+            booted_cold: Notify::new(),
             uncached_snapshot: Mutex::default(),
             gaps: OnceLock::new(),
         }))
@@ -61,7 +63,23 @@ impl Nursery {
             }
         }
         *slot = None;
-        slot.insert(self.boot(TEMPLATE_ROLE).await?).fork().await
+        let template = slot.insert(self.boot(TEMPLATE_ROLE).await?);
+        self.booted_cold.notify_one();
+        template.fork().await
+    }
+
+    pub fn forks(&self) -> bool {
+        self.forks
+    }
+
+    /// Ends once for each template that is booted from the snapshot.
+    pub async fn booted_cold(&self) {
+        self.booted_cold.notified().await;
+    }
+
+    /// Makes a clean worker the template.
+    pub async fn promote(&self, worker: Process) {
+        *self.template.lock().await = Some(worker);
     }
 
     /// The layers of confinement that are missing. Known once a worker has started.

@@ -9,6 +9,15 @@ pub use system::{CAN_FORK, confine, supervise};
 /// The size asked for a guest's stack.
 pub const GUEST_STACK: u64 = 128 << 20;
 
+/// Gives freed memory back to the system. glibc would keep all that a burst of calls once needed.
+pub fn release_memory() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `malloc_trim` has no preconditions.
+    unsafe {
+        libc::malloc_trim(0)
+    };
+}
+
 /// What a process has consumed.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {

@@ -53,6 +53,15 @@ impl Call {
         }
     }
 
+    /// The code that runs before anything else is done, if any does.
+    pub(super) fn opening_code(&self) -> &[u8] {
+        match &self.task {
+            Task::Cell { packages, .. } if packages.is_empty() => &self.input,
+            Task::Script { .. } => &self.input,
+            _ => &[],
+        }
+    }
+
     /// Interrupts the call, and kills it if it goes on. A call that is still queued never starts.
     pub fn stop(&self, why: Stop) {
         self.stop.get_or_init(|| why);

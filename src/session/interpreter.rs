@@ -36,6 +36,7 @@ impl Interpreter {
     /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
     pub async fn run(&mut self, call: &Call) {
         let sandbox = self.sandbox.clone();
+        let _busy = sandbox.broker.templates.call_in_progress();
         self.running_since = None;
         for last_try in [false, true] {
             let busy = self.busy;
@@ -73,7 +74,7 @@ impl Interpreter {
         }
         let worker = match self.worker.take() {
             Some(worker) => worker,
-            None => self.sandbox.broker.worker().await?,
+            None => self.sandbox.broker.worker_for(call.opening_code()).await?,
         };
         Ok(self.worker.insert(worker))
     }

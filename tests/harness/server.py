@@ -78,6 +78,14 @@ class Server:
                     found.append((child.create_time(), child.pid, child))
         return [child for *_, child in sorted(found)]
 
+    def logs(self, words, times=1):
+        eventually(lambda: self.log.count(words) >= times, patience=240)
+
+    def template(self):
+        """The process that new sessions are forked from. Ask before there is any."""
+        self.logs("the template is warm")
+        return eventually(lambda: len(found := self.children("__template")) == 1 and found[0])
+
     def worker_of(self, client, **arguments):
         """The process that holds a session: the one that runs when the session spins."""
 
@@ -85,14 +93,14 @@ class Server:
             with contextlib.suppress(psutil.Error):
                 return {child: child.cpu_times().user for child in self.children("__")}
 
+        if "--no-fork" not in self.process.args:
+            self.logs("the template is warm")
         client.ok("import time", **arguments)
         before = eventually(clocks)
         client.ok("_end = time.monotonic() + 0.4\nwhile time.monotonic() < _end: pass", **arguments)
         client.ok("pass", **arguments)
         after = eventually(clocks)
-        return max(
-            after.keys() & before.keys() - set(self.children("__template")[:1]), key=lambda c: after[c] - before[c]
-        )
+        return max(after.keys() & before.keys(), key=lambda child: after[child] - before[child])
 
     def stop(self):
         self.process.terminate()

@@ -58,6 +58,13 @@ pub fn provider(module: &str) -> Option<&'static str> {
     CURATED.imports.get(module).or_else(|| Some(in_lock()?.0)).map(String::as_str)
 }
 
+/// The module by which a package is usually imported.
+pub fn module_of(package: &str) -> Option<&'static str> {
+    let name = canonical(package);
+    let curated = CURATED.imports.iter().filter(|(_, provider)| **provider == name).map(|(module, _)| module).min();
+    curated.or_else(|| LOCK.get(&name)?.imports.first()).map(String::as_str)
+}
+
 pub fn companions(package: &str) -> &'static [String] {
     CURATED.companions.get(package).map_or(&[], Vec::as_slice)
 }

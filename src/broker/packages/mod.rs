@@ -1,7 +1,7 @@
 //! Packages. The server downloads, checks and caches them, so installing gives a session no network.
 
 mod bytecode;
-mod catalogue;
+pub(super) mod catalogue;
 mod download;
 mod resolve;
 mod store;

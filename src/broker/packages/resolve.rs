@@ -26,8 +26,8 @@ impl Broker {
     /// Chooses wheels, and leaves each of them open in the store.
     pub async fn resolve(self: &Arc<Self>, mut wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Resolution> {
         ensure!(wanted.requirements.len() + wanted.imports.len() <= MOST_REQUIREMENTS, "too many requirements at once");
-        let providers =
-            std::mem::take(&mut wanted.imports).into_iter().filter_map(|module| catalogue::provider(&module));
+        let provider = |module: String| catalogue::provider(&module).or_else(|| self.templates.provider(&module));
+        let providers = std::mem::take(&mut wanted.imports).into_iter().filter_map(provider);
         wanted.requirements.extend(providers.map(String::from));
         if !wanted.no_deps {
             let companions: Vec<_> =

@@ -1,0 +1,203 @@
+"""Times pyodide-mcp beside Eryx, Pyodide under Node and native CPython. Run it with benches/run speed.
+
+Each figure is a median, taken end to end by one MCP client. The exit status is 1 if a target is missed.
+"""
+
+import argparse
+import contextlib
+import os
+import sys
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable
+from pathlib import Path
+from statistics import median
+
+from harness import BINARY, ROOT, TOOLS
+from harness.server import environment
+from timed_client import Client
+
+PEERS = TOOLS / "peers"
+OURS = "pyodide-mcp"
+COMMANDS: dict[str, list[object]] = {
+    OURS: [BINARY],
+    "Eryx": [PEERS / "bin/eryx", "serve"],
+    "Node": [PEERS / "bin/node", ROOT / "benches/peers/node_pyodide.js", PEERS / "node_modules", TOOLS / "wheels"],
+    "CPython": [PEERS / "bin/python", ROOT / "benches/peers/cpython.py"],
+}
+ANSWER = ("print(6*7)", "42")
+GROUP_BY = (
+    "import pandas as pd\n"
+    "sales = pd.DataFrame({'city': ['Oslo', 'Lima', 'Pune'] * 1000, 'sold': range(3000)})\n"
+    "print(sales.groupby('city')['sold'].sum().to_dict())",
+    "{'Lima': 1499500, 'Oslo': 1498500, 'Pune': 1500500}",
+)
+COMPUTE = {
+    "recursion": ("def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nprint(fib(30))", "832040"),
+    "dicts, json and re": (
+        "import json, re\n"
+        "def work():\n"
+        "    table = {f'key{i}': {'n': i, 'words': [str(i), 'x' * (i % 7)]} for i in range(40_000)}\n"
+        "    text = json.dumps(table)\n"
+        "    return len(json.loads(text)) + len(re.findall(r'key\\d+5\\b', text))\n"
+        "print(work())",
+        "43999",
+    ),
+}
+BIG = 100_000_000
+
+samples: dict[tuple[str, str], list[float]] = defaultdict(list)
+folder = tempfile.TemporaryDirectory()
+
+
+def start(who: str, *flags: str) -> Client:
+    return Client([*COMMANDS[who], *flags], environment(HOME=folder.name), folder.name)
+
+
+def record(work: str, who: str, seconds: float) -> None:
+    samples[work, who].append(seconds * 1000)
+
+
+def starts(rounds: int) -> None:
+    for _ in range(rounds):
+        for who in COMMANDS:
+            with start(who) as client:
+                record("first result", who, client.first(*ANSWER))
+                record("initialize", who, client.initialized)
+
+
+def calls(rounds: int) -> None:
+    with contextlib.ExitStack() as stack:
+        clients = {who: stack.enter_context(start(who)) for who in COMMANDS}
+        unsaved = stack.enter_context(start(OURS, "--no-checkpoints"))
+        for client in [*clients.values(), unsaved]:
+            client.settle()
+        for _ in range(rounds):
+            for who, client in clients.items():
+                for _ in range(20):
+                    time.sleep(0.05)
+                    record("call", who, client.run(*ANSWER))
+                for _ in range(100):
+                    record("back to back", who, client.run(*ANSWER))
+                for _ in range(100):
+                    record("back to back, unsaved", who, (unsaved if who == OURS else client).run(*ANSWER))
+
+
+def compute(rounds: int) -> None:
+    for _ in range(rounds):
+        for who in COMMANDS:
+            with start(who) as client:
+                client.settle()
+                for work, cell in COMPUTE.items():
+                    client.run(*cell)
+                    time.sleep(0.5)
+                    record(work, who, client.run(*cell))
+
+
+def new_sessions(client: Client, work: str, cell: tuple[str, str], count: int) -> None:
+    client.settle()
+    for _ in range(count):
+        record(work, OURS, client.run(*cell, session="fresh"))
+        client.close_session("fresh")
+        time.sleep(0.1)
+
+
+def pandas(rounds: int) -> None:
+    for _ in range(rounds):
+        for who in [OURS, "Node", "CPython"]:
+            with start(who) as client:
+                record("first pandas result", who, client.first(*GROUP_BY))
+    with start(OURS) as client:
+        client.run(*GROUP_BY)
+        new_sessions(client, "new session", ANSWER, 5 * rounds)
+        new_sessions(client, "new pandas session", GROUP_BY, 5 * rounds)
+
+
+def mounts(rounds: int) -> None:
+    path = Path(folder.name, "big")
+    path.write_bytes(os.urandom(BIG))
+    for who, flags, where in [(OURS, ["-v", f"{folder.name}:/mnt/in:ro"], "/mnt/in/big"), ("CPython", [], path)]:
+        with start(who, *flags) as client:
+            client.settle()
+            for _ in range(2 * rounds):
+                record("read", who, client.run(f"print(len(open('{where}', 'rb').read()))", str(BIG)))
+                time.sleep(0.1)
+
+
+def crowds(rounds: int) -> None:
+    for count in 20, 200:
+        with start(OURS) as client:
+            client.settle()
+            empty = client.megabytes()
+            for name in range(count):
+                client.run(*ANSWER, session=name)
+            client.settle()
+            samples[f"memory of {count}", OURS].append((client.megabytes() - empty) / count)
+            for number in range(40 * rounds):
+                time.sleep(0.05)
+                record(f"call among {count}", OURS, client.run(*ANSWER, session=number % count))
+
+
+# The title, the work, the peer's work, the peer, and the most that the ratio may be.
+ROWS: list[tuple[str, str, str, str, float | None]] = [
+    ("process start to `initialize` reply", "initialize", "initialize", "Eryx", 0.05),
+    ("process start to first result", "first result", "first result", "Eryx", 0.5),
+    ("`print(6*7)`, 50 ms after the last call", "call", "call", "Eryx", 0.5),
+    ("the same back to back, `--no-checkpoints`", "back to back, unsaved", "back to back, unsaved", "Eryx", 0.5),
+    ("the same back to back, with checkpoints", "back to back", "back to back", "Eryx", None),
+    ("a new session's first result, against a boot", "new session", "first result", "Node", 0.01),
+    ("a new session's pandas group-by, against a first one", "new pandas session", "first pandas result", "Node", 0.01),
+    ("process start to that pandas result", "first pandas result", "first pandas result", "Node", 0.5),
+    *((f"{work}, second run", work, work, who, most) for work in COMPUTE for who, most in [("Node", 1.1), ("Eryx", 0.75)]),
+    ("reading 100 MB from a mount", "read", "read", "CPython", 3),
+    ("a call among 200 sessions, against 20", "call among 200", "call among 20", OURS, 1.25),
+    ("memory a session among 200, against 20", "memory of 200", "memory of 20", OURS, 1.25),
+]
+
+
+def figure(work: str, who: str) -> str:
+    if not samples[work, who]:
+        return ""
+    value = median(samples[work, who])
+    return f"{value:,.{2 if value < 10 else 0}f} {'MB' if work.startswith('memory') else 'ms'}"
+
+
+def report() -> bool:
+    print("| Work | pyodide-mcp | Peer | Ratio | Target | Native CPython |\n|---|--:|---|--:|--:|--:|")
+    all_met = True
+
+    def verdict(value: float, most: float | None, unit: str = "") -> str:
+        nonlocal all_met
+        all_met &= (met := most is None or value <= most)
+        return "" if most is None else f"{most}{unit}" + ("" if met else " (missed)")
+
+    for title, work, peers_work, peer, most in ROWS:
+        if samples[work, OURS] and samples[peers_work, peer]:
+            ratio = median(samples[work, OURS]) / median(samples[peers_work, peer])
+            cells = [title, figure(work, OURS), f"{peer} {figure(peers_work, peer)}".removeprefix(f"{OURS} ")]
+            print("|", " | ".join([*cells, f"{ratio:.2g}", verdict(ratio, most), figure(work, "CPython")]), "|")
+    for megabytes in samples["memory of 20", OURS]:
+        title = "one more idle session with its checkpoint (proportional set size)"
+        print(f"| {title} | {figure('memory of 20', OURS)} | | | {verdict(megabytes, 10, ' MB')} | |")
+    return all_met
+
+
+def main() -> int:
+    parts: dict[str, Callable[[int], None]] = {f.__name__: f for f in [starts, calls, compute, pandas, mounts, crowds]}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
+    parser.add_argument("--rounds", type=int, default=5)
+    options = parser.parse_args()
+    with folder:
+        for who in COMMANDS:
+            with start(who) as client:
+                # Fills the disk caches.
+                client.run(*(ANSWER if who == "Eryx" or "pandas" not in options.only else GROUP_BY))
+        for name in options.only:
+            parts[name](options.rounds)
+    return int(not report())
+
+
+if __name__ == "__main__":
+    sys.exit(main())

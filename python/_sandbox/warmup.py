@@ -1,0 +1,107 @@
+"""What a template does before sessions are forked from it (src/broker/templates).
+
+V8 compiles each function at its first call and optimises it once it is hot, and both block. The
+exercises pay for that ahead. They must leave nothing that a session could notice.
+"""
+
+import collections
+import gc
+import io
+import json
+import random
+import re
+import sys
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+from . import host
+
+# Generators that seeded themselves before the fork, which every session would otherwise share.
+_generators: weakref.WeakSet[random.Random] = weakref.WeakSet()
+_exercised: set[str] = set()
+
+
+def warm(modules: list[str]) -> None:
+    generator_class: Any = random.Random
+    seed = generator_class.seed
+
+    def watched_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
+        (_generators.add if a is None else _generators.discard)(generator)
+        seed(generator, a, version)
+
+    generator_class.seed = watched_seed
+    try:
+        for module in modules:
+            parent, _, name = module.rpartition(".")
+            __import__(parent or name, fromlist=[name] * bool(parent))
+        for name, exercise in _EXERCISES.items():
+            if name in sys.modules and name not in _exercised:
+                _exercised.add(name)
+                exercise(sys.modules[name])
+    finally:
+        generator_class.seed = seed
+    host.js.takeWritten()
+    freeze()
+
+
+def freeze() -> None:
+    """A collection would write to every object, and so copy the pages that forks share."""
+    gc.collect()
+    gc.freeze()
+
+
+def reseed() -> None:
+    """Every session starts as a copy of one process, random state and all."""
+    for generator in [random, sys.modules.get("numpy.random"), *_generators]:
+        if generator:
+            generator.seed()
+    vars(sys.modules["tempfile"])["_name_sequence"] = None
+
+
+def _python(_builtins: Any) -> None:
+    class Point:
+        def __init__(self, x: int) -> None:
+            self.x = x
+
+    def depth(n: int) -> int:
+        return n if n < 2 else depth(n - 1) + depth(n - 2)
+
+    source = "import os\nfor i in range(9):\n    print(f'{i:>3}', [x * 2 for x in d[i].split(',') if x], end='')\n"
+    for _ in range(60):
+        depth(19)
+        rows = [{"id": Point(i).x, "name": f"item {i}", "price": i / 7, "tags": ("a", i % 3)} for i in range(500)]
+        text = json.dumps(sorted(rows, key=lambda row: str(row["name"])))
+        json.loads(text)
+        collections.Counter(re.findall(r"[a-z]+\s\d+|\w+", text))
+        " ".join(set(re.sub(r"\d", "-", text).upper().split()))
+        compile(source * 10, "<exercise>", "exec")
+
+
+def _numpy(np: Any) -> None:
+    values = np.arange(100).reshape(10, 10) / 3
+    repr((values.mean(axis=0), values.std(), values @ values, np.sort(values[values > 2]), np.linspace(0, 1)))
+
+
+def _pandas(pd: Any) -> None:
+    read = pd.read_csv(io.StringIO("k,n,x\n" + "a,1,0.5\nb,2,\n" * 5))
+    for frame in read, pd.DataFrame({"k": list("abab"), "n": range(4), "x": [0.5, 1, 2, 3]}):
+        groups = frame.groupby("k")
+        repr((groups["n"].sum(), groups.agg(["mean", "count"]), frame[frame.n > 1].sort_values("x"), frame.describe()))
+
+
+def _pyplot(_pyplot: Any) -> None:
+    figure = sys.modules["matplotlib.figure"].Figure()
+    axes = figure.subplots()
+    axes.plot([1, 2], label="line")
+    axes.bar(["a", "b"], [1, 2])
+    axes.legend()
+    figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
+
+
+_EXERCISES: dict[str, Callable[[Any], None]] = {
+    "builtins": _python,
+    "numpy": _numpy,
+    "pandas": _pandas,
+    "matplotlib.pyplot": _pyplot,
+}
