@@ -6,6 +6,7 @@ import { redirectConsole } from "./globals.js";
 import { createHost, receive } from "./host.js";
 import { mountAll } from "./mounts.js";
 import { ops } from "./ops.js";
+import { rearm, serveChecks } from "./overflow.js";
 import * as tasks from "./tasks.js";
 import { serveWheels } from "./wheels.js";
 import { EMPTY, output, report } from "./wire.js";
@@ -39,7 +40,8 @@ export async function boot(order, snapshot) {
   fibers.install(pyodide._module);
 
   const python = pyodide.pyimport("_sandbox.main");
-  const host = createHost(python.thread_entry.copy(), { ...serveWheels(pyodide), ...watchWrites(pyodide) });
+  const services = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveChecks(pyodide._module) };
+  const host = createHost(python.thread_entry.copy(), services);
   python.attach(host);
   python.serve.callPromising().then(die, die);
   redirectConsole((line) => output("stderr", ops.op_to_utf8(`${line}\n`)));
@@ -48,6 +50,7 @@ export async function boot(order, snapshot) {
 
 /** @param {string} header @param {ArrayBuffer | undefined} blob */
 export function deliver(header, blob) {
+  rearm();
   receive(header, blob ? new Uint8Array(blob) : EMPTY);
 }
 

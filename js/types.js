@@ -3,6 +3,9 @@
 /**
  * @typedef {object} Module Emscripten's module
  * @property {Uint8Array} HEAPU8
+ * @property {Int32Array} HEAP32
+ * @property {{ get(pointer: number): (...parameters: number[]) => unknown }} wasmTable
+ * @property {(body: (...parameters: number[]) => unknown, signature: string) => number} addFunction
  * @property {(size: number) => number} mmapAlloc
  * @property {number} _Py_EMSCRIPTEN_SIGNAL_HANDLING
  * @property {{ 0: number }} Py_EmscriptenSignalBuffer

@@ -1,8 +1,9 @@
 """Makes the standard library and numpy behave as they do on a desktop, or say why they cannot."""
 
-from . import hashing, processes
+from . import hashing, integers, processes
 
 
 def install() -> None:
     hashing.install()
+    integers.install()
     processes.install()

@@ -1,0 +1,75 @@
+"""Puts the functions of js/overflow.js in place of some of numpy's C functions."""
+
+import ctypes
+import numbers
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from ... import host
+from . import patching
+from .patching import Function, Rule
+
+_UFUNCS = ["add", "subtract", "multiply", "power", "square", "left_shift", "lcm", "matmul"]
+# C's `int` and `long`.
+_TYPE_CODES = "il"
+# The positions, in pointers, of PyUFuncObject.functions, of _PyDataType_GetArrFuncs in numpy's C API, and of
+# PyArray_ArrFuncs.dotfunc. All three are part of numpy's ABI.
+_LOOPS, _GET_ARRAY_FUNCTIONS, _DOT = 6, 365, 27
+# Those of PyArray_PyLongDType in the C API, of scalar_type and dt_slots after a DType's PyHeapTypeObject, and of
+# common_dtype in those slots.
+_PYTHON_INT, _SCALAR_TYPE, _SLOTS, _COMMON_DTYPE = 355, 2, 5, 3
+
+
+def _pointer(table: int, index: int) -> ctypes.c_size_t:
+    return ctypes.c_size_t.from_address(table + index * ctypes.sizeof(ctypes.c_size_t))
+
+
+def _check(name: str, slot: ctypes.c_size_t) -> None:
+    slot.value = host.js.checkOverflow(name, slot.value)
+
+
+def watch(numpy: Any) -> None:
+    for name in _UFUNCS:
+        ufunc = getattr(numpy, name)
+        for index, signature in enumerate(ufunc.types):
+            if signature[0] in _TYPE_CODES and signature[-1] in _TYPE_CODES:
+                _check(name, _pointer(_pointer(id(ufunc), _LOOPS).value, index))
+    for code in _TYPE_CODES.upper():
+        _check("sum", _pointer(_pointer(id(numpy.add), _LOOPS).value, numpy.add.types.index(f"{code}{code}->{code}")))
+
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
+    api = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(numpy._core._multiarray_umath._ARRAY_API, None)
+    functions_of = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(_pointer(api, _GET_ARRAY_FUNCTIONS).value)
+    for code in _TYPE_CODES:
+        _check("dot", _pointer(functions_of(numpy.dtype(code)), _DOT))
+        _watch_scalars(numpy.dtype(code).type)
+    _promote_booleans(numpy, _pointer(api, _PYTHON_INT).value + type.__basicsize__)
+
+
+def _promote_booleans(numpy: Any, python_int: int) -> None:
+    """Makes `mask * 1` an int64."""
+    assert _pointer(python_int, _SCALAR_TYPE).value == id(int)
+    slot = _pointer(_pointer(python_int, _SLOTS).value, _COMMON_DTYPE)
+    slot.value = host.js.overridePromotion(slot.value, id(numpy.dtypes.BoolDType), id(numpy.dtypes.Int64DType))
+
+
+def _watch_scalars(kind: type) -> None:
+    """numpy warns by itself when scalars overflow, except in these."""
+
+    def checking(name: str, exact: Callable[[int, int], int], reflected: bool) -> Rule:
+        def rule(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+            result = function(*args, **kwargs)
+            if type(result) is kind and isinstance(args[1], numbers.Integral):
+                x, y = map(int, args[1::-1] if reflected else args[:2])
+                # Whatever overflows with a larger count does so with 32.
+                if y >= 0 and not -(2**31) <= exact(x, min(y, 32)) < 2**31:
+                    host.js.noteOverflow(name)
+            return result
+
+        return rule
+
+    for name, method, exact in [("power", "pow", operator.pow), ("left_shift", "lshift", operator.lshift)]:
+        originals = {special: getattr(kind, special) for special in (f"__{method}__", f"__r{method}__")}
+        for reflected, (special, original) in enumerate(originals.items()):
+            patching.force(kind, special, patching.under(checking(name, exact, bool(reflected)), original))

@@ -1,0 +1,181 @@
+"""Gives the user's code one version of an attribute, and libraries another.
+
+The choice is made when the attribute is looked up, not when it is called. Compiled code has no frame of its own, so
+its calls seem to come from the user's; but that frame is then in the middle of a call, and not of a look-up.
+"""
+
+import ctypes
+import functools
+import importlib
+import opcode
+import os
+import sys
+import warnings
+from collections.abc import Callable, Mapping
+from types import FrameType, MethodType, ModuleType
+from typing import Any
+
+from ...hooks import is_users
+
+type Function = Callable[..., Any]
+# Takes the original function, then the arguments and keywords of a call, and makes that call.
+type Rule = Callable[[Function, tuple[Any, ...], dict[str, Any]], Any]
+
+# `from module import *` is an intrinsic.
+_LOOK_UPS = {opcode.opmap[name] for name in ("LOAD_ATTR", "LOAD_SUPER_ATTR", "IMPORT_FROM", "CALL_INTRINSIC_1")}
+_LOAD_ATTR, _PUSH_NULL = opcode.opmap["LOAD_ATTR"], opcode.opmap["PUSH_NULL"]
+# With its inline cache.
+_LOAD_ATTR_BYTES = 20
+_TP_FLAGS_OFFSET = 84
+_IMMUTABLE_TYPE = 1 << 8
+_HERE = os.path.dirname(__file__) + "/"
+_frame = sys._getframe
+
+
+class Variant:
+    """A function under a rule. It equals the original, which libraries look for in their tables."""
+
+    def __init__(self, original: Function, rule: Rule, address: str) -> None:
+        self._original, self._rule, self._address = original, rule, address
+        functools.update_wrapper(self, original, updated=())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        return self._rule(self._original, args, kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._original, name)
+
+    def __eq__(self, other: object) -> bool:
+        return other is self or self._original == other
+
+    def __hash__(self) -> int:
+        return hash(self._original)
+
+    def __repr__(self) -> str:
+        return repr(self._original)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._address, self._rule)
+
+
+def _restore(address: str, rule: Rule) -> Variant:
+    module, name = address.split(":")
+    return Variant(getattr(importlib.import_module(module), name), rule, address)
+
+
+def _by_name(rules: Mapping[Rule, str]) -> dict[str, Rule]:
+    return {name: rule for rule, names in rules.items() for name in names.split()}
+
+
+def adapt_module(module: ModuleType, rules: Mapping[Rule, str], **values: object) -> None:
+    """Shows the user's code the named functions under their rules, and `values` in place of their namesakes."""
+    members = vars(module)
+    for name, rule in _by_name(rules).items():
+        values[name] = Variant(members[name], rule, f"{module.__name__}:{name}")
+    properties = {name: _module_property(members, name, value, _is_looking_up) for name, value in values.items()}
+
+    def get_missing(_: ModuleType, name: str) -> Any:
+        raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
+
+    # CPython's fast path for a module's attributes ignores properties, but is not taken if there is a `__getattr__`.
+    members.setdefault("__getattr__", functools.partial(get_missing, module))
+    # cloudpickle knows a module by its exact type.
+    pickling = {"__reduce__": lambda _: (importlib.import_module, (module.__name__,))}
+    module.__class__ = type("module", (ModuleType,), {**properties, **pickling})
+
+
+def adapt_calls(module: ModuleType, rule: Rule, names: str) -> None:
+    """For objects of an adapted module that must keep their identity: only `module.name(...)` follows the rule."""
+    members = vars(module)
+    for name in names.split():
+        setattr(type(module), name, _module_property(members, name, under(rule, members[name]), _is_about_to_call))
+
+
+def _is_looking_up(frame: FrameType) -> bool:
+    return frame.f_code.co_code[frame.f_lasti] in _LOOK_UPS
+
+
+def _is_about_to_call(frame: FrameType) -> bool:
+    code, at = frame.f_code.co_code, frame.f_lasti
+    return code[at] == _LOAD_ATTR and (code[at + 1] & 1 == 1 or code[at + _LOAD_ATTR_BYTES] == _PUSH_NULL)
+
+
+def _module_property(
+    members: dict[str, Any], name: str, variant: object, applies: Callable[[FrameType], bool]
+) -> property:
+    original = members[name]
+
+    def get(_: ModuleType) -> Any:
+        frame, value = _frame(1), members[name]
+        if is_users(frame) and applies(frame) and value is original:
+            return variant
+        return value
+
+    def assign(_: ModuleType, value: object) -> None:
+        members[name] = original if value is variant else value
+
+    return property(get, assign, lambda _: members.pop(name))
+
+
+class _Method:
+    def __init__(self, original: Any, rule: Rule) -> None:
+        self._original, self._variant = original, under(rule, original)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Any:
+        frame = _frame(1)
+        if instance is not None and is_users(frame) and _is_looking_up(frame):
+            return MethodType(self._variant, instance)
+        return self._original.__get__(instance, owner)
+
+
+def adapt_methods(kind: type, rules: Mapping[Rule, str]) -> None:
+    """Shows the user's code the named methods under their rules."""
+    for name, rule in _by_name(rules).items():
+        force(kind, name, _Method(getattr(kind, name), rule))
+
+
+def under(rule: Rule, original: Function) -> Function:
+    """A function that follows a rule, whoever calls it."""
+
+    @functools.wraps(original)
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return rule(original, args, kwargs)
+
+    return function
+
+
+def force(kind: type, name: str, value: object) -> None:
+    """Sets an attribute of a type, even of one written in C."""
+    flags = ctypes.c_ulong.from_address(id(kind) + _TP_FLAGS_OFFSET)
+    assert flags.value == kind.__flags__
+    immutable = flags.value & _IMMUTABLE_TYPE
+    flags.value &= ~_IMMUTABLE_TYPE
+    try:
+        setattr(kind, name, value)
+    finally:
+        flags.value |= immutable
+
+
+def redirect_warnings() -> None:
+    """Makes a warning that would name one of our lines name the line that called us."""
+    show = vars(warnings)["_showwarnmsg"]
+
+    def show_for_caller(warning: warnings.WarningMessage) -> None:
+        if not warning.filename.startswith(_HERE):
+            show(warning)
+            return
+        frame: FrameType = _frame(1)
+        while frame.f_back and frame.f_code.co_filename != warning.filename:
+            frame = frame.f_back
+        # Our line must not count as having warned, since it stands for many.
+        frame.f_globals.pop("__warningregistry__", None)
+        while frame.f_back and frame.f_code.co_filename.startswith(_HERE):
+            frame = frame.f_back
+        module, registry = frame.f_globals.get("__name__", ""), frame.f_globals.setdefault("__warningregistry__", {})
+        warnings.warn_explicit(
+            warning.message, warning.category, frame.f_code.co_filename, frame.f_lineno, module, registry
+        )
+
+    vars(warnings)["_showwarnmsg"] = show_for_caller
+    # These are shown only for `__main__`, and would be dropped before they could be redirected there.
+    warnings.filterwarnings("always", category=DeprecationWarning, module=str(__package__))
