@@ -81,3 +81,17 @@ provide_test_tools() {
     (cd "$root" && npm ci --no-audit --no-fund --loglevel=error >&2 && cp package-lock.json node_modules/.installed)
   fi
 }
+
+# A font for the plots, and the servers that the tests connect to.
+provide_test_programs() {
+  local missing=()
+  command -v redis-server >/dev/null || missing+=(redis-server)
+  command -v openssl >/dev/null || missing+=(openssl)
+  [ "$(uname)" != Linux ] || [ -n "$(find /usr/share/fonts -name 'NotoSansCJK*' 2>/dev/null)" ] || missing+=(fonts-noto-cjk)
+  [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
+}
+
+# The tests' package source, in $tools/wheels. Needs the build's lock file and the Python environment.
+provide_wheels() {
+  "$tools/python/bin/python" "$root/scripts/fetch_wheels.py" "$tools/wheels" "$shared/pyodide-wheels"
+}

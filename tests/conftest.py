@@ -2,6 +2,7 @@ import contextlib
 
 import pytest
 from harness import Server
+from harness.packages import SOURCE
 
 ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
 
@@ -16,7 +17,7 @@ def serve(tmp_path):
 @pytest.fixture(scope="session")
 def server(tmp_path_factory):
     """One server on every transport, for tests that need no flags."""
-    with Server(*ALL_TRANSPORTS, cwd=tmp_path_factory.mktemp("server")) as server:
+    with Server(*ALL_TRANSPORTS, *SOURCE, cwd=tmp_path_factory.mktemp("server")) as server:
         server.stdio.initialize()
         yield server
 

@@ -1,0 +1,93 @@
+"""Wheels that tests build, and an index on loopback that serves them."""
+
+import base64
+import hashlib
+import http.server
+import io
+import shutil
+import ssl
+import threading
+import urllib.parse
+import zipfile
+
+from .server import CACHE, TOOLS
+
+WHEELS = TOOLS / "wheels"
+SOURCE = ["--package-base-url", WHEELS]
+
+
+def wheel(name, version="1.0", requires=(), extras=(), files=None, tag="py3-none-any"):
+    """A file name and its bytes. The module has its version in `VERSION`."""
+    fields = [f"Name: {name}", f"Version: {version}"]
+    fields += [f"Provides-Extra: {extra}" for extra in extras] + [f"Requires-Dist: {need}" for need in requires]
+    members = {
+        f"{name}/__init__.py": f"VERSION = {version!r}",
+        f"{name}-{version}.dist-info/METADATA": "\n".join(["Metadata-Version: 2.1", *fields, ""]),
+        **(files or {}),
+    }
+    with zipfile.ZipFile(content := io.BytesIO(), "w") as archive:
+        for path, data in members.items():
+            archive.writestr(zipfile.ZipInfo(path), data)
+    return f"{name}-{version}-{tag}.whl", content.getvalue()
+
+
+def cache_without_packages(folder, compiled=False):
+    """A new cache that starts fast: it has the shared one's snapshot, and if `compiled` its wheels' bytecode."""
+    folder.mkdir(exist_ok=True)
+    if CACHE.exists():
+        ignore = shutil.ignore_patterns("wheels", "index", "hashes", ".partial-*", *[] if compiled else ["?" * 64])
+        shutil.copytree(CACHE, folder, ignore=ignore, dirs_exist_ok=True)
+    return folder
+
+
+class Index(http.server.ThreadingHTTPServer):
+    """Serves /simple/NAME/ and /files/FILE. It also answers as a proxy, for any host, from the same files."""
+
+    def __init__(self, login=None, certificate=None):
+        super().__init__(("127.0.0.1", 0), _Handler)
+        self.login, self.files, self.attributes, self.requests = login, {}, {}, []
+        # By file name: a function that sends the body in place of the usual one.
+        self.senders = {}
+        if certificate:
+            context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+            context.load_cert_chain(*certificate)
+            self.socket = context.wrap_socket(self.socket, server_side=True)
+        self.origin = f"http{'s' if certificate else ''}://127.0.0.1:{self.server_port}"
+        self.url = f"{self.origin}/simple"
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def add(self, *arguments, sha256=None, attributes="", **options):
+        filename, content = wheel(*arguments, **options)
+        self.files[filename] = content, hashlib.sha256(content).hexdigest() if sha256 is None else sha256
+        self.attributes[filename] = attributes
+        return filename
+
+    def page(self, project):
+        return "".join(
+            f'<a href="../../files/{name}{sha256 and "#sha256="}{sha256}" {self.attributes.get(name, "")}>{name}</a>'
+            for name, (_, sha256) in self.files.items()
+            if name.partition("-")[0].replace("_", "-") == project
+        ).encode()
+
+    def __exit__(self, *_):
+        self.shutdown()
+        self.server_close()
+
+
+class _Handler(http.server.BaseHTTPRequestHandler):
+    def do_GET(self):
+        index = self.server
+        index.requests.append(self.path)
+        if index.login and self.headers["Authorization"] != f"Basic {base64.b64encode(index.login.encode()).decode()}":
+            return self.send_error(401)
+        kind, _, name = urllib.parse.urlsplit(self.path).path.strip("/").partition("/")
+        body = index.page(name) if kind == "simple" else index.files.get(name, [b""])[0]
+        if not body:
+            return self.send_error(404)
+        self.send_response(200)
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        return index.senders.get(name, lambda output, body: output.write(body))(self.wfile, body)
+
+    def log_message(self, *_):
+        """Requests are kept in `Index.requests` instead."""
