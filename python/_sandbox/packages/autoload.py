@@ -25,7 +25,9 @@ def _is_needed(frame: FrameType) -> bool:
     if hooks.is_users(frame) or str(frame.f_globals.get("__name__")).startswith(_NEEDY_MODULES):
         return True
     if frame.f_code.co_name == "import_optional_dependency":
-        return frame.f_locals.get("errors", "raise") == "raise"
+        # `DataFrame.style` only probes, and then fails.
+        is_for_style = frame.f_back is not None and frame.f_back.f_code.co_qualname == "DataFrame.style"
+        return is_for_style or frame.f_locals.get("errors", "raise") == "raise"
     is_statement = frame.f_code.co_code[frame.f_lasti] == dis.opmap["IMPORT_NAME"]
     return is_statement and not _is_guarded(frame)
 
@@ -54,6 +56,9 @@ class _Finder:
         try:
             installer.install_providers([name])
         except installer.InstallError as error:
+            if not hooks.is_users(frame):
+                # A library may replace the error with advice to use pip.
+                host.note(f"A library needs {name}, and installing it failed: {error}")
             raise ModuleNotFoundError(
                 f"No module named {name!r}, and installing it failed: {error}", name=name
             ) from None

@@ -7,7 +7,7 @@ import os
 import re
 import site
 import sys
-from collections.abc import Iterable
+from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -21,10 +21,14 @@ INDEX_IS_FIXED = (
 # PEP 723
 _SCRIPT_HEADER = re.compile(r"(?m)^# /// script\r?$\n(?P<body>(?:^#(?: .*)?\r?$\n)*?)^# ///\r?$")
 _WHEEL_REFERENCE = re.compile(r"(?:[\w.-]+\s*(?:\[(?P<extras>.*?)\])?\s*@\s*)?(?P<where>\S.*\.whl)(?:[?#]\S*)?")
+_SOURCE_REFERENCE = re.compile(r"(?:[^;@]*@\s*)?[\w+]+://|[./]|\S+\.(?:tar\.gz|zip)$")
 
 
 class InstallError(ValueError):
     """A ValueError, as micropip's are."""
+
+    # A traceback then shows the name alone.
+    __module__ = "builtins"
 
 
 @dataclass
@@ -43,17 +47,35 @@ def install_providers(modules: list[str]) -> None:
     _install({"imports": modules})
 
 
-def install_requirements(requirements: Iterable[str], *, deps: bool = True, pre: bool = False) -> None:
+def canonical(name: str) -> str:
+    return re.sub(r"[-_.]+", "-", name).lower()
+
+
+def install_requirements(
+    requirements: Iterable[str], *, deps: bool = True, pre: bool = False, upgrade: bool = False
+) -> None:
     names = []
-    for requirement in map(str.strip, requirements):
+    for requirement in filter(None, map(str.strip, requirements)):
         if reference := _WHEEL_REFERENCE.fullmatch(requirement):
             where = requirement[reference.start("where") :]
             needs = _install_own_wheel(where, re.findall(r"[\w.-]+", reference["extras"] or ""))
             names += needs if deps else []
+        elif _SOURCE_REFERENCE.match(requirement):
+            raise InstallError(f"cannot install {requirement}: nothing can be built here, so only wheels install")
         else:
             names.append(requirement)
+    # The resolver is not told of these, so it chooses afresh.
+    stale = {canonical(re.split(r"[^\w.-]", name)[0]) for name in names if upgrade}
+    names += [f"{n}>={installed[n].version}" for n in map(canonical, names) if n in stale and n in installed]
     if names:
-        _install({"requirements": names, "no_deps": not deps, "pre": pre})
+        _install({"requirements": names, "no_deps": not deps, "pre": pre}, ignoring=stale)
+
+
+def uninstall(names: Iterable[str]) -> None:
+    for name in map(canonical, names):
+        if package := installed.pop(name, None):
+            _remove(package)
+    _forget_listings()
 
 
 def script_requirements(source: str) -> list[str]:
@@ -70,8 +92,8 @@ def script_requirements(source: str) -> list[str]:
     return requirements
 
 
-def _install(wanted: dict[str, object]) -> None:
-    versions = {name: package.version for name, package in installed.items()}
+def _install(wanted: dict[str, object], ignoring: Container[str] = ()) -> None:
+    versions = {name: package.version for name, package in installed.items() if name not in ignoring}
     try:
         answer, _ = broker.request({"install": {**wanted, "installed": versions}})
     except OSError as error:
@@ -154,20 +176,28 @@ def _refuse_if_imported(name: str, version: str) -> None:
 
 def _replace(name: str, package: Package) -> None:
     if old := installed.get(name):
-        for path in old.paths:
-            with contextlib.suppress(OSError):
-                os.remove(f"{old.root}/{path}")
-                if "/" in path:
-                    os.removedirs(os.path.dirname(f"{old.root}/{path}"))
+        _remove(old)
     installed[name] = package
 
 
-def _activate(package: Package) -> None:
+def _remove(package: Package) -> None:
+    for path in package.paths:
+        with contextlib.suppress(OSError):
+            os.remove(f"{package.root}/{path}")
+            if "/" in path:
+                os.removedirs(os.path.dirname(f"{package.root}/{path}"))
+
+
+def _forget_listings() -> None:
     # Only these finders have stale listings. `importlib.invalidate_caches` would reread the standard library's zip.
     for folder in [folder for folder in sys.path_importer_cache if folder.startswith(SITE_PACKAGES)]:
         del sys.path_importer_cache[folder]
     if metadata := sys.modules.get("importlib.metadata"):
         metadata.MetadataPathFinder.invalidate_caches()
+
+
+def _activate(package: Package) -> None:
+    _forget_listings()
     for path in package.paths:
         if path.endswith(".pth") and "/" not in path:
             site.addpackage(package.root, path, set())
@@ -186,6 +216,10 @@ def _adapt_micropip(micropip: Any) -> None:
         raise InstallError(INDEX_IS_FIXED)
 
     micropip.install, micropip.set_index_urls = install, set_index_urls
+    micropip.uninstall = lambda packages, **_: uninstall([packages] if isinstance(packages, str) else packages)
+    micropip.list = lambda: micropip.package.PackageDict(
+        {name: micropip.package.PackageMetadata(name, package.version) for name, package in installed.items()}
+    )
 
 
 def install() -> None:

@@ -1,136 +1,217 @@
-"""A clean worker's task: micropip chooses wheels, and the server fetches what it asks for.
+"""A clean worker's task: chooses wheels with micropip's parts, while the server fetches what it asks for.
 
 Importing this module needs micropip.
 """
 
+import contextlib
 import errno
+import functools
 import json
+import platform
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urljoin
 
 from micropip import package_index, transaction
 from micropip._vendored.packaging.src.packaging.requirements import InvalidRequirement, Requirement
-from micropip._vendored.packaging.src.packaging.specifiers import SpecifierSet
+from micropip._vendored.packaging.src.packaging.specifiers import InvalidSpecifier, SpecifierSet
 from micropip._vendored.packaging.src.packaging.utils import canonicalize_name
 from micropip.metadata import Metadata
 
 from .. import broker, host
 
-_MOST_ROUNDS = 20
+# Each may cost a download.
+_MOST_RETRIES = 30
 
 
 def _ask(kind: str, **fields: object) -> tuple[Any, bytes]:
     return broker.request({"resolver": {kind: fields}})
 
 
-class _Conflict(Exception):
-    """A requirement rules out a version that was chosen before it was seen."""
+class _Need:
+    """A requirement, and the package that has it, if not the user."""
+
+    def __init__(self, requirement: Any, parent: str = "") -> None:
+        self.name: str = canonicalize_name(requirement.name)
+        self.limit, self.url, self.parent = requirement.specifier, requirement.url, parent
+        self.extras = {canonicalize_name(extra) for extra in requirement.extras}
+
+    def __str__(self) -> str:
+        return f"{self.name}{self.limit}" + (f" (which {self.parent} needs)" if self.parent else "")
 
 
-class _Resolution:
-    def __init__(self, wanted: dict[str, Any], index_url: str, limits: dict[str, Any]) -> None:
-        self.wanted, self.index_url = wanted, index_url
-        # The specifiers that each package must meet, from this round and earlier ones.
-        self.limits = limits
-        self.wheels: dict[str, dict[str, str]] = {}
-        self.metadata: dict[str, Any] = {}
-        self.expanded: set[tuple[str, str]] = set()
-        self.urls: list[str] = []
+@dataclass
+class _Release:
+    version: str
+    # None if the session has it already.
+    sha256: str | None
+    requires: list[Any]
+    metadata: Any
 
-    def add(self, requirement: Any, parent: str = "") -> None:
-        if requirement.url:
-            self.urls.append(requirement.url)
-            return
-        name = canonicalize_name(requirement.name)
-        limit = self.limits[name] = self.limits.get(name, SpecifierSet()) & requirement.specifier
-        present = self.wanted["installed"].get(name)
-        needs = []
-        if name in self.wheels:
-            if not limit.contains(self.wheels[name]["version"], prereleases=True):
-                raise _Conflict
-        elif not (present and limit.contains(present, prereleases=True)):
-            needs = self.choose(name, limit, parent)
-        elif requirement.extras:
-            # Its metadata says what the extras need.
-            self.choose(name, SpecifierSet(f"=={present}"), parent)
-        for extra in requirement.extras:
-            if (name, extra) not in self.expanded:
-                self.expanded.add((name, extra))
-                declared = self.metadata[name].deps
-                needs += next(
-                    (
-                        list(declared[key])
-                        for key in declared
-                        if key and canonicalize_name(key) == canonicalize_name(extra)
-                    ),
-                    [],
-                )
-        for need in [] if self.wanted["no_deps"] else sorted(needs, key=str):
-            self.add(need, name)
 
-    def choose(self, name: str, limit: Any, parent: str) -> list[Any]:
-        """Takes Pyodide's build if it fits and can be had, and else the index's. Returns what it requires."""
-        locked, _ = _ask("locked", name=name)
-        label = f"{name}{limit}" + (f" (which {parent} needs)" if parent else "")
-        preferred, excuse = [], ""
-        if locked and limit.contains(locked["version"], prereleases=True):
-            try:
-                self.take(name, locked["version"], *_ask("locked_wheel", name=name))
-                return [Requirement(need) for need in locked["depends"]]
-            except OSError as error:
-                if not _is_unavailable(error):
-                    raise ValueError(error.strerror) from None
-                preferred, excuse = (
-                    [SpecifierSet(f"=={locked['version']}")],
-                    f"from the package source, {error.strerror}; ",
-                )
-        try:
-            wheel = self.search(name, [*preferred, limit], locked)
-            self.take(name, str(wheel.version), *_ask("wheel", url=wheel.url, sha256=wheel.sha256))
-        except FileNotFoundError:
-            raise ValueError(f"cannot install {label}: {excuse}the index has no such package; check its name") from None
-        except OSError as error:
-            raise ValueError(
-                f"cannot install {label}: {excuse}{'from the index, ' * bool(excuse)}{error.strerror}"
-            ) from None
-        except LookupError as error:
-            raise ValueError(f"cannot install {label}: {excuse}{error}") from None
-        return list(self.metadata[name].requires([]))
+class _Conflict(ValueError):
+    """Another version of one of `culprits` might avoid it."""
 
-    def search(self, name: str, limits: list[Any], locked: Any) -> Any:
-        url = f"{self.index_url}/{name}/"
+    def __init__(self, needs: list[_Need], culprits: set[str]) -> None:
+        sides = " and ".join(dict.fromkeys(str(need) for need in needs if need.limit))
+        super().__init__(f"the requirements conflict: no release that runs here suits {sides}")
+        self.needs, self.culprits = needs, culprits
+
+
+class _Project:
+    """What the index has of a package."""
+
+    def __init__(self, index_url: str, name: str) -> None:
+        url = f"{index_url}/{name}/"
         page = _ask("page", url=url)[1].decode(errors="replace")
-        listing = (
-            json.loads(page) if page.lstrip().startswith("{") else package_index.from_project_details_html(page, name)
-        )
-        for file in listing["files"]:
-            file["url"] = urljoin(url, file["url"])
-        for limit in limits:
-            requirement = Requirement(f"{name}{limit}")
-            requirement.specifier.prereleases = self.wanted["pre"] or None
-            try:
-                return transaction.find_wheel(package_index.ProjectInfo.from_simple_json_api(listing), requirement)
-            except ValueError:
-                continue
+        is_json = page.lstrip().startswith("{")
+        listing = json.loads(page) if is_json else package_index.from_project_details_html(page, name)
+        listing["files"] = [
+            {**file, "url": urljoin(url, file["url"])}
+            for file in listing["files"]
+            if file["filename"].endswith(".whl") and _suits_this_python(file.get("requires-python") or "")
+        ]
         releases = package_index.ProjectInfo.from_simple_json_api(listing).releases
-        usable = [str(version) for version, wheels in releases.items() if any(wheels)][-5:] + (
-            [locked["version"]] if locked else []
-        )
-        if usable and str(limits[-1]):
-            raise LookupError(
-                f"no version that fits runs in WebAssembly; some that do: {', '.join(dict.fromkeys(usable))}"
-            )
-        raise LookupError(
-            "the index has no pure-Python or WebAssembly wheel of it, so it cannot run here; use another package"
-        )
+        self.versions = sorted(releases, reverse=True)
+        self.wheel = functools.cache(lambda version: transaction._find_best_wheel(releases[version]))
 
-    def take(self, name: str, version: str, sha256: str, metadata: bytes) -> None:
-        self.wheels[name] = {"name": name, "version": version, "sha256": sha256}
-        self.metadata[name] = Metadata(metadata)
+    def wheels(self, limit: Any, pre: bool, preferred: str | None) -> Iterator[Any]:
+        """The best first. A yanked one comes only if it is asked for by its version."""
+        is_pinned = any(part.operator in ("==", "===") and "*" not in part.version for part in limit)
+        versions = limit.filter(self.versions, prereleases=pre or None)
+        for version in sorted(versions, key=lambda version: str(version) != preferred):
+            if (wheel := self.wheel(version)) and (is_pinned or not wheel.yanked):
+                yield wheel
 
 
-def _is_unavailable(error: OSError) -> bool:
-    return error.errno in (errno.ENOENT, errno.EHOSTUNREACH)
+@functools.cache
+def _suits_this_python(limit: str) -> bool:
+    with contextlib.suppress(InvalidSpecifier):
+        return bool(SpecifierSet(limit).contains(platform.python_version()))
+    return True
+
+
+class _Resolver:
+    def __init__(self, wanted: dict[str, Any], index_url: str) -> None:
+        self.wanted = wanted
+        self.project = functools.cache(functools.partial(_Project, index_url))
+        self.retries = 0
+
+    def solve(self, needs: list[_Need], done: int, chosen: dict[str, _Release]) -> dict[str, object]:
+        """Meets the needs from `done` on, breadth first."""
+        while done < len(needs):
+            need = needs[done]
+            if not need.url:
+                if need.name not in chosen:
+                    return self.choose(needs, done, chosen)
+                if not need.limit.contains(chosen[need.name].version, prereleases=True):
+                    raise _Conflict(_about(need.name, needs), {need.name, need.parent})
+                earlier = {extra for other in _about(need.name, needs[:done]) for extra in other.extras}
+                needs = needs + self.needs_of(need.name, self.extras(need, chosen[need.name], need.extras - earlier))
+            done += 1
+        wheels = [{"name": name, "version": r.version, "sha256": r.sha256} for name, r in chosen.items() if r.sha256]
+        return {"wheels": wheels, "urls": [need.url for need in needs if need.url]}
+
+    def choose(self, needs: list[_Need], done: int, chosen: dict[str, _Release]) -> dict[str, object]:
+        """Tries the releases of a package. After a conflict, it goes back only to a choice that had a part in it."""
+        name = needs[done].name
+        own = _about(name, needs)
+        culprits, first = {need.parent for need in own}, None
+        for release in self.releases(own):
+            try:
+                return self.solve(needs + self.needs_of(name, release.requires), done, {**chosen, name: release})
+            except _Conflict as conflict:
+                if name not in conflict.culprits:
+                    raise
+                first = first or conflict
+                culprits |= conflict.culprits
+                # `releases` now skips those that would fail in the same way.
+                own += [need for need in _about(name, conflict.needs) if need not in own]
+            self.retries += 1
+            if self.retries > _MOST_RETRIES:
+                raise ValueError(str(first))
+        failure = first or _Conflict(own, culprits)
+        failure.culprits = culprits - {name}
+        raise failure
+
+    def needs_of(self, parent: str, requirements: list[Any]) -> list[_Need]:
+        return [] if self.wanted["no_deps"] else [_Need(each, parent) for each in sorted(requirements, key=str)]
+
+    def extras(self, need: _Need, release: _Release, extras: set[str]) -> list[Any]:
+        if not extras:
+            return []
+        if release.metadata is None:
+            release.metadata = next(self.downloads([_Need(Requirement(f"{need.name}=={release.version}"))])).metadata
+        declared = release.metadata.deps
+        return [each for key in declared if key and canonicalize_name(key) in extras for each in declared[key]]
+
+    def releases(self, needs: list[_Need]) -> Iterator[_Release]:
+        """Those that meet `needs`, which may grow meanwhile. The session's own comes first."""
+        if (present := self.wanted["installed"].get(needs[0].name)) and _meets(present, needs):
+            yield _Release(present, None, [], None)
+        yield from self.downloads(needs)
+
+    def downloads(self, needs: list[_Need]) -> Iterator[_Release]:
+        """Pyodide's build if it fits and can be had, and then the index's. Raises if no choice could help."""
+        name = needs[0].name
+        locked, _ = _ask("locked", name=name)
+        pinned, excuse, found = locked and locked["version"], "", False
+        if locked and _meets(pinned, needs):
+            try:
+                sha256, metadata = _ask("locked_wheel", name=name)
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.EHOSTUNREACH):
+                    raise ValueError(error.strerror) from None
+                excuse = f"from the package source, {error.strerror}; from the index, "
+            else:
+                found = True
+                yield _Release(pinned, sha256, [Requirement(each) for each in locked["depends"]], Metadata(metadata))
+        try:
+            for release in self.from_index(needs, pinned):
+                found = True
+                yield release
+            if found or len({str(need.limit) for need in needs if need.limit}) > 1:
+                return
+            usable = [str(wheel.version) for wheel in self.project(name).wheels(SpecifierSet(), False, None)][:5]
+            reason = "it has no pure-Python or WebAssembly wheel, so it cannot run here; use another package"
+        except FileNotFoundError:
+            usable, reason = [], "there is no such package; check its name"
+        except OSError as error:
+            if found:
+                return
+            raise ValueError(f"cannot install {needs[0]}: {excuse}{error.strerror}") from None
+        if usable := usable + ([pinned] if pinned and not excuse else []):
+            reason = f"no version that fits runs in WebAssembly; some that do: {', '.join(dict.fromkeys(usable))}"
+        if not found:
+            raise ValueError(f"cannot install {next((n for n in needs if n.limit), needs[0])}: {excuse}{reason}")
+
+    def from_index(self, needs: list[_Need], preferred: str | None) -> Iterator[_Release]:
+        limit = SpecifierSet(",".join(str(need.limit) for need in needs))
+        uncached = None
+        for wheel in self.project(needs[0].name).wheels(limit, self.wanted["pre"], preferred):
+            if not _meets(str(wheel.version), needs):
+                continue
+            try:
+                sha256, text = _ask("wheel", url=wheel.url, sha256=wheel.sha256)
+            except OSError as error:
+                # Offline, an older release may be the one that was fetched.
+                if error.errno != errno.ENETDOWN:
+                    raise OSError(errno.EIO, error.strerror) from None
+                uncached = error
+                continue
+            metadata = Metadata(text)
+            yield _Release(str(wheel.version), sha256, list(metadata.requires([])), metadata)
+        if uncached:
+            raise uncached
+
+
+def _about(name: str, needs: list[_Need]) -> list[_Need]:
+    return [need for need in needs if need.name == name and not need.url]
+
+
+def _meets(version: str, needs: list[_Need]) -> bool:
+    return all(need.limit.contains(version, prereleases=True) for need in needs)
 
 
 def resolve(wanted: dict[str, Any], index_url: str | None) -> None:
@@ -138,16 +219,6 @@ def resolve(wanted: dict[str, Any], index_url: str | None) -> None:
         requirements = [Requirement(text) for text in wanted["requirements"]]
     except InvalidRequirement as error:
         raise ValueError(f"not a requirement such as 'tabulate>=0.9': {error}") from None
-    requirements = [r for r in requirements if r.marker is None or r.marker.evaluate({"extra": ""})]
-    limits: dict[str, Any] = {}
-    for _ in range(_MOST_ROUNDS):
-        resolution = _Resolution(wanted, index_url or package_index.DEFAULT_INDEX_URLS[0], limits)
-        try:
-            for requirement in requirements:
-                resolution.add(requirement)
-        except _Conflict:
-            continue
-        answer = {"wheels": list(resolution.wheels.values()), "urls": resolution.urls}
-        host.report("payload", json.dumps(answer).encode(), size=None)
-        return
-    raise ValueError("the requirements conflict; install them one at a time to see how")
+    needs = [_Need(each) for each in requirements if each.marker is None or each.marker.evaluate({"extra": ""})]
+    answer = _Resolver(wanted, index_url or package_index.DEFAULT_INDEX_URLS[0]).solve(needs, 0, {})
+    host.report("payload", json.dumps(answer).encode(), size=None)

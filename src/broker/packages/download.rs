@@ -49,7 +49,7 @@ impl Downloader {
         let url = Url::parse(&format!("{}/", text.trim().trim_end_matches('/')));
         let mut url =
             url.ok().filter(|url| matches!(url.scheme(), "http" | "https")).context("give an http or https URL")?;
-        if !url.username().is_empty() {
+        if !url.username().is_empty() || url.password().is_some() {
             self.credentials.push(url.clone());
             let _ = (url.set_username(""), url.set_password(None));
         }
@@ -80,7 +80,9 @@ impl Downloader {
             return Err(Failure::Unreachable(reason.clone()));
         }
         let mut request = self.client()?.get(url.clone()).header(header::ACCEPT, accept);
-        if let Some(known) = self.credentials.iter().find(|known| known.origin() == url.origin()) {
+        // The package source and the index may be on one host, with a login each.
+        let logins = self.credentials.iter().filter(|known| known.origin() == url.origin());
+        if let Some(known) = logins.max_by_key(|known| url.path().starts_with(known.path())) {
             let decode = |text| percent_decode_str(text).decode_utf8_lossy();
             request = request.basic_auth(decode(known.username()), known.password().map(decode));
         }

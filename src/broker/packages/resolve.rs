@@ -1,5 +1,5 @@
 //! From requirements to wheels. Plain names in the lock need only its table. For anything else a
-//! clean worker runs micropip (python/_sandbox/resolver.py), and the server does its downloads.
+//! clean worker runs micropip (python/_sandbox/packages/resolver.py), and the server does its downloads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -116,7 +116,13 @@ impl Packages {
             ResolverRequest::Wheel { url, sha256 } => {
                 let url = parse(&url)?;
                 let name = url.path().rsplit('/').next().unwrap_or_default().to_owned();
-                self.store.obtain(&name, &Location::Web(url), sha256.as_deref(), downloads).await?
+                match self.store.obtain(&name, &Location::Web(url), sha256.as_deref(), downloads).await {
+                    // This tells the resolver that trying another release costs nothing.
+                    Err(Failure::Unreachable(reason)) if self.store.downloader.offline => {
+                        return Err(Refusal::new("ENETDOWN", reason));
+                    }
+                    obtained => obtained?,
+                }
             }
         };
         Ok(Answer { value: sha256.into(), blob: wheel.metadata()?.into() })

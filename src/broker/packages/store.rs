@@ -119,7 +119,7 @@ impl Store {
             match source {
                 Ok(response) => save(response, name, &mut file, downloads).await?,
                 Err(mut local) => {
-                    drop(tokio::io::copy(&mut local, &mut file).await.context("cannot write to the cache")?)
+                    _ = tokio::io::copy(&mut local, &mut file).await.context("cannot write to the cache")?
                 }
             }
             blocking(move || {

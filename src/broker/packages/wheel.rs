@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read, Seek};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use zip::ZipArchive;
 
@@ -38,6 +38,12 @@ impl Wheel {
             ensure!(member.size() <= LARGEST_FILE, "its file {name:.200} is too large");
             if let Some(path) = installed_path(&name).filter(|_| !member.is_dir()) {
                 files.insert(path.to_owned(), (index, member.size()));
+            }
+        }
+        for path in files.keys() {
+            let mut folders = path.match_indices('/').map(|(end, _)| &path[..end]);
+            if let Some(folder) = folders.find(|folder| files.contains_key(*folder)) {
+                bail!("it holds {folder:.200} as both a file and a folder");
             }
         }
         Ok(Self { archive: Mutex::new(archive), files })
