@@ -71,6 +71,9 @@ export function mountAll({ FS, ERRNO_CODES, _module: Module }, points) {
     mknod(parent, name, mode) {
       if (!FS.isDir(mode) && !FS.isFile(mode)) throw errno("EPERM");
       onPath(parent, name, FS.isDir(mode) ? "make_folder" : { create: { mode: creationMode } });
+      if (FS.isDir(mode) && (mode & 0o055) !== 0o055) {
+        onPath(parent, name, { change: { mode: onPath(parent, name, "stat").mode & (mode | 0o700) & 0o777 } });
+      }
       return Object.assign(makeNode(parent, name, mode), { isNew: true });
     },
     /** @param {Node} node @param {Node} folder @param {string} name */

@@ -18,9 +18,19 @@ export function watchWrites({ FS, PATH }) {
     onWriteToFile: add,
     /** @param {string} path @param {number} flags */
     onOpenFile: (path, flags) => flags & O_CREAT && flags & O_TRUNC && typeof path === "string" && add(path),
-    /** @param {string} _ @param {string} path */
-    onMovePath: (_, path) => add(absolute(path)),
+    /** @param {string} from @param {string} to */
+    onMovePath(from, to) {
+      const folder = `${absolute(from)}/`;
+      for (const path of [...written]) if (path.startsWith(folder)) add(absolute(`${to}/${path.slice(folder.length)}`));
+      add(absolute(to));
+    },
   });
+  const { mknod } = FS;
+  FS.mknod = (/** @type {string} */ path, /** @type {number} */ mode, /** @type {number} */ device) => {
+    const node = mknod(path, mode, device);
+    if (FS.isFile(mode)) add(FS.getPath(node));
+    return node;
+  };
   return {
     /** The paths since the last time, as JSON, if there are any. */
     takeWritten() {

@@ -3,12 +3,13 @@
 use std::fs::{File, FileTimes};
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use serde_json::{Value, json};
 
+use super::secrets::resolve;
 use super::{Answer, Mount};
 use crate::wire::{Change, HandleAction, Listing, PathAction};
 
@@ -31,8 +32,12 @@ fn errno(code: i32) -> io::Error {
     io::Error::from_raw_os_error(code)
 }
 
-fn within(path: &str) -> &Path {
-    Path::new(if path.is_empty() { "." } else { path })
+fn not_regular() -> io::Error {
+    io::Error::new(ErrorKind::PermissionDenied, "it is not a regular file")
+}
+
+fn within(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
+    if path.as_ref() == Path::new("") { Path::new(".") } else { path.as_ref() }
 }
 
 fn describe(meta: &Metadata) -> Value {
@@ -46,14 +51,13 @@ fn describe(meta: &Metadata) -> Value {
 }
 
 /// Opens a file or folder, but no device, pipe or socket: those could block or reach beyond the mount.
-fn open(root: &Dir, path: &str, options: &mut OpenOptions) -> io::Result<File> {
+fn open(root: &Dir, path: &(impl AsRef<Path> + ?Sized), options: &mut OpenOptions) -> io::Result<File> {
     let ordinary = |meta: &Metadata| meta.is_file() || meta.is_dir();
-    let refusal = || io::Error::new(ErrorKind::PermissionDenied, "it is not a regular file");
     if root.metadata(within(path)).is_ok_and(|meta| !ordinary(&meta)) {
-        return Err(refusal());
+        return Err(not_regular());
     }
     let file = root.open_with(within(path), options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY))?;
-    if ordinary(&file.metadata()?) { Ok(file.into_std()) } else { Err(refusal()) }
+    if ordinary(&file.metadata()?) { Ok(file.into_std()) } else { Err(not_regular()) }
 }
 
 fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
@@ -134,7 +138,16 @@ impl Mount {
         }
     }
 
-    /// A folder's entries, or up to `limit` bytes of a file from `offset`.
+    /// Works out links that end inside the mount, as cap-std refuses any that is absolute. It still checks the result.
+    fn follow(&self, path: &Path) -> PathBuf {
+        resolve(&self.source.join(path)).strip_prefix(&self.source).unwrap_or(path).into()
+    }
+
+    pub fn is_link(&self, path: &str) -> bool {
+        self.root(false).and_then(|root| root.symlink_metadata(within(path))).is_ok_and(|meta| meta.is_symlink())
+    }
+
+    /// A folder's files and folders, or up to `limit` bytes of a file from `offset`.
     pub fn read(&self, path: &str, offset: u64, limit: usize) -> io::Result<Content> {
         let root = match self.root(false) {
             Err(error) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
@@ -142,7 +155,8 @@ impl Mount {
             }
             root => root?,
         };
-        let file = open(&root, path, OpenOptions::new().read(true))?;
+        let path = self.follow(path.as_ref());
+        let file = open(&root, &path, OpenOptions::new().read(true))?;
         let meta = file.metadata()?;
         if meta.is_file() {
             let len = meta.len().saturating_sub(offset).min(limit as u64);
@@ -150,8 +164,12 @@ impl Mount {
         }
         let entries = Dir::from_std_file(file).entries()?.filter_map(|entry| {
             let entry = entry.ok()?;
-            let meta = entry.metadata().ok()?;
-            Some((entry.file_name().into_string().ok()?, (!meta.is_dir()).then_some(meta.len())))
+            let mut meta = entry.metadata().ok()?;
+            if meta.is_symlink() {
+                meta = root.metadata(within(&self.follow(&path.join(entry.file_name())))).ok()?;
+            }
+            let name = entry.file_name().into_string().ok().filter(|_| meta.is_file() || meta.is_dir())?;
+            Some((name, (!meta.is_dir()).then_some(meta.len())))
         });
         Ok(Content::Folder(entries.collect()))
     }
@@ -159,10 +177,11 @@ impl Mount {
     /// Replaces a file whole or not at all, and makes the folders on the way to it.
     pub fn write(&self, path: &str, content: &[u8]) -> io::Result<()> {
         let root = self.root(true)?;
-        let path = root.canonicalize(within(path)).unwrap_or_else(|_| path.into());
+        let path = self.follow(path.as_ref());
         let (Some(folder), Some(_)) = (path.parent(), path.file_name()) else { return Err(errno(libc::EISDIR)) };
         let existing = match root.metadata(&path) {
             Err(error) if error.kind() == ErrorKind::NotFound => None,
+            Ok(meta) if !meta.is_file() && !meta.is_dir() => return Err(not_regular()),
             existing => Some(existing?),
         };
         root.create_dir_all(folder)?;

@@ -64,7 +64,9 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         let used = bytes.len().min(REPLY_BUDGET);
         (BASE64_STANDARD.encode(&bytes[..used]), used)
     } else {
-        text_prefix(&bytes, budget).with_context(|| {
+        // An offset may fall within a character.
+        let torn = bytes.iter().take(3).take_while(|byte| offset > 0 && *byte & 0xc0 == 0x80).count();
+        text_prefix(&bytes[torn..], budget).map(|(text, used)| (text, torn + used)).with_context(|| {
             format!("{path} ({size} bytes) is not UTF-8 text, a picture or audio; open it with run_python, or ask for encoding \"base64\"")
         })?
     };

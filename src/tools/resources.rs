@@ -55,6 +55,8 @@ fn walk(mount: &Mount, folder: &str, after: &str, files: &mut Vec<(String, u64)>
         match size {
             _ if files.len() > PAGE => return,
             Some(size) if *path > *after => files.push((path, size)),
+            // A link to a folder could lead round in circles, and its files are listed where they are.
+            None if mount.is_link(inner.trim_end_matches('/')) => {}
             None if *path > *after || after.starts_with(&path) => walk(mount, &inner, after, files),
             _ => {}
         }
