@@ -6,7 +6,7 @@ use std::io::Cursor;
 use anyhow::{Context, bail};
 use bytes::Bytes;
 use image::codecs::jpeg::JpegEncoder;
-use image::{DynamicImage, ImageFormat, ImageReader, Limits, RgbaImage};
+use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, RgbaImage};
 
 const LONGEST_SIDE: u32 = 2000;
 /// For all of a reply's pictures. In base64, with the text, this stays under 1 MB.
@@ -36,14 +36,26 @@ pub async fn fit_all(pictures: Vec<Bytes>) -> Vec<anyhow::Result<Picture>> {
     fitted.into_iter().map(|(_, picture)| picture).collect()
 }
 
+/// The picture is turned as its metadata says, since encoding it again drops that.
+fn decode(bytes: &[u8], format: ImageFormat) -> ImageResult<DynamicImage> {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(256 << 20);
+    let mut reader = ImageReader::with_format(Cursor::new(bytes), format);
+    reader.limits(limits.clone());
+    let mut decoder = reader.into_decoder()?;
+    limits.reserve(decoder.total_bytes())?;
+    let orientation = decoder.orientation();
+    let mut image = DynamicImage::from_decoder(decoder)?;
+    if let Ok(orientation) = orientation {
+        image.apply_orientation(orientation);
+    }
+    Ok(image)
+}
+
 fn fit(bytes: Bytes, budget: usize) -> anyhow::Result<Picture> {
     let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
     let format = format.context("it is not PNG, JPEG, GIF or WebP")?;
-    let mut reader = ImageReader::with_format(Cursor::new(&bytes), format);
-    let mut limits = Limits::default();
-    limits.max_alloc = Some(256 << 20);
-    reader.limits(limits);
-    let mut image = reader.decode().context("it is damaged or too large")?;
+    let mut image = decode(&bytes, format).context("it is damaged or too large")?;
     let side = |image: &DynamicImage| image.width().max(image.height());
     if side(&image) > LONGEST_SIDE {
         image = image.thumbnail(LONGEST_SIDE, LONGEST_SIDE);

@@ -17,6 +17,10 @@ from . import fibers, host
 
 _idents = itertools.count(fibers.MAIN + 1)
 _running: dict[int, tuple[Callable[[], object], Handle]] = {}
+# What each thread must do as soon as it next runs.
+_errands: dict[int, Callable[[], object]] = {}
+# One of the ids that `sys.monitoring` sets aside for no particular tool.
+_MONITOR = 4
 
 
 class Lock:
@@ -110,7 +114,20 @@ def entry(ident: int) -> None:
         traceback.print_exc(file=sys.stderr)
     finally:
         del _running[ident]
+        _errands.pop(ident, None)
         handle._set_done()
+
+
+def interject(ident: int, errand: Callable[[], object]) -> None:
+    """Makes another thread call `errand`, which may raise, where it is now waiting. This is what a signal does."""
+    _errands[ident] = errand
+    sys.monitoring.set_local_events(_MONITOR, fibers.park.__code__, sys.monitoring.events.PY_RETURN)
+    fibers.unpark(ident)
+
+
+def _run_errand(*_: object) -> None:
+    if fibers.current in _errands and (fibers.current != fibers.MAIN or fibers.interruptible):
+        _errands.pop(fibers.current)()
 
 
 def any_running() -> bool:
@@ -124,6 +141,8 @@ def join_all() -> None:
 
 
 def install() -> None:
+    sys.monitoring.use_tool_id(_MONITOR, __name__)
+    sys.monitoring.register_callback(_MONITOR, sys.monitoring.events.PY_RETURN, _run_errand)
     recursive_lock, local = vars(threading)["_PyRLock"], _threading_local.local
     vars(_thread).update(
         allocate_lock=Lock,

@@ -24,6 +24,8 @@ def display(*values: object, raw: bool = False, **_options: object) -> None:
 def show(value: Any) -> str | None:
     """Sends the value if it is a picture, and otherwise returns its text."""
     if _is_a(value, "matplotlib.figure", "Figure"):
+        if plots.is_blank(value):
+            return repr(value)
         plots.send(value)
     elif _is_a(value, "PIL.Image", "Image"):
         _send_pil(value)
@@ -33,17 +35,22 @@ def show(value: Any) -> str | None:
         _send(picture)
     elif _is_a(value, "pandas.io.formats.style", "Styler"):
         return repr(value.data)
-    elif type(value).__repr__ is object.__repr__ or _is_a(value, "IPython.core.display", "DisplayObject"):
+    elif _has_default_repr(type(value)) or _is_a(value, "IPython.core.display", "DisplayObject"):
         return (
             _rich(value, "markdown")
             or _rich(value, "latex")
             or _rich(value, "html")
             or _rich(value, "svg")
+            or str(_rich(value, "json") or "")
             or repr(value)
         )
     else:
         return repr(value)
     return None
+
+
+def _has_default_repr(kind: Any) -> bool:
+    return kind.__repr__ is object.__repr__
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
@@ -81,6 +88,11 @@ def _explain_plotly(*_: object, **__: object) -> None:
     )
 
 
+def _adapt_ipython(functions: Any) -> None:
+    """A reply cannot take output back, and the original `clear_output` would put terminal codes in it."""
+    functions.display, functions.clear_output = display, lambda wait=False: None
+
+
 def _widen_tables(pandas: Any) -> None:
     """A model reads long lines well, and cannot see columns that are left out."""
     for option, value in {"width": 200, "max_columns": 50, "max_colwidth": 100}.items():
@@ -89,7 +101,7 @@ def _widen_tables(pandas: Any) -> None:
 
 def install() -> None:
     vars(builtins)["display"] = display
-    hooks.after_import("IPython.core.display_functions")(lambda module: setattr(module, "display", display))
+    hooks.after_import("IPython.core.display_functions")(_adapt_ipython)
     hooks.after_import("PIL.Image")(lambda module: setattr(module.Image, "show", _send_pil))
     hooks.after_import("plotly.basedatatypes")(lambda module: setattr(module.BaseFigure, "show", _explain_plotly))
     hooks.after_import("pandas")(_widen_tables)

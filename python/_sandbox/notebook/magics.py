@@ -1,29 +1,23 @@
 """The common IPython magics. Cells reach this module only if they use one."""
 
 import contextlib
-import glob
 import io
 import os
 import re
 import shlex
-import shutil
 import sys
 import time
 import types
-from collections.abc import Callable
 from typing import Any
 
 from .. import cell as cells
 from ..repairs.processes import NO_PROCESSES
-from . import pip
+from . import commands, pip
+from .commands import UsageError
 
 _PIP = re.compile(r"(?:(?:\S*python[\d.]*|\{sys\.executable\}) -m |uv )?pip[\d.]* +(.*)")
 # These set up things that a session has from the start or has no use for.
 _SETTINGS = ("matplotlib", "config", "load_ext", "reload_ext", "autoreload")
-
-
-class UsageError(Exception):
-    pass
 
 
 def line(name: str, argument: str) -> object:
@@ -36,7 +30,7 @@ def line(name: str, argument: str) -> object:
         raise UsageError(
             f"%{name} is not available; these are: %{', %'.join(sorted([*_LINE_MAGICS, 'time', 'timeit']))}"
         )
-    return _LINE_MAGICS[name](shlex.split(_expand(argument), comments=True))
+    return _LINE_MAGICS[name](_words(argument))
 
 
 def cell(name: str, argument: str, body: str) -> object:
@@ -44,13 +38,13 @@ def cell(name: str, argument: str, body: str) -> object:
         case "time":
             return _time(body, cells.namespace)
         case "timeit":
-            _timeit(argument, body, cells.namespace)
+            return _timeit(argument, body, cells.namespace)
         case "writefile" | "file":
-            _writefile(shlex.split(_expand(argument)), body)
+            _writefile(_words(argument), body)
         case "capture":
             _capture(argument, body)
         case "bash" | "sh":
-            shell(body, False)
+            shell(body.replace("\\\n", ""), False)
         case _:
             raise UsageError(f"%%{name} is not available; these are: %%capture, %%time, %%timeit, %%writefile")
     return None
@@ -61,16 +55,27 @@ def shell(command: str, captured: bool) -> list[str] | None:
         with contextlib.redirect_stdout(io.StringIO()) as output:
             shell(command, False)
         return output.getvalue().splitlines()
+    # All are checked first, so that a script is not left half done.
+    steps = [_stand_in(step.strip()) for step in re.split(r"\n| && ", command) if step.strip()[:1] not in ("", "#")]
+    for step, argument in steps:
+        if (result := step(_words(argument))) is not None:
+            print(result)
+    return None
+
+
+def _stand_in(command: str) -> tuple[commands.Command, str]:
+    """The function that does what a shell command would, and its argument."""
     if pip_command := _PIP.fullmatch(command):
         # Without a shell there is nothing to redirect, and `tabulate>=0.9` needs no quotes.
-        pip.main(shlex.split(re.sub(r"\s+(\d?>|&>|\|).*", "", _expand(pip_command[1])), comments=True))
-        return None
+        return pip.main, re.sub(r"\s+(\d?>|&>|\|).*", "", pip_command[1])
     name, _, argument = command.partition(" ")
-    if name not in ("ls", "pwd", "cat", "mkdir", "rm", "cp", "mv") or re.search(r"[|&;<>`\n]", argument):
+    if name not in commands.COMMANDS or re.search(r"[|&;<>`]|\$\(", argument):
         raise OSError(NO_PROCESSES)
-    if (result := line(name, argument)) is not None:
-        print(result)
-    return None
+    return commands.COMMANDS[name], argument
+
+
+def _words(argument: str) -> list[str]:
+    return shlex.split(_expand(argument), comments=True)
 
 
 def _expand(text: str) -> str:
@@ -97,25 +102,37 @@ def _time(source: str, scope: Any) -> object:
     return value
 
 
-def _timeit(argument: str, body: str | None, scope: Any) -> None:
+def _timeit(argument: str, body: str | None, scope: Any) -> object:
     import statistics
     import timeit
 
-    options = {}
-    while option := re.match(r"-([nr]) *(\d+)\s*", argument):
-        options[option[1]], argument = int(option[2]), argument[option.end() :]
+    options: dict[str, int] = {}
+    while option := re.match(r"-(?:([nrp]) *(\d+)|([oqtc]+)(?=\s|$))\s*", argument):
+        options |= dict.fromkeys(option[3], 1) if option[3] else {option[1]: int(option[2])}
+        argument = argument[option.end() :]
     statement, setup = (argument, "pass") if body is None else (body, argument or "pass")
     timer = timeit.Timer(statement, setup, globals={**cells.namespace, **scope})
     loops, runs = options.get("n") or timer.autorange()[0], options.get("r") or 7
     times = [total / loops for total in timer.repeat(runs, loops)]
-    mean, spread = _duration(statistics.fmean(times)), _duration(statistics.pstdev(times))
-    print(f"{mean} ± {spread} per loop (mean ± std. dev. of {runs} runs, {loops:,} loops each)")
+    mean, spread = statistics.fmean(times), statistics.pstdev(times)
+    if "q" not in options:
+        print(f"{_duration(mean)} ± {_duration(spread)} per loop", end=" ")
+        print(f"(mean ± std. dev. of {runs} runs, {loops:,} loops each)")
+    result = {"average": mean, "stdev": spread, "best": min(times), "worst": max(times), "timings": times}
+    return types.SimpleNamespace(**result, loops=loops, repeat=runs) if "o" in options else None
+
+
+def _pinfo(words: list[str]) -> None:
+    import pydoc
+
+    value = eval(" ".join(words), cells.namespace)
+    print(pydoc.render_doc(value, "%s", renderer=vars(pydoc)["plaintext"]))
 
 
 def _writefile(words: list[str], body: str) -> None:
-    if len(paths := _operands(words)) != 1:
+    append, paths = commands.split("%%writefile", words, "a")
+    if len(paths) != 1:
         raise UsageError("write %%writefile [-a] PATH")
-    append = "-a" in words or "--append" in words
     print("Writing" if not os.path.exists(paths[0]) else "Appending to" if append else "Overwriting", paths[0])
     with open(paths[0], "a" if append else "w", encoding="utf-8") as file:
         file.write(body if body.endswith("\n") or not body else body + "\n")
@@ -128,58 +145,13 @@ def _capture(name: str, body: str) -> None:
         cells.namespace[name] = types.SimpleNamespace(stdout=stdout.getvalue(), stderr=stderr.getvalue())
 
 
-def _operands(words: list[str]) -> list[str]:
-    patterns = [os.path.expanduser(word) for word in words if not word.startswith("-")]
-    return [path for pattern in patterns for path in sorted(glob.glob(pattern)) or [pattern]]
-
-
-def _has_flag(words: list[str], letter: str) -> bool:
-    return any(word.startswith("-") and letter in word for word in words)
-
-
 def _cd(words: list[str]) -> None:
     previous = os.getcwd()
-    os.chdir(os.environ.get("OLDPWD", ".") if words == ["-"] else " ".join(_operands(words)) or os.path.expanduser("~"))
+    quiet, paths = commands.split("%cd", words, "q")
+    os.chdir(os.environ.get("OLDPWD", ".") if paths == ["-"] else " ".join(paths) or os.path.expanduser("~"))
     os.environ["OLDPWD"] = previous
-    print(os.getcwd())
-
-
-def _ls(words: list[str]) -> None:
-    for path in _operands(words) or ["."]:
-        folder, names = (path, sorted(os.listdir(path))) if os.path.isdir(path) else ("", [path])
-        for name in (name for name in names if not folder or not name.startswith(".") or _has_flag(words, "a")):
-            size = os.lstat(full := os.path.join(folder, name)).st_size
-            print(f"{size:>12} " * _has_flag(words, "l") + name + "/" * os.path.isdir(full))
-
-
-def _cat(words: list[str]) -> None:
-    for path in _operands(words):
-        with open(path, encoding="utf-8", errors="replace") as file:
-            shutil.copyfileobj(file, sys.stdout)
-
-
-def _mkdir(words: list[str]) -> None:
-    for path in _operands(words):
-        os.makedirs(path, exist_ok=_has_flag(words, "p"))
-
-
-def _rm(words: list[str]) -> None:
-    for path in _operands(words):
-        if os.path.isdir(path) and not os.path.islink(path) and _has_flag(words, "r"):
-            shutil.rmtree(path)
-        elif os.path.lexists(path) or not _has_flag(words, "f"):
-            os.remove(path)
-
-
-def _transfer(action: Callable[[str, str], object]) -> Callable[[list[str]], None]:
-    def magic(words: list[str]) -> None:
-        *sources, target = _operands(words) or [""]
-        if not sources or (len(sources) > 1 and not os.path.isdir(target)):
-            raise UsageError("give a source and a target, or several sources and a folder")
-        for source in sources:
-            action(source, target)
-
-    return magic
+    if not quiet:
+        print(os.getcwd())
 
 
 def _variables(kinds: list[str]) -> dict[str, object]:
@@ -224,18 +196,14 @@ def _run(words: list[str]) -> None:
     cells.namespace.update({name: value for name, value in results.items() if not name.startswith("__")})
 
 
-_LINE_MAGICS: dict[str, Callable[[list[str]], object]] = {
-    "cat": _cat,
+_LINE_MAGICS: dict[str, commands.Command] = {
+    **commands.COMMANDS,
     "cd": _cd,
-    "cp": _transfer(shutil.copy),
     "env": _env,
-    "ls": _ls,
-    "mkdir": _mkdir,
-    "mv": _transfer(shutil.move),
+    "ls": lambda words: commands.COMMANDS["ls"](["-F", *words]),
+    "pinfo": _pinfo,
     "pip": pip.main,
-    "pwd": lambda _: os.getcwd(),
     "reset": _reset,
-    "rm": _rm,
     "run": _run,
     "who": _who,
     "who_ls": lambda kinds: list(_variables(kinds)),

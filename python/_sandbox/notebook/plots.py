@@ -1,5 +1,6 @@
 """Each matplotlib figure comes back once: when it is shown, or else when its cell ends."""
 
+import atexit
 import functools
 import io
 import os
@@ -33,9 +34,20 @@ def show(*_: object, **__: object) -> None:
     managers = sorted(figures.get_all_fig_managers(), key=lambda manager: manager.num)
     # Closed first, so that one which cannot be drawn does not fail every later cell.
     figures.destroy_all()
+    failure = None
     for figure in (manager.canvas.figure for manager in managers):
-        if figure.axes or figure.artists or figure.texts or figure.images or figure.lines or figure.patches:
-            send(figure)
+        try:
+            if not is_blank(figure):
+                send(figure)
+        except Exception as error:
+            failure = failure or error
+    if failure:
+        raise failure
+
+
+def is_blank(figure: Any) -> bool:
+    """Its background is the one child that every figure has."""
+    return len(figure.get_children()) < 2
 
 
 def end_cell() -> None:
@@ -57,6 +69,8 @@ def _adapt_pyplot(pyplot: Any) -> None:
     # pyplot rewrites the signature of whatever function it finds here.
     pyplot.show = functools.wraps(pyplot.show)(lambda *args, **options: show())
     pyplot.switch_backend = switch_backend
+    # A script's open figures are sent after its exit handlers have run.
+    atexit.unregister(pyplot._pylab_helpers.Gcf.destroy_all)
 
 
 @functools.cache
@@ -81,11 +95,24 @@ def _adapt_text(text: Any) -> None:
     def set_text_and_font(artist: Any, string: object) -> None:
         if _CJK.search(str(string)) and not _borrow_font():
             host.note(
-                "The host has no Chinese, Japanese or Korean font, so such labels are drawn as boxes. Install fonts-noto-cjk there."
+                "The host has no Chinese, Japanese or Korean font, so such labels are drawn as boxes. "
+                "Install fonts-noto-cjk there."
             )
         set_text(artist, string)
 
     text.Text.set_text = set_text_and_font
+
+
+def _adapt_mathtext(mathtext: Any) -> None:
+    """A label with a formula in it is set by an engine that has fonts of its own."""
+    get_glyph = mathtext.UnicodeFonts._get_glyph
+
+    def get_any_glyph(fonts: Any, name: str, kind: str, symbol: str) -> Any:
+        if _CJK.fullmatch(symbol) and _borrow_font():
+            return mathtext.get_font(_LENT_FONT), ord(symbol), False
+        return get_glyph(fonts, name, kind, symbol)
+
+    mathtext.UnicodeFonts._get_glyph = get_any_glyph
 
 
 def _quiet_font_search(font_manager: Any) -> None:
@@ -98,5 +125,6 @@ def _quiet_font_search(font_manager: Any) -> None:
 def install() -> None:
     hooks.after_import("matplotlib.pyplot")(_adapt_pyplot)
     hooks.after_import("matplotlib.text")(_adapt_text)
+    hooks.after_import("matplotlib._mathtext")(_adapt_mathtext)
     hooks.after_import("matplotlib.font_manager")(_quiet_font_search)
     hooks.after_import("matplotlib.figure")(lambda module: setattr(module.Figure, "show", send))

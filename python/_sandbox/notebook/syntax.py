@@ -1,4 +1,4 @@
-"""Turns `%magic`, `%%magic` and `!command` into calls, keeping every line's number."""
+"""Turns `%magic`, `%%magic`, `!command` and `name?` into calls, keeping every line's number."""
 
 import ast
 import re
@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 _MODULE = '__import__("_sandbox.notebook.magics", fromlist=["_"])'
 _LINE = re.compile(r"(?P<before>\s*(?:[\w.]+(?:\s*,\s*[\w.]+)*\s*=\s*)?)(?:%(?P<name>\w+)|!)(?P<rest>.*)")
+_HELP = re.compile(r"^(\s*)(?:\?\??([\w.]+)|([\w.]+)\?\??)\s*$")
 _CELL = re.compile(r"(?P<before>(?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(?P<name>\w+)(?P<rest>.*)\n?(?P<body>(?s:.*))")
 
 
@@ -27,7 +28,9 @@ def parse(text: str, parse_python: Callable[[str], ast.Module]) -> ast.Module:
 def _rewrite_first_magic(lines: list[str], error: SyntaxError, parse_python: Callable[[str], ast.Module]) -> bool:
     # The error may lie beyond the magic, as when a shell command opens a quote.
     for number, line in enumerate(lines[: error.end_lineno or error.lineno or 0]):
-        if (magic := _LINE.fullmatch(line)) and _starts_a_statement(lines[:number], parse_python):
+        if (magic := _LINE.fullmatch(_HELP.sub(r"\1%pinfo \2\3", line))) and _starts_a_statement(
+            lines[:number], parse_python
+        ):
             rest, last = magic["rest"], number
             while rest.endswith("\\") and last + 1 < len(lines):
                 last += 1

@@ -1,36 +1,59 @@
 """`multiprocessing` on threads. Arguments are copied as if sent to a process; globals are shared."""
 
 import ctypes
-import functools
 import importlib
+import io
+import itertools
+import math
 import pickle
 import queue
+import signal
 import sys
 import threading
+import time
 import types
-from collections.abc import Callable
+from collections.abc import Buffer, Callable
 from concurrent.futures import Future, ThreadPoolExecutor
-from typing import Any
+from typing import Any, NoReturn
 
-from .. import tracebacks
+from .. import threads, tracebacks
+
+
+class _Shared:
+    """Every process sees the same one."""
+
+
+# Code is the same in every process, and the rest is how processes work together.
+_NOT_COPIED = (
+    *(_Shared, type, types.FunctionType, types.ModuleType, io.IOBase, queue.Queue, queue.SimpleQueue, threads.Lock),
+    *(type(threading.RLock()), threading.Barrier, threading.Condition, threading.Event, threading.Semaphore),
+)
 
 
 def _copy[T](value: T) -> T:
-    """Locks, queues and managed objects cannot be pickled, and so stay shared."""
+    """What a process would receive. A value that cannot be pickled stays shared, as after a fork."""
+    kept: list[object] = []
+
+    def keep(part: object) -> int | None:
+        if not isinstance(part, _NOT_COPIED):
+            return None
+        kept.append(part)
+        return len(kept) - 1
+
+    pickler: Any = pickle.Pickler(data := io.BytesIO())
+    pickler.persistent_id = keep
     try:
-        copy: T = pickle.loads(pickle.dumps(value))
+        pickler.dump(value)
+        unpickler: Any = pickle.Unpickler(io.BytesIO(data.getvalue()))
+        unpickler.persistent_load = kept.__getitem__
+        copy: T = unpickler.load()
     except Exception:
         return value
     return copy
 
 
-def _call_with_copies(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-    return function(*map(_copy, args), **{name: _copy(value) for name, value in kwargs.items()})
-
-
-class _Shared:
-    def __reduce_ex__(self, _protocol: object) -> str:
-        raise TypeError("a shared object is not copied")
+def _copy_call(function: Any, args: Any, kwargs: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
+    return _copy(function), tuple(map(_copy, args)), {name: _copy(value) for name, value in kwargs.items()}
 
 
 class _List(_Shared, list[Any]): ...
@@ -52,8 +75,14 @@ class _Queue(queue.Queue[Any]):
     join_thread = cancel_join_thread = close
 
 
+class _Terminated(BaseException):
+    pass
+
+
 class _Process(threading.Thread):
     exitcode: int | None = None
+    _numbers = itertools.count(1)
+    _signal = 0
 
     def __init__(
         self,
@@ -65,53 +94,73 @@ class _Process(threading.Thread):
         *,
         daemon: Any = None,
     ) -> None:
-        super().__init__(
-            group, target and functools.partial(_call_with_copies, target), name, args, kwargs, daemon=daemon
-        )
+        self._identity = (next(self._numbers),)
+        super().__init__(group, target, name or f"Process-{self._identity[0]}", args, kwargs, daemon=daemon)
 
     @property
     def pid(self) -> int | None:
         return self.ident
 
     def start(self) -> None:
-        run = self.run
+        run, state = self.run, vars(self)
+        call = _copy_call(state["_target"], state["_args"], state["_kwargs"])
+        state["_target"], state["_args"], state["_kwargs"] = call
 
         def run_to_exit() -> None:
             try:
                 run()
                 self.exitcode = 0
+            except _Terminated:
+                self.exitcode = -self._signal
             except SystemExit as request:
                 self.exitcode = request.code if isinstance(request.code, int) else int(request.code is not None)
             except BaseException as error:
                 self.exitcode = 1
                 print(f"Process {self.name}:\n{tracebacks.render(error)}", end="", file=sys.stderr)
 
-        vars(self)["run"] = run_to_exit
+        state["run"] = run_to_exit
         super().start()
 
-    def terminate(self) -> None:
-        if self.is_alive():
-            raise OSError("a Process is a thread here and cannot be killed; make it watch an Event instead")
+    def _stop_with(self, number: int) -> None:
+        def stop() -> NoReturn:
+            raise _Terminated
 
-    kill = close = terminate
+        if self.ident is not None and self.is_alive():
+            self._signal = number
+            threads.interject(self.ident, stop)
+
+    def terminate(self) -> None:
+        self._stop_with(int(signal.SIGTERM))
+
+    def kill(self) -> None:
+        self._stop_with(int(signal.SIGKILL))
+
+    def close(self) -> None:
+        if self.is_alive():
+            raise ValueError("Cannot close a process while it is still running.")
+
+
+def _current_process() -> object:
+    thread = threading.current_thread()
+    return thread if isinstance(thread, _Process) else sys.modules["multiprocessing.process"].current_process()
+
+
+def _active_children() -> list[_Process]:
+    return [thread for thread in threading.enumerate() if isinstance(thread, _Process)]
 
 
 def _synchronized(value: Any) -> Any:
     """A ctypes value with the lock that `multiprocessing.Value` has."""
     lock = threading.RLock()
     members = {"get_lock": lambda _: lock, "__enter__": lambda _: lock.acquire(), "__exit__": lambda *_: lock.release()}
-    return type(type(value).__name__, (_Shared, type(value)), members).from_buffer(value)
+    kind: Any = type(type(value).__name__, (_Shared, type(value)), {**members, "get_obj": lambda self: self})
+    return kind.from_buffer(value)
 
 
 def _ctype(kind: Any) -> Any:
-    names = dict(
-        zip(
-            "cubBhHiIlLqQfd",
-            ["char", "wchar", "byte", "ubyte", "short", "ushort", "int", "uint", "int64", "uint64", "int64", "uint64", "float", "double"],
-            strict=True,
-        )
-    )
-    return getattr(ctypes, f"c_{names[kind]}") if isinstance(kind, str) else kind
+    """`l` has 64 bits, as on a desktop."""
+    names = "char wchar byte ubyte short ushort int uint int64 uint64 int64 uint64 float double"
+    return getattr(ctypes, "c_" + names.split()["cubBhHiIlLqQfd".index(kind)]) if isinstance(kind, str) else kind
 
 
 def _value(kind: Any, *args: Any, lock: object = True) -> Any:
@@ -123,44 +172,82 @@ def _array(kind: Any, content: Any, *, lock: object = True) -> Any:
     return _synchronized((_ctype(kind) * len(items))(*items))
 
 
-class _Connection:
-    def __init__(self, incoming: _Queue, outgoing: _Queue) -> None:
-        self._incoming, self.send, self.recv = incoming, outgoing.put, incoming.get
+class _Connection(_Shared):
+    """An end of a pipe. As after a fork, every process holds it until that process closes it or exits."""
+
+    peer: _Connection
+
+    def __init__(self) -> None:
+        self._incoming = _Queue()
+        self._closed_by: set[object] = set()
+
+    def _is_abandoned(self) -> bool:
+        processes = {sys.modules["multiprocessing.process"].current_process(), *_active_children()}
+        return bool(self._closed_by) and processes - {_current_process()} <= self._closed_by
+
+    def send(self, item: object) -> None:
+        self.peer._incoming.put(item)
+
+    def recv(self) -> Any:
+        self.poll(None)
+        if self._incoming.empty():
+            raise EOFError
+        return self._incoming.get()
+
+    def send_bytes(self, data: Buffer) -> None:
+        self.send(bytes(data))
+
+    recv_bytes = recv
 
     def poll(self, timeout: float | None = 0.0) -> bool:
+        deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._incoming.not_empty:
-            return self._incoming.not_empty.wait_for(lambda: bool(self._incoming.queue), timeout)
+            while not (self._incoming.queue or self.peer._is_abandoned()):
+                if (left := deadline - time.monotonic()) <= 0:
+                    return False
+                # A process that exits wakes nobody.
+                self._incoming.not_empty.wait(min(left, 0.05))
+        return True
 
-    def close(self) -> None:
-        """Both ends are in one process, where code that closes its copy of the other end must not end it."""
+    def __enter__(self) -> _Connection:
+        return self
+
+    def close(self, *_: object) -> None:
+        self._closed_by.add(_current_process())
+
+    __exit__ = close
 
 
 def _pipe(duplex: bool = True) -> tuple[_Connection, _Connection]:
-    one, other = _Queue(), _Queue()
-    return _Connection(one, other), _Connection(other, one)
+    one, other = _Connection(), _Connection()
+    one.peer, other.peer = other, one
+    return one, other
 
 
-def _pool(
-    processes: int | None = None, initializer: Any = None, initargs: Any = (), maxtasksperchild: object = None
-) -> Any:
-    from multiprocessing.pool import ThreadPool
+def _adapt_pools(module: Any) -> None:
+    """Gives both kinds of pool queues in memory, in place of pipes."""
 
-    pool: Any = ThreadPool(processes, initializer, initargs)
-    # A task is its job, its index, a function, and that function's arguments.
-    pool._taskqueue.put = _copying(pool._taskqueue.put)
-    return pool
+    def setup_queues(pool: Any) -> None:
+        module.ThreadPool._setup_queues(pool)
+        # A task is its job, its index, a function, and that function's arguments.
+        pool._quick_put = lambda task: pool._inqueue.put(task and (*task[:2], *_copy_call(*task[2:])))
 
-
-def _copying(put: Callable[[Any], None]) -> Callable[[Any], None]:
-    def put_copies(batch: Any) -> None:
-        put(batch and (((*task[:3], tuple(map(_copy, task[3])), task[4]) for task in batch[0]), batch[1]))
-
-    return put_copies
+    module.Pool._setup_queues = setup_queues
+    module.Pool._wrap_exception = False
+    module.Pool._help_stuff_finish = staticmethod(module.ThreadPool._help_stuff_finish)
+    # A thread has nothing to gain by being replaced.
+    module.Pool._maxtasksperchild = property(lambda _: None, lambda *_: None)
+    for kind in (module.Pool, module.ThreadPool):
+        kind._get_sentinels = kind._get_worker_sentinels = staticmethod(lambda *_: [])
+        kind._wait_for_updates = staticmethod(lambda _sentinels, notifier: notifier.get())
 
 
 class _Manager(types.SimpleNamespace):
     def __init__(self) -> None:
-        super().__init__(list=_List, dict=_Dict, Namespace=_Namespace, **_FACTORIES)
+        super().__init__(_FACTORIES, list=_List, dict=_Dict, Namespace=_Namespace)
+        # A manager's values are Python's, whatever the type code.
+        self.Value = lambda _kind, value, lock=True: _Namespace(value=value)
+        self.Pool = sys.modules["multiprocessing"].Pool
 
     def __enter__(self) -> _Manager:
         return self
@@ -177,16 +264,21 @@ _FACTORIES: dict[str, Any] = {
         for name in ["Barrier", "BoundedSemaphore", "Condition", "Event", "Lock", "RLock", "Semaphore"]
     },
     **dict.fromkeys(["Queue", "JoinableQueue", "SimpleQueue"], _Queue),
-    "Value": _value, "Array": _array, "Pipe": _pipe, "Pool": _pool, "Manager": _Manager, "Process": _Process,
+    "Value": _value,
+    "Array": _array,
+    "Pipe": _pipe,
+    "Manager": _Manager,
+    "Process": _Process,
+    "RawValue": _value,
+    "RawArray": _array,
+    "current_process": _current_process,
+    "active_children": _active_children,
 }
 
 
 def adapt_multiprocessing(multiprocessing: Any) -> None:
     vars(multiprocessing).update(_FACTORIES)
-    # A pool would wait on the pipe beneath its queue.
-    pool: Any = importlib.import_module("multiprocessing.pool")
-    pool.ThreadPool._get_sentinels = lambda _: []
-    pool.ThreadPool._wait_for_updates = staticmethod(lambda _sentinels, notifier: notifier.get())
+    _adapt_pools(importlib.import_module("multiprocessing.pool"))
     contexts = multiprocessing.context
     for context in (contexts.BaseContext, *contexts.BaseContext.__subclasses__()):
         for name, factory in _FACTORIES.items():
@@ -205,7 +297,8 @@ class ProcessPoolExecutor(ThreadPoolExecutor):
         super().__init__(max_workers, initializer=initializer, initargs=initargs)
 
     def submit(self, fn: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Future[Any]:
-        return super().submit(_call_with_copies, fn, *args, **kwargs)
+        fn, args, kwargs = _copy_call(fn, args, kwargs)
+        return super().submit(fn, *args, **kwargs)
 
 
 def adapt_executor(module: Any) -> None:

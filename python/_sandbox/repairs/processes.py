@@ -1,15 +1,19 @@
-"""There are no processes. Starting a program explains that, and `multiprocessing` runs on threads."""
+"""There are no processes. Starting a program explains that; `multiprocessing` and alarms run on threads."""
 
 import asyncio
 import errno
 import importlib
+import math
 import os
+import signal
 import subprocess
 import sys
+import time
 import types
+import warnings
 from typing import Any, NoReturn
 
-from .. import hooks
+from .. import fibers, hooks, threads
 
 NO_PROCESSES = (
     "this sandbox cannot start programs or a shell. Do the work in Python (os, shutil, pathlib, zipfile), "
@@ -21,8 +25,56 @@ def _refuse(*_: object, **__: object) -> NoReturn:
     raise OSError(errno.ENOTSUP, NO_PROCESSES)
 
 
+class _Alarm:
+    """The timer behind SIGALRM."""
+
+    def __init__(self) -> None:
+        self._due: float | None = None
+        self._interval = 0.0
+        self._waiters: list[int] = []
+
+    def getitimer(self, which: int, /) -> tuple[float, float]:
+        if which != 0:
+            raise OSError(errno.EINVAL, "ITIMER_REAL is the only timer here")
+        return (0.0, 0.0) if self._due is None else (max(self._due - time.monotonic(), 1e-6), self._interval)
+
+    def setitimer(self, which: int, seconds: float, interval: float = 0.0, /) -> tuple[float, float]:
+        previous = self.getitimer(which)
+        self._due, self._interval = time.monotonic() + seconds if seconds else None, interval
+        fibers.wake(self._waiters)
+        if self._due is not None:
+            threads.start_new_thread(self._wait, (self._due,))
+        return previous
+
+    def alarm(self, seconds: int, /) -> int:
+        return math.ceil(self.setitimer(0, seconds)[0])
+
+    def _wait(self, due: float) -> None:
+        if not fibers.wait_until(lambda: self._due != due, self._waiters, due - time.monotonic()):
+            self.setitimer(0, self._interval, self._interval)
+            threads.interject(fibers.MAIN, self._ring)
+
+    def _ring(self) -> None:
+        handler = signal.getsignal(signal.SIGALRM)
+        if callable(handler):
+            handler(signal.SIGALRM, sys._getframe())
+        elif handler != signal.SIG_IGN:
+            raise SystemExit("Alarm clock")
+
+
 def _on_threads(part: str) -> hooks.Hook:
     return lambda module: getattr(importlib.import_module(f"{__package__}.pools"), part)(module)
+
+
+def _quiet_threadpoolctl(module: Any) -> None:
+    """scikit-learn calls this, which warns that it uses a deprecated part of Pyodide."""
+    if find := getattr(module.ThreadpoolController, "_find_libraries_pyodide", None):
+
+        def find_quietly(controller: object) -> None:
+            with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+                find(controller)
+
+        module.ThreadpoolController._find_libraries_pyodide = find_quietly
 
 
 def install() -> None:
@@ -30,6 +82,11 @@ def install() -> None:
     loop: Any = asyncio.BaseEventLoop
     popen.__init__ = loop.subprocess_exec = loop.subprocess_shell = _refuse
     vars(os).update(system=_refuse, fork=_refuse, execv=_refuse, execve=_refuse)
+    alarm = _Alarm()
+    vars(signal).update(alarm=alarm.alarm, setitimer=alarm.setitimer, getitimer=alarm.getitimer, ITIMER_REAL=0)
+    # joblib would find for itself that it must run jobs in turn, and warn.
+    os.environ["JOBLIB_MULTIPROCESSING"] = "0"
     sys.modules["_multiprocessing"] = types.ModuleType("_multiprocessing")
     hooks.after_import("multiprocessing")(_on_threads("adapt_multiprocessing"))
     hooks.after_import("concurrent.futures.process")(_on_threads("adapt_executor"))
+    hooks.after_import("threadpoolctl")(_quiet_threadpoolctl)
