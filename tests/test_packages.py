@@ -180,6 +180,19 @@ def test_a_wheel_from_a_file_stays_with_its_session(client, server, cache, index
     assert "leaves its folder" in client.run(f"open({filename!r}, 'wb').write({content!r})\n%pip install {filename}")
 
 
+def test_a_wheel_from_a_url_obeys_the_network_policy(client, serve, cache):
+    with Index() as site:
+        url = f"{site.origin}/files/{site.add('sample')}"
+        refusal = client.run("", packages=[url])
+        assert refusal.is_error and "--allow-host" in refusal and site.requests == [], refusal
+
+        before = wheels_in(cache)
+        allowed = serve("--allow-host", f"127.0.0.1:{site.server_port}", "--cache-dir", cache).stdio.initialize()
+        assert "SHA-256" in allowed.run("", packages=[f"{url}#sha256={'0' * 64}"])
+        assert allowed.ok("import sample; sample.VERSION", packages=[f"sample @ {url}"]) == "'1.0'"
+        assert wheels_in(cache) == before
+
+
 def cut_short(output, body):
     output.write(body[:-50])
 
