@@ -40,6 +40,8 @@ enum Hosts {
     Any,
     /// With its leading dot.
     Under(String),
+    /// A name in which each `*` stands for any characters.
+    Like(String),
     Exactly(Host),
 }
 
@@ -90,6 +92,13 @@ impl Pattern {
         };
         let hosts = match name.strip_prefix("*.") {
             _ if name == "*" => Hosts::Any,
+            // `*example.com` is taken for a slip, as it would match badexample.com.
+            _ if name.strip_prefix('*').is_some_and(|rest| rest.starts_with(char::is_alphanumeric)) => return None,
+            _ if name.rfind('*') > Some(0) => {
+                parse_host(&name.replace('*', "x"))
+                    .filter(|host| name.is_ascii() && matches!(host, Host::Domain(_)))?;
+                Hosts::Like(name.trim_end_matches('.').to_ascii_lowercase())
+            }
             Some(suffix) => {
                 Hosts::Under(format!(".{}", parse_host(suffix).filter(|host| matches!(host, Host::Domain(_)))?))
             }
@@ -103,10 +112,18 @@ impl Pattern {
             _ if self.port.zip(port).is_some_and(|(only, wanted)| only != wanted) => None,
             (Hosts::Exactly(named), _) if named == host => Some(Grant::AnyAddress),
             (Hosts::Under(suffix), Host::Domain(name)) if name.ends_with(suffix) => Some(Grant::PublicAddresses),
+            (Hosts::Like(glob), Host::Domain(name)) if is_like(name, glob) => Some(Grant::PublicAddresses),
             (Hosts::Any, _) => Some(Grant::PublicAddresses),
             _ => None,
         }
     }
+}
+
+fn is_like(name: &str, glob: &str) -> bool {
+    let mut parts = glob.split('*');
+    let middle =
+        parts.next().zip(parts.next_back()).and_then(|(start, end)| name.strip_prefix(start)?.strip_suffix(end));
+    middle.and_then(|middle| parts.try_fold(middle, |rest, part| Some(rest.split_once(part)?.1))).is_some()
 }
 
 impl Policy {
@@ -227,8 +244,18 @@ mod tests {
     }
 
     #[test]
+    fn a_wildcard_may_be_anywhere() {
+        for (host, matches) in
+            [("api.a.b.com", true), ("api.com", false), ("xapi.a.com", false), ("api.a.com.x", false)]
+        {
+            assert_eq!(grant(&["API.*.com"], host, 80), matches.then_some(Grant::PublicAddresses), "{host}");
+        }
+    }
+
+    #[test]
     fn malformed_patterns_are_refused() {
-        for text in ["", "https://example.com", "example.com/path", "a.*.com", "*example.com", "host:port", "*.0.0.1"] {
+        for text in ["", "https://example.com", "example.com/path", "a.*.com/x", "*example.com", "host:port", "*.0.0.1"]
+        {
             assert!(Policy::new(false, &[text.into()]).is_err(), "{text}");
         }
     }
