@@ -4,10 +4,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::parser::ValueSource;
-use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand};
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 #[derive(Parser)]
-#[command(version, about)]
+// The last two are what argparse allows, and so what a command line written for `eryx serve` may rely on.
+#[command(version, about, args_override_self = true, infer_long_args = true)]
 pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
@@ -18,6 +19,7 @@ pub struct Cli {
 }
 
 const SERVING: &str = "Serving";
+const LEAST_MEMORY: u64 = 48 << 20;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -137,6 +139,38 @@ pub struct SandboxOptions {
     /// Start each session as a new process; implies --no-checkpoints
     #[arg(long, global = true)]
     no_fork: bool,
+    /// Which tools are listed; all can be called
+    #[arg(long, global = true, value_name = "SET,...", value_delimiter = ',', default_value = "native", help_heading = SERVING)]
+    pub tools: Vec<ToolSet>,
+    /// Give each session a shell, for execute_terminal and !command; over HTTP this needs a token
+    #[arg(long, global = true, value_name = "MODE", help_heading = SERVING)]
+    pub terminal: Option<TerminalMode>,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum ToolSet {
+    /// This server's own five
+    Native,
+    /// Those of mcp-pyodide
+    Pyodide,
+    /// That of E2B's server
+    E2b,
+    /// That of `eryx serve`
+    Eryx,
+    /// Those of code-execution-mcp
+    CodeExecution,
+    /// That of python-executor
+    Scraper,
+    /// Every set
+    All,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum TerminalMode {
+    /// Confined to the mounts and the system's programs, with no network
+    Sandboxed,
+    /// Not confined: it can do all that you can
+    Host,
 }
 
 impl Cli {
@@ -144,7 +178,7 @@ impl Cli {
     pub fn from_command_line() -> Self {
         let mut command = Self::command();
         let matches = command.get_matches_mut();
-        let cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         let mut conflict = None;
         if let Some(name @ ("run" | "fetch")) = matches.subcommand_name() {
             conflict = command
@@ -152,6 +186,15 @@ impl Cli {
                 .filter(|arg| arg.get_help_heading() == Some(SERVING))
                 .find(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
                 .map(|arg| format!("{arg} is for serving and has no effect on `{name}`; leave it out"));
+        }
+        if cli.sandbox.max_memory < LEAST_MEMORY {
+            let problem = "--max-memory: Python needs at least 48MiB to start";
+            if !cli.sandbox.tools.contains(&ToolSet::Eryx) {
+                command.error(clap::error::ErrorKind::ValueValidation, problem).exit();
+            }
+            // `eryx serve` starts with any value.
+            crate::commands::complain(format_args!("warning: {problem}, so that is the limit"));
+            cli.sandbox.max_memory = LEAST_MEMORY;
         }
         if let Some(message) = conflict {
             command.error(clap::error::ErrorKind::ArgumentConflict, message).exit();
@@ -220,8 +263,7 @@ fn memory(text: &str) -> Result<u64, String> {
         _ => return Err("give bytes, or a size such as 512MiB or 2GB".into()),
     };
     match number.trim().parse::<f64>().map(|number| (number * scale as f64) as u64) {
-        Ok(bytes) if bytes >= 48 << 20 => Ok(bytes.min(1 << 40)),
-        Ok(_) => Err("Python needs at least 48MiB to start".into()),
+        Ok(bytes) => Ok(bytes.min(1 << 40)),
         Err(_) => Err("give bytes, or a size such as 512MiB or 2GB".into()),
     }
 }

@@ -10,6 +10,7 @@ mod guest;
 mod os;
 mod picture;
 mod session;
+mod terminal;
 mod tools;
 mod transport;
 mod wire;
@@ -22,6 +23,7 @@ use cli::{Cli, Command};
 fn main() -> ExitCode {
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
         Some(guest::KEEPER_ROLE) => guest::keep(),
+        Some(terminal::SUPERVISOR_ROLE) => Ok(terminal::supervise()),
         Some(guest::TEMPLATE_ROLE) => worker::main(true).map(|()| ExitCode::SUCCESS),
         Some(guest::WORKER_ROLE) => worker::main(false).map(|()| ExitCode::SUCCESS),
         _ => run(Cli::from_command_line()),

@@ -57,6 +57,10 @@ pub enum Task {
     Cell {
         packages: Vec<String>,
     },
+    /// Runs the blob as a cell with globals of its own. The value is its `str` and a newline.
+    FreshCell,
+    /// Runs the blob as the interpreter's only cell, which reports each value as [`Report::Shown`].
+    RichCell,
     /// Runs the blob as `python` would run a file.
     Script {
         filename: String,
@@ -106,6 +110,10 @@ pub enum Report {
     },
     /// The blob is a picture.
     Picture,
+    /// The blob is a value's text, and then its HTML.
+    Shown {
+        text_len: usize,
+    },
     /// The blob is what the task was for. For a file, `size` is that of the whole; for a folder it is absent.
     Payload {
         size: Option<u64>,
@@ -171,6 +179,12 @@ pub enum Request {
     Bytecode {
         wheel: Option<String>,
         path: String,
+    },
+    /// Whether the session has a terminal.
+    HasShell,
+    /// Starts the blob in the session's shell, or follows that command. The answer's blob is its new output.
+    Shell {
+        start: bool,
     },
     /// A font with Chinese, Japanese and Korean glyphs.
     Font,

@@ -13,6 +13,7 @@ import linecache
 import operator
 import sys
 import threading
+from collections.abc import Callable
 from importlib.util import decode_source
 from types import CodeType
 from typing import Any
@@ -30,7 +31,7 @@ _context = contextvars.Context()
 _flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
 
 
-def run_cell(source: bytes) -> None:
+def run_cell(source: bytes, show: Callable[[object], str | None] = display.show) -> None:
     """Runs a notebook cell and shows the value of its last expression."""
     text = source.decode().removeprefix("\ufeff").replace("\r\n", "\n")
     # Warnings are shown once for each line number, whatever the cell.
@@ -40,7 +41,7 @@ def run_cell(source: bytes) -> None:
         value = _run(code)
     if value is not None:
         vars(builtins)["_"] = value
-        if (shown := _context.run(display.show, value)) is not None:
+        if (shown := _context.run(show, value)) is not None:
             host.output("value", shown)
 
 

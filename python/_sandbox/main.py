@@ -8,7 +8,24 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import cell, event_loop, fibers, files, hooks, host, inner, network, notebook, packages, repairs, streams, threads, tracebacks, warmup
+from . import (
+    cell,
+    dialects,
+    event_loop,
+    fibers,
+    files,
+    hooks,
+    host,
+    inner,
+    network,
+    notebook,
+    packages,
+    repairs,
+    streams,
+    threads,
+    tracebacks,
+    warmup,
+)
 
 Ending = dict[str, object]
 
@@ -77,7 +94,7 @@ def _next_task() -> tuple[dict[str, Any], bytes]:
 
 def _perform(task: dict[str, Any], blob: bytes) -> Ending:
     match task["task"]:
-        case "cell" | "script":
+        case "cell" | "fresh_cell" | "rich_cell" | "script":
             return _run_code(task, blob)
         case "read_file":
             return _attempt(lambda: files.read(task["path"], task["offset"], task["limit"]))
@@ -96,6 +113,8 @@ def _run_code(task: dict[str, Any], source: bytes) -> Ending:
     def run() -> None:
         if task["task"] == "script":
             cell.run_script(source, task["filename"], task["argv"])
+        elif task["task"] in dialects.TASKS:
+            dialects.TASKS[task["task"]](source)
         else:
             packages.installer.install_requirements(task["packages"])
             cell.run_cell(source)

@@ -15,6 +15,7 @@ use super::files::OpenFile;
 use super::network::{self, Socket};
 use super::{Answer, Broker, Downloads, Refusal, blocking, find_font};
 use crate::guest::{Broken, Process};
+use crate::terminal::{self, Terminal};
 use crate::wire::{Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Stream, Task};
 
 const MOST_HANDLES: usize = 512;
@@ -29,6 +30,8 @@ const CLEAN_TASK_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Worker {
     pub process: Process,
+    /// That of its session, if the terminal is on.
+    pub terminal: Option<Arc<Terminal>>,
     broker: Arc<Broker>,
     /// Copied at a fork, so closing a file in a call that is undone is undone too.
     handles: HashMap<u32, Arc<OpenFile>>,
@@ -59,6 +62,7 @@ impl Worker {
     pub(super) fn new(process: Process, broker: Arc<Broker>) -> Self {
         Self {
             process,
+            terminal: None,
             broker,
             handles: HashMap::new(),
             sockets: HashMap::new(),
@@ -203,6 +207,16 @@ impl Worker {
             Request::Bytecode { wheel, path } => {
                 self.installing.get_or_insert((id, Instant::now()));
                 async move { Ok(Answer::blob(broker.bytecode(wheel, path).await?)) }.boxed()
+            }
+            Request::HasShell => std::future::ready(Ok(Answer::value(self.terminal.is_some()))).boxed(),
+            Request::Shell { start } => {
+                let terminal = self.terminal.clone().ok_or(Refusal::new("ENOTSUP", terminal::OFF))?;
+                Box::pin(async move {
+                    let output =
+                        terminal.run_for_cell(start.then(|| String::from_utf8_lossy(&blob)).as_deref()).await?;
+                    let value = serde_json::json!({"running": output.is_running, "notes": output.notes});
+                    Ok(Answer { value, blob: output.text.render(usize::MAX).into() })
+                })
             }
             Request::Font => {
                 let read = || std::fs::read(find_font().ok_or(std::io::ErrorKind::NotFound)?);

@@ -9,6 +9,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cli::{SandboxOptions, TransportOptions};
 use crate::session::{Registry, Sandbox};
+use crate::terminal::Launcher;
 use crate::transport::{Listener, stdio};
 
 /// How long clients have to take their last replies.
@@ -18,6 +19,11 @@ const TIDYING: Duration = Duration::from_secs(10);
 pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyhow::Result<ExitCode> {
     let terminated = super::termination()?;
     let listener = if transport.sse || transport.streamable { Some(Listener::bind(&transport).await?) } else { None };
+    anyhow::ensure!(
+        options.terminal.is_none() || listener.as_ref().is_none_or(Listener::needs_token),
+        "--terminal over HTTP would give a shell to anyone who can connect; set a token with --token-file or MCP_AUTH_TOKEN"
+    );
+    crate::tools::check_environment()?;
     let on_stdio = transport.stdio || listener.is_none();
     if on_stdio && std::io::stdin().is_terminal() {
         tracing::info!("waiting for an MCP client on standard input; to run code yourself, use `pyodide-mcp run`");
@@ -27,6 +33,8 @@ pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyh
     let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum });
 
     let sandbox = Sandbox::new(options, transport.token_file.as_deref())?;
+    let launcher =
+        Launcher::new(&sandbox, transport.token_file.as_deref()).inspect_err(|_| sandbox.nursery.shut_down())?;
     tokio::spawn(sandbox.broker.clone().keep_templates());
     std::thread::spawn(|| {
         loop {
@@ -36,7 +44,7 @@ pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyh
     });
     sandbox.broker.network.close_port(listener.as_ref().and_then(Listener::port));
     sandbox.broker.inner.start_all();
-    let registry = Registry::new(sandbox.clone());
+    let registry = Registry::new(sandbox.clone(), launcher);
 
     let stop = CancellationToken::new();
     let over_stdio = async {

@@ -4,7 +4,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
-pub use system::{CAN_FORK, confine, supervise};
+pub use system::{CAN_FORK, confine, shell, supervise};
 
 /// The size asked for a guest's stack.
 pub const GUEST_STACK: u64 = 128 << 20;
@@ -23,4 +23,11 @@ pub fn release_memory() {
 pub struct Usage {
     pub cpu: std::time::Duration,
     pub resident_bytes: u64,
+}
+
+/// A file or folder that a confined shell may use. The path has no symbolic links.
+#[derive(serde::Serialize, serde::Deserialize)]
+pub struct Grant {
+    pub path: std::path::PathBuf,
+    pub writable: bool,
 }

@@ -25,6 +25,31 @@ pub mod confine {
     }
 }
 
+pub mod shell {
+    use rustix::process::{Pid, Signal, kill_process_group};
+
+    use crate::os::Grant;
+
+    pub enum Warden {}
+
+    impl Warden {
+        pub fn serve(self) {}
+    }
+
+    pub fn confine(_grants: &[Grant]) -> anyhow::Result<Warden> {
+        anyhow::bail!("this is not Linux")
+    }
+
+    pub fn adopt_orphans() -> std::io::Result<()> {
+        Ok(())
+    }
+
+    /// `shell` leads its group and is not yet reaped. Jobs in other groups get only the terminal's hang-up.
+    pub fn end_descendants(shell: Pid) {
+        let _ = kill_process_group(shell, Signal::KILL);
+    }
+}
+
 pub mod supervise {
     use std::io;
     use std::os::fd::{AsFd, OwnedFd};

@@ -13,15 +13,26 @@ use tokio_util::sync::CancellationToken;
 use super::address::Key;
 use super::interpreter::Interpreter;
 use super::quota::Quota;
-use super::{Call, Sandbox, Stop, Transcript};
+use super::{Call, Console, Sandbox, Stop, Transcript};
+use crate::terminal::{Launcher, Terminal};
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 /// Ended background calls whose output is kept until it is read.
 const MOST_UNREAD_CALLS: usize = 32;
 
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Life {
+    Lasting,
+    /// Takes no checkpoint, as nothing could go back to it.
+    OneCall,
+}
+
 pub struct Session {
     pub(super) key: Key,
+    pub(super) life: Life,
+    pub terminal: Arc<Terminal>,
+    pub console: Console,
     quota: Arc<Quota>,
     state: Mutex<State>,
     /// What has happened since the last reply, outside any call.
@@ -54,15 +65,25 @@ enum Job {
 }
 
 impl Session {
-    pub(super) fn start(key: Key, sandbox: Arc<Sandbox>, quota: Arc<Quota>) -> Arc<Self> {
+    pub(super) fn start(
+        key: Key,
+        life: Life,
+        sandbox: Arc<Sandbox>,
+        quota: Arc<Quota>,
+        launcher: Option<Arc<Launcher>>,
+    ) -> Arc<Self> {
         let state = State { jobs: VecDeque::new(), background: VecDeque::new(), calls: 0, last_used: Instant::now() };
+        let closed = CancellationToken::new();
         let session = Arc::new(Self {
             key,
+            life,
+            terminal: Terminal::new(launcher, closed.clone()),
+            console: Console::new(sandbox.options.max_output),
             quota,
             state: Mutex::new(state),
             unread: Mutex::new(Transcript::new(sandbox.options.max_output)),
             wake: Notify::new(),
-            closed: CancellationToken::new(),
+            closed,
         });
         let actor = session.clone();
         tokio::spawn(async move {
@@ -78,7 +99,8 @@ impl Session {
         &self.key.name
     }
 
-    pub fn submit(&self, call: Call) -> anyhow::Result<Arc<Call>> {
+    pub fn submit(&self, mut call: Call) -> anyhow::Result<Arc<Call>> {
+        call.terminal = self.terminal.is_on().then(|| self.terminal.clone());
         let call = Arc::new(call);
         self.enqueue(Job::Run(call.clone()))?;
         self.state.lock().calls += 1;
@@ -112,6 +134,13 @@ impl Session {
         self.unread.lock().note(text);
     }
 
+    /// What the shell has written since the last time, if it has anything to tell.
+    pub fn take_shell_output(&self, budget: usize) -> Option<Transcript> {
+        let output = self.terminal.take()?;
+        Some(Transcript { stdout: output.text, notes: output.notes, ..Transcript::new(budget) })
+            .filter(|transcript| !transcript.is_empty())
+    }
+
     /// The call that is running or about to.
     pub fn current_call(&self) -> Option<Arc<Call>> {
         self.state.lock().jobs.iter().filter_map(|queued| queued.call.clone()).find(|call| !call.has_ended())
@@ -129,7 +158,7 @@ impl Session {
         }
     }
 
-    /// Discards the state, after the calls ahead have ended or been ended.
+    /// Discards the state and the shell, after the calls ahead have ended or been ended.
     pub async fn reset(&self) {
         let ahead: Vec<_> = self.state.lock().jobs.iter().map(|queued| queued.abandon.clone()).collect();
         let (done, mut is_done) = oneshot::channel();
@@ -164,11 +193,16 @@ impl Session {
     /// None while the session has work.
     pub fn idle_for(&self) -> Option<Duration> {
         let state = self.state.lock();
-        state.jobs.is_empty().then(|| state.last_used.elapsed())
+        (state.jobs.is_empty() && !self.terminal.is_busy()).then(|| state.last_used.elapsed())
     }
 
     pub fn calls(&self) -> u64 {
         self.state.lock().calls
+    }
+
+    /// Counts a waiting call against its owner's limit, for as long as the result is kept.
+    pub fn place_in_queue(&self) -> anyhow::Result<OwnedSemaphorePermit> {
+        self.quota.place_in_queue()
     }
 
     fn enqueue(&self, job: Job) -> anyhow::Result<()> {
@@ -200,9 +234,10 @@ impl Session {
             };
             match job {
                 Job::Run(call) => {
-                    *call.transcript.lock() = self.take_unread();
+                    *call.transcript.lock() = Transcript { interleaved: call.interleaved, ..self.take_unread() };
                     abandon.run_until_cancelled(interpreter.run(&call)).await;
                     call.fail("RuntimeError", "The session was reset or closed before this call ended.");
+                    self.terminal.end_cell().await;
                 }
                 Job::Fork(reply) => {
                     if let Some(forked) = abandon.run_until_cancelled(interpreter.fork(&self.unread)).await {
@@ -216,6 +251,8 @@ impl Session {
                 }
                 Job::Reset(done) => {
                     interpreter = Interpreter::new(sandbox.clone());
+                    self.terminal.reset().await;
+                    self.console.clear();
                     self.take_unread();
                     self.state.lock().background.retain(|call| !call.has_ended());
                     let _ = done.send(());
@@ -224,7 +261,7 @@ impl Session {
             self.state.lock().jobs.pop_front();
             self.touch();
             // An abandoned job leaves the worker in mid-call, and a reset is on its way.
-            if !abandon.is_cancelled() {
+            if !abandon.is_cancelled() && self.life == Life::Lasting {
                 interpreter.settle().await;
             }
         }

@@ -10,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Outcome, Transcript};
 use crate::cli::SandboxOptions;
+use crate::terminal::Terminal;
 use crate::wire::{Stream, Task};
 
 /// Receives output as it comes, uncapped. Returns false once nobody is listening.
@@ -20,6 +21,10 @@ pub struct Call {
     pub(super) input: Bytes,
     pub timeout: Duration,
     pub echo: Option<Echo>,
+    /// See [`Transcript::interleaved`].
+    pub interleaved: bool,
+    /// Where its `!command` goes.
+    pub(super) terminal: Option<Arc<Terminal>>,
     pub transcript: Mutex<Transcript>,
     pub(super) started: OnceLock<Instant>,
     /// What the broker is doing for it, if that takes time.
@@ -44,6 +49,8 @@ impl Call {
             input: input.into(),
             timeout: options.default_timeout(),
             echo: None,
+            interleaved: false,
+            terminal: None,
             transcript: Mutex::new(Transcript::new(options.max_output)),
             started: OnceLock::new(),
             activity: Mutex::default(),

@@ -118,7 +118,7 @@ impl Interpreter {
     async fn fail(&mut self, call: &Call, loss: Loss) {
         let (loss, state) = self.lose(loss).await;
         let cause = format!("The interpreter {}.", loss.describe(&self.sandbox.options));
-        if !matches!(call.task, Task::Script { .. }) {
+        if !matches!(call.task, Task::Script { .. } | Task::RichCell) {
             let undone = state.unwrap_or_else(|| {
                 "This call was undone: variables, imports, open files and the working folder are as they were before it."
                     .into()

@@ -4,6 +4,7 @@ mod actor;
 mod address;
 mod call;
 mod capped;
+mod console;
 mod interpreter;
 mod quota;
 mod registry;
@@ -17,6 +18,7 @@ pub use actor::Session;
 pub use address::{Address, Caller, ConnectionId, Owner, random_id};
 pub use call::{Call, Stop};
 pub use capped::Capped;
+pub use console::Console;
 pub use interpreter::Interpreter;
 pub use registry::Registry;
 pub use transcript::{Outcome, Transcript};
@@ -38,6 +40,7 @@ impl Sandbox {
     pub fn new(options: SandboxOptions, token_file: Option<&Path>) -> anyhow::Result<Arc<Self>> {
         let cache = Cache::new(options.cache_dir());
         let mut secrets = Secrets::new(token_file, &cache);
+        Console::protect_logs(&mut secrets);
         let inner = InnerServers::load(&options.reach, &mut secrets)?;
         let mounts = Mounts::new(&options, &secrets)?;
         let nursery = Nursery::new(&options, cache.clone(), mounts.iter().map(|mount| mount.point.clone()).collect())?;

@@ -7,15 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 
+use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
 use super::quota::Quota;
 use super::{Address, Caller, ConnectionId, Owner, Sandbox, Session};
+use crate::terminal::Launcher;
 
 /// How many expired names are remembered, to tell their next caller that the state is gone.
 const MOST_EXPIRED: usize = 16_384;
 
 pub struct Registry {
     pub sandbox: Arc<Sandbox>,
+    launcher: Option<Arc<Launcher>>,
     inner: Mutex<Inner>,
 }
 
@@ -32,9 +35,21 @@ struct Entry {
     unclaimed: bool,
 }
 
+/// A session for one tool call, which nobody else can reach. It ends when this is dropped.
+pub struct Loan {
+    registry: Arc<Registry>,
+    pub session: Arc<Session>,
+}
+
+impl Drop for Loan {
+    fn drop(&mut self) {
+        self.registry.remove(|key| *key == self.session.key);
+    }
+}
+
 impl Registry {
-    pub fn new(sandbox: Arc<Sandbox>) -> Arc<Self> {
-        let registry = Arc::new(Self { sandbox, inner: Mutex::default() });
+    pub fn new(sandbox: Arc<Sandbox>, launcher: Option<Arc<Launcher>>) -> Arc<Self> {
+        let registry = Arc::new(Self { sandbox, launcher, inner: Mutex::default() });
         if registry.sandbox.options.idle_timeout > 0 {
             tokio::spawn(registry.clone().expire_idle_sessions());
         }
@@ -51,6 +66,11 @@ impl Registry {
             None => Ok((self.create(Key::new_handle(caller.owner))?, true)),
             Some(key) => Ok((self.find(caller, address)?.map_or_else(|| self.create(key), Ok)?, false)),
         }
+    }
+
+    pub fn lend(self: &Arc<Self>, caller: Caller) -> anyhow::Result<Loan> {
+        let key = Key { connection: caller.connection, ..Key::new_handle(caller.owner) };
+        Ok(Loan { registry: self.clone(), session: self.create_with(key, Life::OneCall)? })
     }
 
     /// The session at `address`. None if that is a name that is not in use.
@@ -110,18 +130,24 @@ impl Registry {
         };
         let inner = self.inner.lock();
         let entries = inner.sessions.iter().filter(|(key, _)| key.owner == caller.owner && visible(key));
-        let mut sessions: Vec<_> = entries.map(|(_, entry)| entry.session.clone()).collect();
+        let mut sessions: Vec<_> =
+            entries.map(|(_, entry)| entry.session.clone()).filter(|session| session.life == Life::Lasting).collect();
         sessions.sort_by(|a, b| a.name().cmp(b.name()));
         sessions
     }
 
     fn create(&self, key: Key) -> anyhow::Result<Arc<Session>> {
+        self.create_with(key, Life::Lasting)
+    }
+
+    fn create_with(&self, key: Key, life: Life) -> anyhow::Result<Arc<Session>> {
         let (options, inner) = (&self.sandbox.options, &mut *self.inner.lock());
         if let Some(limit) = options.max_owner_sessions {
             inner.make_room(key.owner, limit, "--max-owner-sessions", |other| other.owner == key.owner)?;
         }
         inner.make_room(key.owner, options.max_sessions, "--max-sessions", |_| true)?;
-        let session = Session::start(key.clone(), self.sandbox.clone(), self.quota(inner, key.owner));
+        let quota = self.quota(inner, key.owner);
+        let session = Session::start(key.clone(), life, self.sandbox.clone(), quota, self.launcher.clone());
         if let Some(place) = inner.expired.iter().position(|expired| *expired == key) {
             inner.expired.remove(place);
             let seconds = options.idle_timeout;
@@ -129,7 +155,7 @@ impl Registry {
                 "This session expired after {seconds} s unused, so its state is lost: it starts afresh."
             ));
         }
-        let unclaimed = key.is_handle();
+        let unclaimed = key.is_handle() && life == Life::Lasting;
         inner.sessions.insert(key, Entry { session: session.clone(), unclaimed });
         Ok(session)
     }

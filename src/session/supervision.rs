@@ -84,6 +84,7 @@ pub async fn supervise(
     busy: bool,
     options: &SandboxOptions,
 ) -> Result<(Ending, bool), Loss> {
+    worker.terminal.clone_from(&call.terminal);
     worker.process.send(&Order::Task(call.task.clone()), call.input.clone());
     let mut deadline = Instant::now() + if busy { START_PATIENCE } else { IDLE_START_PATIENCE };
     let mut next_watch = Instant::now() + WATCH_INTERVAL;

@@ -7,21 +7,35 @@ use crate::wire::{Report, Stream};
 
 const MOST_PICTURES: usize = 20;
 const MOST_PICTURE_BYTES: usize = 32 << 20;
+const MOST_SHOWN: usize = 50;
 const MOST_GUEST_NOTES: usize = 8;
 const LONGEST_GUEST_NOTE: usize = 800;
 
 pub struct Transcript {
+    /// The most characters that a stream keeps.
+    pub(super) limit: usize,
     pub stdout: Capped,
     pub stderr: Capped,
+    /// Whether stderr goes into `stdout`, in the order written, as on a terminal.
+    pub interleaved: bool,
     pub value: Capped,
     pub traceback: Capped,
     /// Unchecked: they may be any bytes.
     pub pictures: Vec<Bytes>,
+    pub shown: Vec<Shown>,
     /// The blob and size of a [`Report::Payload`].
     pub payload: Option<(Bytes, Option<u64>)>,
     pub notes: Vec<String>,
     /// None while the call is running.
     pub outcome: Option<Outcome>,
+}
+
+/// A [`Report::Shown`].
+pub struct Shown {
+    /// How many pictures came before it.
+    pub place: usize,
+    pub text: Capped,
+    pub html: Capped,
 }
 
 #[derive(Debug, Clone, PartialEq)]
@@ -48,13 +62,26 @@ impl Outcome {
 impl Transcript {
     pub fn new(limit: usize) -> Self {
         let [stdout, stderr, value, traceback] = std::array::from_fn(|_| Capped::new(limit));
-        Self { stdout, stderr, value, traceback, pictures: Vec::new(), payload: None, notes: Vec::new(), outcome: None }
+        Self {
+            limit,
+            shown: Vec::new(),
+            stdout,
+            stderr,
+            interleaved: false,
+            value,
+            traceback,
+            pictures: Vec::new(),
+            payload: None,
+            notes: Vec::new(),
+            outcome: None,
+        }
     }
 
     /// Takes in a report that is part of a reply. False if it is of another kind.
     pub(super) fn record(&mut self, report: &Report, blob: &Bytes) -> bool {
         match report {
             Report::Output { stream: Stream::Stdout } => self.stdout.push(blob),
+            Report::Output { stream: Stream::Stderr } if self.interleaved => self.stdout.push(blob),
             Report::Output { stream: Stream::Stderr } => self.stderr.push(blob),
             Report::Output { stream: Stream::Value } => self.value.push(blob),
             Report::Output { stream: Stream::Traceback } => self.traceback.push(blob),
@@ -66,6 +93,15 @@ impl Transcript {
                     self.note(format!("Some pictures were left out: a reply holds at most {MOST_PICTURES}."));
                 }
             }
+            Report::Shown { text_len } if self.shown.len() < MOST_SHOWN => {
+                let [text, html] = <[&[u8]; 2]>::from(blob.split_at(blob.len().min(*text_len))).map(|bytes| {
+                    let mut capped = Capped::new(self.limit);
+                    capped.push(bytes);
+                    capped
+                });
+                self.shown.push(Shown { place: self.pictures.len(), text, html });
+            }
+            Report::Shown { .. } => self.note(format!("Some results were left out: a reply holds {MOST_SHOWN}.")),
             Report::Payload { size } => self.payload = Some((blob.clone(), *size)),
             Report::Note { text } if self.notes.len() < MOST_GUEST_NOTES => {
                 self.note(text.chars().take(LONGEST_GUEST_NOTE).collect::<String>());
@@ -91,8 +127,11 @@ impl Transcript {
     /// All that has come since the last time.
     pub fn take(&mut self) -> Self {
         Self {
+            limit: self.limit,
+            shown: std::mem::take(&mut self.shown),
             stdout: self.stdout.take(),
             stderr: self.stderr.take(),
+            interleaved: self.interleaved,
             value: self.value.take(),
             traceback: self.traceback.take(),
             pictures: std::mem::take(&mut self.pictures),

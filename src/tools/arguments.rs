@@ -51,6 +51,14 @@ impl Arguments {
         }
     }
 
+    pub fn text(&mut self, name: &str) -> Result<Option<String>> {
+        match self.optional(name) {
+            None => Ok(None),
+            Some(Value::String(text)) => Ok(Some(text)),
+            Some(other) => Err(mistyped(name, "a string", &other)),
+        }
+    }
+
     pub fn choice(&mut self, name: &str, choices: &[&'static str]) -> Result<Option<&'static str>> {
         let Some(value) = self.optional(name) else { return Ok(None) };
         let chosen =

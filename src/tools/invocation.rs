@@ -3,9 +3,11 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use rmcp::RoleServer;
 use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
+use tokio::sync::MutexGuard;
 use tokio_util::sync::CancellationToken;
 
 use super::{Arguments, Origin};
@@ -48,6 +50,17 @@ impl Invocation {
         &self.registry.sandbox.options
     }
 
+    /// The time limit that the argument `name` asks for, within the server's ceiling.
+    pub fn time_limit(&mut self, name: &str, default: Duration) -> anyhow::Result<Duration> {
+        let asked = self.arguments.millis(name)?.filter(|limit| !limit.is_zero());
+        let ceiling = self.options().max_timeout();
+        if asked > Some(ceiling) {
+            let ceiling = ceiling.as_millis();
+            self.notes.push(format!("{name} was lowered to this server's ceiling, {ceiling} (--max-timeout)."));
+        }
+        Ok(asked.unwrap_or(default).min(ceiling))
+    }
+
     /// Tells the caller of arguments that the tool does not have. Some clients add their own, so they are no error.
     pub fn note_unknown_arguments(&mut self) {
         let unread = self.arguments.unread();
@@ -66,6 +79,19 @@ impl Invocation {
         Ok(session)
     }
 
+    /// Waits for the calls ahead on the session's console to have their replies.
+    pub async fn take_turn<'a>(&self, session: &'a Session) -> anyhow::Result<MutexGuard<'a, ()>> {
+        if let Ok(turn) = session.console.turn.try_lock() {
+            return Ok(turn);
+        }
+        let _place = session.place_in_queue()?;
+        self.attend(session.console.turn.lock(), || "waiting for its turn".into()).await.context("cancelled")
+    }
+
+    pub fn is_cancelled(&self) -> bool {
+        self.cancelled.is_cancelled()
+    }
+
     /// Runs `call` to its end. If the client cancels, so is the call.
     pub async fn run(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
         let call = session.submit(call)?;
@@ -78,20 +104,25 @@ impl Invocation {
 
     /// Waits for `call` to end, and reports progress meanwhile. False if the client cancels first.
     pub async fn wait_for(&self, call: &Arc<Call>) -> bool {
+        self.attend(call.ended(), || call.status()).await.is_some()
+    }
+
+    /// Waits for `work`, and reports `status` meanwhile. None if the client cancels first.
+    pub async fn attend<T>(&self, work: impl Future<Output = T>, status: impl Fn() -> String) -> Option<T> {
         let token = self.context.meta.get_progress_token().filter(|_| self.streams);
         let report = async {
             let Some(token) = token else { return std::future::pending().await };
             for ticks in 1u32.. {
                 tokio::time::sleep(PROGRESS_INTERVAL).await;
-                let progress = ProgressNotificationParam::new(token.clone(), ticks.into()).with_message(call.status());
+                let progress = ProgressNotificationParam::new(token.clone(), ticks.into()).with_message(status());
                 let _ = self.context.peer.notify_progress(progress).await;
             }
         };
         tokio::select! {
             biased;
-            () = call.ended() => true,
-            () = self.cancelled.cancelled() => false,
-            () = report => false,
+            result = work => Some(result),
+            () = self.cancelled.cancelled() => None,
+            () = report => None,
         }
     }
 }

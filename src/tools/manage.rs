@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use rmcp::model::CallToolResult;
 
-use super::python::SESSION_HELP;
+use super::python::{SESSION_HELP, SHELL_STATUS};
 use super::schema::{Kind, Schema};
 use super::{Invocation, Tool, reply};
 use crate::session::{Address, Session, Stop};
@@ -52,6 +52,10 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
                 invocation.wait_for(&call).await;
                 format!("Interrupted the call in session {name}.")
             }
+            None if session.terminal.is_busy() => {
+                session.terminal.open()?.send(crate::terminal::INTERRUPT)?;
+                format!("Sent Ctrl-C to the shell's command in session {name}.")
+            }
             None => format!("Session {name} has no call to interrupt."),
         },
         "reset" => {
@@ -72,6 +76,7 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
 fn describe(session: &Session) -> String {
     let activity = match session.current_call() {
         Some(call) => call.status(),
+        None if session.terminal.is_busy() => SHELL_STATUS.into(),
         None => format!("idle for {} s", session.idle_for().unwrap_or_default().as_secs()),
     };
     format!("{}: {activity}, {} call(s)", session.name(), session.calls())

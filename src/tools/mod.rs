@@ -1,6 +1,7 @@
 //! The MCP server: its tools, and the handler that all transports share.
 
 mod arguments;
+mod compat;
 mod files;
 mod invocation;
 mod manage;
@@ -23,8 +24,10 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio_util::sync::CancellationToken;
 
+use crate::cli::ToolSet;
 use crate::session::{Caller, Registry, Sandbox};
 use arguments::Arguments;
+pub use compat::check_environment;
 use invocation::Invocation;
 use schema::Schema;
 
@@ -34,8 +37,24 @@ struct Tool {
     call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
 }
 
-const TOOLS: &[Tool] =
+const NATIVE: &[Tool] =
     &[python::RUN_PYTHON, python::GET_OUTPUT, manage::MANAGE_SESSION, files::READ_FILE, files::WRITE_FILE];
+
+/// Where two sets share a name, the earlier wins.
+const SETS: &[(ToolSet, &[Tool])] = &[
+    (ToolSet::Native, NATIVE),
+    (ToolSet::Pyodide, compat::pyodide::TOOLS),
+    (ToolSet::E2b, compat::e2b::TOOLS),
+    (ToolSet::Eryx, compat::eryx::TOOLS),
+    (ToolSet::CodeExecution, compat::code_execution::TOOLS),
+    (ToolSet::Scraper, compat::scraper::TOOLS),
+];
+
+fn tools_of(sets: &[ToolSet]) -> Vec<&'static Tool> {
+    let chosen = SETS.iter().filter(|(set, _)| sets.contains(set) || sets.contains(&ToolSet::All));
+    let mut names = std::collections::HashSet::new();
+    chosen.flat_map(|(_, tools)| *tools).filter(|tool| names.insert(tool.name)).collect()
+}
 
 /// What a transport knows about a request.
 #[derive(Clone)]
@@ -77,7 +96,8 @@ impl ServerHandler for Server {
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         self.registry.sandbox.broker.inner.settle().await;
-        let tools = TOOLS.iter().map(|tool| (tool.describe)(&self.registry.sandbox).into_tool(tool.name));
+        let listed = tools_of(&self.registry.sandbox.options.tools);
+        let tools = listed.iter().map(|tool| (tool.describe)(&self.registry.sandbox).into_tool(tool.name));
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 
@@ -102,8 +122,10 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let Some(tool) = TOOLS.iter().find(|tool| tool.name == request.name) else {
-            let known: Vec<_> = TOOLS.iter().map(|tool| tool.name).collect();
+        let listed = tools_of(&self.registry.sandbox.options.tools);
+        let mut callable = listed.iter().copied().chain(tools_of(&[ToolSet::All]));
+        let Some(tool) = callable.find(|tool| tool.name == request.name) else {
+            let known: Vec<_> = listed.iter().map(|tool| tool.name).collect();
             let message = format!("unknown tool {:.80}; the tools are {}", request.name, known.join(", "));
             return Err(ErrorData::invalid_params(message, None));
         };

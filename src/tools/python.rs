@@ -9,6 +9,9 @@ use crate::session::{Call, Sandbox};
 use crate::wire::Task;
 
 pub const SESSION_HELP: &str = "A session's name or handle. Omit it for the default session.";
+pub const SHELL_STATUS: &str = "running a shell command";
+pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
+                                 and execute_terminal types into it, where ^C stops it.";
 
 pub const RUN_PYTHON: Tool = Tool { name: "run_python", describe, call: |call| Box::pin(run_python(call)) };
 
@@ -55,19 +58,12 @@ fn describe(sandbox: &Sandbox) -> Schema {
 async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     let address = invocation.arguments.address("session")?;
-    let asked = invocation.arguments.millis("timeout_ms")?.filter(|timeout| !timeout.is_zero());
     let packages = invocation.arguments.list("packages")?;
     let background = invocation.arguments.flag("background")?;
-    invocation.note_unknown_arguments();
-
     let mut call = Call::new(Task::Cell { packages }, code, invocation.options());
-    let ceiling = invocation.options().max_timeout();
-    if asked > Some(ceiling) {
-        invocation
-            .notes
-            .push(format!("timeout_ms was lowered to this server's ceiling, {} (--max-timeout).", ceiling.as_millis()));
-    }
-    call.timeout = asked.unwrap_or(if background { ceiling } else { call.timeout }).min(ceiling);
+    let usual = if background { invocation.options().max_timeout() } else { call.timeout };
+    call.timeout = invocation.time_limit("timeout_ms", usual)?;
+    invocation.note_unknown_arguments();
 
     let session = invocation.open(&address)?;
     if background {
@@ -87,9 +83,15 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
     };
 
     let calls = session.background_calls();
-    if let Some(last) = calls.last() {
-        let _ = tokio::time::timeout(wait, invocation.wait_for(last)).await;
-    }
+    let ended = async {
+        if let Some(last) = calls.last() {
+            invocation.wait_for(last).await;
+        }
+        if let Some(shell) = session.terminal.shell() {
+            invocation.attend(shell.idle(), || SHELL_STATUS.into()).await;
+        }
+    };
+    let _ = tokio::time::timeout(wait, ended).await;
     let mut transcripts = Vec::new();
     for call in &calls {
         let mut transcript = call.transcript.lock().take();
@@ -101,8 +103,11 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
         }
         transcripts.push(transcript);
     }
+    transcripts.extend(session.take_shell_output(invocation.options().max_output));
     let mut unread = session.take_unread();
-    if calls.is_empty() {
+    if session.terminal.is_busy() {
+        unread.note(SHELL_IS_BUSY);
+    } else if transcripts.is_empty() {
         unread.note("No background call is running or unread.");
     }
     transcripts.push(unread);

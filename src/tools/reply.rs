@@ -60,9 +60,15 @@ pub async fn from_transcripts(transcripts: &[Transcript], budget: usize) -> Call
     let share = budget / transcripts.iter().filter(|transcript| !transcript.is_empty()).count().max(1);
     let mut all = String::new();
     transcripts.iter().for_each(|transcript| append(&mut all, &render(transcript, share)));
-    let mut result = text(if all.is_empty() { NO_OUTPUT.into() } else { all });
+    let mut result = with_pictures(all, transcripts).await;
     result.is_error =
         Some(transcripts.iter().any(|transcript| transcript.outcome.as_ref().is_some_and(Outcome::is_error)));
+    result
+}
+
+/// A result of `all`, followed by the pictures of `transcripts`.
+pub async fn with_pictures(all: String, transcripts: &[Transcript]) -> CallToolResult {
+    let mut result = text(if all.is_empty() { NO_OUTPUT.into() } else { all });
     let pictures = transcripts.iter().flat_map(|transcript| transcript.pictures.clone()).collect();
     for picture in picture::fit_all(pictures).await {
         match picture {

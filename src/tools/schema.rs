@@ -13,6 +13,7 @@ pub struct Schema {
 pub enum Kind {
     Text,
     Integer,
+    Number,
     Flag,
     List,
     OneOf(&'static [&'static str]),
@@ -32,6 +33,7 @@ impl Schema {
         let mut property = match kind {
             Kind::Text => json!({"type": "string"}),
             Kind::Integer => json!({"type": "integer"}),
+            Kind::Number => json!({"type": "number"}),
             Kind::Flag => json!({"type": "boolean"}),
             Kind::List => json!({"type": "array", "items": {"type": "string"}}),
             Kind::OneOf(choices) => json!({"type": "string", "enum": choices}),

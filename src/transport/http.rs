@@ -89,6 +89,10 @@ impl Listener {
         Some(self.sockets[0].local_addr().ok()?.port())
     }
 
+    pub fn needs_token(&self) -> bool {
+        !self.guard.tokens.is_empty()
+    }
+
     /// Serves until `stop`, and then until the open requests have their replies.
     pub async fn serve(self, registry: Arc<Registry>, stop: CancellationToken) -> anyhow::Result<()> {
         let mut routes = Router::new().route("/login", post(guard::login)).with_state(self.guard.clone());

@@ -57,6 +57,10 @@ def _is_a(value: object, module: str, name: str) -> bool:
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
+def html(value: object) -> Any:
+    return _rich(value, "html")
+
+
 def _rich(value: object, form: str) -> Any:
     """IPython's protocol. The method is looked up on the class, as some objects claim to have every attribute."""
     method = getattr(type(value), f"_repr_{form}_", None)

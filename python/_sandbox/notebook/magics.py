@@ -12,7 +12,7 @@ from typing import Any
 
 from .. import cell as cells
 from ..repairs.processes import NO_PROCESSES
-from . import commands, pip
+from . import commands, pip, terminal
 from .commands import UsageError
 
 _PIP = re.compile(r"(?:(?:\S*python[\d.]*|\{sys\.executable\}) -m |uv )?pip[\d.]* +(.*)")
@@ -44,7 +44,8 @@ def cell(name: str, argument: str, body: str) -> object:
         case "capture":
             _capture(argument, body)
         case "bash" | "sh":
-            shell(body.replace("\\\n", ""), False)
+            if not terminal.run(f"(\n{body}\n)"):
+                shell(body.replace("\\\n", ""), False)
         case _:
             raise UsageError(f"%%{name} is not available; these are: %%capture, %%time, %%timeit, %%writefile")
     return None
@@ -55,6 +56,8 @@ def shell(command: str, captured: bool) -> list[str] | None:
         with contextlib.redirect_stdout(io.StringIO()) as output:
             shell(command, False)
         return output.getvalue().splitlines()
+    if not _PIP.fullmatch(command) and terminal.run(command, cells.namespace):
+        return None
     # All are checked first, so that a script is not left half done.
     steps = [_stand_in(step.strip()) for step in re.split(r"\n| && ", command) if step.strip()[:1] not in ("", "#")]
     for step, argument in steps:
@@ -70,7 +73,7 @@ def _stand_in(command: str) -> tuple[commands.Command, str]:
         return pip.main, re.sub(r"\s+(\d?>|&>|\|).*", "", pip_command[1])
     name, _, argument = command.partition(" ")
     if name not in commands.COMMANDS or re.search(r"[|&;<>`]|\$\(", argument):
-        raise OSError(NO_PROCESSES)
+        raise OSError(f"{NO_PROCESSES}. For !command, start the server with --terminal sandboxed")
     return commands.COMMANDS[name], argument
 
 

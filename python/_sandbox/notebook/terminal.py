@@ -1,0 +1,60 @@
+"""`!command` in the session's shell, when the server has one."""
+
+import re
+import shlex
+import sys
+from typing import Any
+
+from .. import broker, host
+
+# An escaped character, a quote, `{expression}` or `$name`.
+_TOKEN = re.compile(r"""\\.|(?P<quote>['"])|(?<!\$)\{(?P<expression>[A-Za-z_][^{}]*)\}|\$(?P<name>[A-Za-z_]\w*)""")
+
+
+def run(command: str, variables: dict[str, Any] | None = None) -> bool:
+    """Prints the command's output as it comes. False if the terminal is off."""
+    if not broker.request("has_shell")[0]:
+        return False
+    text = command if variables is None else _expand(command, variables)
+    state, output = broker.request({"shell": {"start": True}}, text.encode())
+    while True:
+        sys.stdout.write(output.decode())
+        for note in state["notes"]:
+            host.note(note)
+        if not state["running"]:
+            return True
+        state, output = broker.request({"shell": {"start": False}})
+
+
+def _expand(command: str, variables: dict[str, Any]) -> str:
+    """Puts Python's values in, each quoted for its place so that the shell takes it as text."""
+    done, position, open_quote = "", 0, ""
+    while token := _TOKEN.search(command, position):
+        done += command[position : token.start()]
+        words = _words(token, variables, open_quote)
+        if words is not None:
+            quoted = shlex.quote(" ".join(words)) if open_quote else shlex.join(words)
+            done, position = done + open_quote + quoted + open_quote, token.end()
+            continue
+        if token["quote"] and open_quote in ("", token["quote"]):
+            open_quote = "" if open_quote else token["quote"]
+        # Within single quotes a backslash escapes nothing. Braces that are the shell's may hold quotes.
+        position = token.start() + (2 if token[0][0] == "\\" and open_quote != "'" else 1)
+        done += command[token.start() : position]
+    return done + command[position:]
+
+
+def _words(token: re.Match[str], variables: dict[str, Any], open_quote: str) -> list[str] | None:
+    """None if the token is the shell's own, such as `$HOME`, `{a,b}` or awk's `{print}`."""
+    if token["name"] in variables and open_quote != "'":
+        value = variables[token["name"]]
+    elif token["expression"]:
+        try:
+            [value] = eval(f"[{token['expression']}]", variables)
+        except Exception:
+            return None
+    else:
+        return None
+    if callable(value):
+        return None
+    return [str(item) for item in value] if isinstance(value, list | tuple) else [str(value)]

@@ -1,0 +1,99 @@
+//! A confined shell's seccomp filters, which close what Landlock leaves open.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::os::fd::{FromRawFd, OwnedFd};
+
+use libc::*;
+use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
+use seccompiler::{
+    BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
+};
+
+use super::warden::{GUARDED, SYS_FCHMODAT2};
+
+#[rustfmt::skip]
+const REFUSED: &[c_long] = &[
+    // Sockets, and the ring that can open them without a system call.
+    SYS_socket, SYS_bind, SYS_connect, SYS_io_uring_setup, SYS_io_uring_enter, SYS_io_uring_register,
+    // Other processes.
+    SYS_ptrace, SYS_process_vm_readv, SYS_process_vm_writev, SYS_pidfd_getfd, SYS_ioprio_set,
+    // What the user's processes share outside the file system.
+    SYS_keyctl, SYS_add_key, SYS_request_key, SYS_mq_open, SYS_mq_unlink,
+    SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
+    SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl,
+    // Watching files that it may not read, and parts of the kernel that a shell has no use for.
+    SYS_inotify_add_watch, SYS_fanotify_init, SYS_unshare, SYS_setns, SYS_bpf, SYS_perf_event_open,
+    SYS_userfaultfd, SYS_syslog,
+    // Owners and times, which Landlock does not guard.
+    SYS_fchown, SYS_fchownat,
+];
+#[cfg(target_arch = "x86_64")]
+const REFUSED_OLD: &[c_long] = &[SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat];
+#[cfg(not(target_arch = "x86_64"))]
+const REFUSED_OLD: &[c_long] = &[];
+/// Extended attributes, which Landlock does not guard either. Programs do without them where they are not supported.
+const UNSUPPORTED: &[c_long] =
+    &[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr];
+/// These take a process's id first, where 0 is the caller.
+const ON_ITSELF_ONLY: &[c_long] =
+    &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
+const FS_IOC_FSSETXATTR: u64 = 0x401c_5820;
+
+type Rules = BTreeMap<i64, Vec<SeccompRule>>;
+
+fn always(calls: &[c_long]) -> Rules {
+    calls.iter().map(|&call| (call, Vec::new())).collect()
+}
+
+fn when(argument: u8, operator: SeccompCmpOp, value: u64) -> anyhow::Result<SeccompRule> {
+    Ok(SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value)?])?)
+}
+
+fn compile(rules: Rules, action: SeccompAction) -> anyhow::Result<BpfProgram> {
+    Ok(SeccompFilter::new(rules, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()?)
+}
+
+/// Filters the calling thread. Returns the descriptor on which its [`GUARDED`] calls wait for an answer.
+pub fn apply() -> anyhow::Result<OwnedFd> {
+    let mut refused = always(&[REFUSED, REFUSED_OLD].concat());
+    for &call in ON_ITSELF_ONLY {
+        refused.insert(call, vec![when(0, Ne, 0)?]);
+    }
+    refused.insert(SYS_setpriority, vec![when(0, Ne, 0)?, when(1, Ne, 0)?]);
+    // A connected pair is only a pipe, which event loops and Rust's `spawn` need. Datagrams could be sent elsewhere.
+    let kinds = (0..16)
+        .filter(|&kind| ![SOCK_STREAM, SOCK_SEQPACKET].contains(&(kind as i32)))
+        .map(|kind| when(1, MaskedEq(0xf), kind));
+    refused.insert(SYS_socketpair, kinds.chain([when(0, Ne, AF_UNIX as u64)]).collect::<Result<_, _>>()?);
+    refused.insert(SYS_clone, vec![when(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER as u64)?]);
+    let requests = [TIOCSTI as _, TIOCSETD as _, FS_IOC_SETFLAGS as _, FS_IOC_FSSETXATTR];
+    refused.insert(SYS_ioctl, requests.into_iter().map(|request| when(1, Eq, request)).collect::<Result<_, _>>()?);
+    seccompiler::apply_filter(&compile(refused, SeccompAction::Errno(EPERM as u32))?)?;
+    seccompiler::apply_filter(&compile(always(UNSUPPORTED), SeccompAction::Errno(ENOTSUP as u32))?)?;
+
+    // Calls newer than these lists seem not to exist, nor do those of the x32 interface, whose numbers are higher
+    // still, nor `clone3`, whose flags a filter cannot see.
+    let step = |code: u32, jt, k| seccompiler::sock_filter { code: code as u16, jt, jf: 0, k };
+    seccompiler::apply_filter(&[
+        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        step(BPF_JMP | BPF_JGT | BPF_K, 2, SYS_FCHMODAT2 as u32),
+        step(BPF_JMP | BPF_JEQ | BPF_K, 1, SYS_clone3 as u32),
+        step(BPF_RET, 0, SECCOMP_RET_ALLOW),
+        step(BPF_RET, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
+    ])?;
+
+    // seccompiler has no action for user notification, so another stands in for it.
+    let mut program = compile(always(GUARDED), SeccompAction::Trace(0))?;
+    for step in program.iter_mut().filter(|step| u32::from(step.code) == BPF_RET && step.k == SECCOMP_RET_TRACE) {
+        step.k = SECCOMP_RET_USER_NOTIF;
+    }
+    let program = sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
+    // SAFETY: `program` points to its instructions for the length of the call.
+    match unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &raw const program) }
+    {
+        -1 => Err(io::Error::last_os_error().into()),
+        // SAFETY: the kernel has just made this descriptor for us.
+        listener => Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) }),
+    }
+}

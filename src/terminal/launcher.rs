@@ -1,0 +1,141 @@
+//! What a shell may do, decided once at the start, and the starting of one.
+
+use std::os::fd::OwnedFd;
+use std::path::{Path, PathBuf};
+use std::process::Stdio;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use rustix::fs::{Access, Mode, OFlags};
+use rustix::pty::{self, OpenptFlags};
+use rustix::termios::{Winsize, tcsetwinsize};
+use tokio::io::unix::AsyncFd;
+use tokio::process::{Child, Command};
+
+use super::supervisor::Plan;
+use crate::broker::Secrets;
+use crate::cli::{TerminalMode, variable};
+use crate::os::{self, Grant};
+use crate::session::Sandbox;
+
+/// What programs need in order to run. /etc and /proc are not granted whole, as they hold keys and command lines.
+const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store \
+    /etc/alternatives /etc/fonts /etc/gitconfig /etc/group /etc/ld.so.cache /etc/ld.so.conf /etc/ld.so.conf.d \
+    /etc/locale.alias /etc/localtime /etc/magic /etc/mime.types /etc/nsswitch.conf /etc/os-release /etc/passwd \
+    /etc/perl /etc/ssl/certs /etc/ssl/openssl.cnf /etc/terminfo /etc/timezone";
+const MACHINE_FACTS: [&str; 4] = ["/proc/cpuinfo", "/proc/loadavg", "/proc/meminfo", "/sys/devices/system/cpu"];
+const SANDBOXED_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
+
+pub struct Launcher {
+    plan: Plan,
+    /// Run in each new shell.
+    pub(super) init_commands: String,
+    pub(super) time_limit: Duration,
+    /// Each mount's path in Python and its path in the shell, where those differ.
+    renamed: Vec<(String, PathBuf)>,
+}
+
+/// The server's ends of a new shell.
+pub(super) struct Ends {
+    /// Its standard input is the shell's source of commands.
+    pub supervisor: Child,
+    pub master: AsyncFd<OwnedFd>,
+    /// Does not block. For taking back input that nothing read.
+    pub slave: OwnedFd,
+    /// When this closes, for whatever reason, the supervisor ends the shell's whole tree.
+    pub lifeline: std::io::PipeWriter,
+}
+
+impl Launcher {
+    /// None if the terminal is off.
+    pub fn new(sandbox: &Sandbox, token_file: Option<&Path>) -> anyhow::Result<Option<Arc<Self>>> {
+        let Some(mode) = sandbox.options.terminal else { return Ok(None) };
+        let program = find_program(&variable("CODE_EXEC_EXECUTABLE").unwrap_or("/bin/bash".into()))?;
+        let grants = match mode {
+            TerminalMode::Sandboxed => {
+                Some(grants(sandbox, token_file, &program).context("cannot use --terminal sandboxed")?)
+            }
+            TerminalMode::Host => {
+                tracing::warn!("--terminal host: clients can run any command as this user, outside the sandbox");
+                None
+            }
+        };
+        let folder = grants.as_ref().and(sandbox.broker.mounts.iter().next()).map(|mount| mount.source.clone());
+        let init_commands = variable("CODE_EXEC_INIT_COMMANDS").unwrap_or_default();
+        let plan =
+            Plan { program, grants, folder, temporary: std::env::temp_dir(), max_memory: sandbox.options.max_memory };
+        let mounts = sandbox.broker.mounts.iter().map(|mount| (mount.point.clone(), mount.source.clone()));
+        let renamed = mounts.filter(|(point, source)| Path::new(point) != source).collect();
+        Ok(Some(Arc::new(Self { plan, init_commands, time_limit: sandbox.options.max_timeout(), renamed })))
+    }
+
+    /// What to say if `command` fails, when it names a mount by Python's path.
+    pub(super) fn advice(&self, command: &str) -> Option<String> {
+        let mut renamed = self.renamed.iter();
+        let (point, source) =
+            renamed.find(|(point, source)| command.replace(&*source.to_string_lossy(), "").contains(point))?;
+        Some(format!("In the shell, Python's {point} is {}.", source.display()))
+    }
+
+    pub(super) fn launch(&self) -> anyhow::Result<Ends> {
+        let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
+        rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC)?;
+        rustix::io::ioctl_fionbio(&master, true)?;
+        pty::grantpt(&master)?;
+        pty::unlockpt(&master)?;
+        let name = pty::ptsname(&master, Vec::new())?;
+        let open =
+            |more| rustix::fs::open(&name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | more, Mode::empty());
+        let slave = open(OFlags::NONBLOCK)?;
+        tcsetwinsize(&slave, Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 })?;
+
+        let (watched, lifeline) = std::io::pipe()?;
+        let mut command = Command::new(os::supervise::own_executable()?);
+        command.arg0("pyodide-mcp").arg(super::SUPERVISOR_ROLE).arg(serde_json::to_string(&self.plan)?);
+        if self.plan.grants.is_some() {
+            command.env_clear().envs([("PATH", SANDBOXED_PATH), ("LANG", "C.UTF-8")]);
+        }
+        // A pager would wait for a key.
+        command.env_remove("MCP_AUTH_TOKEN").envs([("TERM", "dumb"), ("PAGER", "cat"), ("GIT_PAGER", "cat")]);
+        command.process_group(0).stdin(Stdio::piped()).stdout(open(OFlags::empty())?).stderr(watched);
+        // SAFETY: an `OwnedFd` keeps one open descriptor for as long as it lives.
+        let master = unsafe { AsyncFd::register(master) }.map_err(std::io::Error::from)?;
+        Ok(Ends { master, supervisor: command.spawn()?, slave, lifeline })
+    }
+}
+
+fn find_program(name: &str) -> anyhow::Result<PathBuf> {
+    let path = if name.contains('/') { ".".into() } else { std::env::var_os("PATH").unwrap_or_default() };
+    let mut candidates = std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder.join(name)).ok());
+    candidates
+        .find(|path| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
+        .with_context(|| format!("there is no shell at {name}; set CODE_EXEC_EXECUTABLE to one, such as /bin/sh"))
+}
+
+fn grants(sandbox: &Sandbox, token_file: Option<&Path>, program: &Path) -> anyhow::Result<Vec<Grant>> {
+    // Confinement holds for one thread, so a spare one can try it.
+    let trial = std::thread::spawn(|| os::shell::confine(&[]).map(drop)).join();
+    trial.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context(
+        "this system cannot confine a shell, which takes Linux 6.12 or later with Landlock and seccomp; \
+         leave the terminal off, or use --terminal host inside a container",
+    )?;
+    let read_only = |path: &str| Some(Grant { path: Path::new(path).canonicalize().ok()?, writable: false });
+    let mut grants: Vec<_> = SYSTEM.split_whitespace().filter_map(read_only).collect();
+    grants.extend(sandbox.broker.mounts.iter().map(|m| Grant { path: m.source.clone(), writable: m.writable }));
+
+    let mut secrets = Secrets::new(token_file, &sandbox.cache);
+    secrets.add("the cache", false, sandbox.cache.dir().ok());
+    crate::session::Console::protect_logs(&mut secrets);
+    for Grant { path, writable } in &grants {
+        secrets.check(path, *writable).with_context(|| format!("the shell could read {}", path.display()))?;
+    }
+    let real = program.canonicalize()?;
+    ensure!(
+        grants.iter().any(|grant| real.starts_with(&grant.path)),
+        "{} is in no system folder or mount; choose another CODE_EXEC_EXECUTABLE",
+        real.display()
+    );
+    grants.extend(MACHINE_FACTS.into_iter().filter_map(read_only));
+    Ok(grants)
+}

@@ -1,0 +1,198 @@
+//! code-execution-mcp.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, ensure};
+use rmcp::model::CallToolResult;
+use tokio::time::Instant;
+
+use super::waits::{Progress, Waits};
+use super::{default_session, surroundings};
+use crate::cli::TerminalMode;
+use crate::session::{Address, Call, Sandbox, Session};
+use crate::terminal::{self, INTERRUPT};
+use crate::tools::python::{SHELL_IS_BUSY, SHELL_STATUS};
+use crate::tools::schema::{Kind, Schema};
+use crate::tools::{Invocation, Tool, reply};
+use crate::wire::Task;
+
+const NO_OUTPUT: &str = "[No output]";
+/// How long a reset lets the calls sent before it go on.
+const RESET_GRACE: Duration = Duration::from_secs(1);
+
+pub const TOOLS: &[Tool] = &[
+    Tool { name: "execute_terminal", describe: describe_terminal, call: |call| Box::pin(execute_terminal(call)) },
+    Tool { name: "execute_python", describe: describe_python, call: |call| Box::pin(execute_python(call)) },
+    Tool {
+        name: "get_output",
+        describe: |_| {
+            with_session(Schema::new("Returns at once all that a session has printed since its latest command began."))
+                .read_only()
+        },
+        call: |call| Box::pin(get_output(call)),
+    },
+    Tool {
+        name: "reset_terminal",
+        describe: |_| {
+            with_session(Schema::new("Ends a session's shell with all that it started, and clears its Python state."))
+                .optional("reason", Kind::Text, "Why, for the reply and the log.")
+        },
+        call: |call| Box::pin(reset_terminal(call)),
+    },
+];
+
+fn with_session(schema: Schema) -> Schema {
+    schema.optional("session", Kind::Integer, "Each session has its own shell and interpreter. Default 0.")
+}
+
+fn describe_terminal(sandbox: &Sandbox) -> Schema {
+    let reach = match sandbox.options.terminal {
+        None => format!("But {}.", terminal::OFF),
+        Some(TerminalMode::Host) => "It runs on the user's machine, unconfined.".into(),
+        Some(TerminalMode::Sandboxed) => "It is confined to the system's programs, the shared folders (by their paths \
+            on the host; it starts in the first) and $TMPDIR, and has no network."
+            .into(),
+    };
+    let schema = Schema::new(format!(
+        "Runs a command in the session's shell, where the folder and variables last. If the command is silent for \
+         long or asks a question, this returns while it goes on: get_output collects the rest, and the next command \
+         is typed into it. Send ^C to stop it, or ^D to end its input. {reach}"
+    ));
+    with_session(schema.required("command", Kind::Text, "The command, or the input for one that is running."))
+}
+
+fn describe_python(sandbox: &Sandbox) -> Schema {
+    let schema = Schema::new(format!(
+        "Runs Python like an IPython cell; variables last within a session. If the code is silent for long, this \
+         returns while it goes on, and get_output collects the rest. {}",
+        surroundings(sandbox)
+    ));
+    with_session(schema.required("code", Kind::Text, "The Python code."))
+}
+
+/// Reads the last argument.
+fn address(invocation: &mut Invocation) -> Result<Address> {
+    let address = invocation.arguments.address("session")?;
+    invocation.note_unknown_arguments();
+    Ok(if address == Address::Absent { default_session() } else { address })
+}
+
+fn open(invocation: &mut Invocation) -> Result<Arc<Session>> {
+    address(invocation).and_then(|address| invocation.open(&address))
+}
+
+async fn execute_terminal(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let command = invocation.arguments.required_text("command")?;
+    ensure!(invocation.options().terminal.is_some(), terminal::OFF);
+    let session = open(invocation)?;
+    if command.trim() == INTERRUPT && session.terminal.is_busy() {
+        // Ctrl-C does not queue behind the call that waits for the command.
+        session.terminal.open()?.send(INTERRUPT)?;
+        return follow_shell(invocation, &session).await;
+    }
+    let _turn = invocation.take_turn(&session).await?;
+    let shell = session.terminal.open()?;
+    // Input is not logged, as it may be a password. What the terminal echoes of it is.
+    let entry = if shell.takes_input() { String::new() } else { format!("$ {command}") };
+    shell.send(&command)?;
+    session.console.clear();
+    session.console.log(session.name(), &entry).await;
+    follow_shell(invocation, &session).await
+}
+
+async fn follow_shell(invocation: &Invocation, session: &Session) -> Result<CallToolResult> {
+    let Some(shell) = session.terminal.shell() else { return Ok(collect(invocation, session, None, false).await) };
+    let progress = || Some(Progress { last_output: shell.last_output()?, is_asking: shell.is_asking() });
+    let waits = Waits::from_environment()?;
+    let marker = invocation.attend(waits.wait(shell.idle(), progress), || SHELL_STATUS.into()).await;
+    Ok(collect(invocation, session, marker.flatten(), false).await)
+}
+
+async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let code = invocation.arguments.required_text("code")?;
+    let session = open(invocation)?;
+    let _turn = invocation.take_turn(&session).await?;
+    let entry = format!(">>> {code}");
+    let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.options());
+    (call.timeout, call.interleaved) = (invocation.options().max_timeout(), true);
+    let call = session.submit(call)?;
+    session.keep_in_background(call.clone());
+    session.console.clear();
+    session.console.log(session.name(), &entry).await;
+
+    let (mut printed, mut last_output) = (0, None);
+    let progress = || {
+        let now_printed = call.transcript.lock().stdout.chars();
+        if std::mem::replace(&mut printed, now_printed) != now_printed {
+            last_output = Some(Instant::now());
+        }
+        Some(Progress { last_output: last_output?, is_asking: false })
+    };
+    let waits = Waits::from_environment()?;
+    let marker = invocation.attend(waits.wait(call.ended(), progress), || call.status()).await;
+    Ok(collect(invocation, &session, marker.flatten(), false).await)
+}
+
+async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let address = address(invocation)?;
+    Ok(match invocation.registry.find(invocation.caller, &address)? {
+        Some(session) => collect(invocation, &session, None, true).await,
+        None => reply::text(NO_OUTPUT),
+    })
+}
+
+async fn reset_terminal(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let reason = invocation.arguments.text("reason")?.map(|reason| format!(" Reason: {reason:.2000}"));
+    let session = open(invocation)?;
+    // Whether or not its turn comes, its place in the queue holds later calls back.
+    let mut turn = std::pin::pin!(session.console.turn.lock());
+    let _turn = tokio::time::timeout(RESET_GRACE, &mut turn).await;
+    session.reset().await;
+    let text = format!("Session {} has been reset.{}", session.name(), reason.unwrap_or_default());
+    session.console.log(session.name(), &text).await;
+    Ok(reply::text(text))
+}
+
+/// Moves the session's new output to its console. Replies with that, or with the whole console if `all`.
+async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str>, all: bool) -> CallToolResult {
+    // Nobody would read the reply, so the output stays for the next.
+    if invocation.is_cancelled() {
+        return reply::text("[Cancelled. The command goes on.]");
+    }
+    let budget = invocation.options().max_output;
+    let mut transcripts = vec![session.take_unread()];
+    for call in session.background_calls() {
+        transcripts.push(call.transcript.lock().take());
+        if call.has_ended() {
+            session.forget_background_call(&call);
+        }
+    }
+    transcripts.extend(session.take_shell_output(budget));
+    let share = budget / transcripts.iter().filter(|transcript| !transcript.is_empty()).count().max(1);
+    let mut new = String::new();
+    transcripts.iter().for_each(|transcript| reply::append(&mut new, &reply::render(transcript, share)));
+    // Only a stream goes on in the middle of a line.
+    let is_open = transcripts.iter().all(|transcript| transcript.outcome.is_none() && transcript.notes.is_empty());
+    session.console.show(&if is_open || new.is_empty() || new.ends_with('\n') {
+        new.clone()
+    } else {
+        format!("{new}\n")
+    });
+
+    let mut text = if all { session.console.shown() } else { new.clone() };
+    if let Some(call) = session.current_call() {
+        reply::append(
+            &mut text,
+            &format!("[The Python code is still {}: get_output collects the rest.]", call.status()),
+        );
+    } else if session.terminal.is_busy() {
+        reply::append(&mut text, &format!("[{SHELL_IS_BUSY}]"));
+    }
+    reply::append(&mut text, marker.unwrap_or_default());
+    if text.is_empty() && transcripts.iter().all(|transcript| transcript.pictures.is_empty()) {
+        text = NO_OUTPUT.into();
+    }
+    session.console.log(session.name(), &new).await;
+    reply::with_pictures(text, &transcripts).await
+}

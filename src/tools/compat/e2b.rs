@@ -1,0 +1,83 @@
+//! E2B's MCP server.
+
+use anyhow::Result;
+use base64::prelude::*;
+use rmcp::model::CallToolResult;
+use serde_json::{Value, json};
+
+use super::{drop_file_note, surroundings};
+use crate::picture;
+use crate::session::{Call, Capped, Outcome, Sandbox, Transcript};
+use crate::tools::schema::{Kind, Schema};
+use crate::tools::{Invocation, Tool, reply};
+use crate::wire::Task;
+
+pub const TOOLS: &[Tool] = &[Tool { name: "run_code", describe, call: |call| Box::pin(run_code(call)) }];
+
+fn describe(sandbox: &Sandbox) -> Schema {
+    Schema::new(format!(
+        "Runs Python as a Jupyter cell, in a fresh interpreter each time. Returns JSON with its output, results \
+         and error. {}",
+        surroundings(sandbox)
+    ))
+    .required("code", Kind::Text, "The Python code.")
+}
+
+async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let code = invocation.arguments.required_text("code")?;
+    invocation.note_unknown_arguments();
+    let loan = invocation.registry.lend(invocation.caller)?;
+    let mut transcript = invocation.run(&loan.session, Call::new(Task::RichCell, code, invocation.options())).await?;
+    drop(loan);
+    drop_file_note(&mut transcript);
+
+    let budget = invocation.options().max_output;
+    let results = results(&mut transcript, budget).await;
+    let [stdout, stderr, traceback] =
+        Capped::render_together([&transcript.stdout, &transcript.stderr, &transcript.traceback], budget);
+    let [stdout, stderr] = [stdout, stderr].map(|text| Vec::from_iter(Some(text).filter(|text| !text.is_empty())));
+    let mut execution =
+        json!({"stdout": stdout, "stderr": stderr, "results": results, "logs": {"stdout": stdout, "stderr": stderr}});
+    let error = match transcript.outcome {
+        Some(Outcome::Raised { name, message }) => Some((name, message)),
+        Some(Outcome::Failed { name, message }) => Some((name.into(), message)),
+        Some(Outcome::Exited(status @ 1..)) => Some(("SystemExit".into(), status.to_string())),
+        _ => None,
+    };
+    if let Some((name, value)) = error {
+        execution["error"] =
+            json!({"name": format!("{name:.200}"), "value": format!("{value:.2000}"), "traceback": traceback});
+    }
+    // After the JSON, as in other replies, they would keep it from parsing.
+    transcript.notes.append(&mut invocation.notes);
+    if !transcript.notes.is_empty() {
+        execution["notes"] = transcript.notes.into();
+    }
+    Ok(reply::text(format!("{execution:#}")))
+}
+
+/// Values and pictures, in the order in which they were shown. Their texts share one budget, and their HTML another.
+async fn results(transcript: &mut Transcript, budget: usize) -> Vec<Value> {
+    let mut results = Vec::new();
+    let (shown, mut html_room) = (std::mem::take(&mut transcript.shown), budget);
+    for value in &shown {
+        let mut result = json!({"text": value.text.render(budget / shown.len())});
+        match html_room.checked_sub(value.html.chars()) {
+            _ if value.html.chars() == 0 => {}
+            Some(left) => (result["html"], html_room) = (value.html.render(budget).into(), left),
+            None => transcript.note(format!("Some HTML was left out: it is over {budget} characters (--max-output).")),
+        }
+        results.push((value.place, result));
+    }
+    for (place, picture) in picture::fit_all(std::mem::take(&mut transcript.pictures)).await.into_iter().enumerate() {
+        match picture {
+            Ok(picture) => {
+                let format = picture.format.to_mime_type().trim_start_matches("image/");
+                results.push((place, json!({format: BASE64_STANDARD.encode(&picture.bytes)})));
+            }
+            Err(error) => transcript.note(format!("A picture was left out: {error:#}.")),
+        }
+    }
+    results.sort_by_key(|(place, _)| *place);
+    results.into_iter().map(|(_, result)| result).collect()
+}
