@@ -212,6 +212,14 @@ pub enum Request {
         server: String,
         tool: String,
     },
+    /// Readies Playwright's driver, if the browser is on.
+    PrepareBrowser,
+    /// Starts a driver, which lasts as long as its handle.
+    StartBrowser,
+    Browser {
+        handle: u32,
+        action: BrowserAction,
+    },
     /// Only the resolver may ask this.
     Resolver(ResolverRequest),
 }
@@ -256,6 +264,17 @@ pub enum SocketAction {
     /// Sends all of the blob.
     Send,
     ShutDown,
+    Close,
+}
+
+/// Both ways, the bytes are messages of Playwright's protocol, one a line.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BrowserAction {
+    /// Waits for some bytes. A refusal says why the driver ended.
+    Receive,
+    /// Sends the blob, which holds whole messages.
+    Send,
     Close,
 }
 

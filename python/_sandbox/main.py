@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 from . import (
+    browser,
     cell,
     dialects,
     event_loop,
@@ -58,6 +59,7 @@ def prepare() -> None:
     repairs.install()
     network.install()
     inner.install()
+    browser.install()
     streams.reopen(even_if_open=True)
     fibers.install_handlers()
     sys.argv[:] = [""]

@@ -1,5 +1,6 @@
 //! All that a guest can reach beyond its own memory, and the policy on it.
 
+mod browser;
 mod files;
 mod fonts;
 mod inner;
@@ -14,6 +15,7 @@ mod worker;
 
 use std::sync::Arc;
 
+pub use browser::{Browsers, HOW_TO_GET_CHROMIUM};
 use bytes::Bytes;
 pub use files::Content;
 pub use fonts::find_font;
@@ -38,6 +40,7 @@ pub struct Broker {
     pub network: Network,
     pub inner: InnerServers,
     pub templates: Templates,
+    pub browsers: Browsers,
     nursery: Arc<Nursery>,
 }
 
@@ -64,6 +67,7 @@ impl Broker {
         cache: Cache,
         mounts: Mounts,
         inner: InnerServers,
+        browsers: Browsers,
         nursery: Arc<Nursery>,
     ) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
@@ -72,6 +76,7 @@ impl Broker {
             network: Network::new(&options.reach)?,
             inner,
             templates: Templates::new(&options.preload)?,
+            browsers,
             nursery,
         }))
     }

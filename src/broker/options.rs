@@ -27,4 +27,19 @@ pub struct ReachOptions {
     /// How long such a server may take to start or to answer before it is restarted
     #[arg(long, global = true, value_name = "MS", default_value = "25000", value_parser = clap::value_parser!(u32).range(1..))]
     pub mcp_timeout: u32,
+    /// Let code drive a headless Chromium with Playwright, under the same network policy
+    #[arg(long, global = true)]
+    pub browser: bool,
+    /// Chromium's executable [env: PYODIDE_BROWSER_PATH] [default: chromium or google-chrome on PATH]
+    #[arg(long, global = true, value_name = "PATH", requires = "browser")]
+    pub browser_path: Option<PathBuf>,
+    /// How long an unused browser is kept
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "300", requires = "browser", value_parser = clap::value_parser!(u32).range(1..))]
+    pub browser_idle: u32,
+    /// Browsers in all
+    #[arg(long, global = true, value_name = "N", default_value = "8", requires = "browser", value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_browsers: u16,
+    /// Pages, and contexts, that one Playwright may have open
+    #[arg(long, global = true, value_name = "N", default_value = "16", requires = "browser", value_parser = clap::value_parser!(u16).range(1..))]
+    pub max_pages: u16,
 }

@@ -11,12 +11,13 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 
+use super::browser::Connection;
 use super::files::OpenFile;
 use super::network::{self, Socket};
 use super::{Answer, Broker, Downloads, Refusal, blocking, find_font};
 use crate::guest::{Broken, Process};
 use crate::terminal::{self, Terminal};
-use crate::wire::{Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Stream, Task};
+use crate::wire::{BrowserAction, Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Stream, Task};
 
 const MOST_HANDLES: usize = 512;
 const MOST_SOCKETS: usize = 128;
@@ -37,6 +38,8 @@ pub struct Worker {
     handles: HashMap<u32, Arc<OpenFile>>,
     /// Not copied: in a fork, a connection fails rather than being used twice.
     sockets: HashMap<u32, Arc<Socket>>,
+    /// Not copied either, so a browser ends with the process that started it.
+    browsers: HashMap<u32, Connection>,
     last_handle: u32,
     heavy_slots: Arc<Semaphore>,
     socket_slots: Arc<Semaphore>,
@@ -52,6 +55,7 @@ pub struct Worker {
 enum Opened {
     File(OpenFile),
     Socket(Socket),
+    Browser(Connection),
 }
 
 /// What is opened gets a handle, which becomes the answer.
@@ -66,6 +70,7 @@ impl Worker {
             broker,
             handles: HashMap::new(),
             sockets: HashMap::new(),
+            browsers: HashMap::new(),
             last_handle: 0,
             heavy_slots: Semaphore::new(MOST_HEAVY_REQUESTS).into(),
             socket_slots: Semaphore::new(MOST_SOCKETS).into(),
@@ -151,6 +156,7 @@ impl Worker {
                     match opened {
                         Opened::File(file) => drop(self.handles.insert(self.last_handle, file.into())),
                         Opened::Socket(socket) => drop(self.sockets.insert(self.last_handle, socket.into())),
+                        Opened::Browser(browser) => drop(self.browsers.insert(self.last_handle, browser)),
                     }
                     value = self.last_handle.into();
                 }
@@ -167,8 +173,14 @@ impl Worker {
         let room = room.filter(|_| self.requests.len() < MOST_REQUESTS);
         let room = room
             .ok_or_else(|| Refusal::new("EBUSY", format!("too many requests at once: the limit is {MOST_REQUESTS}")))?;
-        let may_wait_long =
-            matches!(request, Request::Connect { .. } | Request::Socket { .. } | Request::CallTool { .. });
+        let may_wait_long = matches!(
+            request,
+            Request::Connect { .. }
+                | Request::Socket { .. }
+                | Request::CallTool { .. }
+                | Request::StartBrowser
+                | Request::Browser { .. }
+        );
         let (slots, work) = (self.heavy_slots.clone(), self.start(id, request, blob)?);
         Ok(Box::pin(async move {
             let _held = (room, if may_wait_long { None } else { slots.acquire().await.ok() });
@@ -198,6 +210,7 @@ impl Worker {
                 blocking(move || Ok(file.act(action, &blob)?)).boxed()
             }
             Request::Install(wanted) => {
+                broker.browsers.check_imports(&wanted)?;
                 self.installing.get_or_insert((id, Instant::now()));
                 async move { Ok(broker.install(wanted, &downloads).await?) }.boxed()
             }
@@ -241,6 +254,25 @@ impl Worker {
             Request::Certificates => blocking(|| Ok(Answer::blob(network::certificates()))).boxed(),
             Request::Tools { server } => async move { broker.inner.tools(server).await }.boxed(),
             Request::CallTool { server, tool } => async move { broker.inner.call(&server, tool, &blob).await }.boxed(),
+            Request::PrepareBrowser => {
+                self.installing.get_or_insert((id, Instant::now()));
+                async move { broker.prepare_browser(&downloads).await.map(|_| Answer::default()) }.boxed()
+            }
+            Request::StartBrowser if self.browsers.len() >= MOST_HANDLES => {
+                return Err(Refusal::new("EMFILE", "too many Playwrights were started and never stopped"));
+            }
+            Request::StartBrowser => {
+                let start = broker.start_browser(downloads);
+                return Ok(start.map(|browser| Ok((Answer::default(), Some(Opened::Browser(browser?))))).boxed());
+            }
+            Request::Browser { handle, action } => {
+                let browser = self.browsers.get(&handle).ok_or(Refusal::new("ECONNRESET", "the browser is closed"))?;
+                let work = browser.act(action, blob).boxed();
+                if let BrowserAction::Close = action {
+                    self.browsers.remove(&handle);
+                }
+                work
+            }
             Request::Resolver(request) if self.is_resolver => {
                 async move { broker.packages.serve_resolver(request, &downloads).await }.boxed()
             }

@@ -4,6 +4,7 @@ use std::io::Write;
 use std::process::ExitCode;
 use std::sync::Arc;
 
+use crate::broker::HOW_TO_GET_CHROMIUM;
 use crate::cli::{SandboxOptions, TransportOptions};
 use crate::session::{Call, Interpreter, Outcome, Sandbox};
 use crate::wire::{Layer, Task};
@@ -69,6 +70,7 @@ pub async fn doctor(options: SandboxOptions, transport: TransportOptions) -> any
             "none found, so plots draw Chinese, Japanese and Korean as boxes. Install fonts-noto-cjk.",
         ),
     }
+    browser(&sandbox, &mut report).await;
     sandbox.nursery.shut_down();
     Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
@@ -93,6 +95,29 @@ async fn python(sandbox: &Arc<Sandbox>, report: &mut Report) -> bool {
         report.ok("checkpoints", "a confined worker can fork");
     }
     true
+}
+
+/// With `--browser`, launches it as a script would.
+async fn browser(sandbox: &Arc<Sandbox>, report: &mut Report) {
+    let chromium = match (sandbox.broker.browsers.chromium(), sandbox.options.reach.browser) {
+        (Some(path), true) => path.display(),
+        (Some(path), false) => return report.ok("browser", format!("off; --browser would use {}", path.display())),
+        (None, true) => return report.fail("browser", format!("no Chromium was found. {HOW_TO_GET_CHROMIUM}")),
+        (None, false) => {
+            return report.warn("browser", format!("--browser would need Chromium. {HOW_TO_GET_CHROMIUM}"));
+        }
+    };
+    let code = "from _sandbox.browser import self_test; self_test()";
+    let call = Call::new(Task::Cell { packages: Vec::new() }, code, &sandbox.options);
+    Interpreter::new(sandbox.clone()).run(&call).await;
+    let transcript = call.transcript.into_inner();
+    if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
+        return report.fail("browser", format!("{chromium} did not open a page: {message}"));
+    }
+    report.ok("browser", format!("{chromium} opens a page (version {})", transcript.stdout.render(usize::MAX).trim()));
+    if rustix::process::geteuid().is_root() {
+        report.warn("browser", "as root, Chromium runs without its own sandbox. Run the server as another user.");
+    }
 }
 
 fn confinement(sandbox: &Sandbox, report: &mut Report) {

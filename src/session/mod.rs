@@ -23,7 +23,7 @@ pub use interpreter::Interpreter;
 pub use registry::Registry;
 pub use transcript::{Outcome, Transcript};
 
-use crate::broker::{Broker, InnerServers, Mounts, Secrets};
+use crate::broker::{Broker, Browsers, InnerServers, Mounts, Secrets};
 use crate::cache::Cache;
 use crate::cli::SandboxOptions;
 use crate::guest::Nursery;
@@ -42,9 +42,10 @@ impl Sandbox {
         let mut secrets = Secrets::new(token_file, &cache);
         Console::protect_logs(&mut secrets);
         let inner = InnerServers::load(&options.reach, &mut secrets)?;
+        let browsers = Browsers::load(&options, &mut secrets)?;
         let mounts = Mounts::new(&options, &secrets)?;
         let nursery = Nursery::new(&options, cache.clone(), mounts.iter().map(|mount| mount.point.clone()).collect())?;
-        let broker = Broker::new(&options, cache.clone(), mounts, inner, nursery.clone())?;
+        let broker = Broker::new(&options, cache.clone(), mounts, inner, browsers, nursery.clone())?;
         Ok(Arc::new(Self { options, cache, nursery, broker }))
     }
 }

@@ -33,6 +33,7 @@ fn describe(sandbox: &Sandbox) -> Schema {
     let (timeout, max_timeout) = (options.default_timeout().as_millis(), options.max_timeout().as_millis());
     let mounts = sandbox.broker.mounts.summary();
     let network = sandbox.broker.network.summary();
+    let browser = sandbox.broker.browsers.summary();
     let undo = if options.checkpoints() { "; one that must be killed is undone" } else { "" };
     let description = format!(
         "Runs Python 3.14 like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
@@ -42,7 +43,7 @@ fn describe(sandbox: &Sandbox) -> Schema {
          Install other pure-Python packages with `packages` or %pip install. \
          Figures and display()ed images come back as pictures. There are no subprocesses, and threads take turns.\n\
          Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
-         Network: {network}.\n\
+         Network: {network}.{browser}\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
         options.max_memory >> 20,
         options.max_output,

@@ -20,7 +20,7 @@ use url::Host;
 use super::{Answer, ReachOptions, Refusal};
 
 /// The errno of a refusal by policy.
-const FORBIDDEN: &str = "ECONNABORTED";
+pub(super) const FORBIDDEN: &str = "ECONNABORTED";
 /// For each address that is tried.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 

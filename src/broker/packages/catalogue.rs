@@ -14,7 +14,7 @@ pub struct Locked {
     pub sha256: String,
     pub depends: Vec<String>,
     pub install_dir: String,
-    imports: Vec<String>,
+    pub imports: Vec<String>,
 }
 
 #[derive(Deserialize)]
@@ -31,7 +31,11 @@ static LOCK: LazyLock<BTreeMap<String, Locked>> = LazyLock::new(|| {
     }
     let file: File =
         serde_json::from_slice(assets::pyodide_file("pyodide-lock.json")).expect("the lock file is pinned");
-    file.packages.into_iter().map(|(name, package)| (canonical(&name), package)).collect()
+    file.packages
+        .into_iter()
+        .map(|(name, package)| (canonical(&name), package))
+        .chain(super::playwright::pinned())
+        .collect()
 });
 
 static CURATED: LazyLock<Curated> = LazyLock::new(|| {

@@ -3,6 +3,7 @@
 mod bytecode;
 pub(super) mod catalogue;
 mod download;
+mod playwright;
 mod resolve;
 mod store;
 mod wheel;
@@ -15,6 +16,7 @@ use anyhow::{Context, ensure};
 pub use download::Downloads;
 use download::{Downloader, Failure};
 use parking_lot::Mutex;
+pub use playwright::PLAYWRIGHT;
 use serde_json::json;
 use store::{Location, Store};
 use tokio::sync::Semaphore;

@@ -1,0 +1,36 @@
+"""Playwright's own client, with its driver and Chromium on the server's side (src/broker/browser)."""
+
+import importlib
+import sys
+from typing import Any
+
+from .. import broker, hooks
+
+
+def _prepare(_playwright: Any) -> None:
+    try:
+        broker.request("prepare_browser")
+    except OSError as error:
+        raise ImportError(error.strerror, name="playwright") from None
+    sys.modules["greenlet"] = importlib.import_module(f"{__package__}.greenlets")
+
+
+def _adapter(name: str) -> hooks.Hook:
+    return lambda module: getattr(importlib.import_module(f"{__package__}.adapters"), name)(module)
+
+
+def self_test() -> None:
+    """For `pyodide-mcp doctor`: opens a page, and prints the browser's version."""
+    from playwright.sync_api import sync_playwright
+
+    with sync_playwright() as playwright, playwright.chromium.launch() as browser:
+        browser.new_page().set_content("<p>")
+        print(browser.version)
+
+
+def install() -> None:
+    hooks.after_import("playwright")(_prepare)
+    hooks.after_import("playwright._impl.out_of_process")(_adapter("adapt_client"))
+    hooks.after_import("playwright._impl.artifact")(_adapter("adapt_downloads"))
+    hooks.after_import("playwright.sync_api")(_adapter("adapt_sync_api"))
+    hooks.after_import("playwright.async_api")(_adapter("adapt_async_api"))

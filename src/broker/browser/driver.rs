@@ -1,0 +1,57 @@
+//! The process of Playwright's driver, and its pipes.
+
+use std::path::Path;
+use std::process::Stdio;
+
+use anyhow::Context;
+use tokio::process::{Child, ChildStdin, ChildStdout, Command};
+use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
+
+use super::folder::Folder;
+use crate::broker::blocking;
+use crate::guest::Leash;
+
+pub const LARGEST_MESSAGE: usize = 128 << 20;
+/// All that the driver and Chromium see of the server's environment.
+const INHERITED: &[&str] = &["PATH", "LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
+
+pub type Input = FramedWrite<ChildStdin, LengthDelimitedCodec>;
+pub type Output = FramedRead<ChildStdout, LengthDelimitedCodec>;
+
+/// Dropping this kills the driver and its browsers, and then deletes their files.
+pub struct Driver {
+    leash: Leash,
+    child: Child,
+    pub folder: Folder,
+}
+
+impl Driver {
+    /// `installed` is the folder in which the driver is unpacked.
+    pub async fn start(installed: &Path) -> anyhow::Result<(Self, Input, Output)> {
+        let folder = blocking(Folder::new).await.context("cannot make a temporary folder for the browser")?;
+        let preload = folder.path.join("preload.cjs");
+        tokio::fs::write(&preload, include_str!("preload.cjs")).await?;
+
+        let leash = Leash::new()?;
+        let mut command = Command::new(installed.join("node"));
+        command.arg("--use-system-ca").arg("--require").arg(preload);
+        command.arg(installed.join("package/cli.js")).arg("run-driver");
+        command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.env("HOME", folder.home()).env("TMPDIR", &folder.path).env("PW_LANG_NAME", "python");
+        command.current_dir(&folder.path).process_group(leash.group.as_raw_nonzero().get());
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).spawn();
+        let mut child = child.context("cannot run Playwright's driver from the cache")?;
+
+        let codec = LengthDelimitedCodec::builder().little_endian().max_frame_length(LARGEST_MESSAGE).new_codec();
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).context("the driver has no pipes")?;
+        Ok((Self { leash, child, folder }, FramedWrite::new(input, codec.clone()), FramedRead::new(output, codec)))
+    }
+
+    /// As dropping it does, but off the server's one thread.
+    pub async fn end(self) {
+        let Self { leash, mut child, folder } = self;
+        drop(leash);
+        let _ = child.wait().await;
+        let _ = tokio::task::spawn_blocking(move || drop(folder)).await;
+    }
+}

@@ -1,0 +1,43 @@
+//! Playwright's wheel for this host. It counts as a package of the lock: guests import its
+//! pure-Python client, and the server runs its driver (src/broker/browser).
+
+use std::collections::HashMap;
+use std::env::consts::{ARCH, OS};
+use std::sync::Arc;
+
+use anyhow::Context;
+use serde::Deserialize;
+
+use super::catalogue::{self, Locked};
+use super::{Packages, Wheel};
+use crate::cache::Cache;
+
+pub const PLAYWRIGHT: &str = "playwright";
+
+/// None on a system for which Playwright has no wheel.
+pub fn pinned() -> Option<(String, Locked)> {
+    #[derive(Deserialize)]
+    struct Pin {
+        version: String,
+        wheels: HashMap<String, File>,
+    }
+    #[derive(Deserialize)]
+    struct File {
+        file_name: String,
+        sha256: String,
+    }
+    let Pin { version, mut wheels } = serde_json::from_str(include_str!("../../../pyodide-packages/playwright.json"))
+        .expect("playwright.json is well formed");
+    let File { file_name, sha256 } = wheels.remove(&format!("{OS}-{ARCH}"))?;
+    // It needs no greenlet, as python/_sandbox/browser stands in for that.
+    let (depends, imports) = (Vec::new(), vec![PLAYWRIGHT.into()]);
+    Some((PLAYWRIGHT.into(), Locked { version, file_name, sha256, depends, install_dir: "site".into(), imports }))
+}
+
+impl Packages {
+    /// Once it is resolved: its hash, the wheel, and the cache in which to unpack it.
+    pub(in crate::broker) fn playwright(&self) -> anyhow::Result<(&'static str, Arc<Wheel>, &Cache)> {
+        let sha256 = &catalogue::locked(PLAYWRIGHT).context("Playwright has no driver for this system")?.sha256;
+        Ok((sha256, self.wheel(sha256)?, &self.store.cache))
+    }
+}
