@@ -7,6 +7,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from .. import fibers
@@ -70,6 +71,8 @@ def adapt_sync_api(module: Any) -> None:
     manager.__enter__ = fibers.OutsideAnyLoop()(manager.__enter__)
     manager.__exit__ = fibers.OutsideAnyLoop()(manager.__exit__)
 
+    _stop_at_the_caller(sys.modules["playwright._impl.utils.stack_trace"])
+
     generated = vars(sys.modules["playwright.sync_api._generated"]).values()
     for kind in [base.SyncBase, *(it for it in generated if isinstance(it, type) and base.SyncBase in it.__mro__[1:])]:
         for name, method in list(vars(kind).items()):
@@ -85,6 +88,20 @@ def adapt_sync_api(module: Any) -> None:
     for name in _PHOTOGRAPHED:
         kind = getattr(module, name)
         kind.screenshot = showable(kind.screenshot)
+
+
+def _stop_at_the_caller(module: Any) -> None:
+    """Playwright names a call from the stack of the greenlet that waits for it.
+
+    Part of a waiting fiber's stack is swapped out, and following `f_back` into it would crash the interpreter.
+    """
+    find = module._sync_caller_frame
+
+    def caller() -> object:
+        frame = find()
+        return frame and SimpleNamespace(f_code=frame.f_code, f_lineno=0, f_locals=frame.f_locals, f_back=None)
+
+    module._sync_caller_frame = caller
 
 
 def _in_own_loop(method: Callable[..., Any], loop_of: Callable[[Any], Any]) -> Callable[..., Any]:

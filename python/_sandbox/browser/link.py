@@ -2,6 +2,7 @@
 
 import asyncio
 import collections
+import contextlib
 import errno
 import json
 from typing import Any
@@ -13,6 +14,7 @@ type Message = dict[str, Any]
 # The server's limits on one request.
 LARGEST_BATCH = 16 << 20
 _MOST_LINES = 1000
+_NOT_COPIED = "the session was rolled back or forked, which leaves its browser behind"
 
 
 class Lost(Exception):
@@ -26,10 +28,8 @@ async def _answer(request: broker.Pending) -> tuple[Any, bytes]:
         answered = loop.create_future()
 
         def wait() -> None:
-            try:
+            with contextlib.suppress(OSError):
                 request.result()
-            except OSError:
-                pass
             if not loop.is_closed():
                 loop.call_soon_threadsafe(lambda: answered.done() or answered.set_result(None))
 
@@ -39,8 +39,7 @@ async def _answer(request: broker.Pending) -> tuple[Any, bytes]:
         return request.result()
     except OSError as error:
         # Only a copy of the process lacks the handle, or has its requests failed.
-        is_copy = error.errno == errno.ECONNRESET
-        raise Lost("the session was rolled back or forked, and a browser is not" if is_copy else error.strerror) from None
+        raise Lost(_NOT_COPIED if error.errno == errno.ECONNRESET else error.strerror) from None
 
 
 class Link:

@@ -29,8 +29,8 @@ const ARGUMENTS: &[&str] = &[
     "--force-webrtc-ip-handling-policy=disable_non_proxied_udp",
     "--disable-quic",
     "--disable-background-networking",
-    // Chromium describes each form that it sees to this service, unless its URL is malformed.
-    "--autofill-server-url=none",
+    // These go out from a page's own context. The first describes each form that Chromium sees.
+    "--disable-features=AutofillServerCommunication,Translate",
     "--disable-component-update",
     "--disable-domain-reliability",
     "--disable-sync",
