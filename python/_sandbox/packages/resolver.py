@@ -72,6 +72,7 @@ class _Project:
             for file in listing["files"]
             if file["filename"].endswith(".whl") and _suits_this_python(file.get("requires-python") or "")
         ]
+        self.urls = {file["filename"]: file["url"] for file in listing["files"]}
         releases = package_index.ProjectInfo.from_simple_json_api(listing).releases
         self.versions = sorted(releases, reverse=True)
         self.wheel = functools.cache(lambda version: transaction._find_best_wheel(releases[version]))
@@ -168,6 +169,11 @@ class _Resolver:
                 found = True
                 yield _Release(pinned, sha256, [Requirement(each) for each in locked["depends"]], Metadata(metadata))
         try:
+            # Playwright's pinned wheel is built for the host, so micropip would pass it over.
+            if name == "playwright" and excuse and (url := self.project(name).urls.get(locked["file_name"])):
+                sha256, metadata = _ask("wheel", url=url, sha256=locked["sha256"])
+                yield _Release(pinned, sha256, [], Metadata(metadata))
+                return
             for release in self.from_index(needs, pinned):
                 found = True
                 yield release
