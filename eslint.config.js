@@ -5,5 +5,6 @@ export default [
   { ignores: ["target/", "cache/", "pyodide-packages/"] },
   js.configs.recommended,
   { files: ["js/**"], languageOptions: { globals: { console: "readonly" } } },
+  { files: ["console/**"], languageOptions: { sourceType: "script", globals: globals.browser } },
   { files: ["tests/**", "benches/**"], languageOptions: { globals: globals.node } },
 ];

@@ -149,7 +149,11 @@ ROWS: list[tuple[str, str, str, str, float | None]] = [
     ("a new session's first result, against a boot", "new session", "first result", "Node", 0.01),
     ("a new session's pandas group-by, against a first one", "new pandas session", "first pandas result", "Node", 0.01),
     ("process start to that pandas result", "first pandas result", "first pandas result", "Node", 0.5),
-    *((f"{work}, second run", work, work, who, most) for work in COMPUTE for who, most in [("Node", 1.1), ("Eryx", 0.75)]),
+    *(
+        (f"{work}, second run", work, work, who, most)
+        for work in COMPUTE
+        for who, most in [("Node", 1.1), ("Eryx", 0.75)]
+    ),
     ("reading 100 MB from a mount", "read", "read", "CPython", 3),
     ("a call among 200 sessions, against 20", "call among 200", "call among 20", OURS, 1.25),
     ("memory a session among 200, against 20", "memory of 200", "memory of 20", OURS, 1.25),

@@ -37,6 +37,10 @@ def take(missing: dict[str, str], folder: Path, read: Callable[[str], bytes]) ->
             del missing[name]
 
 
+def from_folder(missing: dict[str, str], folder: Path, source: Path) -> None:
+    take(missing, folder, lambda name: (source / name).read_bytes())
+
+
 def from_cdn(missing: dict[str, str], folder: Path) -> None:
     pins = json.loads((PACKAGES / "pin.json").read_text())["npm"]
     [version] = [version for version, files in pins.items() if "pyodide-lock.json" in files]
@@ -70,7 +74,7 @@ def main(folder: Path, *copies: Path) -> None:
         if not (folder / name).exists() or hashlib.sha256((folder / name).read_bytes()).hexdigest() != sha256
     }
     for source in copies:
-        take(missing, folder, lambda name, source=source: (source / name).read_bytes())
+        from_folder(missing, folder, source)
     for fetch in (from_cdn, from_carrier):
         if missing:
             fetch(missing, folder)

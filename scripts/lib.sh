@@ -82,13 +82,31 @@ provide_test_tools() {
   fi
 }
 
-# A font for the plots, and the servers that the tests connect to.
+# conda NAME PACKAGE...: conda-forge's packages in $tools/NAME. Fails if micromamba is missing.
+conda() {
+  [ "$(cat "$tools/$1/.packages" 2>/dev/null)" != "${*:2}" ] || return 0
+  command -v micromamba >/dev/null || return 1
+  micromamba create --quiet --yes --prefix "$tools/$1" --override-channels --channel conda-forge "${@:2}" >&2 || return 1
+  echo "${*:2}" >"$tools/$1/.packages"
+}
+
+# A font for the plots, the servers that the tests connect to, a browser and a proxy.
 provide_test_programs() {
-  local missing=()
-  command -v redis-server >/dev/null || missing+=(redis-server)
-  command -v openssl >/dev/null || missing+=(openssl)
+  local missing=() program
+  for program in redis-server openssl haproxy; do
+    PATH=$PATH:/usr/sbin command -v $program >/dev/null || missing+=("$program")
+  done
+  command -v chromium >/dev/null || missing+=(chromium chromium-sandbox)
   [ "$(uname)" != Linux ] || [ -n "$(find /usr/share/fonts -name 'NotoSansCJK*' 2>/dev/null)" ] || missing+=(fonts-noto-cjk)
   [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
+
+  # The conformance suite needs Node 22.
+  [ ! -x "$tools/node/bin/node" ] || return 0
+  if node -e 'process.exit(+(parseInt(process.versions.node) < 22))'; then
+    mkdir -p "$tools/node/bin" && ln -sf "$(command -v node)" "$tools/node/bin/node"
+  else
+    conda node nodejs=24 || npm install --global --prefix "$tools/node" --loglevel=error node@24 >&2
+  fi
 }
 
 # The tests' package source, in $tools/wheels. Needs the build's lock file and the Python environment.

@@ -35,6 +35,8 @@ pub enum Command {
     },
     /// Report what works on this machine, and how to mend what does not
     Doctor,
+    /// Print a shell's script for completing this command line
+    Completions { shell: clap_complete::Shell },
 }
 
 #[derive(Args)]
@@ -79,6 +81,20 @@ pub struct TransportOptions {
     /// A Host header to accept besides loopback ones; repeatable
     #[arg(long, global = true, value_name = "HOST[:PORT]")]
     pub public_host: Vec<String>,
+    /// How long calls in progress may go on after SIGTERM
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "5")]
+    pub drain_timeout: u32,
+    /// The form of the log on stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum LogFormat {
+    /// For people
+    Text,
+    /// An object a line, and a line for each tool call
+    Json,
 }
 
 #[derive(Args, Clone)]

@@ -7,6 +7,8 @@ mod cli;
 mod commands;
 mod crypto;
 mod guest;
+mod log;
+mod metrics;
 mod os;
 mod picture;
 mod session;
@@ -29,13 +31,16 @@ fn main() -> ExitCode {
         _ => run(Cli::from_command_line()),
     };
     outcome.unwrap_or_else(|error| {
-        commands::complain(format_args!("error: {error:#}"));
+        match log::is_json() {
+            true => tracing::error!("{error:#}"),
+            false => commands::complain(format_args!("error: {error:#}")),
+        }
         ExitCode::FAILURE
     })
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    commands::start_log(&cli);
+    log::start(&cli);
     // One thread starts requests in the order in which they arrive. Slow work goes to the blocking pool.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let outcome = runtime.block_on(async {
@@ -44,6 +49,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
             Some(Command::Run(script)) => commands::run(cli.sandbox, script).await,
             Some(Command::Fetch { packages }) => commands::fetch(cli.sandbox, packages).await,
             Some(Command::Doctor) => commands::doctor(cli.sandbox, cli.transport).await,
+            Some(Command::Completions { shell }) => commands::completions(shell),
         }
     });
     runtime.shutdown_background();

@@ -107,7 +107,11 @@ def test_a_server_that_fails_is_restarted(serve, tmp_path, how, words):
 
 
 def test_servers_that_cannot_start_delay_nothing_and_end_with_us(serve, tmp_path):
-    servers = {"mute": {"command": "sh", "args": ["-c", "sleep 999; :"]}, "missing": MISSING, "quits": {"command": "true"}}
+    servers = {
+        "mute": {"command": "sh", "args": ["-c", "sleep 999; :"]},
+        "missing": MISSING,
+        "quits": {"command": "true"},
+    }
     server = serve("--mcp-config", config(tmp_path / "c.json", servers), "--mcp-timeout", "600000")
     assert server.stdio.initialize().tools()
     assert "cannot be run" in server.stdio.run("await mcp['missing'].x()")
@@ -125,7 +129,9 @@ def test_discovery(serve, tmp_path):
     config(home / ".cursor/mcp.json", {"overridden": {**MISSING, "disabled": True}, "wrapper": wrapper})
     config(home / ".config/zed/settings.json", {"zed": {"command": {"path": "no-such-program"}}}, "context_servers")
     config(home / ".gemini/settings.json", {}).write_text('{\n"mcpServers": {\n"x": ]')
-    config(home / ".codex/config.toml", {}).write_text('[mcp_servers.codex]\ncommand = "no"\n[mcp_servers.off]\nenabled = false')
+    config(home / ".codex/config.toml", {}).write_text(
+        '[mcp_servers.codex]\ncommand = "no"\n[mcp_servers.off]\nenabled = false'
+    )
     config(project / ".vscode/mcp.json", {"code": MISSING}, "servers")
 
     def start(*flags):
@@ -154,4 +160,7 @@ def test_a_named_config_must_be_readable_and_out_of_reach(tmp_path):
     assert "absent.json" in command("--mcp-config", tmp_path / "absent.json").stderr
     assert "an MCP config" in command("--mcp-project", "-v", ".:/mnt/p", cwd=tmp_path, env={"HOME": tmp_path}).stderr
     assert command("--mcp-project", "-v", ".:/mnt/p:ro", cwd=tmp_path, env={"HOME": tmp_path}).returncode == 0
-    assert "an MCP config" in command("--mcp-config", config(tmp_path / "c.json", {"s": INNER}), "-v", f"{tmp_path}:/mnt/p:ro").stderr
+    assert (
+        "an MCP config"
+        in command("--mcp-config", config(tmp_path / "c.json", {"s": INNER}), "-v", f"{tmp_path}:/mnt/p:ro").stderr
+    )

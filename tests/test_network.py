@@ -25,10 +25,19 @@ USES = {
     "requests gzip": ("requests.get(URL + '/gzip').text", "'squeezed'"),
     "requests cookies": ("s = requests.Session(); s.get(URL + '/login'); s.get(URL + '/whoami').text", "'user=ann'"),
     "requests stream": ("next(requests.get(URL + '/stream', stream=True).iter_lines())", "b'first'"),
-    "requests redirect": ("[requests.get(URL + '/redirect?to=/a', allow_redirects=f).status_code for f in (1, 0)]", "[200, 302]"),
-    "requests time-out": ("try: requests.get(URL + '/stall', timeout=(60, 0.2))\nexcept requests.ReadTimeout: r = 1\nr", "1"),
+    "requests redirect": (
+        "[requests.get(URL + '/redirect?to=/a', allow_redirects=f).status_code for f in (1, 0)]",
+        "[200, 302]",
+    ),
+    "requests time-out": (
+        "try: requests.get(URL + '/stall', timeout=(60, 0.2))\nexcept requests.ReadTimeout: r = 1\nr",
+        "1",
+    ),
     "threads": ("set(ThreadPoolExecutor(10).map(lambda _: requests.get(URL + '/meet').text, range(10)))", "{'met'}"),
-    "httpx": ("httpx.get(URL + '/gzip', timeout=60).text, httpx.post(URL, json=[1]).json()['start']", "('squeezed', '[1]')"),
+    "httpx": (
+        "httpx.get(URL + '/gzip', timeout=60).text, httpx.post(URL, json=[1]).json()['start']",
+        "('squeezed', '[1]')",
+    ),
     "httpx async": (
         "async with httpx.AsyncClient(timeout=60) as c:\n"
         "    met = await asyncio.gather(*(c.get(URL + '/meet') for _ in range(10)))\n"
@@ -48,7 +57,8 @@ USES = {
     "urllib": ("urllib.request.urlopen(URL + '/redirect?to=/a').read()", "b'<h1>Alpha</h1>'"),
     "pyodide.http": (
         "from pyodide.http import pyfetch, open_url, pyxhr\nr = await pyfetch(URL, method='POST', body='hi')\n"
-        "(await r.json())['start'], (await pyfetch(URL + '/no')).status, open_url(URL + '/a').read(4), pyxhr.get(URL).ok",
+        "(await r.json())['start'], (await pyfetch(URL + '/no')).status, "
+        "open_url(URL + '/a').read(4), pyxhr.get(URL).ok",
         "('hi', 404, '<h1>', True)",
     ),
     "pandas": ("import pandas; int(pandas.read_csv(URL + '/table.csv').v.sum())", "3"),
@@ -65,7 +75,8 @@ ATTEMPTS = {
     "urllib": ("urllib.request.urlopen(URL)", "urllib.error.URLError"),
     "socket": ("socket.socket().connect(('localhost', int(URL.split(':')[2])))", "ConnectionAbortedError"),
 }
-IMPORTS = "import asyncio, hashlib, httpx, requests, socket, urllib.request\nfrom concurrent.futures import ThreadPoolExecutor"
+IMPORTS = """import asyncio, hashlib, httpx, requests, socket, urllib.request
+from concurrent.futures import ThreadPoolExecutor"""
 
 
 @pytest.fixture(scope="module")
@@ -81,7 +92,9 @@ def web(tmp_path_factory):
         flags = [word for host in hosts for word in ("--allow-host", host)]
         with Server(*flags, "--timeout", "200000", env={"SSL_CERT_FILE": folder / "trusted.pem"}, cwd=folder) as server:
             server.stdio.ok(f"{IMPORTS}\nSECURE = {hosts[1]!r}")
-            yield SimpleNamespace(client=server.stdio, plain=plain, secure=secure, unlisted=unlisted, authority=authority)
+            yield SimpleNamespace(
+                client=server.stdio, plain=plain, secure=secure, unlisted=unlisted, authority=authority
+            )
 
 
 def run(client, url, code, **arguments):
@@ -105,7 +118,9 @@ def test_a_refusal_is_the_usual_error_and_names_the_flag(web, library):
     assert web.unlisted.connections == 0
 
 
-@pytest.mark.parametrize("get", ["requests.get(%s)", "urllib.request.urlopen(%s)", "httpx.get(%s, follow_redirects=True)"])
+@pytest.mark.parametrize(
+    "get", ["requests.get(%s)", "urllib.request.urlopen(%s)", "httpx.get(%s, follow_redirects=True)"]
+)
 def test_a_redirect_never_reaches_an_unlisted_server(web, get):
     assert not run(web.client, web.plain.url, get % f"URL + '/redirect?to={web.secure.url}'").is_error
     assert "--allow-host" in run(web.client, web.plain.url, get % f"URL + '/redirect?to={web.unlisted.url}'")
@@ -120,7 +135,8 @@ def test_loopback_is_closed_unless_named_exactly(web, serve, flags, words):
     client = serve(*flags, "--timeout", "200000").stdio
     assert words in run(client, web.unlisted.url, SCRAPER)
     for spelling in ["127.0.0.1", "0x7f.1", "::ffff:127.0.0.1", "LOCALHOST."]:
-        raw = f"from _sandbox import broker; broker.request({{'connect': {{'host': {spelling!r}, 'port': {web.unlisted.port}}}}})"
+        order = {"connect": {"host": spelling, "port": web.unlisted.port}}
+        raw = f"from _sandbox import broker; broker.request({order})"
         assert words in client.run(raw)
     assert web.unlisted.connections == 0
     assert ("Network: none" in client.tools()["run_python"]["description"]) == (not flags)
@@ -146,9 +162,17 @@ def test_response_size_and_open_connections_are_bounded(web, serve):
     client = serve("--allow-host", "localhost", "--max-download", "1").stdio
     assert not run(client, web.plain.url, "from urllib.request import urlopen; urlopen(URL).read()").is_error
     assert "--max-download" in client.run("urlopen(URL + '/binary').read()")
-    hoard = f"import socket; held = []\nwhile True: held.append(socket.create_connection(('localhost', {web.plain.port})))"
+    hoard = (
+        f"import socket; held = []\nwhile True: held.append(socket.create_connection(('localhost', {web.plain.port})))"
+    )
     assert "128 connections" in client.run(hoard, session="hoarder")
-    assert client.ok(f"n = len(held); held.pop().close(); socket.create_connection(('localhost', {web.plain.port})); n", session="hoarder") == "128"
+    assert (
+        client.ok(
+            f"n = len(held); held.pop().close(); socket.create_connection(('localhost', {web.plain.port})); n",
+            session="hoarder",
+        )
+        == "128"
+    )
 
 
 def test_servers_and_udp_are_explained(web):
@@ -171,7 +195,11 @@ def test_proxy_variables_are_honoured_within_the_policy(web, serve):
 
 def test_after_a_rollback_or_fork_old_connections_fail_and_new_ones_work(web):
     client = web.client
-    run(client, web.secure.url, f"s = requests.Session(); s.get(URL); raw = socket.create_connection(('localhost', {web.plain.port}))")
+    run(
+        client,
+        web.secure.url,
+        f"s = requests.Session(); s.get(URL); raw = socket.create_connection(('localhost', {web.plain.port}))",
+    )
     client.manage("fork", name="copy")
     assert "restored or forked" in client.run("raw.send(b'x')", session="copy")
     assert client.ok("raw.send(b'x'), s.get(URL).ok") == "(1, True)"
@@ -189,7 +217,10 @@ def test_a_pure_python_driver_queries_redis(serve, tmp_path):
             client = serve("--allow-host", f"127.0.0.1:{port}", "--timeout", "200000").stdio
             code = f"import redis; r = redis.Redis('127.0.0.1', {port}); r.set('k', 41); r.incr('k')"
             assert client.ok(code) == "42"
-            assert client.ok(f"import redis.asyncio; await redis.asyncio.Redis(host='127.0.0.1', port={port}).get('k')") == "b'42'"
+            assert (
+                client.ok(f"import redis.asyncio; await redis.asyncio.Redis(host='127.0.0.1', port={port}).get('k')")
+                == "b'42'"
+            )
         finally:
             redis.kill()
 

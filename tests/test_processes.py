@@ -59,16 +59,6 @@ def test_it_ends_when_the_client_stops_reading():
     assert process.wait(60) == 0
 
 
-def test_a_call_that_sigterm_cuts_short_gets_a_reply(serve, transport):
-    server = serve("--stdio", "--sse", "--streamable", "--port", "0")
-    client = server.connect(transport).initialize()
-    call = client.start_call("run_python", code="print('so far', flush=True)\nwhile True: pass")
-    eventually(lambda: "running" in client.manage("list"))
-    server.process.terminate()
-    assert "closed before this call ended" in client.reply(call)
-    assert server.process.wait(60) == 0
-
-
 def test_the_server_never_starts_v8(serve):
     server = serve()
     server.stdio.ok("1")

@@ -54,7 +54,11 @@ def test_random_state_is_fresh(preloaded):
 
 @pytest.mark.parametrize(
     ("code", "packages"),
-    [("", ["six==1.16.0"]), ("%pip install six==1.16.0\n", []), ("# /// script\n# dependencies = ['six==1.16.0']\n# ///\n", [])],
+    [
+        ("", ["six==1.16.0"]),
+        ("%pip install six==1.16.0\n", []),
+        ("# /// script\n# dependencies = ['six==1.16.0']\n# ///\n", []),
+    ],
 )
 def test_a_pinned_version_still_installs(preloaded, code, packages):
     assert fresh(preloaded, code + "import six; six.__version__", packages=packages).endswith("'1.16.0'")

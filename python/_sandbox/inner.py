@@ -56,7 +56,9 @@ class Media(bytes):
 
 def _unpack(result: dict[str, Any]) -> Any:
     blocks = result.get("content", [])
-    texts = [text for block in blocks if (text := block.get("resource", block).get("text", block.get("uri"))) is not None]
+    texts = [
+        text for block in blocks if (text := block.get("resource", block).get("text", block.get("uri"))) is not None
+    ]
     if result.get("isError"):
         raise RuntimeError("\n".join(texts) or "the tool failed")
     media: dict[str, list[Media]] = {}
@@ -90,14 +92,16 @@ class Tool:
 
     def _signature(self) -> str:
         access = f".{self._name}" if self._name.isidentifier() else f"[{json.dumps(self._name)}]"
-        return f"await mcp[{json.dumps(self._server)}]{access}({', '.join(self._listing()['inputSchema'].get('properties', {}))})"
+        arguments = ", ".join(self._listing()["inputSchema"].get("properties", {}))
+        return f"await mcp[{json.dumps(self._server)}]{access}({arguments})"
 
     def _summary(self) -> str:
         return f"{self._signature()}: {(self._listing().get('description') or '').strip().partition('\n')[0][:160]}"
 
     def __repr__(self) -> str:
         listing = self._listing()
-        return f"{self._signature()}\n{listing.get('description') or ''}\nArguments: {json.dumps(listing['inputSchema'])}\n"
+        schema = json.dumps(listing["inputSchema"])
+        return f"{self._signature()}\n{listing.get('description') or ''}\nArguments: {schema}\n"
 
 
 class Server:

@@ -6,25 +6,23 @@ mod run;
 mod serve;
 
 use std::io::Write;
+use std::process::ExitCode;
 
+use clap::CommandFactory;
 pub use doctor::doctor;
 pub use fetch::fetch;
 pub use run::run;
 pub use serve::serve;
 use tokio::signal::unix::{SignalKind, signal};
-use tracing::Level;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
 
-use crate::cli::{Cli, Command};
+use crate::cli::Cli;
 
-pub fn start_log(cli: &Cli) {
-    let level = if matches!(cli.command, None | Some(Command::Serve)) { Level::INFO } else { Level::WARN };
-    // Libraries are left out because they log whole messages, code included.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let lines =
-        tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    tracing_subscriber::registry().with(lines).with(ours).init();
+/// `pyodide-mcp completions`.
+pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Writes a line to stderr.
@@ -33,12 +31,12 @@ pub fn complain(message: impl std::fmt::Display) {
 }
 
 /// Takes over the signals that end a program, and returns a future for the first that comes.
-fn termination() -> std::io::Result<impl Future<Output = ()>> {
+fn termination() -> std::io::Result<impl Future<Output = SignalKind>> {
     let [mut terminate, mut interrupt] = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
     Ok(async move {
         tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
+            _ = terminate.recv() => SignalKind::terminate(),
+            _ = interrupt.recv() => SignalKind::interrupt(),
         }
     })
 }

@@ -5,6 +5,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::{SandboxOptions, TransportOptions};
@@ -58,7 +59,9 @@ pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyh
         listener.serve(registry.clone(), stop.clone()).await.inspect_err(|_| stop.cancel())
     };
     let shutdown = async {
-        stop.run_until_cancelled(terminated).await;
+        if stop.run_until_cancelled(terminated).await == Some(SignalKind::terminate()) {
+            stop.run_until_cancelled(drain(&registry, Duration::from_secs(transport.drain_timeout.into()))).await;
+        }
         // Running calls get a reply that says so.
         registry.close_all();
         stop.cancel();
@@ -70,4 +73,17 @@ pub async fn serve(options: SandboxOptions, transport: TransportOptions) -> anyh
     };
     sandbox.nursery.shut_down();
     outcome.map(|()| ExitCode::SUCCESS)
+}
+
+/// Refuses new calls, and waits for those in progress. Another signal cuts that short.
+async fn drain(registry: &Registry, patience: Duration) {
+    registry.calls.close();
+    if let (false, Ok(signalled)) = (registry.calls.is_empty(), super::termination()) {
+        tracing::info!("draining: waiting up to {patience:?} for {} call(s)", registry.calls.len());
+        tokio::select! {
+            () = registry.calls.wait() => {}
+            () = tokio::time::sleep(patience) => {}
+            _ = signalled => {}
+        }
+    }
 }

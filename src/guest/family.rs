@@ -43,7 +43,7 @@ fn start(role: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStr
     let (ours, theirs) = socket_pair()?;
     let mut command = Command::new(supervise::own_executable()?);
     command.arg0("pyodide-mcp").arg(role).env_clear().current_dir("/").process_group(Pid::as_raw(group));
-    command.stdin(theirs).stdout(Stdio::null());
+    command.stdin(theirs).stdout(Stdio::null()).stderr(crate::log::foreign_stderr());
     // SAFETY: the closure makes two system calls and allocates nothing.
     unsafe {
         command.pre_exec(|| {

@@ -1,5 +1,6 @@
 //! Where clean interpreters come from: a snapshot, a template booted from it, and forks of that.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail};
@@ -27,6 +28,7 @@ pub struct Nursery {
     /// Locked while the snapshot is made. Holds it when the cache cannot.
     uncached_snapshot: Mutex<Option<Bytes>>,
     gaps: OnceLock<Vec<Gap>>,
+    is_failing: AtomicBool,
 }
 
 impl Nursery {
@@ -41,6 +43,7 @@ impl Nursery {
             booted_cold: Notify::new(),
             uncached_snapshot: Mutex::default(),
             gaps: OnceLock::new(),
+            is_failing: AtomicBool::new(false),
         }))
     }
 
@@ -48,7 +51,14 @@ impl Nursery {
     pub async fn worker(self: &Arc<Self>) -> anyhow::Result<Process> {
         // Others may be waiting for the same boot, so it goes on if this caller gives up.
         let nursery = self.clone();
-        tokio::spawn(async move { nursery.make_worker().await }).await?
+        let worker = tokio::spawn(async move { nursery.make_worker().await }).await?;
+        self.is_failing.store(worker.is_err(), Ordering::Relaxed);
+        worker
+    }
+
+    /// Whether the last attempt to make an interpreter failed.
+    pub fn is_failing(&self) -> bool {
+        self.is_failing.load(Ordering::Relaxed)
     }
 
     async fn make_worker(&self) -> anyhow::Result<Process> {

@@ -11,6 +11,7 @@ use tokio::time::{Instant, sleep_until};
 use super::supervision::{Loss, WATCH_INTERVAL, over_memory, supervise};
 use super::{Call, Outcome, Sandbox, Stop, Transcript};
 use crate::broker::Worker;
+use crate::metrics::METRICS;
 use crate::wire::{Ending, Order, Task};
 
 /// The processor time that threads and tasks may use between two calls, unless `--timeout` is less.
@@ -156,7 +157,9 @@ impl Interpreter {
         (self.busy, self.running_since) = (false, None);
         let restored = self.restore().await;
         let unsaved = std::mem::take(&mut self.unsaved_calls);
-        let state = if self.checkpoint.is_none() && (unsaved > 0 || !restored) {
+        let is_lost = self.checkpoint.is_none() && (unsaved > 0 || !restored);
+        METRICS.losses.get_or_create(&[("state", if is_lost { "lost" } else { "restored" })]).inc();
+        let state = if is_lost {
             Some("The session's state is lost, as there is no checkpoint: it starts afresh.".into())
         } else {
             (unsaved > 0).then(|| {

@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
+use tokio_util::task::TaskTracker;
 
 use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
@@ -18,6 +19,8 @@ const MOST_EXPIRED: usize = 16_384;
 
 pub struct Registry {
     pub sandbox: Arc<Sandbox>,
+    /// Tool calls that await their reply. It is closed when the server starts to drain.
+    pub calls: TaskTracker,
     launcher: Option<Arc<Launcher>>,
     inner: Mutex<Inner>,
 }
@@ -49,11 +52,15 @@ impl Drop for Loan {
 
 impl Registry {
     pub fn new(sandbox: Arc<Sandbox>, launcher: Option<Arc<Launcher>>) -> Arc<Self> {
-        let registry = Arc::new(Self { sandbox, launcher, inner: Mutex::default() });
+        let registry = Arc::new(Self { sandbox, calls: TaskTracker::new(), launcher, inner: Mutex::default() });
         if registry.sandbox.options.idle_timeout > 0 {
             tokio::spawn(registry.clone().expire_idle_sessions());
         }
         registry
+    }
+
+    pub fn count(&self) -> usize {
+        self.inner.lock().sessions.len()
     }
 
     pub fn count_call(&self, owner: Owner) -> anyhow::Result<()> {

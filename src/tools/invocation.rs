@@ -22,6 +22,7 @@ pub struct Invocation {
     pub arguments: Arguments,
     /// Added to the reply, whether the tool succeeds or not.
     pub notes: Vec<String>,
+    pub note_on_failure: Option<String>,
     streams: bool,
     cancelled: Arc<CancellationToken>,
     context: RequestContext<RoleServer>,
@@ -40,6 +41,7 @@ impl Invocation {
             caller: origin.caller,
             arguments,
             notes: Vec::new(),
+            note_on_failure: None,
             streams: origin.streams,
             cancelled,
             context,
@@ -71,10 +73,17 @@ impl Invocation {
 
     /// The session at `address`, made if need be.
     pub fn open(&mut self, address: &Address) -> anyhow::Result<Arc<Session>> {
+        let is_bare_name = self.caller.connection.is_none() && matches!(address, Address::Name(_));
+        let is_unknown_name = is_bare_name && self.registry.find(self.caller, address)?.is_none();
         let (session, has_new_handle) = self.registry.open(self.caller, address)?;
         if has_new_handle {
             self.notes
                 .push(format!("New session. To keep its state, pass session \"{}\" in later calls.", session.name()));
+        } else if is_unknown_name {
+            // The name may have been in use before a restart, or on another replica.
+            self.note_on_failure = Some(
+                "This was the session's first call on this server: any earlier state of that name is gone.".into(),
+            );
         }
         Ok(session)
     }

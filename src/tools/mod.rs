@@ -12,6 +12,7 @@ mod schema;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use axum::http::request::Parts;
 use futures::FutureExt;
@@ -25,7 +26,8 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio_util::sync::CancellationToken;
 
 use crate::cli::ToolSet;
-use crate::session::{Caller, Registry, Sandbox};
+use crate::metrics::METRICS;
+use crate::session::{Caller, Owner, Registry, Sandbox};
 use arguments::Arguments;
 pub use compat::check_environment;
 use invocation::Invocation;
@@ -131,7 +133,13 @@ impl ServerHandler for Server {
         };
         let arguments = Arguments::new(request.arguments.unwrap_or_default());
         let mut invocation = Invocation::new(self.registry.clone(), self.origin(&context)?, arguments, context);
+        let (_in_progress, began) = (self.registry.calls.token(), Instant::now());
         let work = async {
+            // These two help a call in progress to its end.
+            anyhow::ensure!(
+                !self.registry.calls.is_closed() || matches!(tool.name, "get_output" | "manage_session"),
+                "the server is shutting down and its sessions end with it, so this call was not run"
+            );
             self.registry.count_call(invocation.caller.owner)?;
             (tool.call)(&mut invocation).await
         };
@@ -139,7 +147,18 @@ impl ServerHandler for Server {
         let outcome = AssertUnwindSafe(work).catch_unwind().await;
         let outcome = outcome.map_err(|_| ErrorData::internal_error("a bug in pyodide-mcp ended this call", None))?;
         let mut result = outcome.unwrap_or_else(|error| reply::error(format!("Error: {error:#}")));
+        let failed = result.is_error == Some(true);
+        invocation.notes.extend(invocation.note_on_failure.take().filter(|_| failed));
         invocation.notes.iter().for_each(|note| reply::add_note(&mut result, note));
+        record(tool.name, invocation.caller.owner, failed, began.elapsed());
         Ok(result.into())
     }
+}
+
+fn record(tool: &'static str, owner: Owner, failed: bool, took: Duration) {
+    let outcome = if failed { "error" } else { "ok" };
+    METRICS.calls.get_or_create(&[("tool", tool), ("outcome", outcome)]).inc();
+    METRICS.durations.get_or_create(&[("tool", tool)]).observe(took.as_secs_f64());
+    let owner = if let Owner::Token(index) = owner { index + 1 } else { 0 };
+    tracing::debug!(tool, outcome, owner, milliseconds = took.as_millis() as u64, "call");
 }

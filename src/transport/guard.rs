@@ -19,6 +19,7 @@ use url::{Host, Url};
 use super::auth::Tokens;
 use super::{MAX_REQUEST, TOO_LARGE, inbound};
 use crate::cli::TransportOptions;
+use crate::metrics::METRICS;
 use crate::session::Owner;
 
 /// Routes that need no token. `/login` checks the one that it is given.
@@ -37,6 +38,7 @@ pub struct Guard {
 
 /// An HTTP error with a JSON-RPC error for its body, so that any client can show the cause.
 pub fn refuse(status: StatusCode, message: impl AsRef<str>) -> Response {
+    METRICS.refusals.get_or_create(&[("status", status.as_u16())]).inc();
     (status, Json(inbound::error(&Value::Null, ErrorCode::INVALID_REQUEST, message))).into_response()
 }
 
@@ -113,7 +115,9 @@ impl Guard {
 pub async fn check_source(State(guard): State<Arc<Guard>>, request: Request, next: Next) -> Response {
     let headers = request.headers();
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    if !guard.allows_host(host) {
+    // A load balancer's probe knows only an address. Rebinding needs a name.
+    let is_probe = request.uri().path() == "/healthz" && !matches!(authority(host), None | Some((Host::Domain(_), _)));
+    if !is_probe && !guard.allows_host(host) {
         return refuse(
             StatusCode::FORBIDDEN,
             format!("the Host {host:.200} is not allowed; name it with --public-host"),

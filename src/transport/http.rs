@@ -15,7 +15,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::guard::{self, Guard};
-use super::{sse, streamable};
+use super::{console, monitoring, sse, streamable};
 use crate::cli::{TransportOptions, variable};
 use crate::session::Registry;
 
@@ -96,6 +96,9 @@ impl Listener {
     /// Serves until `stop`, and then until the open requests have their replies.
     pub async fn serve(self, registry: Arc<Registry>, stop: CancellationToken) -> anyhow::Result<()> {
         let mut routes = Router::new().route("/login", post(guard::login)).with_state(self.guard.clone());
+        let transports = [self.sse.then_some("sse"), self.streamable.then_some("streamable")];
+        let console = console::routes(&Vec::from_iter(transports.into_iter().flatten()), self.needs_token());
+        routes = routes.merge(console).merge(monitoring::routes(registry.clone()));
         let mut paths = Vec::new();
         if self.sse {
             routes = routes.merge(sse::routes(registry.clone(), stop.clone()));
@@ -108,6 +111,7 @@ impl Listener {
         for path in &paths {
             tracing::info!("listening on http://{}{path}", self.sockets[0].local_addr()?);
         }
+        tracing::info!("the console is at http://{}/", self.sockets[0].local_addr()?);
         let hint = format!("no such route; this server speaks MCP at {}", paths.join(" and "));
         let app = routes
             .fallback(async move || guard::refuse(StatusCode::NOT_FOUND, hint))

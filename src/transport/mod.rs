@@ -1,9 +1,11 @@
 //! stdio, SSE and streamable HTTP.
 
 mod auth;
+mod console;
 mod guard;
 mod http;
 mod inbound;
+mod monitoring;
 mod pipe;
 mod sse;
 pub mod stdio;

@@ -28,7 +28,13 @@ def echo(text: str):
 @server.tool(structured_output=False)
 def about(context: Context):
     headers = getattr(context.request_context.request, "headers", {})
-    return json.dumps({"pid": os.getpid(), "keyed": "s3cret" in (os.environ.get("KEY"), headers.get("x-key")), "token": "MCP_AUTH_TOKEN" in os.environ})
+    return json.dumps(
+        {
+            "pid": os.getpid(),
+            "keyed": "s3cret" in (os.environ.get("KEY"), headers.get("x-key")),
+            "token": "MCP_AUTH_TOKEN" in os.environ,
+        }
+    )
 
 
 @server.tool(structured_output=False)

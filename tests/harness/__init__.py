@@ -1,12 +1,13 @@
 """Starts the real binary and talks to it."""
 
 from .clients import Reply, Sse, Stateless, Streamable, request
-from .server import BINARY, CACHE, ROOT, TOOLS, Server, command, environment, eventually
+from .server import BINARY, CACHE, ROOT, TARGET, TOOLS, Server, command, environment, eventually
 
 __all__ = [
     "BINARY",
     "CACHE",
     "ROOT",
+    "TARGET",
     "TOOLS",
     "Reply",
     "Server",

@@ -40,9 +40,9 @@ def eventually(condition, patience=60):
 
 
 class Server:
-    def __init__(self, *arguments, env=None, cwd=None, launcher=()):
+    def __init__(self, *arguments, env=None, cwd=None, launcher=(), binary=BINARY):
         self.process = subprocess.Popen(
-            [*launcher, BINARY, *map(str, arguments)],
+            [*launcher, binary, *map(str, arguments)],
             env=environment(**env or {}),
             cwd=cwd,
             stdin=subprocess.PIPE,

@@ -30,7 +30,9 @@ def make_certificates(folder):
 
     openssl("-subj", "/CN=test authority", "-keyout", "ca.key", "-out", "ca.pem")
     extensions = ["-addext", "subjectAltName=DNS:localhost", "-addext", "basicConstraints=CA:FALSE"]
-    openssl("-subj", "/CN=localhost", "-CA", "ca.pem", "-CAkey", "ca.key", "-keyout", "key", "-out", "cert", *extensions)
+    openssl(
+        "-subj", "/CN=localhost", "-CA", "ca.pem", "-CAkey", "ca.key", "-keyout", "key", "-out", "cert", *extensions
+    )
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "cert", folder / "key")
     return folder / "ca.pem", context

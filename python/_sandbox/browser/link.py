@@ -27,11 +27,15 @@ async def _answer(request: broker.Pending) -> tuple[Any, bytes]:
         loop = asyncio.get_running_loop()
         answered = loop.create_future()
 
+        def wake() -> None:
+            if not answered.done():
+                answered.set_result(None)
+
         def wait() -> None:
             with contextlib.suppress(OSError):
                 request.result()
             if not loop.is_closed():
-                loop.call_soon_threadsafe(lambda: answered.done() or answered.set_result(None))
+                loop.call_soon_threadsafe(wake)
 
         threads.start_new_thread(wait, ())
         await answered

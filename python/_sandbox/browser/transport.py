@@ -18,7 +18,7 @@ _LASTING = {"Root", "Playwright", "BrowserType", "LocalUtils", "Android", "Elect
 _BEGINNINGS = {"launch", "newRequest"}
 
 
-class BrokerTransport(Transport):  # type: ignore[misc]
+class BrokerTransport(Transport):
     # Set by the client, before `connect`.
     connection: Any
 

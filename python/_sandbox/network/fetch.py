@@ -23,11 +23,21 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
 
 
 class _Reply:
-    def __init__(self, url: str, method: str = "GET", headers: Any = None, body: Any = None, redirect: str = "follow", timeout: Any = None) -> None:
+    def __init__(
+        self,
+        url: str,
+        method: str = "GET",
+        headers: Any = None,
+        body: Any = None,
+        redirect: str = "follow",
+        timeout: Any = None,
+    ) -> None:
         data = body.encode() if isinstance(body, str) else body and builtins.bytes(body)
         request = urllib.request.Request(url, data, dict(headers or {}), method=method.upper())
         try:
-            response = urllib.request.build_opener(*[_NoRedirects] * (redirect != "follow")).open(request, timeout=timeout)
+            response = urllib.request.build_opener(*[_NoRedirects] * (redirect != "follow")).open(
+                request, timeout=timeout
+            )
         except urllib.error.HTTPError as error:
             response = error
         with response:
@@ -80,7 +90,16 @@ class XHRResponse(_Reply):
         return json.loads(self._body, **options)
 
 
-async def pyfetch(url: str, /, *, method: str = "GET", headers: Any = None, body: Any = None, redirect: str = "follow", **_browser_options: object) -> FetchResponse:
+async def pyfetch(
+    url: str,
+    /,
+    *,
+    method: str = "GET",
+    headers: Any = None,
+    body: Any = None,
+    redirect: str = "follow",
+    **_browser_options: object,
+) -> FetchResponse:
     return await asyncio.to_thread(FetchResponse, url, method, headers, body, redirect)
 
 

@@ -30,5 +30,8 @@ def install() -> None:
     transports = ["JavascriptFetchTransport", "AsyncJavascriptFetchTransport"]
     _stand_in("httpx._transports.jsfetch", __all__=transports, __getattr__=_httpx_transport)
     # The package that code written for Pyodide calls to make `requests` use `fetch`.
-    hooks.after_import("pyodide_http")(lambda module: vars(module).update(dict.fromkeys(["patch_all", "patch_requests", "patch_urllib"], lambda: None)))
+    patches = ["patch_all", "patch_requests", "patch_urllib"]
+    hooks.after_import("pyodide_http")(
+        lambda module: _stand_in(module.__name__, **dict.fromkeys(patches, lambda: None))
+    )
     hooks.after_import("pyodide.http")(_adapt_pyodide_http)

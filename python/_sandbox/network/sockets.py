@@ -220,7 +220,11 @@ class Socket:
     def getsockopt(self, level: int, option: int, length: int = 0) -> Any:
         if (level, option) == (socket.SOL_SOCKET, socket.SO_ERROR):
             return self._link.error.errno if self._link.is_writable() and self._link.error else 0
-        return self.type if (level, option) == (socket.SOL_SOCKET, socket.SO_TYPE) else self._options.get((level, option), 0)
+        return (
+            self.type
+            if (level, option) == (socket.SOL_SOCKET, socket.SO_TYPE)
+            else self._options.get((level, option), 0)
+        )
 
     def setsockopt(self, level: int, option: int, value: Any) -> None:
         """Options are only remembered. The server's end has TCP_NODELAY."""

@@ -49,7 +49,15 @@ class MemoryBIO:
 class SSLObject:
     server_side, session, session_reused = False, None, False
 
-    def __init__(self, context: Any, incoming: MemoryBIO, outgoing: MemoryBIO, server_side: bool = False, server_hostname: Any = None, session: object = None) -> None:
+    def __init__(
+        self,
+        context: Any,
+        incoming: MemoryBIO,
+        outgoing: MemoryBIO,
+        server_side: bool = False,
+        server_hostname: Any = None,
+        session: object = None,
+    ) -> None:
         self._id = next(_ids)
         if server_side:
             raise ssl.SSLError("this sandbox has TLS clients only")
@@ -142,7 +150,16 @@ class SSLObject:
 
 
 class SSLSocket(Socket):
-    def __init__(self, context: Any, sock: Socket, server_side: bool = False, do_handshake_on_connect: bool = True, suppress_ragged_eofs: bool = True, server_hostname: Any = None, session: object = None) -> None:
+    def __init__(
+        self,
+        context: Any,
+        sock: Socket,
+        server_side: bool = False,
+        do_handshake_on_connect: bool = True,
+        suppress_ragged_eofs: bool = True,
+        server_hostname: Any = None,
+        session: object = None,
+    ) -> None:
         super().__init__(sock.family)
         self._incoming, self._outgoing = MemoryBIO(), MemoryBIO()
         self._sslobj = SSLObject(context, self._incoming, self._outgoing, server_side, server_hostname)

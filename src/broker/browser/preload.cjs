@@ -1,5 +1,5 @@
 // Runs in Playwright's driver before its own code, and mends how it starts Chromium.
-/* global require, process */
+/* global process */
 
 const childProcess = require("node:child_process");
 

@@ -77,7 +77,8 @@ pub fn recipe(modules: &[String], is_preloaded: impl Fn(&str) -> bool) -> Vec<St
         .filter(|module| is_preloaded(top(module)) || catalogue::provider(top(module)).is_some())
         .take_while(|module| is_preloaded(top(module)) || locked(module).is_some())
         .collect();
-    let needed: Vec<_> = shared.iter().filter_map(|module| locked(module)).flat_map(|package| &package.depends).collect();
+    let needed: Vec<_> =
+        shared.iter().filter_map(|module| locked(module)).flat_map(|package| &package.depends).collect();
     let mut steps = Vec::new();
     for module in shared {
         let package = catalogue::provider(top(module));

@@ -1,0 +1,76 @@
+# A StatefulSet, so that each replica keeps the name by which the proxy knows it.
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: replica
+spec:
+  # haproxy.cfg and proxy.yaml name each of them.
+  replicas: 2
+  serviceName: replicas
+  selector:
+    matchLabels: { app: pyodide-mcp }
+  template:
+    metadata:
+      labels: { app: pyodide-mcp }
+    spec:
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # Longer than --drain-timeout.
+      terminationGracePeriodSeconds: 45
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile: { type: RuntimeDefault }
+      containers:
+        - name: server
+          image: pyodide-mcp
+          args:
+            - --sse
+            - --streamable
+            - --log-format=json
+            - --token-file=/etc/pyodide-mcp/tokens
+            # The name by which clients reach the proxy.
+            - --public-host=mcp.example.com
+            - --allow-origin=https://mcp.example.com
+            - --drain-timeout=35
+            - --max-sessions=64
+            - --max-owner-sessions=16
+            - --max-memory=512MiB
+          ports:
+            - { name: http, containerPort: 3020 }
+          readinessProbe:
+            httpGet: { path: /healthz, port: http }
+          livenessProbe:
+            httpGet: { path: /healthz, port: http }
+            failureThreshold: 6
+          resources:
+            requests: { cpu: "1", memory: 2Gi }
+            limits: { memory: 8Gi }
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities: { drop: [ALL] }
+          volumeMounts:
+            - { name: cache, mountPath: /cache }
+            - { name: data, mountPath: /data }
+            - { name: tokens, mountPath: /etc/pyodide-mcp, readOnly: true }
+      volumes:
+        - name: cache
+          emptyDir: {}
+        # All owners on a replica share this. Give it a claim if its files are to last.
+        - name: data
+          emptyDir: { sizeLimit: 1Gi }
+        - name: tokens
+          secret: { secretName: tokens }
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: replicas
+spec:
+  clusterIP: None
+  # The proxy does its own checks, and a draining replica must keep its name.
+  publishNotReadyAddresses: true
+  selector: { app: pyodide-mcp }
+  ports:
+    - { name: http, port: 3020 }

@@ -1,0 +1,77 @@
+"""Each way to install yields a program that runs Python from an unrelated folder."""
+
+import os
+import shutil
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from harness import ROOT, TARGET, TOOLS, Server, command
+
+pytestmark = pytest.mark.timeout(1500)
+
+
+@pytest.fixture(scope="module")
+def build(tmp_path_factory):
+    """Runs a command in a new repository that holds this tree's files."""
+    source = tmp_path_factory.mktemp("source")
+    names = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True).splitlines()
+    for name in filter(lambda name: (ROOT / name).exists(), names):
+        (source / name).parent.mkdir(parents=True, exist_ok=True)
+        shutil.copy(ROOT / name, source / name)
+    # A copy, so that the dependencies are not compiled again and the binary under test is left alone.
+    target = tmp_path_factory.mktemp("target")
+    shutil.copytree(
+        TARGET / "release", target / "release", ignore=shutil.ignore_patterns("incremental", "*pyodide?mcp*")
+    )
+    (target / "tools").symlink_to(TOOLS)
+
+    def run(*arguments, cwd=source):
+        done = subprocess.run(
+            arguments, cwd=cwd, env=os.environ | {"CARGO_TARGET_DIR": str(target)}, capture_output=True
+        )
+        assert done.returncode == 0, done.stderr.decode()
+
+    run("git", "init", "--quiet")
+    run("git", "add", ".")
+    run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "--quiet", "--message=All")
+    run.source, run.target = source, target
+    yield run
+    shutil.rmtree(target)
+
+
+def assert_runs_python(binary, folder):
+    done = command("run", "-c", "print(6 * 7)", binary=binary, cwd=folder)
+    assert (done.stdout, done.stderr) == ("42\n", "")
+
+
+def test_cargo_install_from_git(build, tmp_path):
+    build("cargo", "install", "--locked", "--git", build.source.as_uri(), "--root", tmp_path, cwd=tmp_path)
+    assert_runs_python(tmp_path / "bin/pyodide-mcp", tmp_path)
+
+
+def test_cargo_install_from_the_packaged_crate(build, tmp_path):
+    build("cargo", "package", "--locked", "--no-verify")
+    [crate] = build.target.glob("package/*.crate")
+    assert crate.stat().st_size < 1 << 20
+    build("tar", "xzf", crate, cwd=tmp_path)
+    build("cargo", "install", "--locked", "--path", crate.stem, "--root", tmp_path, cwd=tmp_path)
+    shutil.rmtree(tmp_path / crate.stem)
+    assert_runs_python(tmp_path / "bin/pyodide-mcp", tmp_path)
+
+
+def test_uvx_starts_the_wheel_and_the_archive_runs(build, tmp_path):
+    build("scripts/package", tmp_path)
+    [wheel], [archive] = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
+    notices = {"LICENSE", "NOTICE.md", "LICENSE-THIRD-PARTY.txt"}
+    assert notices <= {Path(name).name for name in zipfile.ZipFile(wheel).namelist()}
+
+    uvx = [Path(sys.executable).with_name("uvx"), "--offline", "--python", sys.executable, "--from", wheel]
+    with Server(launcher=uvx, binary="pyodide-mcp", cwd=tmp_path, env={"HOME": tmp_path}) as server:
+        assert server.stdio.initialize().ok("6 * 7") == "42"
+
+    build("tar", "xzf", archive, cwd=tmp_path)
+    assert notices | {"_pyodide-mcp"} <= {path.name for path in tmp_path.glob("pyodide-mcp-*/**/*")}
+    assert_runs_python(next(tmp_path.glob("pyodide-mcp-*/pyodide-mcp")), tmp_path)
