@@ -39,14 +39,15 @@ class Connection {
     return this.#request("tools/call", { name, arguments: args, _meta: { progressToken: this.#lastId + 1 } }, progress);
   }
 
-  close() {
+  /** @param {Error} cause For the calls that await a reply. */
+  close(cause = new Error("The connection was lost.")) {
     if (this.closed) return;
     this.closed = true;
     this.#events?.close();
     if (this.#headers["Mcp-Session-Id"]) {
       fetch(this.#endpoint, { method: "DELETE", headers: this.#headers, keepalive: true }).catch(() => {});
     }
-    for (const waiter of this.#waiting.values()) waiter.reject(new Error("The connection was lost."));
+    for (const waiter of this.#waiting.values()) waiter.reject(cause);
     this.#waiting.clear();
     this.onclose?.();
   }
@@ -103,8 +104,9 @@ class Connection {
     });
     if (response.ok) return response;
     const reason = (await response.json().catch(() => null))?.error?.message ?? `HTTP status ${response.status}`;
-    if (response.status === 401 || response.status === 404) this.close();
-    throw new (response.status === 401 ? Unauthorized : Error)(`Refused: ${reason}.`);
+    const error = new (response.status === 401 ? Unauthorized : Error)(`Refused: ${reason}.`);
+    if (response.status === 401 || response.status === 404) this.close(error);
+    throw error;
   }
 
   /** @param {Message} message */

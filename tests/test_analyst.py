@@ -8,6 +8,7 @@ import random
 import openpyxl
 import pytest
 from harness import BINARY, command, environment
+from harness.manual import examples
 from harness.packages import SOURCE, cache_without_packages
 from mcp import ClientSession, StdioServerParameters
 from mcp.client.stdio import stdio_client
@@ -64,14 +65,16 @@ def test_an_analysis(inputs, tmp_path, offline):
     flags = [*SOURCE]
     if offline:
         cache = ["--cache-dir", cache_without_packages(tmp_path / "cache", compiled=True)]
-        fetched = command("fetch", "pandas", "scikit-learn", "seaborn", *SOURCE, *cache)
+        fetch, serve = (line.split()[1:] for line in examples("docs/python.md", "sh")[0].splitlines())
+        fetched = command(*fetch, *SOURCE, *cache)
         assert fetched.returncode == 0, fetched.stderr
         (tmp_path / "empty").mkdir()
-        flags = ["--offline", "--package-base-url", tmp_path / "empty", *cache]
+        flags = [*serve, "--package-base-url", tmp_path / "empty", *cache]
     results = asyncio.run(analyse([*flags, "-v", f"{folder}:/mnt/in:ro", "--data-dir", tmp_path / "out"]))
 
     table, slope, plot, saved = texts = [result.content[0].text for result in results]
     assert not any(result.is_error for result in results) and "[stderr]" not in str(texts), texts
+    assert "[" not in table
     assert all(f"{name} {total}" in " ".join(table.split()) for name, total in totals.items()), table
     assert (slope, plot) == ("250\n", "[1 picture(s)]")
     picture = Image.open(io.BytesIO(base64.b64decode(results[2].content[1].data)))

@@ -11,7 +11,12 @@ SCENARIOS = """
     server-sse-multiple-streams http-header-validation sep-2164-resource-not-found server-stateless
 """
 # These checks of server-stateless call tools that only the suite's own example server has.
-NEED_FIXTURES = set()
+NEED_FIXTURES = {
+    "sep-2575-http-server-no-independent-requests-on-stream",
+    "sep-2575-missing-capability-http-400",
+    "sep-2575-server-no-log-without-loglevel",
+    "sep-2575-server-rejects-undeclared-capability",
+}
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS.split())

@@ -29,7 +29,7 @@ BARE_PAGE = """<h1>A bare EventSource</h1><pre></pre><script>
   events.onmessage = ({ data }) => document.querySelector("pre").append(JSON.parse(data).result.content[0].text);
 })();
 </script>"""
-expect.set_options(timeout=120_000)
+expect.set_options(timeout=60_000)
 
 
 @pytest.fixture(scope="module")

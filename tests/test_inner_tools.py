@@ -7,6 +7,7 @@ import subprocess
 import psutil
 import pytest
 from harness import BINARY, ROOT, TOOLS, Server, command, eventually
+from harness.manual import examples
 from harness.site import free_port
 
 PYTHON, SCRIPT = str(TOOLS / "python-sdk-1/bin/python"), str(ROOT / "tests/clients/inner_server.py")
@@ -66,8 +67,7 @@ def test_a_picture_reaches_the_code(client):
 
 
 def test_one_call_fans_out_to_the_filesystem_server(client):
-    code = "reads = [mcp['tree'].read_text_file(path=f'{FOLDER}/{n}.txt') for n in range(50)]\n"
-    assert client.ok(code + "sum(int(result['content']) for result in await asyncio.gather(*reads))") == "1225"
+    assert client.ok(*examples("docs/network.md", "python")) == "1225"
 
 
 def test_the_description_lists_what_fits_and_search_gives_the_rest(client):

@@ -8,14 +8,11 @@ import subprocess
 import pytest
 from harness import BINARY, ROOT, TOOLS, command, environment
 from harness.contracts import started
+from harness.manual import PAGES, blocks
 
-_, *SECTIONS = re.split(r"(?m)^## (.*)\n", GUIDE := (ROOT / "docs/migrating.md").read_text())
+_, *SECTIONS = re.split(r"(?m)^## (.*)\n", GUIDE := PAGES["docs/migrating.md"])
 SECTIONS = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))
 NATIVE = ["run_python", "get_output", "manage_session", "read_file", "write_file"]
-
-
-def blocks(text, language):
-    return re.findall(rf"(?ms)^```{language}\n(.*?)^```$", text)
 
 
 @pytest.fixture(scope="module")

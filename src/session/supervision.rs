@@ -41,7 +41,7 @@ impl Loss {
         match report {
             Err(Broken::Closed) => Self::Vanished,
             Err(Broken::Malformed(error)) => Self::BadMessage(error.to_string()),
-            Ok((Report::Fatal { message }, _)) if message.contains("allocation failed") => Self::OutOfMemory,
+            Ok((Report::Fatal { message }, _)) if is_about_memory(&message) => Self::OutOfMemory,
             Ok((Report::Fatal { message }, _)) => Self::Crashed(message.chars().take(300).collect()),
             Ok(_) => Self::BadMessage("a message came out of turn".into()),
         }
@@ -71,6 +71,11 @@ impl Loss {
             Self::BadMessage(fault) => format!("broke the protocol ({fault}), and was killed"),
         }
     }
+}
+
+/// JavaScript's error, or Python's when even the cell runner has no room left.
+fn is_about_memory(fatal: &str) -> bool {
+    fatal.contains("allocation failed") || fatal.trim_end().ends_with("MemoryError")
 }
 
 pub fn over_memory(worker: &Worker, options: &SandboxOptions) -> bool {

@@ -70,8 +70,9 @@ pub struct Output {
 /// A line for the shell that runs `text`, which stays one word whatever it holds.
 fn command_line(number: u64, text: &str) -> String {
     let word = text.replace('\'', r"'\''");
+    // After an unclosed quote in `eval`, bash misreads the next word, so a blank line comes first.
     format!(
-        "{{ _mcp_begin {number} $? && :; }} 2>/dev/null; command eval '{word}' </dev/tty; {{ _mcp_end $? && :; }} 2>/dev/null\n"
+        "\n{{ _mcp_begin {number} $? && :; }} 2>/dev/null; command eval '{word}' </dev/tty; {{ _mcp_end $? && :; }} 2>/dev/null\n"
     )
 }
 

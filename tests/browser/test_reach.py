@@ -143,7 +143,8 @@ for target in ("file://" + CANARY, NEAR + "/b"):
         for action in (lambda: page.goto(NEAR + "/a"), step, lambda: None, page.reload):
             with contextlib.suppress(Error):
                 action()
-                texts.update(frame.content() for tab in page.context.pages for frame in tab.frames)
+                # A frame that was refused never gets a document.
+                texts.update(frame.content() for tab in page.context.pages for frame in tab.frames if frame.url)
     print(*(word in "".join(texts) for word in ("canary's song", "東京")))
 for url in ("mailto:ann@localhost", "custom:thing"):
     tab = browser.new_page()

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from harness import CACHE, ROOT, command, eventually
 from harness.browser import START, chromiums, footprint, is_gone, picture_size, refusal
+from harness.manual import examples
 from harness.shop import ITEMS
 
 
@@ -74,8 +75,15 @@ async def main():
         await browser.close()
 
 asyncio.run(main())""")
-    assert reply == f"{ITEMS}\n['Alpha', '東京']\n{sum(range(1500))}"
+    assert reply == f"{ITEMS}\n['Alpha', '東京']\n{sum(range(1500))}\n"
     assert picture_size(reply) == (400, 300)
+
+
+def test_the_manuals_example_as_a_cell_and_as_a_scraper(world, fresh):
+    code = examples("docs/browser.md", "python")[0].replace("https://example.com", f"{world.near.url}/a")
+    reply = fresh.ok(code)
+    assert (reply, picture_size(reply)) == ("Alpha\n", (1280, 720))
+    assert fresh.call("python-scraper-executor", code=code, libraries=["playwright"]).startswith("Alpha\n")
 
 
 def test_handlers_of_the_sync_api_may_call_back_into_it(script):

@@ -79,7 +79,11 @@ class Server:
         return [child for *_, child in sorted(found)]
 
     def logs(self, words, times=1):
-        eventually(lambda: self.log.count(words) >= times, patience=240)
+        def is_logged():
+            assert "cannot preload" in words or "cannot preload" not in self.log, self.log
+            return self.log.count(words) >= times
+
+        eventually(is_logged, patience=240)
 
     def template(self):
         """The process that new sessions are forked from. Ask before there is any."""

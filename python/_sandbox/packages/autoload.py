@@ -10,13 +10,16 @@ from .. import hooks, host
 from . import installer
 
 # Libraries probe for many optional packages. In these modules a guarded import means a real need.
-_NEEDY_MODULES = ("zoneinfo", "sklearn.utils._optional_dependencies", "pandas.plotting", "pickle")
+_NEEDY_MODULES = ("zoneinfo", "sklearn.utils._optional_dependencies", "pandas.plotting", "pickle", "_sandbox.warmup")
 _MACHINERY = ("importlib", "functools", "_frozen_importlib", "_sandbox.hooks", __name__)
 
 
 def _importer() -> FrameType | None:
+    """None for a compiled module that is being loaded: whether it guards the import cannot be seen."""
     frame: FrameType | None = sys._getframe()
     while frame and str(frame.f_globals.get("__name__")).startswith(_MACHINERY):
+        if frame.f_code.co_qualname.startswith("ExtensionFileLoader."):
+            return None
         frame = frame.f_back
     return frame
 

@@ -40,10 +40,6 @@ const ARGUMENTS: &[&str] = &[
 
 /// None if no setting names one and none is installed.
 pub fn find(setting: Option<&Path>) -> anyhow::Result<Option<PathBuf>> {
-    let folders: Vec<_> = std::env::var_os("PATH").iter().flat_map(std::env::split_paths).collect();
-    let on_path = |name: &Path| {
-        folders.iter().filter(|folder| folder.is_absolute()).map(|folder| folder.join(name)).find(|path| runs(path))
-    };
     let Some(named) = setting.map(PathBuf::from).or_else(|| variable("PYODIDE_BROWSER_PATH").map(PathBuf::from)) else {
         let application = || APPLICATIONS.iter().map(PathBuf::from).find(|path| runs(path));
         return Ok(NAMES.iter().find_map(|name| on_path(Path::new(name))).or_else(application));
@@ -51,6 +47,14 @@ pub fn find(setting: Option<&Path>) -> anyhow::Result<Option<PathBuf>> {
     let path = std::path::absolute(on_path(&named).filter(|_| named.iter().count() == 1).as_ref().unwrap_or(&named))?;
     ensure!(runs(&path), "--browser-path {}: that is not an executable file; give Chromium's path", named.display());
     Ok(Some(path))
+}
+
+pub fn on_path(name: &Path) -> Option<PathBuf> {
+    let folders = std::env::var_os("PATH")?;
+    std::env::split_paths(&folders)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join(name))
+        .find(|path| runs(path))
 }
 
 fn runs(path: &Path) -> bool {

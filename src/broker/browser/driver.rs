@@ -1,5 +1,6 @@
 //! The process of Playwright's driver, and its pipes.
 
+use std::ffi::OsString;
 use std::path::Path;
 use std::process::Stdio;
 
@@ -7,13 +8,16 @@ use anyhow::Context;
 use tokio::process::{Child, ChildStdin, ChildStdout, Command};
 use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
+use super::chromium;
 use super::folder::Folder;
 use crate::broker::blocking;
 use crate::guest::Leash;
 
 pub const LARGEST_MESSAGE: usize = 128 << 20;
 /// All that the driver and Chromium see of the server's environment.
-const INHERITED: &[&str] = &["PATH", "LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
+const INHERITED: &[&str] = &["LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
+/// Chromium hands a `mailto:` link to the first of these without asking, and may use the others.
+const DESKTOP_HELPERS: &[&str] = &["xdg-email", "xdg-mime", "xdg-open", "xdg-settings"];
 
 pub type Input = FramedWrite<ChildStdin, LengthDelimitedCodec>;
 pub type Output = FramedRead<ChildStdout, LengthDelimitedCodec>;
@@ -31,13 +35,14 @@ impl Driver {
         let folder = blocking(Folder::new).await.context("cannot make a temporary folder for the browser")?;
         let preload = folder.path.join("preload.cjs");
         tokio::fs::write(&preload, include_str!("preload.cjs")).await?;
+        let path = path_without_helpers(&folder.path.join("bin")).await?;
 
         let leash = Leash::new()?;
         let mut command = Command::new(installed.join("node"));
         command.arg("--use-system-ca").arg("--require").arg(preload);
         command.arg(installed.join("package/cli.js")).arg("run-driver");
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
-        command.env("HOME", folder.home()).env("TMPDIR", &folder.path).env("PW_LANG_NAME", "python");
+        command.env("PATH", path).env("HOME", folder.home()).env("TMPDIR", &folder.path).env("PW_LANG_NAME", "python");
         command.current_dir(&folder.path).process_group(leash.group.as_raw_nonzero().get());
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::log::foreign_stderr()).spawn();
         let mut child = child.context("cannot run Playwright's driver from the cache")?;
@@ -54,4 +59,15 @@ impl Driver {
         let _ = child.wait().await;
         let _ = tokio::task::spawn_blocking(move || drop(folder)).await;
     }
+}
+
+/// The server's `PATH`, which Chromium's start-up script needs, behind a new folder of helpers that do nothing.
+async fn path_without_helpers(folder: &Path) -> anyhow::Result<OsString> {
+    let nothing = chromium::on_path(Path::new("false")).unwrap_or("/usr/bin/false".into());
+    tokio::fs::create_dir(folder).await?;
+    for name in DESKTOP_HELPERS {
+        tokio::fs::symlink(&nothing, folder.join(name)).await?;
+    }
+    let inherited = std::env::var_os("PATH").unwrap_or_default();
+    Ok(std::env::join_paths([folder.to_owned()].into_iter().chain(std::env::split_paths(&inherited)))?)
 }

@@ -1,0 +1,75 @@
+"""The manual's examples run, and its flags and links are real. test_migrating.py runs that page's."""
+
+import json
+import os
+import re
+import shlex
+import subprocess
+
+import pytest
+from harness import BINARY, ROOT, command, environment, request
+from harness.manual import PAGES, examples
+
+
+def test_no_example_is_left_out():
+    counts = {name: len(re.findall(r"(?m)^```\w", text)) for name, text in PAGES.items() if "migrating" not in name}
+    assert {name: count for name, count in counts.items() if count} == {
+        "README.md": 5,
+        "docs/browser.md": 1,  # browser/test_scripts.py
+        "docs/configuration.md": 1,
+        "docs/deployment.md": 1,
+        "docs/network.md": 1,  # test_inner_tools.py
+        "docs/python.md": 1,  # test_analyst.py
+    }
+
+
+def test_the_readmes_first_command():
+    first, second = (shlex.split(line, comments=True) for line in examples("README.md", "sh")[0].splitlines())
+    assert (first[0], second) == ("scripts/pyodide-mcp", ["scripts/test"])
+    assert command(*first[1:]).stdout == "42\n"
+
+
+def test_the_readmes_client_configs(serve, tmp_path):
+    usual, vs_code = map(json.loads, examples("README.md", "json"))
+    words = shlex.split(examples("README.md", "sh")[1])
+    configs = [usual["mcpServers"]["python"], vs_code["servers"]["python"]]
+    for program, *flags in [words[words.index("--") + 1 :], *([it["command"], *it["args"]] for it in configs)]:
+        flags = [re.sub(r"/path/to|\$\{workspaceFolder\}", str(tmp_path), flag) for flag in flags]
+        server = serve(*flags, binary=program.removeprefix("/path/to/"), env={"PATH": BINARY.parent})
+        assert server.stdio.initialize().ok("open('/mnt/data/a', 'w').write('xy')").startswith("2")
+
+
+def test_the_console_and_curl(serve):
+    server = serve(*shlex.split(examples("README.md", "sh")[2], comments=True)[1:], "--port=0")
+    assert b"<title>pyodide-mcp" in request(server.port, "GET", "/").body
+    curl = examples("docs/configuration.md", "sh")[0].replace("3020", str(server.port))
+    reply = json.loads(subprocess.check_output(["sh", "-c", curl], env=environment()))
+    assert reply["result"]["content"][0]["text"].startswith("42\n")
+
+
+def test_one_server(serve):
+    setting, _, *flags = shlex.split(examples("docs/deployment.md", "sh")[0])
+    server = serve(*flags, "--port=0", env=dict([setting.split("=")]))
+    assert server.connect("sse", token="KEY", headers={"Host": "mcp.example.com"}).initialize().ok("6 * 7") == "42"
+
+
+def test_every_flag_is_listed_with_its_default():
+    usage = re.sub(r"\n {20,}", " ", command("-h").stdout.partition("Serving:")[2])
+    rows = [line.split("|") for line in PAGES["docs/configuration.md"].splitlines() if line.startswith("| `-")]
+    listed = {flag: [cell.strip() for cell in row] for row in rows for flag in re.findall(r"--[a-z-]+", row[1])}
+    flags = dict(re.findall(r"(?m)^ +(?:-\w, )?(--[a-z-]+)(.*)", usage))
+    assert listed.keys() == flags.keys()
+    for flag, text in flags.items():
+        assert set(re.findall(r"\[default: (\w+)\]", text)) <= set(listed[flag]), flag
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links(name):
+    for link in re.findall(r"\]\((?!https:)([^)]+)\)", PAGES[name]):
+        path, _, anchor = link.partition("#")
+        target = os.path.normpath((ROOT / name).parent / path) if path else ROOT / name
+        assert os.path.exists(target), link
+        if anchor:
+            headings = re.findall(r"(?m)^#+ (.*)", PAGES[os.path.relpath(target, ROOT)])
+            assert anchor in [re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in headings], link
+    assert name == "README.md" or f"]({name})" in PAGES["README.md"]
