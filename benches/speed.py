@@ -6,6 +6,7 @@ Each figure is a median, taken end to end by one MCP client. The exit status is 
 import argparse
 import contextlib
 import os
+import random
 import sys
 import tempfile
 import time
@@ -85,14 +86,19 @@ def calls(rounds: int) -> None:
 
 
 def compute(rounds: int) -> None:
-    for _ in range(rounds):
-        for who in COMMANDS:
-            with start(who) as client:
+    for _ in range(2 * rounds):
+        with contextlib.ExitStack() as stack:
+            clients = {who: stack.enter_context(start(who)) for who in COMMANDS}
+            for client in clients.values():
                 client.settle()
-                for work, cell in COMPUTE.items():
+            for work, cell in COMPUTE.items():
+                for client in clients.values():
                     client.run(*cell)
-                    time.sleep(0.5)
+                time.sleep(0.5)
+                # Close together and in no fixed order, as a shared machine's speed drifts.
+                for who, client in random.sample(list(clients.items()), len(clients)):
                     record(work, who, client.run(*cell))
+                    time.sleep(0.05)
 
 
 def new_sessions(client: Client, work: str, cell: tuple[str, str], count: int) -> None:

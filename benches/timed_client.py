@@ -66,7 +66,7 @@ class Client:
 
         before = None
         while before != (before := activity()):
-            time.sleep(1.5)
+            time.sleep(0.8)
 
     def __enter__(self) -> Self:
         return self

@@ -4,11 +4,14 @@ import * as fibers from "./fibers.js";
 import { ops } from "./ops.js";
 import { failAll, requests, settle } from "./requests.js";
 import * as tasks from "./tasks.js";
-import { EMPTY } from "./wire.js";
+import { EMPTY, mute, report } from "./wire.js";
 
 /** @type {{ header: string, blob: Uint8Array }[]} */
 const inbox = [];
 let mainThread = 0;
+/** @type {Uint8Array} */
+let input = EMPTY;
+let isRehearsal = false;
 
 /** @param {string} header @param {Uint8Array} blob */
 export function receive(header, blob) {
@@ -18,6 +21,26 @@ export function receive(header, blob) {
   if (type === "task") inbox.push({ header, blob });
   if (type === "task" || type === "resume") tasks.hold(false);
   if (!tasks.isHeld()) fibers.unpark(mainThread, true);
+}
+
+/** The next task's JSON, if there is one. */
+function startTask() {
+  const order = inbox.shift();
+  if (!order) return undefined;
+  input = order.blob;
+  isRehearsal = JSON.parse(order.header).task === "rehearsal";
+  mute(isRehearsal);
+  fibers.takeInterrupt();
+  if (!isRehearsal) report({ type: "started" });
+  return order.header;
+}
+
+/** @param {boolean} busy whether Python has left work behind @param {string} ending as JSON */
+function endTask(busy, ending = '{"kind":"returned"}') {
+  input = EMPTY;
+  mute(false);
+  if (!isRehearsal) ops.op_send(`{"type":"done","ending":${ending},"busy":${busy || !tasks.isEmpty()}}`, EMPTY);
+  tasks.hold(true);
 }
 
 /** @param {import("./types.js").Entry} threadEntry @param {object} fileServices */
@@ -33,9 +56,10 @@ export function createHost(threadEntry, fileServices) {
     unpark: fibers.unpark,
     takeInterrupt: fibers.takeInterrupt,
     deferInterrupt: fibers.deferInterrupt,
-    nextTask: () => inbox.shift(),
-    hold: () => tasks.hold(true),
-    hasTimers: () => !tasks.isEmpty(),
+    optimise: ops.op_optimise,
+    startTask,
+    taskInput: () => input,
+    endTask,
     /** @param {string} header @param {Uint8Array} blob */
     send: (header, blob = EMPTY) => ops.op_send(header, blob),
     /** @param {string} step @param {Uint8Array} input */

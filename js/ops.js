@@ -8,6 +8,7 @@
  * @property {(password: Uint8Array, salt: Uint8Array, logN: number, r: number, p: number, key: Uint8Array) => boolean} op_scrypt
  * @property {(step: string, input: Uint8Array) => string} op_tls
  * @property {() => boolean} op_interrupted
+ * @property {(on: boolean) => void} op_optimise
  * @property {() => number} op_now
  * @property {(into: Uint8Array) => void} op_random
  * @property {(name: string) => Uint8Array} op_asset
@@ -21,7 +22,7 @@
 /** @type {Record<string, any>} */
 const realm = globalThis;
 const all = realm.Deno.core.ops;
-const ours = "send await_answer answer_rest scrypt tls interrupted now random asset sources from_utf8 to_utf8 log exit".split(" ");
+const ours = "send await_answer answer_rest scrypt tls interrupted optimise now random asset sources from_utf8 to_utf8 log exit".split(" ");
 
 export const ops = /** @type {Ops} */ (Object.fromEntries(ours.map((name) => [`op_${name}`, all[`op_${name}`]])));
 

@@ -1,4 +1,4 @@
-// Messages to the server (src/wire.rs).
+// Messages to the server (src/wire/).
 
 import { ops } from "./ops.js";
 
@@ -31,9 +31,16 @@ export function call(request, blob = EMPTY, into = EMPTY) {
   return JSON.parse(ops.op_await_answer(ask(JSON.stringify(request), blob), into));
 }
 
+let isMuted = false;
+
+/** Drops output, for a rehearsal. @param {boolean} value */
+export function mute(value) {
+  isMuted = value;
+}
+
 /** @param {string} stream @param {Uint8Array} bytes */
 export function output(stream, bytes) {
-  for (let start = 0; start < bytes.length; start += CHUNK) {
+  for (let start = 0; start < bytes.length && !isMuted; start += CHUNK) {
     ops.op_send(`{"type":"output","stream":"${stream}"}`, bytes.subarray(start, start + CHUNK));
   }
   return bytes.length;

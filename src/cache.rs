@@ -2,11 +2,15 @@
 //! at all, so servers can share the folder without locks.
 
 use std::fs::{self, DirBuilder};
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
+
+pub const CHECKSUM_LEN: usize = 4;
+/// The CRC-32 of any bytes that are followed by their own.
+const CRC_RESIDUE: u32 = 0x2144_df1c;
 
 #[derive(Clone)]
 pub struct Cache {
@@ -32,8 +36,18 @@ impl Cache {
     /// The content of entry `name`, unless it is missing or damaged.
     pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         let mut content = fs::read(self.dir().ok()?.join(name)).ok()?;
-        let checksum = content.split_off(content.len().checked_sub(4)?);
+        let checksum = content.split_off(content.len().checked_sub(CHECKSUM_LEN)?);
         (!content.is_empty() && checksum == crc32fast::hash(&content).to_le_bytes()).then_some(content)
+    }
+
+    /// Entry `name` as a file, which ends with the checksum, unless it is missing or damaged.
+    pub fn open(&self, name: &str) -> Option<fs::File> {
+        let mut file = fs::File::open(self.dir().ok()?.join(name)).ok()?;
+        let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; 128 << 10]);
+        while let len @ 1.. = file.read(&mut buffer).ok()? {
+            hasher.update(&buffer[..len]);
+        }
+        (hasher.finalize() == CRC_RESIDUE && file.metadata().ok()?.len() > CHECKSUM_LEN as u64).then_some(file)
     }
 
     /// Stores `content` followed by its CRC-32.

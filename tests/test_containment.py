@@ -12,7 +12,9 @@ import pytest
 from harness import ROOT, Server, command, eventually
 
 SECRET = "canary-3f9a1c"
-OPS = "answer_rest scrypt tls await_answer asset exit from_utf8 interrupted log now random send sources to_utf8"
+OPS = (
+    "answer_rest scrypt tls await_answer asset exit from_utf8 interrupted log now optimise random send sources to_utf8"
+)
 
 
 @pytest.fixture(scope="module", params=[[], ["--no-fork"]], ids=["fork", "no-fork"])
@@ -96,7 +98,7 @@ def test_the_only_ops_in_the_realm_are_ours(world):
       }
       return [...found].sort().join(" ");
     }"""
-    reply = attempt(world, f"print(js.eval({walk!r})(js.Array.of(host.js, pyodide_js)))")
+    reply = attempt(world, f"print(js.eval({walk!r})(js.Array.of(*vars(host.js).values(), pyodide_js)))")
     assert reply.split() == sorted(f"op_{name}" for name in OPS.split())
 
 

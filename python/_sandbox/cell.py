@@ -5,9 +5,12 @@ import __future__
 import ast
 import atexit
 import builtins
+import contextlib
 import contextvars
 import functools
+import gc
 import inspect
+import io
 import itertools
 import linecache
 import operator
@@ -18,7 +21,7 @@ from importlib.util import decode_source
 from types import CodeType
 from typing import Any
 
-from . import event_loop, host
+from . import event_loop, host, optimiser
 from .notebook import display, syntax
 from .packages import installer
 
@@ -29,6 +32,7 @@ _numbers, _magic_numbers = itertools.count(1), itertools.count(1)
 # One context for all cells, or `decimal`'s precision and numpy's print options would not last.
 _context = contextvars.Context()
 _flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
+_print = print
 
 
 def run_cell(source: bytes, show: Callable[[object], str | None] = display.show) -> None:
@@ -63,6 +67,20 @@ def evaluate(text: str, scope: Any) -> Any:
     return value
 
 
+def rehearse() -> None:
+    """Touches the memory that a cell would, and runs nothing of the user's, finalisers included."""
+    collects = gc.isenabled()
+    gc.disable()
+    with contextlib.suppress(Exception), io.FileIO("/dev/stdout", "r+") as device:
+        # The host drops what is written meanwhile.
+        scope = {"out": io.TextIOWrapper(device, "utf-8", write_through=True), "say": _print}
+        for code in _compile("say(6 * 7, file=out)", "<rehearsal>"):
+            _context.run(eval, code, scope)
+        del linecache.cache["<rehearsal>"]
+    if collects:
+        gc.enable()
+
+
 def end_script() -> None:
     """Does what CPython does at exit."""
     vars(threading)["_shutdown"]()
@@ -84,8 +102,10 @@ def _compile(text: str, filename: str) -> list[CodeType]:
     wanted = last.value if isinstance(last, ast.Expr) and not _ends_with_semicolon(text, last) else None
     if wanted:
         module.body.pop()
-    codes: list[CodeType] = [compile(module, filename, "exec", _flags, dont_inherit=True)]
-    _flags |= codes[0].co_flags & _FUTURES & ~inspect.CO_NESTED
+    codes: list[CodeType] = []
+    if module.body or not wanted:
+        codes.append(compile(module, filename, "exec", _flags, dont_inherit=True))
+        _flags |= codes[0].co_flags & _FUTURES & ~inspect.CO_NESTED
     if wanted:
         codes.append(compile(ast.Expression(wanted), filename, "eval", _flags, dont_inherit=True))
     installer.install_requirements(installer.script_requirements(text))
@@ -93,6 +113,7 @@ def _compile(text: str, filename: str) -> list[CodeType]:
 
 
 def _run(code: CodeType) -> Any:
+    optimiser.prepare_for(code)
     value = _context.run(eval, code, namespace)
     return event_loop.finish(value, _context) if code.co_flags & inspect.CO_COROUTINE else value
 

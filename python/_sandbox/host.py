@@ -1,4 +1,4 @@
-"""Messages to the server (src/wire.rs), sent through js/host.js."""
+"""Messages to the server (src/wire/), sent through js/host.js."""
 
 import json
 from typing import Any

@@ -6,6 +6,7 @@ import importlib
 import json
 import sys
 from collections.abc import Callable
+from types import SimpleNamespace
 from typing import Any
 
 from . import (
@@ -20,6 +21,7 @@ from . import (
     inner,
     network,
     notebook,
+    optimiser,
     packages,
     repairs,
     streams,
@@ -54,6 +56,7 @@ def prepare() -> None:
     event_loop.install()
     tracebacks.install()
     hooks.install()
+    optimiser.install()
     packages.install()
     notebook.install()
     repairs.install()
@@ -69,7 +72,8 @@ def prepare() -> None:
 
 
 def attach(js: Any) -> None:
-    host.js = js
+    # Each look-up on a JavaScript object would make a new proxy.
+    host.js = SimpleNamespace({name: getattr(js, name) for name in js.object_keys()})
     js.setMainThread(fibers.MAIN)
     cell.namespace.pop("_pyodide_core", None)
 
@@ -78,26 +82,30 @@ def serve() -> None:
     event_loop.enter()
     while True:
         task, blob = _next_task()
-        host.js.takeInterrupt()
-        host.report("started")
         ending = _perform(task, blob)
-        busy = threads.any_running() or event_loop.session.has_work() or host.js.hasTimers()
-        host.report("done", ending=ending, busy=busy)
-        host.js.hold()
+        busy = threads.any_running() or event_loop.session.has_work()
+        host.js.endTask(busy, *[] if ending["kind"] == "returned" else [json.dumps(ending)])
+        optimiser.resume()
+        optimiser.start()
         fibers.park()
 
 
 def _next_task() -> tuple[dict[str, Any], bytes]:
-    while (order := host.js.nextTask()) is None:
+    while (header := host.js.startTask()) is None:
         if _attempt(event_loop.idle)["kind"] == "interrupted":
             host.note("A task left running by an earlier call was interrupted.")
-    return json.loads(order.header), order.blob.to_bytes()
+    return json.loads(header), host.js.taskInput().to_bytes()
 
 
 def _perform(task: dict[str, Any], blob: bytes) -> Ending:
+    if task["task"] in ("compile", "warm"):
+        optimiser.start()
     match task["task"]:
         case "cell" | "fresh_cell" | "rich_cell" | "script":
             return _run_code(task, blob)
+        case "rehearsal":
+            _attempt(cell.rehearse)
+            files.note_written()
         case "read_file":
             return _attempt(lambda: files.read(task["path"], task["offset"], task["limit"]))
         case "write_file":

@@ -1,5 +1,6 @@
 //! Where clean interpreters come from: a snapshot, a template booted from it, and forks of that.
 
+use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -29,6 +30,11 @@ pub struct Nursery {
     uncached_snapshot: Mutex<Option<Bytes>>,
     gaps: OnceLock<Vec<Gap>>,
     is_failing: AtomicBool,
+}
+
+enum Snapshot {
+    Cached(File),
+    InMemory(Bytes),
 }
 
 impl Nursery {
@@ -103,16 +109,22 @@ impl Nursery {
     }
 
     async fn boot(&self, role: &str) -> anyhow::Result<Process> {
-        let (snapshot, was_cached) = self.snapshot(true).await?;
-        match self.boot_from(role, snapshot).await {
-            Err(_) if was_cached => self.boot_from(role, self.snapshot(false).await?.0).await,
+        let (process, snapshot) = tokio::try_join!(Process::spawn(&self.family, role), self.snapshot(true))?;
+        let was_cached = matches!(snapshot, Snapshot::Cached(_));
+        match self.boot_from(process, snapshot).await {
+            Err(_) if was_cached => {
+                self.boot_from(Process::spawn(&self.family, role).await?, self.snapshot(false).await?).await
+            }
             outcome => outcome,
         }
     }
 
-    async fn boot_from(&self, role: &str, snapshot: Bytes) -> anyhow::Result<Process> {
-        let mut process = Process::spawn(&self.family, role).await?;
-        process.send(&Order::Boot { max_memory: self.max_memory, mounts: self.mounts.clone() }, snapshot);
+    async fn boot_from(&self, mut process: Process, snapshot: Snapshot) -> anyhow::Result<Process> {
+        let order = Order::Boot { max_memory: self.max_memory, mounts: self.mounts.clone() };
+        match snapshot {
+            Snapshot::Cached(file) => process.give(&order, file.into()),
+            Snapshot::InMemory(bytes) => process.send(&order, bytes),
+        }
         let (Report::Ready { gaps }, _) = first_report(&mut process).await? else { bail!("Python did not start") };
         self.gaps.get_or_init(|| {
             for Gap { layer, reason } in &gaps {
@@ -123,16 +135,15 @@ impl Nursery {
         Ok(process)
     }
 
-    /// The snapshot, and whether it came from the cache.
-    async fn snapshot(&self, use_cache: bool) -> anyhow::Result<(Bytes, bool)> {
+    async fn snapshot(&self, use_cache: bool) -> anyhow::Result<Snapshot> {
         let mut uncached = self.uncached_snapshot.lock().await;
         if let Some(snapshot) = uncached.clone() {
-            return Ok((snapshot, false));
+            return Ok(Snapshot::InMemory(snapshot));
         }
         let name = format!("{SNAPSHOT_PREFIX}{GUEST_FINGERPRINT}");
         let (cache, entry) = (self.cache.clone(), name.clone());
-        if use_cache && let Some(snapshot) = spawn_blocking(move || cache.read(&entry)).await? {
-            return Ok((snapshot.into(), true));
+        if use_cache && let Some(file) = spawn_blocking(move || cache.open(&entry)).await? {
+            return Ok(Snapshot::Cached(file));
         }
 
         tracing::info!("making a snapshot of Python; later starts reuse it");
@@ -149,7 +160,7 @@ impl Nursery {
             );
             *uncached = Some(snapshot.clone());
         }
-        Ok((snapshot, false))
+        Ok(Snapshot::InMemory(snapshot))
     }
 }
 

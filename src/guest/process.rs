@@ -1,6 +1,7 @@
 //! One guest process. Dropping it kills it.
 
 use std::fmt;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -56,8 +57,7 @@ impl Process {
         let link = Link::new(socket);
         let mut birth = Birth { family: family.clone(), parent, accounted_for: false };
         family.permit_fork(parent);
-        self.link.send(&Order::Fork, Bytes::new(), Some(theirs));
-        self.thaw();
+        self.give(&Order::Fork, theirs);
         let greeting = tokio::select! {
             biased;
             greeting = link.greeting() => greeting.context("the system refused a fork")?,
@@ -73,6 +73,12 @@ impl Process {
     /// Also thaws the process.
     pub fn send(&mut self, order: &Order, blob: Bytes) {
         self.post(order, blob);
+        self.thaw();
+    }
+
+    /// Sends an order with a descriptor.
+    pub(super) fn give(&mut self, order: &Order, gift: OwnedFd) {
+        self.link.send(order, Bytes::new(), Some(gift));
         self.thaw();
     }
 

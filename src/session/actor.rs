@@ -263,6 +263,9 @@ impl Session {
             // An abandoned job leaves the worker in mid-call, and a reset is on its way.
             if !abandon.is_cancelled() && self.life == Life::Lasting {
                 interpreter.settle().await;
+                if self.state.lock().jobs.is_empty() {
+                    interpreter.rehearse();
+                }
             }
         }
     }

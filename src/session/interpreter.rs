@@ -16,6 +16,8 @@ use crate::wire::{Ending, Order, Task};
 
 /// The processor time that threads and tasks may use between two calls, unless `--timeout` is less.
 const LEFTOVER_BUDGET: Duration = Duration::from_secs(5);
+/// How long a worker with nothing to do is left running, to rehearse and to spare a quick next call the waking.
+const LINGER: Duration = Duration::from_millis(200);
 
 pub struct Interpreter {
     sandbox: Arc<Sandbox>,
@@ -27,18 +29,27 @@ pub struct Interpreter {
     busy: bool,
     /// While those are running: the worker's processor time and the clock when they were let go.
     running_since: Option<(Duration, Instant)>,
+    freeze_at: Option<Instant>,
 }
 
 impl Interpreter {
     pub fn new(sandbox: Arc<Sandbox>) -> Self {
-        Self { sandbox, worker: None, checkpoint: None, unsaved_calls: 0, busy: false, running_since: None }
+        Self {
+            sandbox,
+            worker: None,
+            checkpoint: None,
+            unsaved_calls: 0,
+            busy: false,
+            running_since: None,
+            freeze_at: None,
+        }
     }
 
     /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
     pub async fn run(&mut self, call: &Call) {
         let sandbox = self.sandbox.clone();
         let _busy = sandbox.broker.templates.call_in_progress();
-        self.running_since = None;
+        (self.running_since, self.freeze_at) = (None, None);
         for last_try in [false, true] {
             let busy = self.busy;
             let worker = match self.worker(call).await {
@@ -187,7 +198,14 @@ impl Interpreter {
             self.running_since = Some((worker.process.usage().unwrap_or_default().cpu, Instant::now()));
             worker.process.send(&Order::Resume, Bytes::new());
         } else {
-            worker.process.freeze();
+            self.freeze_at = Some(Instant::now() + LINGER);
+        }
+    }
+
+    /// After [`Self::settle`], if no call is waiting: spares the next one the cost of the checkpoint.
+    pub fn rehearse(&mut self) {
+        if let (Some(worker), Some(_), Some(_)) = (&mut self.worker, &self.checkpoint, self.freeze_at) {
+            worker.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
         }
     }
 
@@ -219,6 +237,10 @@ impl Interpreter {
                 },
                 Some(_) = async { Some(self.checkpoint.as_mut()?.process.next().await) } => return None,
                 () = sleep_until(next_watch), if self.running_since.is_some() => {}
+                () = sleep_until(self.freeze_at.unwrap_or(next_watch)), if self.freeze_at.is_some() => {
+                    self.freeze_at = None;
+                    worker.process.freeze();
+                }
             }
             if let Some((cpu, since)) = self.running_since
                 && Instant::now() >= next_watch

@@ -20,7 +20,7 @@ pub struct Frame {
     pub order: Order,
     pub header: String,
     pub blob: Vec<u8>,
-    pub socket: Option<OwnedFd>,
+    pub gift: Option<OwnedFd>,
 }
 
 thread_local! {
@@ -95,11 +95,11 @@ pub fn await_answer(wanted: u32, into: &mut [u8]) -> (String, Vec<u8>) {
 
 fn read_head() -> (Frame, usize) {
     let mut prefix = [0; wire::PREFIX_LEN];
-    let socket = read_exact(&mut prefix);
+    let gift = read_exact(&mut prefix);
     let (header_len, blob_len) = wire::lengths(prefix);
     let header = String::from_utf8(read_blob(header_len)).unwrap_or_else(|_| exit(1));
     let order = serde_json::from_str(&header).unwrap_or_else(|_| exit(1));
-    (Frame { order, header, blob: Vec::new(), socket }, blob_len)
+    (Frame { order, header, blob: Vec::new(), gift }, blob_len)
 }
 
 fn read_blob(len: usize) -> Vec<u8> {

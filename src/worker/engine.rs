@@ -8,10 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use deno_core::{JsRuntime, ModuleSpecifier, RuntimeOptions, StaticModuleLoader, v8};
 
-use super::{channel, interrupt, ops};
+use super::{channel, interrupt, ops, optimiser};
 use crate::{assets, wire};
 
 const WASM_PAGE: u64 = 64 << 10;
+
+pub type Store = v8::SharedRef<v8::BackingStore>;
 
 pub struct Engine {
     exports: v8::Global<v8::Object>,
@@ -22,8 +24,11 @@ pub struct Engine {
 impl Engine {
     pub fn start(max_memory: u64) -> anyhow::Result<Self> {
         v8::V8::set_flags_from_string(&flags(max_memory));
+        // Guard pages then stand in for a check on each access to WebAssembly's memory.
+        v8::V8::enable_web_assembly_trap_handler(true);
         let platform = v8::new_single_threaded_default_platform(false).make_shared();
         JsRuntime::init_platform(Some(platform.clone()));
+        optimiser::hold_back();
         let mut runtime = JsRuntime::try_new(RuntimeOptions {
             extensions: vec![ops::guest::init()],
             module_loader: Some(Rc::new(modules())),
@@ -41,7 +46,7 @@ impl Engine {
     }
 
     /// Starts Python and returns the size of its heap. Given no snapshot, sends one and exits.
-    pub fn boot(&mut self, order: &str, snapshot: Vec<u8>) -> anyhow::Result<u64> {
+    pub fn boot(&mut self, order: &str, snapshot: Option<Store>) -> anyhow::Result<u64> {
         let promise = self.call("boot", order, snapshot)?;
         loop {
             self.turn()?;
@@ -64,31 +69,29 @@ impl Engine {
     }
 
     pub fn deliver(&mut self, header: &str, blob: Vec<u8>) -> anyhow::Result<()> {
-        self.call("deliver", header, blob).map(drop)
+        self.call("deliver", header, store(blob)).map(drop)
     }
 
     /// Runs one piece of due work. Returns how long until there is more, if there will be.
     pub fn turn(&mut self) -> anyhow::Result<Option<Duration>> {
         while v8::Platform::pump_message_loop(&self.platform, self.runtime.v8_isolate(), false) {}
-        self.call("turn", "", Vec::new())?;
-        let delay = self.call("delay", "", Vec::new())?;
+        self.call("turn", "", None)?;
+        let delay = self.call("delay", "", None)?;
         deno_core::scope!(scope, &mut self.runtime);
         let millis = v8::Local::new(scope, delay).try_cast::<v8::Number>()?.value();
         Ok(Duration::try_from_secs_f64(millis / 1e3).ok())
     }
 
     /// Calls an export of js/main.js, and then the microtasks that it queued.
-    fn call(&mut self, name: &str, text: &str, bytes: Vec<u8>) -> anyhow::Result<v8::Global<v8::Value>> {
+    fn call(&mut self, name: &str, text: &str, bytes: Option<Store>) -> anyhow::Result<v8::Global<v8::Value>> {
         deno_core::scope!(scope, &mut self.runtime);
         v8::tc_scope!(let scope, scope);
         let key = v8::String::new(scope, name).context("no string")?;
         let function = v8::Local::new(scope, &self.exports).get(scope, key.into()).context("no export")?;
         let text = v8::String::new(scope, text).context("no string")?;
-        let bytes = if bytes.is_empty() {
-            v8::undefined(scope).into()
-        } else {
-            let store = v8::ArrayBuffer::new_backing_store_from_vec(bytes).make_shared();
-            v8::ArrayBuffer::with_backing_store(scope, &store).into()
+        let bytes = match bytes {
+            None => v8::undefined(scope).into(),
+            Some(store) => v8::ArrayBuffer::with_backing_store(scope, &store).into(),
         };
         let this = v8::undefined(scope).into();
         let result = function.try_cast::<v8::Function>()?.call(scope, this, &[text.into(), bytes]);
@@ -98,6 +101,10 @@ impl Engine {
     }
 }
 
+pub fn store(bytes: Vec<u8>) -> Option<Store> {
+    (!bytes.is_empty()).then(|| v8::ArrayBuffer::new_backing_store_from_vec(bytes).make_shared())
+}
+
 fn flags(max_memory: u64) -> String {
     // The server raised the stack's limit as far as it could. Half is left for V8's own frames.
     let stack_limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
@@ -105,13 +112,14 @@ fn flags(max_memory: u64) -> String {
     [
         // A fork copies only the calling thread.
         "--single-threaded",
+        optimiser::SWITCHABLE,
         // Recursion through C must reach Python's own check before it exhausts V8's stack.
         &format!("--stack-size={stack_kib}"),
         // Each Python thread has such a stack, and one of full size would count against the memory limit.
         "--experimental-wasm-growable-stacks",
         &format!("--wasm-max-mem-pages={}", (max_memory / WASM_PAGE).min(1 << 16)),
         // With one thread the optimiser blocks the code that it optimises, and these passes cost the most.
-        "--no-wasm-inlining --no-wasm-loop-unrolling --no-wasm-loop-peeling",
+        "--no-wasm-inlining-call-indirect --no-wasm-loop-unrolling --no-wasm-loop-peeling",
     ]
     .join(" ")
 }

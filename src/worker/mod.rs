@@ -6,6 +6,7 @@ mod channel;
 mod engine;
 mod interrupt;
 mod ops;
+mod optimiser;
 mod tls;
 
 use anyhow::{Context, bail};
@@ -25,7 +26,10 @@ pub fn main(may_fork: bool) -> anyhow::Result<()> {
     let boot = channel::receive(None).context("no order to boot")?;
     let Order::Boot { max_memory, .. } = boot.order else { bail!("the first order was not to boot") };
     let mut engine = Engine::start(max_memory)?;
-    let heap_len = engine.boot(&boot.header, boot.blob)?;
+    let heap_len = match boot.gift {
+        Some(file) => engine.boot(&boot.header, Some(map(file.into())?))?,
+        None => engine.boot(&boot.header, engine::store(boot.blob))?,
+    };
     gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
     channel::report(&Report::Ready { gaps }, &[]);
 
@@ -33,7 +37,7 @@ pub fn main(may_fork: bool) -> anyhow::Result<()> {
         let delay = engine.turn()?;
         match channel::receive(delay) {
             // Forking is no op: the guest's code has no way to ask for it.
-            Some(Frame { order: Order::Fork, socket: Some(socket), .. }) => {
+            Some(Frame { order: Order::Fork, gift: Some(socket), .. }) => {
                 // If it fails, the socket is dropped, which tells the server.
                 let is_child = confine::fork().unwrap_or(false);
                 if is_child {
@@ -45,4 +49,12 @@ pub fn main(may_fork: bool) -> anyhow::Result<()> {
             None => {}
         }
     }
+}
+
+/// The content of an entry of the cache, without a copy.
+fn map(file: std::fs::File) -> anyhow::Result<engine::Store> {
+    let len = (file.metadata()?.len() as usize).saturating_sub(crate::cache::CHECKSUM_LEN);
+    // SAFETY: the cache replaces its files and never changes one, and writes to this mapping stay private.
+    let bytes = unsafe { memmap2::MmapOptions::new().len(len).map_copy(&file) }?;
+    Ok(deno_core::v8::ArrayBuffer::new_backing_store_from_bytes(Box::new(bytes)).make_shared())
 }

@@ -6,7 +6,7 @@
 use deno_core::op2;
 use rustix::time::{ClockId, clock_gettime};
 
-use super::{channel, interrupt, tls};
+use super::{channel, interrupt, optimiser, tls};
 use crate::assets;
 
 thread_local! {
@@ -22,6 +22,7 @@ deno_core::extension!(
         op_scrypt,
         op_tls,
         op_interrupted,
+        op_optimise,
         op_now,
         op_random,
         op_asset,
@@ -78,6 +79,11 @@ fn op_scrypt(
 #[op2(fast)]
 fn op_interrupted() -> bool {
     interrupt::take()
+}
+
+#[op2(fast)]
+fn op_optimise(on: bool) {
+    optimiser::switch(on);
 }
 
 /// Monotonic milliseconds.

@@ -6,7 +6,7 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
-from .. import host
+from .. import host, optimiser
 
 _STANDARD_LIBRARY = "/lib/python314.zip"
 _zipimport: Any = zipimport
@@ -22,6 +22,8 @@ def install() -> None:
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
         cached = host.js and host.js.wheelBytecode(loader.path)
+        if cached:
+            optimiser.pause_for_import(name)
         code: CodeType | None = marshal.loads(cached.to_bytes()) if cached else from_source(loader, name)
         return code
 

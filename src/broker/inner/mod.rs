@@ -39,7 +39,7 @@ impl InnerServers {
     }
 
     pub fn start_all(&self) {
-        for server in self.servers.iter().cloned() {
+        for server in self.servers.clone() {
             tokio::spawn(async move { server.start().await.inspect_err(|error| tracing::warn!("{error}")) });
         }
     }

@@ -16,7 +16,7 @@ use tokio::time::{Instant, sleep};
 
 use super::packages::catalogue;
 use super::{Broker, Worker};
-use crate::wire::Task;
+use crate::wire::{Order, Task};
 
 /// Those of `--preload` do not count, and are never dropped.
 const MOST_TEMPLATES: usize = 6;
@@ -25,6 +25,7 @@ const LONGEST_UNUSED: Duration = Duration::from_secs(30 * 60);
 /// Building waits for a moment without calls, looking this often, but not for ever.
 const LULL: Duration = Duration::from_millis(500);
 const MOST_LULLS: usize = 20;
+const REHEARSALS: usize = 500;
 
 type Recipe = Vec<String>;
 
@@ -167,7 +168,8 @@ impl Broker {
             tokio::select! {
                 biased;
                 () = self.nursery.booted_cold() => {
-                    templates.lull().await;
+                    // No longer, since until then each new session optimises for itself.
+                    sleep(LULL).await;
                     match self.build(&[]).await {
                         Ok(worker) => {
                             self.nursery.promote(worker.process).await;
@@ -213,6 +215,11 @@ impl Broker {
     async fn build(self: &Arc<Self>, recipe: &[String]) -> anyhow::Result<Worker> {
         let mut worker = self.fork_nearest(recipe).await?;
         worker.perform(Task::Warm { modules: recipe.to_vec() }, Bytes::new()).await?;
+        // V8 optimises the cell runner's JavaScript only after many calls.
+        for _ in 0..if recipe.is_empty() { REHEARSALS } else { 0 } {
+            worker.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
+            worker.perform(Task::Pause, Bytes::new()).await?;
+        }
         Ok(worker)
     }
 }

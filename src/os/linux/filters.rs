@@ -89,6 +89,8 @@ pub fn allow_list(may_fork: bool) -> anyhow::Result<()> {
     rules.insert(libc::SYS_madvise, argument(2, -1, &[libc::MADV_DONTNEED, libc::MADV_FREE, libc::MADV_DONTFORK])?);
     let plain = [libc::FUTEX_WAIT, libc::FUTEX_WAKE, libc::FUTEX_WAIT_BITSET].map(|op| op | libc::FUTEX_PRIVATE_FLAG);
     rules.insert(libc::SYS_futex, argument(1, !libc::FUTEX_CLOCK_REALTIME, &plain)?);
+    // V8's handler steps aside for a fault that is not WebAssembly's, which would otherwise repeat for ever.
+    rules.insert(libc::SYS_rt_sigaction, argument(0, -1, &[libc::SIGSEGV])?);
     // Rust checks a descriptor before it closes it, in debug builds.
     rules.insert(libc::SYS_fcntl, argument(1, -1, &[libc::F_GETFD])?);
     if may_fork {

@@ -94,6 +94,12 @@ fn the_filter_denies_kill() {
 }
 
 #[test]
+fn the_filter_allows_only_the_fault_handler_to_change() {
+    assert_eq!(errno_of(filter, call!(libc::SYS_rt_sigaction, libc::SIGSEGV, 0usize, 0usize, 8usize)), 0);
+    assert_only_the_filter_denies(call!(libc::SYS_rt_sigaction, libc::SIGTERM, 0usize, 0usize, 8usize));
+}
+
+#[test]
 fn the_filter_denies_leaving_the_group() {
     assert_only_the_filter_denies(call!(libc::SYS_setsid));
     assert_only_the_filter_denies(call!(libc::SYS_setpgid, 0, 0));

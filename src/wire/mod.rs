@@ -1,0 +1,182 @@
+//! Every message between the server and a guest process.
+//!
+//! The server sends [`Order`]s and the guest sends [`Report`]s. The guest is presumed hostile: [`decode`]
+//! bounds its frames before buffering them, and their content is only ever a claim.
+
+mod frame;
+mod request;
+
+pub use frame::*;
+pub use request::*;
+use serde::{Deserialize, Serialize};
+
+/// The exit status of a guest in which V8 could not allocate.
+pub const EXIT_OUT_OF_MEMORY: i32 = 113;
+/// Raises `KeyboardInterrupt` in the guest. Follow it with [`Order::Nudge`], in case the guest sleeps.
+pub const INTERRUPT: rustix::process::Signal = rustix::process::Signal::INT;
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Order {
+    /// Starts Python from the snapshot in the blob, or in the cache's file that travels with this frame.
+    /// With neither, makes that snapshot.
+    Boot {
+        max_memory: u64,
+        /// Where the mounts appear. Requests name a mount by its index here.
+        mounts: Vec<String>,
+    },
+    /// Forks. The child's socket travels with this frame.
+    Fork,
+    Task(Task),
+    /// Lets threads and tasks that a call left behind go on.
+    Resume,
+    Nudge,
+    /// The result of a request, with any bytes in the blob.
+    Answer {
+        id: u32,
+        value: serde_json::Value,
+    },
+    /// The failure of a request. `code` is the name of an errno.
+    Refusal {
+        id: u32,
+        code: String,
+        message: String,
+    },
+}
+
+/// Work for Python, which reports [`Report::Started`] and in the end [`Report::Done`].
+#[derive(Debug, Clone, Serialize, Deserialize)]
+#[serde(tag = "task", rename_all = "snake_case")]
+pub enum Task {
+    /// Runs the blob as a notebook cell.
+    Cell {
+        packages: Vec<String>,
+    },
+    /// Runs the blob as a cell with globals of its own. The value is its `str` and a newline.
+    FreshCell,
+    /// Runs the blob as the interpreter's only cell, which reports each value as [`Report::Shown`].
+    RichCell,
+    /// Runs the blob as `python` would run a file.
+    Script {
+        filename: String,
+        argv: Vec<String>,
+    },
+    /// Does nothing, and so leaves the guest standing still.
+    Pause,
+    /// Goes through the motions of a cell, and reports nothing. After a fork, each page that a call writes must be
+    /// copied first, and this has it done before the call comes.
+    Rehearsal,
+    /// Reports a file's bytes from `offset`, or a folder's [`Listing`], as the payload.
+    ReadFile {
+        path: String,
+        offset: u64,
+        limit: usize,
+    },
+    WriteFile {
+        path: String,
+    },
+    /// For a clean worker: reports the bytecode of the source in the blob as the payload.
+    Compile {
+        filename: String,
+    },
+    /// For a clean worker: imports `modules` and exercises them, to become a template.
+    Warm {
+        modules: Vec<String>,
+    },
+    /// For a clean worker: reports a [`Resolution`] as the payload.
+    Resolve {
+        wanted: Wanted,
+        index_url: Option<String>,
+    },
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum Report {
+    /// The blob is a snapshot of the booted interpreter.
+    Snapshot,
+    /// Booted and confined, but for `gaps`.
+    Ready {
+        gaps: Vec<Gap>,
+    },
+    Started,
+    Output {
+        stream: Stream,
+    },
+    Note {
+        text: String,
+    },
+    /// The blob is a picture.
+    Picture,
+    /// The blob is a value's text, and then its HTML.
+    Shown {
+        text_len: usize,
+    },
+    /// The blob is what the task was for. For a file, `size` is that of the whole; for a folder it is absent.
+    Payload {
+        size: Option<u64>,
+    },
+    Request {
+        id: u32,
+        request: Request,
+    },
+    /// The task ended. The guest now runs nothing until the next task or [`Order::Resume`].
+    Done {
+        ending: Ending,
+        /// Whether threads, tasks or timers are left.
+        busy: bool,
+    },
+    /// The interpreter is beyond use.
+    Fatal {
+        message: String,
+    },
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Stream {
+    Stdout,
+    Stderr,
+    /// The last expression's `repr`.
+    Value,
+    Traceback,
+}
+
+#[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "kind", rename_all = "snake_case")]
+pub enum Ending {
+    Returned,
+    Raised { name: String, message: String },
+    Exited { status: i32 },
+    Interrupted,
+    OutOfMemory,
+}
+
+/// A folder's entries: each name, and its size unless it is a folder.
+pub type Listing = Vec<(String, Option<u64>)>;
+
+/// A layer of confinement that the system did not provide.
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Gap {
+    pub layer: Layer,
+    pub reason: String,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Layer {
+    Landlock,
+    Seccomp,
+    ForkGate,
+    MemoryLimit,
+}
+
+impl std::fmt::Display for Layer {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::Landlock => "Landlock",
+            Self::Seccomp => "a seccomp allow-list",
+            Self::ForkGate => "approval of each fork",
+            Self::MemoryLimit => "a kernel memory limit",
+        })
+    }
+}

@@ -1,0 +1,176 @@
+//! What a guest may ask of the broker.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Request {
+    /// `path` is relative to the mount.
+    Path {
+        mount: usize,
+        path: String,
+        action: PathAction,
+    },
+    Handle {
+        handle: u32,
+        action: HandleAction,
+    },
+    /// The wheels to install, each with its list of files.
+    Install(Wanted),
+    /// A file of a wheel that [`Request::Install`] named.
+    Member {
+        wheel: String,
+        path: String,
+    },
+    /// The bytecode of such a file, or with no wheel, of the standard library's.
+    Bytecode {
+        wheel: Option<String>,
+        path: String,
+    },
+    /// Whether the session has a terminal.
+    HasShell,
+    /// Starts the blob in the session's shell, or follows that command. The answer's blob is its new output.
+    Shell {
+        start: bool,
+    },
+    /// A font with Chinese, Japanese and Korean glyphs.
+    Font,
+    /// An address of `host`, if code may connect to it.
+    Lookup {
+        host: String,
+        port: Option<u16>,
+    },
+    Connect {
+        host: String,
+        port: u16,
+    },
+    Socket {
+        handle: u32,
+        action: SocketAction,
+    },
+    /// The host's trusted certificates, as PEM.
+    Certificates,
+    /// The inner MCP servers and their tools, or only those of one.
+    Tools {
+        server: Option<String>,
+    },
+    /// Calls an inner tool with the JSON arguments in the blob.
+    CallTool {
+        server: String,
+        tool: String,
+    },
+    /// Readies Playwright's driver, if the browser is on.
+    PrepareBrowser,
+    /// Starts a driver, which lasts as long as its handle.
+    StartBrowser,
+    Browser {
+        handle: u32,
+        action: BrowserAction,
+    },
+    /// Only the resolver may ask this.
+    Resolver(ResolverRequest),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum PathAction {
+    Stat,
+    List,
+    ReadLink,
+    Open { read: bool, write: bool, append: bool },
+    Create { mode: u32 },
+    MakeFolder,
+    Remove,
+    RemoveFolder,
+    Rename { to: String },
+    Change(Change),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum HandleAction {
+    Stat,
+    Read {
+        offset: u64,
+        len: usize,
+    },
+    /// Writes the blob.
+    Write {
+        offset: u64,
+    },
+    Change(Change),
+    Sync,
+    Close,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SocketAction {
+    /// Waits for some bytes. None means the end.
+    Receive,
+    /// Sends all of the blob.
+    Send,
+    ShutDown,
+    Close,
+}
+
+/// Both ways, the bytes are messages of Playwright's protocol, one a line.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum BrowserAction {
+    /// Waits for some bytes. A refusal says why the driver ended.
+    Receive,
+    /// Sends the blob, which holds whole messages.
+    Send,
+    Close,
+}
+
+/// Times are in milliseconds since 1970.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub size: Option<u64>,
+    pub mode: Option<u32>,
+    pub atime: Option<f64>,
+    pub mtime: Option<f64>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ResolverRequest {
+    /// A page of the index, as the blob.
+    Page { url: String },
+    /// Downloads a wheel of the index. The blob is its metadata.
+    Wheel { url: String, sha256: Option<String> },
+    /// What the lock says of a package.
+    Locked { name: String },
+    /// Downloads a package of the lock. The blob is its metadata.
+    LockedWheel { name: String },
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Wanted {
+    pub requirements: Vec<String>,
+    /// Modules, which count only if a table of the server's knows them.
+    pub imports: Vec<String>,
+    /// The session's packages and their versions.
+    pub installed: BTreeMap<String, String>,
+    pub no_deps: bool,
+    pub pre: bool,
+}
+
+#[derive(Debug, Clone, Default, Serialize, Deserialize)]
+pub struct Resolution {
+    pub wheels: Vec<Choice>,
+    /// Requirements that are URLs, which the session must fetch for itself.
+    pub urls: Vec<String>,
+}
+
+#[derive(Debug, Clone, Serialize, Deserialize)]
+pub struct Choice {
+    pub name: String,
+    pub version: String,
+    pub sha256: String,
+}
