@@ -10,13 +10,15 @@ from pathlib import Path
 import pytest
 from harness import ROOT, TARGET, TOOLS, Server, command
 
-pytestmark = pytest.mark.timeout(1500)
+pytestmark = pytest.mark.timeout(900)
+QUICK = ROOT / "tests/unoptimised.toml"
+INSTALL = ["cargo", "install", "--locked", "--config", QUICK]
 
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
     """Runs a command in a new repository that holds this tree's files."""
-    source = tmp_path_factory.mktemp("source")
+    source = tmp_path_factory.mktemp("checkout") / "source"
     names = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True).splitlines()
     for name in filter(lambda name: (ROOT / name).exists(), names):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
@@ -48,7 +50,7 @@ def assert_runs_python(binary, folder):
 
 
 def test_cargo_install_from_git(build, tmp_path):
-    build("cargo", "install", "--locked", "--git", build.source.as_uri(), "--root", tmp_path, cwd=tmp_path)
+    build(*INSTALL, "--git", build.source.as_uri(), "--root", tmp_path, cwd=tmp_path)
     assert_runs_python(tmp_path / "bin/pyodide-mcp", tmp_path)
 
 
@@ -57,12 +59,14 @@ def test_cargo_install_from_the_packaged_crate(build, tmp_path):
     [crate] = build.target.glob("package/*.crate")
     assert crate.stat().st_size < 1 << 20
     build("tar", "xzf", crate, cwd=tmp_path)
-    build("cargo", "install", "--locked", "--path", crate.stem, "--root", tmp_path, cwd=tmp_path)
+    build(*INSTALL, "--path", crate.stem, "--root", tmp_path, cwd=tmp_path)
     shutil.rmtree(tmp_path / crate.stem)
     assert_runs_python(tmp_path / "bin/pyodide-mcp", tmp_path)
 
 
 def test_uvx_starts_the_wheel_and_the_archive_runs(build, tmp_path):
+    (build.source.parent / ".cargo").mkdir()
+    shutil.copy(QUICK, build.source.parent / ".cargo/config.toml")
     build("scripts/package", tmp_path)
     [wheel], [archive] = tmp_path.glob("*.whl"), tmp_path.glob("*.tar.gz")
     notices = {"LICENSE", "NOTICE.md", "LICENSE-THIRD-PARTY.txt"}

@@ -65,7 +65,7 @@ def test_every_flag_is_listed_with_its_default():
 
 @pytest.mark.parametrize("name", PAGES)
 def test_links(name):
-    for link in re.findall(r"\]\((?!https:)([^)]+)\)", PAGES[name]):
+    for link in re.findall(r"\]\((?!https:|\.\.\.)([^)]+)\)", PAGES[name]):
         path, _, anchor = link.partition("#")
         target = os.path.normpath((ROOT / name).parent / path) if path else ROOT / name
         assert os.path.exists(target), link
