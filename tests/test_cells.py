@@ -3,6 +3,7 @@
 import re
 
 import pytest
+from harness import eventually
 
 REPLIES = {
     "pass": "(no output)",
@@ -106,3 +107,15 @@ def test_the_description_states_the_real_limits(serve):
     description = client.tools()["run_python"]["description"]
     assert all(limit in description for limit in ["1234 ms", "300 MiB", "777 characters"])
     assert len(description) < 2048
+
+
+def test_what_a_session_does_between_calls_leaves_no_trace(client):
+    client.ok("""
+import gc, io, os, sys
+os.dup2(os.open("log", os.O_WRONLY | os.O_CREAT), 1)
+sys.stdout, free = io.StringIO(), os.dup(0)
+os.close(free)
+gc.disable()""")
+    eventually(lambda: re.search("idle for [1-9]", client.manage("list")))
+    seen = "open('log').read(), sys.stdout.getvalue(), gc.isenabled(), sys._getframe().f_code.co_filename"
+    assert client.ok(f"os.dup(0) == free, {seen}") == "(True, '', '', False, '<cell-2>')"

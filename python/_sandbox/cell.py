@@ -68,7 +68,7 @@ def evaluate(text: str, scope: Any) -> Any:
 
 
 def rehearse() -> None:
-    """Touches the memory that a cell would, and runs nothing of the user's, finalisers included."""
+    """Touches the memory that a cell would, and lets no finaliser of the user's run meanwhile."""
     collects = gc.isenabled()
     gc.disable()
     with contextlib.suppress(Exception), io.FileIO("/dev/stdout", "r+") as device:
