@@ -27,6 +27,7 @@ def world(request, tmp_path_factory):
         socket.create_server(("127.0.0.1", 0)) as listener,
         Server(*request.param, env={"CANARY": SECRET}, cwd=folder) as server,
     ):
+        server.stdio.initialize()
         yield SimpleNamespace(server=server, canary=canary, listener=listener, port=listener.getsockname()[1])
 
 
