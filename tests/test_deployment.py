@@ -11,6 +11,7 @@ from types import SimpleNamespace
 import pytest
 import yaml
 from harness import BINARY, ROOT, Sse, Stateless, Streamable, command, eventually, request
+from harness.folders import start_waiting
 
 DEPLOY = ROOT / "deploy"
 HOST = {"Host": "mcp.example.com"}
@@ -91,9 +92,7 @@ def test_a_draining_replica_finishes_its_calls_while_new_ones_go_elsewhere(clust
     client = Stateless(cluster.port, TOKENS[0], HOST)
     where = "int(open('/mnt/data/name').read())"
     home = int(client.ok(where, session="a"))
-    wait = "import os, time\nwhile not os.path.exists('/mnt/data/go'): time.sleep(0.02)\n'finished'"
-    call = client.start_call("run_python", code=wait, session="a")
-    eventually(lambda: "running" in client.manage("list"))
+    call = start_waiting(client, session="a")
     cluster.replicas[home].process.terminate()
     eventually(lambda: client.run(where, session="b") == str(1 - home))
     (tmp_path / f"{home}/go").touch()

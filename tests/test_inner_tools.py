@@ -6,7 +6,7 @@ import subprocess
 
 import psutil
 import pytest
-from harness import BINARY, ROOT, TOOLS, Server, command, eventually
+from harness import BINARY, ROOT, TOOLS, Server, command, eventually, has_ended
 from harness.manual import examples
 from harness.site import free_port
 
@@ -119,7 +119,7 @@ def test_servers_that_cannot_start_delay_nothing_and_end_with_us(serve, tmp_path
     sleepers = server.children("sleep 999")
     assert len(sleepers) == 2
     server.process.kill()
-    eventually(lambda: all(not s.is_running() or s.status() == psutil.STATUS_ZOMBIE for s in sleepers))
+    eventually(lambda: all(map(has_ended, sleepers)))
 
 
 def test_discovery(serve, tmp_path):

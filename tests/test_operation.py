@@ -6,21 +6,15 @@ import subprocess
 
 import pytest
 from harness import Stateless, command, eventually, request
+from harness.folders import start_waiting
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
 TOKEN = "a-very-secret-token"
 HTTP = ["--sse", "--streamable", "--port=0"]
-WAIT = "import os, time\nwhile not os.path.exists('/mnt/data/go'): time.sleep(0.02)\n'finished'"
 
 
 def health(server, **headers):
     return request(server.port, "GET", "/healthz", headers=headers).status
-
-
-def running(client, code):
-    call = client.start_call("run_python", code=code)
-    eventually(lambda: "running" in client.manage("list"))
-    return call
 
 
 def test_health_needs_no_token_and_no_name(serve):
@@ -42,7 +36,7 @@ def test_metrics(serve):
     client.ok("x = 1")
     client.run("1 / 0", session="second")
     client.run("import os; os._exit(1)")
-    running(client, WAIT)
+    start_waiting(client)
     text = request(server.port, "GET", "/metrics", headers=client.headers).body.decode()
     figures = {
         (sample.name.removeprefix("pyodide_mcp_"), *sample.labels.values()): sample.value
@@ -85,7 +79,7 @@ def test_json_logs_hold_no_code_and_no_token(serve, tmp_path):
 def test_sigterm_lets_calls_finish_and_refuses_new_ones(serve, transport, tmp_path):
     server = serve(*HTTP, "--stdio", "--drain-timeout=200")
     client = server.connect(transport).initialize()
-    call = running(client, WAIT)
+    call = start_waiting(client)
     server.process.terminate()
     eventually(lambda: health(server) == 503)
     refusal = client.run("1", session="other")
@@ -102,7 +96,7 @@ def test_sigterm_lets_calls_finish_and_refuses_new_ones(serve, transport, tmp_pa
 def test_a_call_that_shutdown_cuts_short_gets_a_reply(serve, transport, seconds, signals):
     server = serve(*HTTP, "--stdio", f"--drain-timeout={seconds}", "--timeout=600000")
     client = server.connect(transport).initialize()
-    call = running(client, WAIT)
+    call = start_waiting(client)
     for number, each in enumerate(signals):
         server.logs("draining", times=number)
         server.process.send_signal(each)

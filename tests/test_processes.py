@@ -6,19 +6,13 @@ import subprocess
 
 import psutil
 import pytest
-from harness import BINARY, command, eventually
+from harness import BINARY, command, eventually, has_ended
 
 SIX_SEVENS = ["run", "-c", "print(6 * 7)"]
 
 
 def all_gone(processes):
-    def alive(process):
-        try:
-            return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-        except psutil.NoSuchProcess:
-            return False
-
-    return eventually(lambda: not any(map(alive, processes)))
+    return eventually(lambda: all(map(has_ended, processes)))
 
 
 def spinning(server):

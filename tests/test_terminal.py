@@ -4,8 +4,8 @@ import re
 
 import psutil
 import pytest
-from harness import command, eventually
-from harness.contracts import Console, has_ended, started
+from harness import command, eventually, has_ended
+from harness.contracts import Console, started
 
 MODES = ["sandboxed", "host"]
 # A job, an orphan in a session of its own, and one that ignores every signal that it can.

@@ -5,8 +5,8 @@ import shutil
 import tempfile
 from pathlib import Path
 
-from harness import CACHE, ROOT, command, eventually
-from harness.browser import START, chromiums, footprint, is_gone, picture_size, refusal
+from harness import CACHE, ROOT, command, eventually, has_ended
+from harness.browser import START, chromiums, footprint, picture_size, refusal
 from harness.manual import examples
 from harness.shop import ITEMS
 
@@ -156,7 +156,7 @@ def test_two_sessions_share_no_cookies_and_a_browser_ends_with_its_session(world
     processes, folder = footprint(chromiums(world.server)[-1])
     assert folder.is_dir()
     fresh.manage("close")
-    eventually(lambda: all(map(is_gone, processes)) and not folder.exists())
+    eventually(lambda: all(map(has_ended, processes)) and not folder.exists())
     assert script.ok(whoami) == "'user=ann'"
 
 
@@ -174,13 +174,13 @@ def test_after_a_crash_or_a_rollback_the_next_launch_works(world, fresh):
 
     processes, _ = footprint(chromiums(world.server)[-1])
     processes[0].kill()
-    eventually(lambda: all(map(is_gone, processes)))
+    eventually(lambda: all(map(has_ended, processes)))
     assert "TargetClosedError: Page.title: Playwright's driver ended" in refusal(fresh, "page.title()")
     assert fresh.ok("browser.close()\n" + RELAUNCH) == "True"
 
     processes, _ = footprint(chromiums(world.server)[-1])
     assert "was undone" in fresh.run("import os\nos._exit(3)")
-    eventually(lambda: all(map(is_gone, processes)))
+    eventually(lambda: all(map(has_ended, processes)))
     assert fresh.ok("old = page\n" + RELAUNCH) == "True"
     assert "rolled back" in refusal(fresh, "old.title()")
 
@@ -203,7 +203,7 @@ def test_a_browser_starts_at_first_use_is_bounded_and_stops_when_idle(world, ser
     assert "--max-browsers" in refusal(client, START + "p.chromium.launch()")
     client.ok("page.wait_for_timeout(2500)")
     processes, folder = footprint(chromiums(server)[0])
-    eventually(lambda: all(map(is_gone, processes)) and not folder.exists())
+    eventually(lambda: all(map(has_ended, processes)) and not folder.exists())
     assert "--browser-idle" in refusal(client, "page.title()")
 
     client.ok("""
@@ -226,7 +226,7 @@ def test_a_killed_server_leaves_no_browser_and_the_next_clears_its_files(world, 
         # It cannot now notice that its driver is gone.
         chromium.suspend()
         server.process.kill()
-        eventually(lambda: all(map(is_gone, processes)))
+        eventually(lambda: all(map(has_ended, processes)))
         assert folder.is_dir()
         report = command("doctor", "--browser", "--timeout=120000", env={"TMPDIR": temporary})
         assert "opens a page (version " in report.stdout

@@ -1,7 +1,7 @@
 """Starts the real binary and talks to it."""
 
 from .clients import Reply, Sse, Stateless, Streamable, request
-from .server import BINARY, CACHE, ROOT, TARGET, TOOLS, Server, command, environment, eventually
+from .server import BINARY, CACHE, ROOT, TARGET, TOOLS, Server, command, environment, eventually, has_ended
 
 __all__ = [
     "BINARY",
@@ -17,5 +17,6 @@ __all__ = [
     "command",
     "environment",
     "eventually",
+    "has_ended",
     "request",
 ]

@@ -51,10 +51,3 @@ def footprint(chromium):
     """A browser's processes, its driver's included, and its folder."""
     driver = chromium.parent()
     return [driver, *driver.children(recursive=True)], Path(driver.cwd())
-
-
-def is_gone(process):
-    try:
-        return process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

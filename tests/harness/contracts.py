@@ -3,8 +3,6 @@
 import contextlib
 import uuid
 
-import psutil
-
 from .server import Server, eventually
 
 PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -52,10 +50,3 @@ class Console:
 
     def close(self):
         self.call("manage_session", action="close")
-
-
-def has_ended(process):
-    try:
-        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return True

@@ -5,7 +5,7 @@ import shutil
 import types
 
 from .packages import SOURCE
-from .server import Server
+from .server import Server, eventually
 
 
 @contextlib.contextmanager
@@ -32,3 +32,11 @@ def state(folder):
         path: (path.lstat().st_mode, path.lstat().st_mtime_ns, path.is_file() and path.read_bytes())
         for path in [folder, *folder.rglob("*")]
     }
+
+
+def start_waiting(client, **arguments):
+    """Starts a call that runs until the data folder has a file `go`, and then gives 'finished'."""
+    code = "import os, time\nwhile not os.path.exists('/mnt/data/go'): time.sleep(0.02)\n'finished'"
+    call = client.start_call("run_python", code=code, **arguments)
+    eventually(lambda: "running" in client.manage("list"))
+    return call

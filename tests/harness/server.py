@@ -39,6 +39,13 @@ def eventually(condition, patience=60):
     return result
 
 
+def has_ended(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
 class Server:
     def __init__(self, *arguments, env=None, cwd=None, launcher=(), binary=BINARY):
         self.process = subprocess.Popen(
