@@ -170,7 +170,7 @@ impl Broker {
                 () = self.nursery.booted_cold() => {
                     // No longer, since until then each new session optimises for itself.
                     sleep(LULL).await;
-                    match self.build(&[]).await {
+                    match self.build_base().await {
                         Ok(worker) => {
                             self.nursery.promote(worker.process).await;
                             tracing::info!("the template is warm");
@@ -215,8 +215,14 @@ impl Broker {
     async fn build(self: &Arc<Self>, recipe: &[String]) -> anyhow::Result<Worker> {
         let mut worker = self.fork_nearest(recipe).await?;
         worker.perform(Task::Warm { modules: recipe.to_vec() }, Bytes::new()).await?;
+        Ok(worker)
+    }
+
+    /// The template that the others are built on.
+    async fn build_base(self: &Arc<Self>) -> anyhow::Result<Worker> {
+        let mut worker = self.build(&[]).await?;
         // V8 optimises the cell runner's JavaScript only after many calls.
-        for _ in 0..if recipe.is_empty() { REHEARSALS } else { 0 } {
+        for _ in 0..REHEARSALS {
             worker.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
             worker.perform(Task::Pause, Bytes::new()).await?;
         }
