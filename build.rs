@@ -15,13 +15,14 @@ const BUNDLE: &str = "pyodide-packages/bundle";
 struct Pin {
     /// Version of npm's `pyodide`, then file name, then SHA-256.
     npm: BTreeMap<String, BTreeMap<String, String>>,
-    micropip: Micropip,
+    /// Pure-Python packages, by name.
+    wheels: BTreeMap<String, Wheel>,
 }
 
 #[derive(serde::Deserialize)]
-struct Micropip {
+struct Wheel {
     version: String,
-    /// Of Pyodide's build and of the package index's. Either will do.
+    /// Of the package index's build, and of Pyodide's if it has one. Either will do.
     sha256: Vec<String>,
 }
 
@@ -30,7 +31,7 @@ struct Wanted<'a> {
     name: &'a str,
     sha256: &'a [String],
     url: String,
-    /// Commands that leave it in `package/`, for machines that reach only package registries.
+    /// Commands that leave it in `package/`, for when the CDN lacks it or cannot be reached.
     fallback: String,
 }
 
@@ -55,12 +56,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if files.contains_key("pyodide-lock.json") {
             let base_url = format!("{CDN}/pyodide/v{version}/full/");
             println!("cargo::rustc-env=PACKAGE_BASE_URL={base_url}");
-            let Micropip { version, sha256 } = &pin.micropip;
-            let name = &format!("micropip-{version}-py3-none-any.whl");
-            let fallback = format!(
-                "python3 -m pip download --no-deps --python-version 3.14 --only-binary :all: -d package micropip=={version}"
-            );
-            embed(Wanted { name, sha256, url: base_url + name, fallback }, "micropip.whl")?;
+            for (package, Wheel { version, sha256 }) in &pin.wheels {
+                let name = &format!("{package}-{version}-py3-none-any.whl");
+                let fallback = format!(
+                    "python3 -m pip download --no-deps --python-version 3.14 --only-binary :all: -d package {package}=={version}"
+                );
+                embed(Wanted { name, sha256, url: format!("{base_url}{name}"), fallback }, &format!("{package}.whl"))?;
+            }
         }
     }
 

@@ -4,7 +4,7 @@ import globals from "globals";
 export default [
   { ignores: ["target/", "cache/", "pyodide-packages/"] },
   js.configs.recommended,
-  { files: ["js/**"], languageOptions: { globals: { console: "readonly" } } },
+  { files: ["js/**"], languageOptions: { globals: { console: "readonly", WebAssembly: "readonly" } } },
   { files: ["console/**"], languageOptions: { sourceType: "script", globals: globals.browser } },
   { files: ["tests/**", "benches/**"], languageOptions: { globals: globals.node } },
 ];

@@ -1,5 +1,6 @@
 # From the repository's root: docker build -f deploy/Dockerfile -t pyodide-mcp .
 FROM rust:1.95-bookworm AS build
+RUN apt-get update && apt-get install -y --no-install-recommends python3-pip
 WORKDIR /source
 COPY . .
 RUN cargo build --release --locked

@@ -3,3 +3,4 @@ declare module "*/pyodide.asm.mjs";
 declare module "*/pyodide.mjs";
 
 declare const console: { error(line: string): void };
+declare const WebAssembly: { Module: new (...parameters: unknown[]) => object };

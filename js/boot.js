@@ -3,19 +3,40 @@
 import "./globals.js";
 import createPyodideModule from "../pyodide/pyodide.asm.mjs";
 import { loadPyodide } from "../pyodide/pyodide.mjs";
+import { clockImports } from "./clock.js";
+import { floatFlagImports } from "./float_flags.js";
 import { ops } from "./ops.js";
+import { strftimeImports } from "./strftime.js";
+import { zoneImports } from "./zone.js";
 
 const SOURCES = "/lib/python3.14/site-packages";
 
 /** Pyodide's own package loader is not used, so it needs to know no packages. */
 const LOCK = { info: { abi_version: "2026_0", arch: "wasm32", python: "3.14.0" }, packages: {} };
 
+/**
+ * Emscripten's module, with our functions in place of some of its C library's. Compiled packages get them too.
+ * @param {{ instantiateWasm(imports: { env: Record<string, any> }, receive: unknown): unknown }} settings
+ */
+function createModule(settings) {
+  const { instantiateWasm } = settings;
+  // Emscripten makes its module out of the settings.
+  const module = () => /** @type {any} */ (settings);
+  settings.instantiateWasm = (imports, receive) => {
+    const { env } = imports;
+    const ours = { ...clockImports(module), ...zoneImports(module), ...strftimeImports(module), ...floatFlagImports(module, env) };
+    for (const [name, body] of Object.entries(ours)) env[name] = Object.assign(body, { sig: env[name]?.sig });
+    return instantiateWasm(imports, receive);
+  };
+  return createPyodideModule(settings);
+}
+
 /** @param {object} options @returns {Promise<import("./types.js").Pyodide>} */
 async function load(options) {
   const pyodide = await loadPyodide({
     indexURL: "/",
     lockFileContents: LOCK,
-    createPyodideModule,
+    createPyodideModule: createModule,
     env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg", USER: "pyodide" },
     _sysExecutable: "/usr/bin/python",
     ...options,
@@ -38,9 +59,9 @@ export async function makeSnapshot() {
 export function restore(snapshot) {
   return load({
     _loadSnapshot: snapshot,
-    /** Pyodide copies a snapshot in without making room for it. @param {object} settings */
+    /** Pyodide copies a snapshot in without making room for it. @param {any} settings */
     async createPyodideModule(settings) {
-      const module = await createPyodideModule(settings);
+      const module = await createModule(settings);
       if (snapshot.byteLength > module.HEAPU8.length + 65536) module.growMemory(snapshot.byteLength);
       return module;
     },

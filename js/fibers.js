@@ -16,6 +16,12 @@ const parked = new Map();
 const wokenEarly = new Set();
 /** @type {Promise<number> | null} */
 let suspension = null;
+/** The microseconds of processor time that each thread but the main one has used. @type {Map<number, number>} */
+const timeUsed = new Map();
+/** The same for all of them together, those that have ended included. */
+let timeOfThreads = 0;
+/** The thread that is running, unless it is the main one, and the processor's clock when its turn began. @type {{ id: number, since: number } | null} */
+let turn = null;
 let sliceEnd = 0;
 let quietUntil = 0;
 let threads = 0;
@@ -73,12 +79,34 @@ export function deferInterrupt() {
   updatePolling();
 }
 
+/** @param {number} id */
+function beginTurn(id) {
+  endTurn();
+  sliceEnd = ops.op_now() + SLICE;
+  if (timeUsed.has(id)) turn = { id, since: ops.op_processor_clock() };
+}
+
+function endTurn() {
+  if (!turn) return;
+  const used = ops.op_processor_clock() - turn.since;
+  timeUsed.set(turn.id, (timeUsed.get(turn.id) ?? 0) + used);
+  timeOfThreads += used;
+  turn = null;
+}
+
+/** The microseconds of processor time that the running thread has used. */
+export function threadTime() {
+  const now = ops.op_processor_clock();
+  return turn ? (timeUsed.get(turn.id) ?? 0) + now - turn.since : now - timeOfThreads;
+}
+
 /** Makes the next `poll()` wait for `unpark` or the timeout. @param {number} id @param {number} timeout */
 export function park(id, timeout) {
+  endTurn();
   suspension = new Promise((resolve) => {
     const resume = () => {
       parked.delete(id);
-      sliceEnd = ops.op_now() + SLICE;
+      beginTurn(id);
       resolve(0);
     };
     const delay = timeout > 0 && wokenEarly.delete(id) ? 0 : timeout;
@@ -100,8 +128,11 @@ export function spawn(entry, id) {
   threads++;
   updatePolling();
   tasks.schedule(() => {
-    sliceEnd = ops.op_now() + SLICE;
+    timeUsed.set(id, 0);
+    beginTurn(id);
     entry.callPromising(id).finally(() => {
+      endTurn();
+      timeUsed.delete(id);
       threads--;
       wokenEarly.delete(id);
       updatePolling();

@@ -3,8 +3,10 @@
 import * as fibers from "./fibers.js";
 import { ops } from "./ops.js";
 import { failAll, requests, settle } from "./requests.js";
+import { strftime } from "./strftime.js";
 import * as tasks from "./tasks.js";
 import { EMPTY, mute, report } from "./wire.js";
+import { setZone } from "./zone.js";
 
 /** @type {{ header: string, blob: Uint8Array }[]} */
 const inbox = [];
@@ -43,10 +45,10 @@ function endTask(busy, ending = '{"kind":"returned"}') {
   tasks.hold(true);
 }
 
-/** @param {import("./types.js").Entry} threadEntry @param {object} fileServices */
-export function createHost(threadEntry, fileServices) {
+/** @param {import("./types.js").Entry} threadEntry @param {object} services */
+export function createHost(threadEntry, services) {
   return {
-    ...fileServices,
+    ...services,
     ...requests,
     /** @param {number} id */
     setMainThread: (id) => void (mainThread = id),
@@ -57,6 +59,9 @@ export function createHost(threadEntry, fileServices) {
     takeInterrupt: fibers.takeInterrupt,
     deferInterrupt: fibers.deferInterrupt,
     optimise: ops.op_optimise,
+    setZone,
+    /** @param {string} format @param {string} zone @param {number[]} tm */
+    strftime: (format, zone, ...tm) => strftime(format, tm, zone),
     startTask,
     taskInput: () => input,
     endTask,

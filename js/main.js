@@ -2,9 +2,11 @@
 
 import { makeSnapshot, restore } from "./boot.js";
 import * as fibers from "./fibers.js";
+import { serveFloatLoops } from "./float_loops.js";
 import { redirectConsole } from "./globals.js";
 import { createHost, receive } from "./host.js";
 import { mountAll } from "./mounts.js";
+import { patchNumpyOnLoad } from "./numpy_patch.js";
 import { ops } from "./ops.js";
 import { rearm, serveChecks } from "./overflow.js";
 import * as tasks from "./tasks.js";
@@ -36,12 +38,16 @@ export async function boot(order, snapshot) {
   pyodide.setStderr({ write: (/** @type {Uint8Array} */ bytes) => output("stderr", bytes) });
   // Pyodide's own handler would tell the user to report a bug to its maintainers.
   pyodide._api.fatal_error = die;
-  mountAll(pyodide, JSON.parse(order).mounts);
+  const { mounts, timezone, max_memory } = JSON.parse(order);
+  mountAll(pyodide, mounts);
+  patchNumpyOnLoad();
   fibers.install(pyodide._module);
 
   const python = pyodide.pyimport("_sandbox.main");
-  const services = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveChecks(pyodide._module) };
-  const host = createHost(python.thread_entry.copy(), services);
+  const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module) };
+  const services = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...loops };
+  const settings = { timezone: timezone ?? undefined, maxMemory: max_memory };
+  const host = createHost(python.thread_entry.copy(), { ...services, ...settings });
   python.attach(host);
   python.serve.callPromising().then(die, die);
   redirectConsole((line) => output("stderr", ops.op_to_utf8(`${line}\n`)));

@@ -6,10 +6,17 @@
  * @property {(id: number, into: Uint8Array) => string} op_await_answer
  * @property {() => Uint8Array} op_answer_rest
  * @property {(password: Uint8Array, salt: Uint8Array, logN: number, r: number, p: number, key: Uint8Array) => boolean} op_scrypt
+ * @property {(algorithm: string, password: Uint8Array, salt: Uint8Array, rounds: number, key: Uint8Array) => boolean} op_pbkdf2
+ * @property {(algorithm: string, state: Uint8Array, data: Uint8Array, finish: boolean) => Uint8Array} op_digest
+ * @property {(svg: Uint8Array, fonts: Uint8Array[]) => { png?: Uint8Array, error?: string }} op_draw_svg
+ * @property {() => number} op_take_float_flags
  * @property {(step: string, input: Uint8Array) => string} op_tls
  * @property {() => boolean} op_interrupted
  * @property {(on: boolean) => void} op_optimise
  * @property {() => number} op_now
+ * @property {() => number} op_wall_clock
+ * @property {() => number} op_processor_clock
+ * @property {(zone: string, unixSeconds: number) => object | null} op_zone_offset
  * @property {(into: Uint8Array) => void} op_random
  * @property {(name: string) => Uint8Array} op_asset
  * @property {() => string} op_sources
@@ -22,7 +29,8 @@
 /** @type {Record<string, any>} */
 const realm = globalThis;
 const all = realm.Deno.core.ops;
-const ours = "send await_answer answer_rest scrypt tls interrupted optimise now random asset sources from_utf8 to_utf8 log exit".split(" ");
+const ours = `send await_answer answer_rest digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
+  processor_clock zone_offset random asset sources from_utf8 to_utf8 log exit`.split(/\s+/);
 
 export const ops = /** @type {Ops} */ (Object.fromEntries(ours.map((name) => [`op_${name}`, all[`op_${name}`]])));
 

@@ -2,6 +2,7 @@
 // arithmetic wraps. Each loop gives the result that numpy's own would.
 // Pointers and strides are in bytes, and the data is aligned.
 
+import { withoutFlags } from "./float_flags.js";
 import { report } from "./wire.js";
 
 /** @typedef {(heap: Int32Array, ...parameters: number[]) => boolean} Loop says whether it overflowed */
@@ -123,7 +124,7 @@ export function serveChecks(module) {
         if (loop(module.HEAP32, ...parameters)) note(name);
         numpys?.(...parameters);
       };
-      return module.addFunction(checked, name === "dot" ? "viiiiiii" : "viiii");
+      return module.addFunction(withoutFlags(checked), name === "dot" ? "viiiiiii" : "viiii");
     },
     /**
      * @param {number} original a DType's `common_dtype` @param {number} other

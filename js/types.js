@@ -4,6 +4,14 @@
  * @typedef {object} Module Emscripten's module
  * @property {Uint8Array} HEAPU8
  * @property {Int32Array} HEAP32
+ * @property {Float32Array} HEAPF32
+ * @property {Float64Array} HEAPF64
+ * @property {BigInt64Array} HEAP64
+ * @property {number} _tzname
+ * @property {(pointer: number, longest?: number) => string} UTF8ToString
+ * @property {(text: string, pointer: number, size: number) => number} stringToUTF8
+ * @property {(text: string) => number} stringToNewUTF8
+ * @property {(text: string) => number} lengthBytesUTF8
  * @property {{ get(pointer: number): (...parameters: number[]) => unknown }} wasmTable
  * @property {(body: (...parameters: number[]) => unknown, signature: string) => number} addFunction
  * @property {(size: number) => number} mmapAlloc

@@ -1,5 +1,6 @@
 // Installed wheels, as in-memory files that stay empty except while they are open.
 
+import { serveFonts } from "./fonts.js";
 import { ops } from "./ops.js";
 import { call, EMPTY } from "./wire.js";
 
@@ -7,7 +8,8 @@ import { call, EMPTY } from "./wire.js";
 /** @typedef {any} Stream Emscripten's */
 
 /** @param {import("./types.js").Pyodide} pyodide */
-export function serveWheels({ FS, PATH, ERRNO_CODES }) {
+export function serveWheels(pyodide) {
+  const { FS, PATH, ERRNO_CODES } = pyodide;
   const { MEMFS } = FS.filesystems;
   const { node: plainNode, stream: plainStream } = MEMFS.ops_table.file;
 
@@ -49,6 +51,13 @@ export function serveWheels({ FS, PATH, ERRNO_CODES }) {
     close: ({ node }) => node.origin && (node.contents = EMPTY),
   };
 
+  /** @param {Node} folder @param {string} name @param {number} size @param {object} origin */
+  function placeFile(folder, name, size, origin) {
+    if (Object.hasOwn(folder.contents, name)) FS.destroyNode(folder.contents[name]);
+    Object.assign(MEMFS.createNode(folder, name, 0o100644, 0), { node_ops, stream_ops, usedBytes: size, origin });
+  }
+  serveFonts(pyodide, placeFile);
+
   /** @param {string | undefined} wheel @param {string} path */
   const fetchBytecode = (wheel, path) => (call({ bytecode: { wheel, path } }).code ? undefined : ops.op_answer_rest());
 
@@ -63,10 +72,7 @@ export function serveWheels({ FS, PATH, ERRNO_CODES }) {
           FS.mkdirTree(folder);
           folders.set(folder, FS.lookupPath(folder).node);
         }
-        const [parent, name] = [folders.get(folder), PATH.basename(path)];
-        if (Object.hasOwn(parent.contents, name)) FS.destroyNode(parent.contents[name]);
-        const node = MEMFS.createNode(parent, name, 0o100644, 0);
-        Object.assign(node, { node_ops, stream_ops, usedBytes: size, origin: { wheel, path } });
+        placeFile(folders.get(folder), PATH.basename(path), size, { wheel, path });
       }
     },
     /** The bytecode of a wheel's file, unless that was changed or moved. @param {string} path */

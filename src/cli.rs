@@ -126,6 +126,9 @@ pub struct SandboxOptions {
     /// How long an unused session is kept; 0 keeps it for ever
     #[arg(long, global = true, value_name = "SECONDS", default_value = "3600")]
     pub idle_timeout: u64,
+    /// The local time zone of the code, such as Europe/Paris [default: UTC]
+    #[arg(long, global = true, value_name = "ZONE", value_parser = zone)]
+    pub timezone: Option<String>,
     /// Where snapshots and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
     #[arg(long, global = true, value_name = "PATH")]
     cache_dir: Option<PathBuf>,
@@ -264,6 +267,12 @@ fn count(text: &str) -> Result<usize, String> {
 
 fn millis(text: &str) -> Result<Duration, String> {
     count(text).map(|millis| Duration::from_millis(millis as u64))
+}
+
+fn zone(text: &str) -> Result<String, String> {
+    let zone = crate::zone::find(text).ok_or("give a name of the IANA database, such as Europe/Paris or UTC")?;
+    // The database takes any case, and the programs that read `TZ` do not.
+    Ok(zone.iana_name().unwrap_or(text).into())
 }
 
 fn memory(text: &str) -> Result<u64, String> {

@@ -11,12 +11,14 @@ mod log;
 mod metrics;
 mod os;
 mod picture;
+mod screen;
 mod session;
 mod terminal;
 mod tools;
 mod transport;
 mod wire;
 mod worker;
+mod zone;
 
 use std::process::ExitCode;
 

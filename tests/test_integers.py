@@ -100,6 +100,12 @@ EXACT = {
     "np.histogram([1, 2], 2, range=(0, 10**10))[0]": "array([2, 0])",
     "np.ma.sum(np.full(4, 2**31, np.uint32))": "np.uint64(8589934592)",
     "np.ma.array([1]).fill_value": "np.int64(999999)",
+    "np.sum(a=[2**31 - 1, 1])": "np.int64(2147483648)",
+    'getattr(np, "arange")(2), getattr(big, "cumsum")()': "(array([0, 1]), array([1073741824, 2147483648]))",
+    'np.genfromtxt(["1 2"], int, converters={1: int})': "array([1, 2])",
+    'np.ma.array([(1, 2)], [("a", int), ("b", int)]).dtype == [("a", int), ("b", int)]': "True",
+    "np.ma.masked_less([1, 2**30], 2).max() * 8": "np.int64(8589934592)",
+    '(a := [[1]], np.r_["a, a"].shape)[1]': "(1, 2)",
     "pickle.loads(pickle.dumps(np.sum))([2**31 - 1, 1])": "np.int64(2147483648)",
 }
 NARROW = {
@@ -118,6 +124,8 @@ NARROW = {
     "np.subtract.accumulate(np.array([9, 2, 3], np.int32)[::-1])": "array([ 3,  1, -8], dtype=int32)",
     "np.full((2, 3), 7, np.int32) @ np.full((3, 1), 5, np.int32)": "array([[105],\n       [105]], dtype=int32)",
     "(np.int32(-2) ** 31, 2 ** np.int32(30), np.int32(1) << 30, np.int32(4) ** 0.5)": "(np.int32(-2147483648), np.int32(1073741824), np.int32(1073741824), np.float64(2.0))",
+    "np.vectorize(abs)(np.ones(1, np.int32))": "array([1], dtype=int32)",
+    "np.zeros(1, big.dtype.char)": "array([0], dtype=int32)",
     "np.add(1, 2, dtype=np.int32)": "np.int32(3)",
     "np.full(1, 2**31, np.uint32) + np.uint32(2**31)": "array([0], dtype=uint32)",
     'pd.Series([1]).astype("int32").dtype': "dtype('int32')",

@@ -142,6 +142,91 @@ def test_an_older_release_is_taken_when_the_newest_cannot_be(client, index, name
     assert client.ok("%pip list", packages=[name, f"{name}_base<2"]).split() == [f"{name}==1.0", f"{name}-base==1.0"]
 
 
+NATIVE = "cp314-cp314-manylinux_2_28_x86_64"
+
+
+@pytest.mark.parametrize("obstacle", ["a newer release that is native", "a native package", "one further down"])
+def test_the_newest_release_whose_dependencies_run_here_is_taken(client, index, name, obstacle):
+    index.add(f"{name}_base", "1.0")
+    index.add(f"{name}_base", "2.0", tag=NATIVE)
+    index.add(f"{name}_native", tag=NATIVE)
+    index.add(f"{name}_middle", requires=[f"{name}_native"])
+    need = f"{name}_" + ("base>=2" if "newer" in obstacle else "native" if "package" in obstacle else "middle")
+    for version, requirement in {"1.0": "", "2.0": f"{name}_base", "3.0": need, "4.0": need}.items():
+        index.add(name, version, requires=filter(None, [requirement]))
+    listing, _, note = client.ok("%pip list", packages=[name]).partition("[")
+    assert listing.split() == [f"{name}==2.0", f"{name}-base==1.0"]
+    assert note.startswith(f"{name} 2.0 was installed and not 4.0, as {name}-") and "cannot run here" in note
+
+
+def test_stepping_back_reads_metadata_alone_where_the_index_offers_it_and_has_an_end(client, index, name):
+    index.add(f"{name}_native", tag=NATIVE)
+    for version in range(1, 41):
+        filename = index.add(name, f"{version}.0", requires=[f"{name}_native"], attributes='data-core-metadata="true"')
+        index.files[f"{filename}.metadata"] = f"Requires-Dist: {name}_native".encode(), ""
+    reply = client.run("", packages=[name])
+    assert f"{name}-native (which {name} needs): it has no pure-Python or WebAssembly wheel" in reply
+    requests = [path for path in index.requests if f"/{name}-" in path]
+    assert sum(path.endswith(".whl") for path in requests) == 1 and len(requests) < 35
+
+
+def test_a_package_that_cannot_run_names_one_that_can(client, index):
+    index.add("psycopg2", tag=NATIVE)
+    index.add("pdf2image")
+    assert "pdf2image cannot run here; use pypdfium2" in client.run("import pdf2image")
+    assert "use pdfplumber" in client.run("import tabula")
+    assert "psycopg2 cannot run here; use pg8000" in client.run("%pip install psycopg2")
+    assert "use pypdfium2" in client.ok("%pip install pdf2image\nimport pdf2image")
+
+
+def test_a_wheel_that_only_the_package_source_lacks_is_not_said_to_be_unable_to_run(client, index, name):
+    index.add("bcrypt", "5.0.0", tag=NATIVE)
+    index.add(name, "1.0")
+    index.add(name, "2.0", requires=["bcrypt"])
+    for reply in (client.run("import bcrypt"), client.run("", packages=[name])):
+        assert "it runs here as Pyodide's build" in reply and "--package-base-url" in reply, reply
+        assert "cannot run here" not in reply
+
+
+@pytest.mark.parametrize("faults", [[500, 503], ["reset", 502, 429]])
+def test_a_download_is_tried_again(client, index, name, faults):
+    filename = index.add(name)
+    index.faults.update({name: faults.copy(), filename: faults.copy()})
+    cuts = [cut_short]
+    index.senders[filename] = lambda output, body: (cuts.pop() if cuts else type(output).write)(output, body)
+    client.ok(f"import {name}", packages=[name])
+
+
+def test_a_lasting_fault_is_named_and_a_refusal_is_not_tried_again(client, index, name):
+    index.faults[name] = [503] * 5
+    assert "answered 503 Service Unavailable, in 5 tries" in client.run("", packages=[name])
+    index.faults[name] = [403, 403]
+    assert "answered 403" in client.run("", packages=[name]) and index.faults[name] == [403]
+
+
+def test_links_resolve_against_the_address_after_redirects(serve, own_cache):
+    with Index() as front, Index() as index:
+        index.add("sample")
+        front.faults["sample"] = [f"{index.url}/sample/"]
+        flags = [*SOURCE, "--index-url", front.url, *own_cache]
+        assert command("fetch", "sample", *flags).stdout == "sample 1.0\n"
+    assert command("fetch", "sample", "--offline", *flags).stdout == "sample 1.0\n"
+
+
+@pytest.mark.parametrize("damage", [lambda old: old[:100], lambda old: bytes(len(old))], ids=["cut", "zeroed"])
+def test_a_wheel_that_is_damaged_while_the_server_runs_is_fetched_again(client, index, cache, name, damage):
+    padding = {f"{name}/{letter}.txt": letter * 20_000 for letter in "ab"}
+    index.add(name, files={f"{name}/late.py": "VALUE = 7", **padding})
+    before = wheels_in(cache)
+    client.ok("import pkgutil", packages=[name])
+    [entry] = wheels_in(cache) - before
+    whole = entry.read_bytes()
+    for code in (f"import {name}.late; {name}.late.VALUE", f"len(pkgutil.get_data('{name}', 'b.txt')) // 2857"):
+        entry.write_bytes(damage(whole))
+        assert client.ok(code) == "7"
+        assert entry.read_bytes() == whole
+
+
 def test_a_conflict_names_both_sides_and_installs_nothing(client, index, name):
     index.add(name, "1.0")
     index.add(name, "2.0")

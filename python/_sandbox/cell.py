@@ -37,7 +37,7 @@ _print = print
 
 def run_cell(source: bytes, show: Callable[[object], str | None] = display.show) -> None:
     """Runs a notebook cell and shows the value of its last expression."""
-    text = source.decode().removeprefix("\ufeff").replace("\r\n", "\n")
+    text = syntax.without_margins(source.decode().removeprefix("\ufeff").replace("\r\n", "\n"))
     # Warnings are shown once for each line number, whatever the cell.
     namespace.pop("__warningregistry__", None)
     value = None
@@ -57,13 +57,16 @@ def run_script(source: bytes, filename: str, argv: list[str]) -> None:
         _run(code)
 
 
-def evaluate(text: str, scope: Any) -> Any:
-    """Runs a magic's code within the running cell, and returns the value of its last expression."""
+def evaluate(text: str, scope: Any, around: Callable[..., Any] = operator.call) -> Any:
+    """Runs a magic's code within the running cell, and returns the value of its last expression.
+
+    `around` is given each function that runs the code, with its arguments, and calls it.
+    """
     value = None
-    for code in _compile(text, f"<magic-{next(_magic_numbers)}>"):
-        value = eval(code, namespace, scope)
+    for code in _compile(syntax.without_margins(text), f"<magic-{next(_magic_numbers)}>"):
+        value = around(eval, code, namespace, scope)
         if code.co_flags & inspect.CO_COROUTINE:
-            value = event_loop.finish(value, contextvars.copy_context())
+            value = around(event_loop.finish, value, contextvars.copy_context())
     return value
 
 

@@ -11,8 +11,10 @@ import math
 import selectors
 import time
 import types
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any
+
+import pyodide.ffi
 
 from . import fibers
 from .network import sockets
@@ -127,7 +129,23 @@ class _Policy(_asyncio.events._BaseDefaultEventLoopPolicy):  # type: ignore[misc
         return session if loop is None or loop.is_closed() else loop
 
 
+def run_sync[T](awaitable: Awaitable[T], /) -> T:
+    """Block until an awaitable is resolved. Pyodide's own would wait without running our loop."""
+
+    async def wait() -> T:
+        return await awaitable
+
+    if (loop := _asyncio._get_running_loop()) is not None:
+        result: T = loop.run_until_complete(wait())
+        return result
+    # This is another thread, and what it awaits may belong to the main one's loop.
+    if isinstance(awaitable, asyncio.Future):
+        return asyncio.run_coroutine_threadsafe(wait(), awaitable.get_loop()).result()
+    return asyncio.run(wait())
+
+
 def install() -> None:
+    pyodide.ffi.run_sync = run_sync
     _asyncio.events._set_event_loop_policy(_Policy())
     _asyncio.run = fibers.OutsideAnyLoop()(asyncio.runners.run)
     _asyncio.Runner.run = fibers.OutsideAnyLoop()(asyncio.Runner.run)

@@ -23,8 +23,11 @@ MAIN = _thread.get_ident()
 current = MAIN
 # Whether the main fiber is in the user's code, where an interrupt belongs.
 interruptible = False
+# How many pieces of its work an interrupt must wait for, and whether one is waiting.
+_holds = 0
+_has_held_interrupt = False
 
-_ATOMIC = {__name__, f"{__package__}.threads"}
+_ATOMIC = {__name__, f"{__package__}.threads", f"{__package__}.importing"}
 _SWITCH_POINTS = {opcode.opmap["JUMP_BACKWARD"], opcode.opmap["RESUME"]}
 _poller = select.poll
 _swap_task = vars(_asyncio)["_swap_current_task"]
@@ -103,17 +106,41 @@ def install_handlers() -> None:
     signal.signal(signal.SIGVTALRM, _on_slice_end)
 
 
+def may_be_interrupted() -> bool:
+    return interruptible and current == MAIN and not _holds
+
+
+def hold_interrupts() -> None:
+    """Makes an interrupt of the main fiber wait for `release_interrupts`, which then raises it."""
+    global _holds
+    if current == MAIN:
+        _holds += 1
+
+
+def release_interrupts() -> None:
+    global _holds, _has_held_interrupt
+    if current == MAIN:
+        _holds -= 1
+        if _has_held_interrupt and not _holds:
+            _has_held_interrupt = False
+            raise KeyboardInterrupt
+
+
 def _raise_if_interrupted() -> None:
-    if interruptible and current == MAIN and host.js.takeInterrupt():
+    if may_be_interrupted() and host.js.takeInterrupt():
         raise KeyboardInterrupt
 
 
 def _on_interrupt(_number: int, frame: FrameType | None) -> None:
+    global _has_held_interrupt
     if not interruptible:
         return
-    if current == MAIN and frame and frame.f_globals.get("__name__") not in _ATOMIC:
+    if _holds:
+        _has_held_interrupt = True
+    elif current == MAIN and frame and frame.f_globals.get("__name__") not in _ATOMIC:
         raise KeyboardInterrupt
-    host.js.deferInterrupt()
+    else:
+        host.js.deferInterrupt()
 
 
 def _on_slice_end(_number: int, frame: FrameType | None) -> None:

@@ -1,6 +1,7 @@
-"""Files on behalf of `read_file` and `write_file`, and the note on those that a call wrote."""
+"""Files on behalf of the server: `read_file`, `write_file`, long output, and the note on those that a call wrote."""
 
 import contextlib
+import itertools
 import json
 import os
 import stat
@@ -8,6 +9,10 @@ import stat
 from . import host
 
 _MOST_NAMED = 12
+# Hidden, so that it is not among the files that the user's code lists.
+_OUTPUTS = "/home/pyodide/.output"
+_MOST_OUTPUTS = 4
+_output_numbers = itertools.count(1)
 
 
 def read(path: str, offset: int, limit: int) -> None:
@@ -29,6 +34,15 @@ def write(path: str, content: bytes) -> None:
     with open(path, "wb") as file:
         file.write(content)
     host.js.takeWritten()
+
+
+def keep_output(text: bytes) -> None:
+    """Only the last few are kept, as the working folder is in the session's memory."""
+    number = next(_output_numbers)
+    with contextlib.suppress(OSError):
+        os.remove(f"{_OUTPUTS}/{number - _MOST_OUTPUTS}.txt")
+    write(path := f"{_OUTPUTS}/{number}.txt", text)
+    host.report("payload", path.encode(), size=None)
 
 
 def note_written() -> None:

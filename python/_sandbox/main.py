@@ -10,6 +10,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import (
+    broker,
     browser,
     cell,
     dialects,
@@ -18,6 +19,7 @@ from . import (
     files,
     hooks,
     host,
+    importing,
     inner,
     network,
     notebook,
@@ -56,7 +58,7 @@ def prepare() -> None:
     event_loop.install()
     tracebacks.install()
     hooks.install()
-    optimiser.install()
+    importing.install()
     packages.install()
     notebook.install()
     repairs.install()
@@ -75,6 +77,7 @@ def attach(js: Any) -> None:
     # Each look-up on a JavaScript object would make a new proxy.
     host.js = SimpleNamespace({name: getattr(js, name) for name in js.object_keys()})
     js.setMainThread(fibers.MAIN)
+    repairs.clocks.enter_servers_zone()
     cell.namespace.pop("_pyodide_core", None)
 
 
@@ -110,6 +113,8 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
             return _attempt(lambda: files.read(task["path"], task["offset"], task["limit"]))
         case "write_file":
             return _attempt(lambda: files.write(task["path"], blob))
+        case "keep_output":
+            return _attempt(lambda: files.keep_output(blob))
         case "compile":
             return _attempt(lambda: packages.bytecode.compile_for_cache(blob, task["filename"]))
         case "warm":
@@ -121,6 +126,7 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
 
 def _run_code(task: dict[str, Any], source: bytes) -> Ending:
     def run() -> None:
+        notebook.autoreload.before_cell()
         if task["task"] == "script":
             cell.run_script(source, task["filename"], task["argv"])
         elif task["task"] in dialects.TASKS:
@@ -144,6 +150,7 @@ def _run_code(task: dict[str, Any], source: bytes) -> Ending:
 
 def _resolve(task: dict[str, Any]) -> None:
     packages.installer.install_providers(["micropip"])
+    packages.installer.place([broker.request({"resolver": "resolvelib"})[0]])
     from .packages import resolver
 
     resolver.resolve(task["wanted"], task["index_url"])
@@ -174,7 +181,10 @@ def _report_failure(error: BaseException) -> Ending:
         text = tracebacks.render(error)
         message = str(error)
     host.output("traceback", text)
-    packages.autoload.advise(error)
+    tracebacks.last = text
+    with contextlib.suppress(Exception):
+        packages.autoload.advise(error)
+        repairs.limits.advise(error)
     if isinstance(error, KeyboardInterrupt):
         return {"kind": "interrupted"}
     if isinstance(error, MemoryError) or message.endswith("Array buffer allocation failed"):

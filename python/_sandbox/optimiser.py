@@ -4,16 +4,13 @@ It blocks, for a fifth of a second on CPython's main loop alone. See src/worker/
 """
 
 import functools
-import importlib
 import opcode
 from types import CodeType
-from typing import Any
 
-from . import host
+from . import host, importing
 
 _LOOP = opcode.opmap["JUMP_BACKWARD"]
-# The package whose import is being waited out.
-_importing: str | None = None
+_is_paused = False
 
 
 @functools.cache
@@ -32,27 +29,14 @@ def prepare_for(code: CodeType) -> None:
 
 
 def pause_for_import(name: str) -> None:
-    global _importing
-    if _importing is None:
-        _importing = name
+    global _is_paused
+    if not _is_paused and importing.at_end_of(name, resume):
+        _is_paused = True
         host.js.optimise(False)
 
 
 def resume() -> None:
-    global _importing
-    if _importing is not None:
-        _importing = None
+    global _is_paused
+    if _is_paused:
+        _is_paused = False
         host.js.optimise(True)
-
-
-def install() -> None:
-    # Each import holds one of these. Wrapping the import itself would add a frame, which `stacklevel` counts.
-    manager: Any = vars(importlib)["_bootstrap"]._ModuleLockManager
-    release = manager.__exit__
-
-    def end_import(self: Any, *failure: object) -> None:
-        release(self, *failure)
-        if self._name == _importing and not self._lock.count:
-            resume()
-
-    manager.__exit__ = end_import

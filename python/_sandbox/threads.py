@@ -13,7 +13,7 @@ import traceback
 from collections.abc import Callable
 from typing import Any
 
-from . import fibers, host
+from . import builtin, fibers, host
 
 _idents = itertools.count(fibers.MAIN + 1)
 _running: dict[int, tuple[Callable[[], object], Handle]] = {}
@@ -171,4 +171,4 @@ def install() -> None:
     vars(threading.main_thread())["_os_thread_handle"] = Handle(fibers.MAIN)
     # The C versions of these would block every fiber.
     vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]
-    vars(time)["sleep"] = fibers.sleep
+    builtin.provide(time, sleep=fibers.sleep)

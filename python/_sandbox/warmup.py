@@ -57,6 +57,7 @@ def reseed() -> None:
         if generator:
             generator.seed()
     vars(sys.modules["tempfile"])["_name_sequence"] = None
+    vars(sys.modules["uuid"])["_node"] = None
 
 
 def _python(_builtins: Any) -> None:

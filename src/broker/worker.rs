@@ -215,11 +215,11 @@ impl Worker {
                 async move { Ok(broker.install(wanted, &downloads).await?) }.boxed()
             }
             Request::Member { wheel, path } => {
-                blocking(move || Ok(Answer::blob(broker.packages.member(&wheel, &path)?))).boxed()
+                async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) }.boxed()
             }
             Request::Bytecode { wheel, path } => {
                 self.installing.get_or_insert((id, Instant::now()));
-                async move { Ok(Answer::blob(broker.bytecode(wheel, path).await?)) }.boxed()
+                async move { Ok(Answer::blob(broker.bytecode(wheel, path, downloads).await?)) }.boxed()
             }
             Request::HasShell => std::future::ready(Ok(Answer::value(self.terminal.is_some()))).boxed(),
             Request::Shell { start } => {

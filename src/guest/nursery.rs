@@ -24,6 +24,7 @@ pub struct Nursery {
     forks: bool,
     max_memory: u64,
     mounts: Vec<String>,
+    timezone: Option<String>,
     template: Mutex<Option<Process>>,
     booted_cold: Notify,
     /// Locked while the snapshot is made. Holds it when the cache cannot.
@@ -45,6 +46,7 @@ impl Nursery {
             forks: options.forks(),
             max_memory: options.max_memory,
             mounts,
+            timezone: options.timezone.clone(),
             template: Mutex::default(),
             booted_cold: Notify::new(),
             uncached_snapshot: Mutex::default(),
@@ -120,7 +122,8 @@ impl Nursery {
     }
 
     async fn boot_from(&self, mut process: Process, snapshot: Snapshot) -> anyhow::Result<Process> {
-        let order = Order::Boot { max_memory: self.max_memory, mounts: self.mounts.clone() };
+        let order =
+            Order::Boot { max_memory: self.max_memory, mounts: self.mounts.clone(), timezone: self.timezone.clone() };
         match snapshot {
             Snapshot::Cached(file) => process.give(&order, file.into()),
             Snapshot::InMemory(bytes) => process.send(&order, bytes),
@@ -149,7 +152,7 @@ impl Nursery {
         tracing::info!("making a snapshot of Python; later starts reuse it");
         let mut maker = Process::spawn(&self.family, WORKER_ROLE).await?;
         maker.trust();
-        maker.send(&Order::Boot { max_memory: 1 << 30, mounts: Vec::new() }, Bytes::new());
+        maker.send(&Order::Boot { max_memory: 1 << 30, mounts: Vec::new(), timezone: None }, Bytes::new());
         let (Report::Snapshot, snapshot) = first_report(&mut maker).await? else { bail!("Python made no snapshot") };
 
         let (cache, content) = (self.cache.clone(), snapshot.clone());

@@ -11,10 +11,12 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::address::Key;
+use super::archive::Archive;
 use super::interpreter::Interpreter;
 use super::quota::Quota;
 use super::{Call, Console, Sandbox, Stop, Transcript};
 use crate::terminal::{Launcher, Terminal};
+use crate::wire::Task;
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
@@ -234,7 +236,9 @@ impl Session {
             };
             match job {
                 Job::Run(call) => {
-                    *call.transcript.lock() = Transcript { interleaved: call.interleaved, ..self.take_unread() };
+                    let archive = matches!(call.task, Task::Cell { .. }).then(Archive::default);
+                    *call.transcript.lock() =
+                        Transcript { interleaved: call.interleaved, archive, ..self.take_unread() };
                     abandon.run_until_cancelled(interpreter.run(&call)).await;
                     call.fail("RuntimeError", "The session was reset or closed before this call ended.");
                     self.terminal.end_cell().await;

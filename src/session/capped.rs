@@ -1,5 +1,29 @@
 //! A stream of text of which only the head and the tail are kept.
 
+/// Decodes UTF-8 that may be split anywhere. Bytes that are not UTF-8 become U+FFFD.
+#[derive(Default)]
+pub struct Decoder {
+    /// The start of a character whose other bytes have not come.
+    unfinished: Vec<u8>,
+}
+
+impl Decoder {
+    pub fn decode(&mut self, bytes: &[u8]) -> String {
+        let mut bytes = [&std::mem::take(&mut self.unfinished), bytes].concat();
+        if let Some(last) = bytes.utf8_chunks().last()
+            && std::str::from_utf8(last.invalid()).is_err_and(|error| error.error_len().is_none())
+        {
+            self.unfinished = bytes.split_off(bytes.len() - last.invalid().len());
+        }
+        String::from_utf8_lossy(&bytes).into_owned()
+    }
+
+    /// What is left at the end of the stream.
+    pub fn finish(&mut self) -> &'static str {
+        if std::mem::take(&mut self.unfinished).is_empty() { "" } else { "\u{fffd}" }
+    }
+}
+
 pub struct Capped {
     limit: usize,
     /// The first `limit` characters.
@@ -7,47 +31,29 @@ pub struct Capped {
     /// What follows the head, or at least its last `limit` characters.
     tail: String,
     chars: usize,
-    /// The start of a character whose other bytes have not come.
-    unfinished: Vec<u8>,
+    decoder: Decoder,
 }
 
 impl Capped {
     pub fn new(limit: usize) -> Self {
-        Self { limit, head: String::new(), tail: String::new(), chars: 0, unfinished: Vec::new() }
+        Self { limit, head: String::new(), tail: String::new(), chars: 0, decoder: Decoder::default() }
     }
 
-    /// Takes UTF-8 that may be split anywhere. Bytes that are not UTF-8 become U+FFFD.
+    /// Takes UTF-8 that may be split anywhere.
     pub fn push(&mut self, bytes: &[u8]) {
-        let joined;
-        let bytes = if self.unfinished.is_empty() {
-            bytes
-        } else {
-            joined = [&std::mem::take(&mut self.unfinished), bytes].concat();
-            &joined
-        };
-        let mut chunks = bytes.utf8_chunks().peekable();
-        while let Some(chunk) = chunks.next() {
-            self.push_str(chunk.valid());
-            match std::str::from_utf8(chunk.invalid()) {
-                Ok(_) => {}
-                Err(error) if error.error_len().is_none() && chunks.peek().is_none() => {
-                    self.unfinished = chunk.invalid().into();
-                }
-                Err(_) => self.push_str("\u{fffd}"),
-            }
-        }
+        let text = self.decoder.decode(bytes);
+        self.push_str(&text);
     }
 
     /// Marks the end of the stream.
     pub fn finish(&mut self) {
-        if !std::mem::take(&mut self.unfinished).is_empty() {
-            self.push_str("\u{fffd}");
-        }
+        let rest = self.decoder.finish();
+        self.push_str(rest);
     }
 
     /// The text so far. A character that is cut in two stays, to be completed.
     pub fn take(&mut self) -> Self {
-        let rest = Self { unfinished: std::mem::take(&mut self.unfinished), ..Self::new(self.limit) };
+        let rest = Self { decoder: std::mem::take(&mut self.decoder), ..Self::new(self.limit) };
         std::mem::replace(self, rest)
     }
 

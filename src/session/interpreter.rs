@@ -8,7 +8,8 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 use tokio::time::{Instant, sleep_until};
 
-use super::supervision::{Loss, WATCH_INTERVAL, over_memory, supervise};
+use super::archive::LARGEST_ARCHIVE;
+use super::supervision::{Footing, Loss, WATCH_INTERVAL, over_memory, supervise};
 use super::{Call, Outcome, Sandbox, Stop, Transcript};
 use crate::broker::Worker;
 use crate::metrics::METRICS;
@@ -18,6 +19,8 @@ use crate::wire::{Ending, Order, Task};
 const LEFTOVER_BUDGET: Duration = Duration::from_secs(5);
 /// How long a worker with nothing to do is left running, to rehearse and to spare a quick next call the waking.
 const LINGER: Duration = Duration::from_millis(200);
+/// How long a worker may take to write the file of a long output.
+const KEEPING_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Interpreter {
     sandbox: Arc<Sandbox>,
@@ -30,6 +33,10 @@ pub struct Interpreter {
     /// While those are running: the worker's processor time and the clock when they were let go.
     running_since: Option<(Duration, Instant)>,
     freeze_at: Option<Instant>,
+}
+
+fn failed(name: &'static str, message: String) -> Outcome {
+    Outcome::Failed { name, message }
 }
 
 impl Interpreter {
@@ -47,31 +54,64 @@ impl Interpreter {
 
     /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
     pub async fn run(&mut self, call: &Call) {
-        let sandbox = self.sandbox.clone();
-        let _busy = sandbox.broker.templates.call_in_progress();
+        let _busy = self.sandbox.broker.templates.call_in_progress();
         (self.running_since, self.freeze_at) = (None, None);
-        for last_try in [false, true] {
-            let busy = self.busy;
+        let outcome = self.perform(call).await;
+        self.keep_long_output(call).await;
+        call.finish(outcome);
+    }
+
+    async fn perform(&mut self, call: &Call) -> Outcome {
+        let sandbox = self.sandbox.clone();
+        let mut may_try_again = true;
+        loop {
+            let footing = Footing { has_leftovers: self.busy, can_undo: self.can_undo() };
             let worker = match self.worker(call).await {
                 Ok(worker) => worker,
-                Err(error) => return call.fail("RuntimeError", format!("Cannot start Python: {error:#}.")),
+                Err(error) => return failed("RuntimeError", format!("Cannot start Python: {error:#}.")),
             };
-            let loss = match supervise(worker, call, busy, &sandbox.options).await {
+            let loss = match supervise(worker, call, footing, &sandbox.options).await {
                 Ok((Ending::OutOfMemory, _)) if self.can_undo() => Loss::OutOfMemory,
                 Ok((ending, busy)) => {
                     self.busy = busy;
-                    self.unsaved_calls += 1;
-                    return call.finish(self.outcome(call, ending));
+                    if !matches!(call.task, Task::KeepOutput) {
+                        self.unsaved_calls += 1;
+                    }
+                    return self.outcome(call, ending);
                 }
                 Err(loss) => loss,
             };
-            if call.started.get().is_some() || last_try {
+            if call.started.get().is_some() || !may_try_again {
                 return self.fail(call, loss).await;
             }
             // The worker never began this call, so another can run it.
+            may_try_again = false;
             let note = self.lose_between_calls(loss).await;
             call.transcript.lock().note(note);
         }
+    }
+
+    /// If the reply to `call` will be cut, has the worker keep all the output in a file, and names that.
+    async fn keep_long_output(&mut self, call: &Call) {
+        let Some(archive) = call.transcript.lock().take_archive() else { return };
+        let Some(text) = archive.text_if_over(self.sandbox.options.max_output) else { return };
+        let mut keeping = Call::new(Task::KeepOutput, text, &self.sandbox.options);
+        keeping.timeout = KEEPING_PATIENCE;
+        let outcome = self.perform(&keeping).await;
+
+        let (kept, mut transcript) = (keeping.transcript.into_inner(), call.transcript.lock());
+        let part = match archive.is_truncated {
+            true => format!("The first {} MiB of the output are", LARGEST_ARCHIVE >> 20),
+            false => "The whole output is".into(),
+        };
+        transcript.note(match (outcome, kept.payload) {
+            (Outcome::Returned, Some((path, _))) => format!("{part} in {:.200}", String::from_utf8_lossy(&path)),
+            (Outcome::Raised { message, .. } | Outcome::Failed { message, .. }, _) => {
+                format!("The output that was cut could not be kept in a file: {message:.300}")
+            }
+            _ => "The output that was cut could not be kept in a file.".into(),
+        });
+        kept.notes.into_iter().for_each(|note| transcript.note(note));
     }
 
     fn can_undo(&self) -> bool {
@@ -103,7 +143,6 @@ impl Interpreter {
     }
 
     fn outcome(&self, call: &Call, ending: Ending) -> Outcome {
-        let failed = |name, message| Outcome::Failed { name, message };
         match (call.stop_reason(), ending) {
             (Some(stop), _) => {
                 let (name, reason) = self.stop_reason(call, stop);
@@ -127,7 +166,7 @@ impl Interpreter {
         }
     }
 
-    async fn fail(&mut self, call: &Call, loss: Loss) {
+    async fn fail(&mut self, call: &Call, loss: Loss) -> Outcome {
         let (loss, state) = self.lose(loss).await;
         let cause = format!("The interpreter {}.", loss.describe(&self.sandbox.options));
         if !matches!(call.task, Task::Script { .. } | Task::RichCell) {
@@ -138,15 +177,13 @@ impl Interpreter {
             call.transcript.lock().note(format!("{undone} Writes to mounts and requests already sent are not undone."));
         }
         match (call.stop_reason(), loss) {
-            (_, Loss::Died(crate::guest::Death::Exited(status))) if call.echo.is_some() => {
-                call.finish(Outcome::Exited(status))
-            }
-            (_, Loss::OutOfMemory) => call.fail("MemoryError", cause),
+            (_, Loss::Died(crate::guest::Death::Exited(status))) if call.echo.is_some() => Outcome::Exited(status),
+            (_, Loss::OutOfMemory) => failed("MemoryError", cause),
             (Some(stop), _) => {
                 let (name, reason) = self.stop_reason(call, stop);
-                call.fail(name, format!("{reason} {cause}"));
+                failed(name, format!("{reason} {cause}"))
             }
-            (None, _) => call.fail("RuntimeError", cause),
+            (None, _) => failed("RuntimeError", cause),
         }
     }
 

@@ -2,10 +2,12 @@
 
 mod actor;
 mod address;
+mod archive;
 mod call;
 mod capped;
 mod console;
 mod interpreter;
+mod printed;
 mod quota;
 mod registry;
 mod supervision;

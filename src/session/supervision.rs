@@ -13,6 +13,10 @@ use crate::wire::{self, Ending, Order, Report};
 
 /// How long interrupted code has to stop before it is killed.
 const GRACE: Duration = Duration::from_millis(700);
+/// The same for code that is importing a package, which it finishes first: half an import cannot be made again.
+const IMPORT_GRACE: Duration = Duration::from_secs(3);
+/// The same where killing it would lose the session.
+const LONGEST_IMPORT_GRACE: Duration = Duration::from_secs(60);
 /// How long code left running by an earlier call may delay this one before it is interrupted.
 const START_PATIENCE: Duration = Duration::from_secs(2);
 /// The same for a worker that should be idle, and can only be slow if the machine is overloaded.
@@ -82,18 +86,28 @@ pub fn over_memory(worker: &Worker, options: &SandboxOptions) -> bool {
     worker.process.usage().is_some_and(|usage| usage.resident_bytes > options.max_memory + RESIDENT_ALLOWANCE)
 }
 
+/// How a session stands when a call begins.
+pub struct Footing {
+    /// Whether an earlier call left threads or tasks running.
+    pub has_leftovers: bool,
+    /// Whether killing the worker would lose this call and no more.
+    pub can_undo: bool,
+}
+
 /// Runs `call` on `worker`. Returns how it ended, and whether it left code running.
 pub async fn supervise(
     worker: &mut Worker,
     call: &Call,
-    busy: bool,
+    footing: Footing,
     options: &SandboxOptions,
 ) -> Result<(Ending, bool), Loss> {
     worker.terminal.clone_from(&call.terminal);
     worker.process.send(&Order::Task(call.task.clone()), call.input.clone());
-    let mut deadline = Instant::now() + if busy { START_PATIENCE } else { IDLE_START_PATIENCE };
+    let mut deadline = Instant::now() + if footing.has_leftovers { START_PATIENCE } else { IDLE_START_PATIENCE };
     let mut next_watch = Instant::now() + WATCH_INTERVAL;
     let (mut started, mut interrupted) = (false, false);
+    let import_grace = if footing.can_undo { IMPORT_GRACE } else { LONGEST_IMPORT_GRACE };
+    let (mut is_importing, mut import_deadline) = (false, deadline);
     let mut excused = worker.time_installing();
     let excusable = excused + LONGEST_INSTALL;
     loop {
@@ -105,6 +119,10 @@ pub async fn supervise(
                     false
                 }
                 Ok((Report::Done { ending, busy }, _)) if started => return Ok((ending, busy)),
+                Ok((Report::Importing { active }, _)) => {
+                    is_importing = active;
+                    false
+                }
                 Ok((Report::Output { stream }, blob)) if let Some(echo) = call.echo => {
                     if !echo(stream, &blob) {
                         call.stop(Stop::Cancelled);
@@ -129,6 +147,9 @@ pub async fn supervise(
                 return Err(Loss::OutOfMemory);
             }
         }
+        if interrupted && is_importing {
+            deadline = now.min(import_deadline) + GRACE;
+        }
         if stopping || now >= deadline {
             if interrupted {
                 return Err(Loss::WouldNotStop);
@@ -137,7 +158,7 @@ pub async fn supervise(
                 call.stop(Stop::Timeout);
             }
             worker.process.interrupt();
-            (interrupted, deadline) = (true, now + GRACE);
+            (interrupted, deadline, import_deadline) = (true, now + GRACE, now + import_grace);
         }
     }
 }

@@ -3,7 +3,9 @@
 use bytes::Bytes;
 
 use super::Capped;
-use crate::wire::{Report, Stream};
+use super::archive::Archive;
+use super::printed::Printed;
+use crate::wire::{LARGEST_OUTPUT, Report, Stream};
 
 const MOST_PICTURES: usize = 20;
 const MOST_PICTURE_BYTES: usize = 32 << 20;
@@ -28,6 +30,12 @@ pub struct Transcript {
     pub notes: Vec<String>,
     /// None while the call is running.
     pub outcome: Option<Outcome>,
+    /// How many bytes have been printed, redrawn ones included.
+    pub printed_bytes: usize,
+    /// The last lines of stdout and of stderr. They join those when they can no longer be redrawn.
+    pub(super) redrawable: Box<[Printed; 2]>,
+    /// For a call whose output is to be kept whole. Unlike the rest, it stays when the transcript is taken.
+    pub(super) archive: Option<Archive>,
 }
 
 /// A [`Report::Shown`].
@@ -74,17 +82,19 @@ impl Transcript {
             payload: None,
             notes: Vec::new(),
             outcome: None,
+            printed_bytes: 0,
+            redrawable: Box::new([Printed::new(), Printed::new()]),
+            archive: None,
         }
     }
 
     /// Takes in a report that is part of a reply. False if it is of another kind.
     pub(super) fn record(&mut self, report: &Report, blob: &Bytes) -> bool {
         match report {
-            Report::Output { stream: Stream::Stdout } => self.stdout.push(blob),
-            Report::Output { stream: Stream::Stderr } if self.interleaved => self.stdout.push(blob),
-            Report::Output { stream: Stream::Stderr } => self.stderr.push(blob),
-            Report::Output { stream: Stream::Value } => self.value.push(blob),
-            Report::Output { stream: Stream::Traceback } => self.traceback.push(blob),
+            Report::Output { .. } if blob.len() > LARGEST_OUTPUT => return false,
+            Report::Output { stream: Stream::Stderr } if self.interleaved => self.print(Stream::Stdout, blob),
+            Report::Output { stream: stream @ (Stream::Stdout | Stream::Stderr) } => self.print(*stream, blob),
+            Report::Output { stream } => self.add(*stream, blob),
             Report::Picture => {
                 let held: usize = self.pictures.iter().map(Bytes::len).sum();
                 if self.pictures.len() < MOST_PICTURES && held + blob.len() <= MOST_PICTURE_BYTES {
@@ -106,10 +116,42 @@ impl Transcript {
             Report::Note { text } if self.notes.len() < MOST_GUEST_NOTES => {
                 self.note(text.chars().take(LONGEST_GUEST_NOTE).collect::<String>());
             }
-            Report::Note { .. } => {}
+            Report::Note { .. } | Report::Importing { .. } => {}
             _ => return false,
         }
         true
+    }
+
+    fn print(&mut self, stream: Stream, bytes: &[u8]) {
+        self.printed_bytes += bytes.len();
+        let [stdout, stderr] = &mut *self.redrawable;
+        let settled = if stream == Stream::Stdout { stdout.push(bytes) } else { stderr.push(bytes) };
+        self.add(stream, settled.as_bytes());
+    }
+
+    /// Moves the text that `rest` takes from each [`Printed`] to its stream.
+    fn settle(&mut self, rest: fn(&mut Printed) -> String) {
+        let [stdout, stderr] = self.redrawable.each_mut().map(rest);
+        self.add(Stream::Stdout, stdout.as_bytes());
+        self.add(Stream::Stderr, stderr.as_bytes());
+    }
+
+    fn add(&mut self, stream: Stream, text: &[u8]) {
+        match stream {
+            Stream::Stdout => self.stdout.push(text),
+            Stream::Stderr => self.stderr.push(text),
+            Stream::Value => self.value.push(text),
+            Stream::Traceback => self.traceback.push(text),
+        }
+        if let Some(archive) = &mut self.archive {
+            archive.add(stream, text);
+        }
+    }
+
+    /// The archive, once the call's code has ended.
+    pub(super) fn take_archive(&mut self) -> Option<Archive> {
+        self.settle(Printed::finish);
+        self.archive.take()
     }
 
     pub fn note(&mut self, text: impl Into<String>) {
@@ -120,14 +162,16 @@ impl Transcript {
     }
 
     pub(super) fn finish(&mut self, outcome: Outcome) {
-        [&mut self.stdout, &mut self.stderr, &mut self.value, &mut self.traceback].into_iter().for_each(Capped::finish);
+        self.take_archive();
+        self.value.finish();
+        self.traceback.finish();
         self.outcome = Some(outcome);
     }
 
     /// All that has come since the last time.
     pub fn take(&mut self) -> Self {
+        self.settle(Printed::settle);
         Self {
-            limit: self.limit,
             shown: std::mem::take(&mut self.shown),
             stdout: self.stdout.take(),
             stderr: self.stderr.take(),
@@ -138,9 +182,11 @@ impl Transcript {
             payload: self.payload.take(),
             notes: std::mem::take(&mut self.notes),
             outcome: self.outcome.clone(),
+            ..Self::new(self.limit)
         }
     }
 
+    /// Ask this of a transcript that was taken: only then are its last lines in its streams.
     pub fn is_empty(&self) -> bool {
         let streams = [&self.stdout, &self.stderr, &self.value, &self.traceback];
         self.notes.is_empty() && self.pictures.is_empty() && streams.iter().all(|stream| stream.chars() == 0)

@@ -34,6 +34,7 @@ pub struct Launcher {
     pub(super) time_limit: Duration,
     /// Each mount's path in Python and its path in the shell, where those differ.
     renamed: Vec<(String, PathBuf)>,
+    timezone: Option<String>,
 }
 
 /// The server's ends of a new shell.
@@ -67,7 +68,8 @@ impl Launcher {
             Plan { program, grants, folder, temporary: std::env::temp_dir(), max_memory: sandbox.options.max_memory };
         let mounts = sandbox.broker.mounts.iter().map(|mount| (mount.point.clone(), mount.source.clone()));
         let renamed = mounts.filter(|(point, source)| Path::new(point) != source).collect();
-        Ok(Some(Arc::new(Self { plan, init_commands, time_limit: sandbox.options.max_timeout(), renamed })))
+        let (time_limit, timezone) = (sandbox.options.max_timeout(), sandbox.options.timezone.clone());
+        Ok(Some(Arc::new(Self { plan, init_commands, time_limit, renamed, timezone })))
     }
 
     /// What to say if `command` fails, when it names a mount by Python's path.
@@ -96,6 +98,7 @@ impl Launcher {
         if self.plan.grants.is_some() {
             command.env_clear().envs([("PATH", SANDBOXED_PATH), ("LANG", "C.UTF-8")]);
         }
+        command.envs(self.timezone.iter().map(|zone| ("TZ", zone)));
         // A pager would wait for a key.
         command.env_remove("MCP_AUTH_TOKEN").envs([("TERM", "dumb"), ("PAGER", "cat"), ("GIT_PAGER", "cat")]);
         command.process_group(0).stdin(Stdio::piped()).stdout(open(OFlags::empty())?).stderr(watched);

@@ -1,16 +1,17 @@
-//! Turns a terminal's output into plain text, as a screen that can only edit its last line would show it.
+//! A shell's output as plain text, and the signs in it that a command has ended or is asking something.
 
+use vte::Perform;
+
+use crate::screen::Screen;
 use crate::session::Capped;
 
 /// The most characters that are held between two readings.
 const CAPACITY: usize = 1 << 20;
-/// A longer line can no longer be overwritten from its start.
-const LONGEST_LINE: usize = 4096;
 
-pub struct Screen {
+pub struct ShellScreen {
+    /// Only its last line can be redrawn, so that finished lines can be read at once.
+    screen: Screen,
     text: Capped,
-    line: Vec<char>,
-    column: usize,
     /// The last line that was not blank, and whether a newline ended it.
     last: (String, bool),
     /// The first parameter of the escape code by which the shell says that a command has ended.
@@ -22,15 +23,17 @@ pub struct Screen {
     pub printed: u64,
 }
 
-impl Screen {
+impl ShellScreen {
     pub fn new(key: String) -> Self {
-        let text = Capped::new(CAPACITY);
-        Self { text, line: Vec::new(), column: 0, last: Default::default(), key, awaited: 0, status: None, printed: 0 }
+        let (screen, text) = (Screen::new(1), Capped::new(CAPACITY));
+        Self { screen, text, last: Default::default(), key, awaited: 0, status: None, printed: 0 }
     }
 
     /// All that has come since the last time.
     pub fn take(&mut self) -> Capped {
-        self.commit(false);
+        self.screen.settle();
+        self.last.1 = false;
+        self.collect();
         self.text.take()
     }
 
@@ -45,7 +48,7 @@ impl Screen {
 
     /// Whether the output ends as a question or a prompt does.
     pub fn ends_with_question(&self) -> bool {
-        let current = String::from_iter(&self.line);
+        let current = self.screen.current_line();
         let (line, is_closed) = if current.trim().is_empty() { (&self.last.0, self.last.1) } else { (&current, false) };
         let line = line.trim_end().to_lowercase();
         line.contains("y/n")
@@ -54,51 +57,43 @@ impl Screen {
             || (!is_closed && line.ends_with(['>', '$', '#']))
     }
 
-    fn commit(&mut self, newline: bool) {
-        let mut line = String::from_iter(self.line.drain(..));
-        if !line.trim().is_empty() {
-            self.last.0.clone_from(&line);
+    /// Takes the line that the screen has settled, if it has.
+    fn collect(&mut self) {
+        let settled = self.screen.take_settled();
+        if settled.is_empty() {
+            return;
         }
-        self.last.1 = newline;
-        line.extend(newline.then_some('\n'));
+        // It is the terminal's driver that adds a carriage return to each line.
+        let line = settled.trim_end_matches(['\r', '\n']);
+        if !line.trim().is_empty() {
+            self.last.0 = line.into();
+        }
+        self.last.1 = settled.ends_with('\n');
         self.text.push(line.as_bytes());
-        self.column = 0;
+        if self.last.1 {
+            self.text.push(b"\n");
+        }
     }
 }
 
-impl vte::Perform for Screen {
+impl Perform for ShellScreen {
     fn print(&mut self, character: char) {
-        if self.column >= LONGEST_LINE {
-            self.commit(false);
-        }
-        if self.line.len() <= self.column {
-            self.line.resize(self.column + 1, ' ');
-        }
-        self.line[self.column] = character;
-        self.column += 1;
+        self.screen.print(character);
         self.printed += 1;
+        self.collect();
     }
 
     fn execute(&mut self, control: u8) {
         match control {
-            b'\n' => self.commit(true),
-            b'\r' => self.column = 0,
             b'\t' => self.print('\t'),
-            0x08 => self.column = self.column.saturating_sub(1),
+            b'\n' | b'\r' | 0x08 => self.screen.execute(control),
             _ => {}
         }
+        self.collect();
     }
 
-    fn csi_dispatch(&mut self, parameters: &vte::Params, _: &[u8], _: bool, action: char) {
-        let number = usize::from(parameters.iter().next().map_or(0, |parameter| parameter[0])).min(LONGEST_LINE);
-        match (action, number) {
-            ('K', 0) => self.line.truncate(self.column),
-            ('K', 2) => self.line.clear(),
-            ('G', _) => self.column = number.saturating_sub(1),
-            ('C', _) => self.column += number.max(1),
-            ('D', _) => self.column = self.column.saturating_sub(number.max(1)),
-            _ => {}
-        }
+    fn csi_dispatch(&mut self, parameters: &vte::Params, intermediates: &[u8], ignore: bool, action: char) {
+        self.screen.csi_dispatch(parameters, intermediates, ignore, action);
     }
 
     fn osc_dispatch(&mut self, parameters: &[&[u8]], _: bool) {

@@ -17,7 +17,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use super::launcher::{Ends, Launcher};
-use super::screen::Screen;
+use super::screen::ShellScreen;
 use crate::session::{Capped, random_id};
 
 /// Ctrl-C.
@@ -41,7 +41,7 @@ pub struct Shell {
 }
 
 struct State {
-    screen: Screen,
+    screen: ShellScreen,
     notes: Vec<String>,
     /// Those that wait for the shell to start.
     commands: VecDeque<String>,
@@ -81,7 +81,7 @@ impl Shell {
         let (ends, key) = (launcher.launch()?, random_id());
         let mut script = format!("_mcp_key={key}\n{}", include_str!("prelude.sh"));
         script += &command_line(1, &launcher.init_commands);
-        let mut screen = Screen::new(key);
+        let mut screen = ShellScreen::new(key);
         screen.awaited = 1;
         let state = State {
             screen,

@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 
 /// The exit status of a guest in which V8 could not allocate.
 pub const EXIT_OUT_OF_MEMORY: i32 = 113;
+/// The most bytes in one [`Report::Output`], as the server renders each at once.
+pub const LARGEST_OUTPUT: usize = 1 << 20;
 /// Raises `KeyboardInterrupt` in the guest. Follow it with [`Order::Nudge`], in case the guest sleeps.
 pub const INTERRUPT: rustix::process::Signal = rustix::process::Signal::INT;
 
@@ -24,6 +26,8 @@ pub enum Order {
         max_memory: u64,
         /// Where the mounts appear. Requests name a mount by its index here.
         mounts: Vec<String>,
+        /// The local time zone, unless that is UTC.
+        timezone: Option<String>,
     },
     /// Forks. The child's socket travels with this frame.
     Fork,
@@ -75,6 +79,8 @@ pub enum Task {
     WriteFile {
         path: String,
     },
+    /// Writes the blob, which is output too long for its reply, to a new file. Reports the path as the payload.
+    KeepOutput,
     /// For a clean worker: reports the bytecode of the source in the blob as the payload.
     Compile {
         filename: String,
@@ -102,6 +108,10 @@ pub enum Report {
     Started,
     Output {
         stream: Stream,
+    },
+    /// The import of a package has begun or ended. An interrupt waits for its end.
+    Importing {
+        active: bool,
     },
     Note {
         text: String,

@@ -139,7 +139,11 @@ pub struct Change {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ResolverRequest {
-    /// A page of the index, as the blob.
+    /// The resolver's own library, described as [`Request::Install`] describes a wheel.
+    Resolvelib,
+    /// What to use in place of a well-known package that cannot run here, if it is one.
+    Advice { name: String },
+    /// A page of the index, as the blob. The value is its address after any redirects.
     Page { url: String },
     /// Downloads a wheel of the index. The blob is its metadata.
     Wheel { url: String, sha256: Option<String> },
@@ -166,6 +170,8 @@ pub struct Resolution {
     pub wheels: Vec<Choice>,
     /// Requirements that are URLs, which the session must fetch for itself.
     pub urls: Vec<String>,
+    /// Says of each requirement that did not get its newest release, why not.
+    pub notes: Vec<String>,
 }
 
 #[derive(Debug, Clone, Serialize, Deserialize)]

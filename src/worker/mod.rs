@@ -3,10 +3,14 @@
 //! It has one thread, so that it can fork, and one descriptor: the socket to the server.
 
 mod channel;
+mod clock;
 mod engine;
+mod float_flags;
+mod hashing;
 mod interrupt;
 mod ops;
 mod optimiser;
+mod svg;
 mod tls;
 
 use anyhow::{Context, bail};
@@ -38,9 +42,11 @@ pub fn main(may_fork: bool) -> anyhow::Result<()> {
         match channel::receive(delay) {
             // Forking is no op: the guest's code has no way to ask for it.
             Some(Frame { order: Order::Fork, gift: Some(socket), .. }) => {
+                let processor_time = clock::processor();
                 // If it fails, the socket is dropped, which tells the server.
                 let is_child = confine::fork().unwrap_or(false);
                 if is_child {
+                    clock::continue_processor_time(processor_time);
                     channel::adopt(socket);
                     engine.deliver(r#"{"type":"forked"}"#, Vec::new())?;
                 }

@@ -1,12 +1,11 @@
 //! All that JavaScript can ask of its process.
 //!
 //! The user's code can call each op with any arguments, so none has any power of its own: they
-//! reach the socket, the clock, random bytes and files that are embedded in the binary.
+//! compute, or reach the socket, the clocks, random bytes and files that are embedded in the binary.
 
-use deno_core::op2;
-use rustix::time::{ClockId, clock_gettime};
+use deno_core::{JsBuffer, ToJsBuffer, op2};
 
-use super::{channel, interrupt, optimiser, tls};
+use super::{channel, clock, float_flags, hashing, interrupt, optimiser, svg, tls};
 use crate::assets;
 
 thread_local! {
@@ -19,11 +18,18 @@ deno_core::extension!(
         op_send,
         op_await_answer,
         op_answer_rest,
+        op_digest,
+        op_pbkdf2,
         op_scrypt,
+        op_draw_svg,
+        op_take_float_flags,
         op_tls,
         op_interrupted,
         op_optimise,
         op_now,
+        op_wall_clock,
+        op_processor_clock,
+        op_zone_offset,
         op_random,
         op_asset,
         op_sources,
@@ -73,7 +79,47 @@ fn op_scrypt(
     p: u32,
     #[buffer] key: &mut [u8],
 ) -> bool {
-    scrypt::Params::new(log_n, r, p).is_ok_and(|params| scrypt::scrypt(&password, &salt, &params, key).is_ok())
+    hashing::scrypt(&password, &salt, log_n, r, p, key)
+}
+
+/// False if the algorithm is unknown.
+#[op2(fast)]
+fn op_pbkdf2(
+    #[string] algorithm: &str,
+    #[buffer(copy)] password: Vec<u8>,
+    #[buffer(copy)] salt: Vec<u8>,
+    rounds: u32,
+    #[buffer] key: &mut [u8],
+) -> bool {
+    hashing::pbkdf2(algorithm, &password, &salt, rounds, key)
+}
+
+/// See [`hashing::digest`]. Empty if that fails.
+#[op2]
+#[buffer]
+fn op_digest(#[string] algorithm: &str, #[buffer] state: &[u8], #[buffer] data: &[u8], finish: bool) -> Vec<u8> {
+    hashing::digest(algorithm, state, data, finish).unwrap_or_default()
+}
+
+#[derive(serde::Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Drawing {
+    Png(ToJsBuffer),
+    Error(String),
+}
+
+#[op2]
+#[serde]
+fn op_draw_svg(#[buffer(copy)] source: Vec<u8>, #[serde] fonts: Vec<JsBuffer>) -> Drawing {
+    match svg::draw(&source, fonts.iter().map(|font| font.to_vec()).collect()) {
+        Ok(png) => Drawing::Png(png.into()),
+        Err(error) => Drawing::Error(error.to_string()),
+    }
+}
+
+#[op2(fast)]
+fn op_take_float_flags() -> u32 {
+    float_flags::take()
 }
 
 #[op2(fast)]
@@ -89,8 +135,26 @@ fn op_optimise(on: bool) {
 /// Monotonic milliseconds.
 #[op2(fast)]
 fn op_now() -> f64 {
-    let now = clock_gettime(ClockId::Monotonic);
-    now.tv_sec as f64 * 1e3 + now.tv_nsec as f64 / 1e6
+    clock::monotonic() / 1e3
+}
+
+/// Microseconds since 1970.
+#[op2(fast)]
+fn op_wall_clock() -> f64 {
+    clock::wall()
+}
+
+/// Microseconds of processor time.
+#[op2(fast)]
+fn op_processor_clock() -> f64 {
+    clock::processor()
+}
+
+/// Null if there is no such zone.
+#[op2]
+#[serde]
+fn op_zone_offset(#[string] zone: &str, unix_seconds: f64) -> Option<clock::Offset> {
+    clock::offset(zone, unix_seconds as i64)
 }
 
 #[op2(fast)]

@@ -4,8 +4,11 @@ import base64
 import hashlib
 import http.server
 import io
+import os
 import shutil
+import socket
 import ssl
+import struct
 import threading
 import urllib.parse
 import zipfile
@@ -48,6 +51,8 @@ class Index(http.server.ThreadingHTTPServer):
         self.login, self.files, self.attributes, self.requests = login, {}, {}, []
         # By file name: a function that sends the body in place of the usual one.
         self.senders = {}
+        # By the end of a path: what its next requests get in place of an answer. A status, "reset" or a new address.
+        self.faults = {}
         if certificate:
             context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
             context.load_cert_chain(*certificate)
@@ -80,6 +85,8 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         index.requests.append(self.path)
         if index.login and self.headers["Authorization"] != f"Basic {base64.b64encode(index.login.encode()).decode()}":
             return self.send_error(401)
+        if faults := index.faults.get(self.path.strip("/").rpartition("/")[2]):
+            return self.fail(faults.pop(0))
         kind, _, name = urllib.parse.urlsplit(self.path).path.strip("/").partition("/")
         body = index.page(name) if kind == "simple" else index.files.get(name, [b""])[0]
         if not body:
@@ -88,6 +95,17 @@ class _Handler(http.server.BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         return index.senders.get(name, lambda output, body: output.write(body))(self.wfile, body)
+
+    def fail(self, fault):
+        if fault == "reset":
+            self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            os.close(self.connection.detach())
+        elif isinstance(fault, int):
+            self.send_error(fault)
+        else:
+            self.send_response(302)
+            self.send_header("Location", fault)
+            self.end_headers()
 
     def log_message(self, *_):
         """Requests are kept in `Index.requests` instead."""

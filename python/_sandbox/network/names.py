@@ -28,6 +28,9 @@ def explain(error: OSError) -> OSError:
 
 def _lookup(name: str | bytes | None, port: int | None) -> str:
     name = name.decode() if isinstance(name, bytes) else name or "localhost"
+    # Code asks this to label a log or a message, and not to connect.
+    if name == socket.gethostname():
+        return "127.0.0.1"
     try:
         text, _ = broker.request({"lookup": {"host": name_of(name), "port": port or None}})
     except OSError as error:

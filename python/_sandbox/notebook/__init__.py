@@ -1,9 +1,12 @@
 """What a notebook has and a script does not: magics, `display` and inline figures."""
 
-from . import display, plots, sources
+from . import autoreload, display, ipython, plots, sources
+
+__all__ = ["autoreload", "install", "plots"]
 
 
 def install() -> None:
     display.install()
+    ipython.install()
     plots.install()
     sources.install()

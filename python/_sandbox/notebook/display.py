@@ -6,17 +6,24 @@ import sys
 from typing import Any
 
 from .. import hooks, host
-from . import plots
+from . import plots, svg
 
 _LONGEST_SIDE = 2000
 _LARGEST_PICTURE = 16 << 20
+_TEXT_KINDS = ("text/markdown", "text/plain", "text/latex", "text/html")
+
+# For a float that is shown. `%precision` sets it.
+float_format = "%r"
 
 
 def display(*values: object, raw: bool = False, **_options: object) -> None:
     """Show values: pictures as pictures, and anything else as text."""
     for value in values:
         if raw and isinstance(value, dict):
-            print(next((value[kind] for kind in ("text/markdown", "text/plain", "text/html") if kind in value), value))
+            if picture := _picture_among(value):
+                _send(picture)
+            else:
+                print(next((value[kind] for kind in (*_TEXT_KINDS, "image/svg+xml") if kind in value), value))
         elif (text := show(value)) is not None:
             print(text)
 
@@ -31,8 +38,10 @@ def show(value: Any) -> str | None:
         _send_pil(value)
     elif _is_a(value, "plotly.basedatatypes", "BaseFigure"):
         _explain_plotly()
-    elif picture := _rich(value, "png") or _rich(value, "jpeg"):
+    elif picture := _picture_of(value):
         _send(picture)
+    elif type(value) is float:
+        return float_format % value
     elif _is_a(value, "pandas.io.formats.style", "Styler"):
         return repr(value.data)
     elif _has_default_repr(type(value)) or _is_a(value, "IPython.core.display", "DisplayObject"):
@@ -64,8 +73,33 @@ def html(value: object) -> Any:
 def _rich(value: object, form: str) -> Any:
     """IPython's protocol. The method is looked up on the class, as some objects claim to have every attribute."""
     method = getattr(type(value), f"_repr_{form}_", None)
-    data = method(value) if callable(method) else None
+    if not callable(method):
+        return None
+    if form != "mimebundle":
+        data = method(value)
+    else:
+        # Many such methods need a notebook's front end or a program, and the object's text then has to do.
+        try:
+            data = method(value, include=None, exclude=None)
+        except Exception:
+            return None
     return data[0] if isinstance(data, tuple) else data
+
+
+def _picture_of(value: object) -> Any:
+    """The PNG or JPEG that an object offers, or the PNG of its SVG."""
+    if picture := _rich(value, "png") or _rich(value, "jpeg"):
+        return picture
+    if drawing := _rich(value, "svg"):
+        return svg.draw(drawing)
+    return _picture_among(_rich(value, "mimebundle"))
+
+
+def _picture_among(bundle: Any) -> Any:
+    """The same, for an object's forms by their media types."""
+    forms = bundle if isinstance(bundle, dict) else {}
+    picture = forms.get("image/png") or forms.get("image/jpeg")
+    return svg.draw(forms["image/svg+xml"]) if not picture and "image/svg+xml" in forms else picture
 
 
 def _send(picture: bytes | str) -> None:

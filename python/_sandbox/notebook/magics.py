@@ -2,53 +2,52 @@
 
 import contextlib
 import io
+import linecache
 import os
 import re
 import shlex
 import sys
-import time
+import tokenize
 import types
+from collections.abc import Callable
 from typing import Any
 
 from .. import cell as cells
+from .. import tracebacks
 from ..repairs.processes import NO_PROCESSES
-from . import commands, pip, terminal
+from . import commands, display, ipython, pip, settings, terminal, timing, variables
 from .commands import UsageError
 
 _PIP = re.compile(r"(?:(?:\S*python[\d.]*|\{sys\.executable\}) -m |uv )?pip[\d.]* +(.*)")
-# These set up things that a session has from the start or has no use for.
-_SETTINGS = ("matplotlib", "config", "load_ext", "reload_ext", "autoreload")
+# What `%pushd` has left.
+_folders: list[str] = []
 
 
-def line(name: str, argument: str) -> object:
-    if name in _SETTINGS:
-        return None
-    if name in ("time", "timeit"):
-        frame = sys._getframe(1)
-        return _time(argument, frame.f_locals) if name == "time" else _timeit(argument, None, frame.f_locals)
+def line(name: str, argument: str, scope: Any = None) -> object:
+    if name in ipython.registered["line"]:
+        return ipython.registered["line"][name](argument)
+    if name in _CODE_MAGICS:
+        return _CODE_MAGICS[name](argument, None, sys._getframe(1).f_locals if scope is None else scope)
+    if name in ("sx", "system"):
+        return shell(argument, True)
     if name not in _LINE_MAGICS:
-        raise UsageError(
-            f"%{name} is not available; these are: %{', %'.join(sorted([*_LINE_MAGICS, 'time', 'timeit']))}"
-        )
+        raise UsageError(f"%{name} is not available; these are: {_listing('line')}")
     return _LINE_MAGICS[name](_words(argument))
 
 
 def cell(name: str, argument: str, body: str) -> object:
-    match name:
-        case "time":
-            return _time(body, cells.namespace)
-        case "timeit":
-            return _timeit(argument, body, cells.namespace)
-        case "writefile" | "file":
-            _writefile(_words(argument), body)
-        case "capture":
-            _capture(argument, body)
-        case "bash" | "sh":
-            if not terminal.run(f"(\n{body}\n)"):
-                shell(body.replace("\\\n", ""), False)
-        case _:
-            raise UsageError(f"%%{name} is not available; these are: %%capture, %%time, %%timeit, %%writefile")
-    return None
+    if name in ipython.registered["cell"]:
+        return ipython.registered["cell"][name](argument, body)
+    if name in _CODE_MAGICS:
+        return _CODE_MAGICS[name](argument, body, cells.namespace)
+    if name not in _CELL_MAGICS:
+        raise UsageError(f"%%{name} is not available; these are: {_listing('cell')}")
+    return _CELL_MAGICS[name](argument, body)
+
+
+def _listing(kind: str) -> str:
+    prefix, ours = ("%", [*_LINE_MAGICS, "sx", "system"]) if kind == "line" else ("%%", [*_CELL_MAGICS])
+    return ", ".join(prefix + name for name in sorted({*ours, *_CODE_MAGICS, *ipython.registered[kind]}))
 
 
 def shell(command: str, captured: bool) -> list[str] | None:
@@ -93,47 +92,18 @@ def _expand(text: str) -> str:
     return re.sub(r"\{([^{}]+)\}|\$([A-Za-z_]\w*)", value, text)
 
 
-def _duration(seconds: float) -> str:
-    scale, unit = next((pair for pair in ((1, "s"), (1e3, "ms"), (1e6, "μs")) if seconds * pair[0] >= 1), (1e9, "ns"))
-    return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
+def _bash(_argument: str, body: str) -> None:
+    if not terminal.run(f"(\n{body}\n)"):
+        shell(body.replace("\\\n", ""), False)
 
 
-def _time(source: str, scope: Any) -> object:
-    start = time.perf_counter()
-    value = cells.evaluate(source, scope)
-    print(f"Wall time: {_duration(time.perf_counter() - start)}")
-    return value
+def _showing(kind: str) -> Callable[[str, str], None]:
+    """A cell magic whose body is a document of this media type."""
+    return lambda _argument, body: display.display({kind: body.strip("\n")}, raw=True)
 
 
-def _timeit(argument: str, body: str | None, scope: Any) -> object:
-    import statistics
-    import timeit
-
-    options: dict[str, int] = {}
-    while option := re.match(r"-(?:([nrp]) *(\d+)|([oqtc]+)(?=\s|$))\s*", argument):
-        options |= dict.fromkeys(option[3], 1) if option[3] else {option[1]: int(option[2])}
-        argument = argument[option.end() :]
-    statement, setup = (argument, "pass") if body is None else (body, argument or "pass")
-    timer = timeit.Timer(statement, setup, globals={**cells.namespace, **scope})
-    loops, runs = options.get("n") or timer.autorange()[0], options.get("r") or 7
-    times = [total / loops for total in timer.repeat(runs, loops)]
-    mean, spread = statistics.fmean(times), statistics.pstdev(times)
-    if "q" not in options:
-        print(f"{_duration(mean)} ± {_duration(spread)} per loop", end=" ")
-        print(f"(mean ± std. dev. of {runs} runs, {loops:,} loops each)")
-    result = {"average": mean, "stdev": spread, "best": min(times), "worst": max(times), "timings": times}
-    return types.SimpleNamespace(**result, loops=loops, repeat=runs) if "o" in options else None
-
-
-def _pinfo(words: list[str]) -> None:
-    import pydoc
-
-    value = eval(" ".join(words), cells.namespace)
-    print(pydoc.render_doc(value, "%s", renderer=vars(pydoc)["plaintext"]))
-
-
-def _writefile(words: list[str], body: str) -> None:
-    append, paths = commands.split("%%writefile", words, "a")
+def _writefile(argument: str, body: str) -> None:
+    append, paths = commands.split("%%writefile", _words(argument), "a")
     if len(paths) != 1:
         raise UsageError("write %%writefile [-a] PATH")
     print("Writing" if not os.path.exists(paths[0]) else "Appending to" if append else "Overwriting", paths[0])
@@ -157,25 +127,43 @@ def _cd(words: list[str]) -> None:
         print(os.getcwd())
 
 
-def _variables(kinds: list[str]) -> dict[str, object]:
-    pairs = sorted(cells.namespace.items(), key=lambda pair: pair[0])
-    return {k: v for k, v in pairs if not k.startswith("_") and (not kinds or type(v).__name__ in kinds)}
+def _pushd(words: list[str]) -> None:
+    previous = os.getcwd()
+    _cd(words)
+    _folders.insert(0, previous)
 
 
-def _who(kinds: list[str]) -> None:
-    print("\t".join(_variables(kinds)) or "Interactive namespace is empty.")
+def _popd(_words: list[str]) -> None:
+    if not _folders:
+        raise UsageError("%popd on empty stack")
+    _cd([_folders.pop(0)])
 
 
-def _whos(kinds: list[str]) -> None:
-    import reprlib
+def _read_source(words: list[str]) -> str:
+    if len(words) != 1 or words[0].startswith("-"):
+        raise UsageError("give the path of one file, and no option")
+    path = os.path.expanduser(words[0])
+    with tokenize.open(path if os.path.exists(path) or path.endswith(".py") else f"{path}.py") as file:
+        return file.read()
 
-    for name, value in _variables(kinds).items():
-        print(f"{name:<16} {type(value).__name__:<12} {getattr(value, 'shape', None) or reprlib.repr(value)}")
+
+def _pycat(words: list[str]) -> None:
+    print(_read_source(words).rstrip("\n"))
 
 
-def _reset(_words: list[str]) -> None:
-    for name in [name for name in cells.namespace if not (name.startswith("__") and name.endswith("__"))]:
-        del cells.namespace[name]
+def _load(words: list[str]) -> object:
+    """In a notebook the cell becomes the file, and its next run runs that. This does both."""
+    _pycat(words)
+    return cells.evaluate(_read_source(words), cells.namespace)
+
+
+def _history(words: list[str]) -> None:
+    numbered, rest = commands.split("%history", words, "n")
+    if rest:
+        raise UsageError("write %history [-n]")
+    for name in [name for name in linecache.cache if name.startswith("<cell-")]:
+        number = f"{name.removeprefix('<cell-').removesuffix('>'):>4}: " if numbered else ""
+        print(number + "".join(linecache.getlines(name)).strip("\n"))
 
 
 def _env(words: list[str]) -> object:
@@ -199,16 +187,60 @@ def _run(words: list[str]) -> None:
     cells.namespace.update({name: value for name, value in results.items() if not name.startswith("__")})
 
 
+# These take Python, after `%` or `%%`. Each gets its line, its cell's body if it has one, and the caller's locals.
+_CODE_MAGICS: dict[str, Callable[[str, str | None, Any], object]] = {
+    "prun": timing.profile,
+    "time": lambda argument, body, scope: timing.time_once(argument if body is None else body, scope),
+    "timeit": timing.time_often,
+}
+
+_CELL_MAGICS: dict[str, Callable[[str, str], object]] = {
+    "bash": _bash,
+    "capture": _capture,
+    "file": _writefile,
+    "html": _showing("text/html"),
+    "HTML": _showing("text/html"),
+    "latex": _showing("text/latex"),
+    "markdown": _showing("text/markdown"),
+    "sh": _bash,
+    "svg": _showing("image/svg+xml"),
+    "writefile": _writefile,
+}
+
 _LINE_MAGICS: dict[str, commands.Command] = {
     **commands.COMMANDS,
+    "aimport": settings.aimport,
+    "autoreload": settings.set_autoreload,
     "cd": _cd,
+    "config": settings.config,
+    "dirs": lambda _: list(_folders),
     "env": _env,
+    "hist": _history,
+    "history": _history,
+    "load": _load,
+    "load_ext": settings.load_extension,
     "ls": lambda words: commands.COMMANDS["ls"](["-F", *words]),
-    "pinfo": _pinfo,
+    "lsmagic": lambda _: print(f"{_listing('line')}\n{_listing('cell')}"),
+    "matplotlib": settings.matplotlib,
+    "pdef": variables.pdef,
+    "pdoc": variables.pdoc,
+    "pinfo": variables.pinfo,
+    "pinfo2": variables.pinfo2,
     "pip": pip.main,
-    "reset": _reset,
+    "popd": _popd,
+    "precision": settings.precision,
+    "psource": variables.psource,
+    "pushd": _pushd,
+    "pycat": _pycat,
+    "reload_ext": settings.load_extension,
+    "reset": variables.reset,
+    "reset_selective": variables.reset_selective,
     "run": _run,
-    "who": _who,
-    "who_ls": lambda kinds: list(_variables(kinds)),
-    "whos": _whos,
+    "set_env": _env,
+    "tb": lambda _: print(tracebacks.last or "No traceback available to show.\n", end=""),
+    "who": variables.who,
+    "who_ls": variables.names,
+    "whos": variables.whos,
+    "xdel": variables.xdel,
+    "xmode": settings.xmode,
 }

@@ -16,12 +16,14 @@ _FILE_BACKENDS = ("agg", "pdf", "pgf", "ps", "svg")
 _CJK = re.compile("[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
 _LENT_FONT = "/usr/share/fonts/lent.ttc"
 
+# 2 after `%config InlineBackend.figure_format = "retina"`.
+scale = 1
 # What each figure looked like when it was last sent in this cell.
 _sent: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
 
 def send(figure: Any, *_: object, **__: object) -> None:
-    dpi = min(figure.dpi, _LONGEST_SIDE / max(figure.get_size_inches()))
+    dpi = min(figure.dpi * scale, _LONGEST_SIDE / max(figure.get_size_inches()))
     figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
     if _sent.get(figure) != png.getvalue():
         _sent[figure] = png.getvalue()
@@ -82,10 +84,27 @@ def _borrow_font() -> bool:
     os.makedirs(os.path.dirname(_LENT_FONT), exist_ok=True)
     with open(_LENT_FONT, "wb") as file:
         file.write(font)
+    return True
+
+
+def fonts_for(text: str) -> list[str]:
+    """The path of the host's font, if the text has Chinese, Japanese or Korean in it."""
+    if not _CJK.search(text):
+        return []
+    if not _borrow_font():
+        host.note(
+            "The host has no Chinese, Japanese or Korean font, so such labels are drawn as boxes. "
+            "Install fonts-noto-cjk there."
+        )
+        return []
+    return [_LENT_FONT]
+
+
+@functools.cache
+def _fall_back_on_lent_font() -> None:
     manager = sys.modules["matplotlib.font_manager"].FontManager
     find = manager._find_fonts_by_props
     manager._find_fonts_by_props = lambda *args, **options: [*find(*args, **options), _LENT_FONT]
-    return True
 
 
 def _adapt_text(text: Any) -> None:
@@ -93,11 +112,8 @@ def _adapt_text(text: Any) -> None:
 
     @functools.wraps(set_text)
     def set_text_and_font(artist: Any, string: object) -> None:
-        if _CJK.search(str(string)) and not _borrow_font():
-            host.note(
-                "The host has no Chinese, Japanese or Korean font, so such labels are drawn as boxes. "
-                "Install fonts-noto-cjk there."
-            )
+        if fonts_for(str(string)):
+            _fall_back_on_lent_font()
         set_text(artist, string)
 
     text.Text.set_text = set_text_and_font

@@ -7,7 +7,25 @@ from collections.abc import Callable
 _MODULE = '__import__("_sandbox.notebook.magics", fromlist=["_"])'
 _LINE = re.compile(r"(?P<before>\s*(?:[\w.]+(?:\s*,\s*[\w.]+)*\s*=\s*)?)(?:%(?P<name>\w+)|!)(?P<rest>.*)")
 _HELP = re.compile(r"^(\s*)(?:\?\??([\w.]+)|([\w.]+)\?\??)\s*$")
+_FIRST_INDENT = re.compile(r"(?m)^[ \t]*(?=[^\s#])")
+_FIRST_PROMPT = re.compile(r">>>(?: |$)|In \[\d*\]: ")
+_PROMPT = re.compile(r"(?:>>>|\.\.\.|In \[\d*\]:| {3,}\.\.\.:)(?: |$)")
 _CELL = re.compile(r"(?P<before>(?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(?P<name>\w+)(?P<rest>.*)\n?(?P<body>(?s:.*))")
+
+
+def without_margins(text: str) -> str:
+    """A cell that was copied from a document or a session may be indented throughout, or have prompts."""
+    if not (first := _FIRST_INDENT.search(text)):
+        return text
+    if first[0]:
+        text = "\n".join(line.removeprefix(first[0]) for line in text.split("\n"))
+    if _FIRST_PROMPT.match(first.string[first.end() :].partition("\n")[0]):
+        text = "\n".join(line[prompt.end() :] if (prompt := _PROMPT.match(line)) else line for line in text.split("\n"))
+    return text
+
+
+def _help_magic(match: re.Match[str]) -> str:
+    return f"{match[1]}%{'pinfo2' if '??' in match[0] else 'pinfo'} {match[2] or match[3]}"
 
 
 def parse(text: str, parse_python: Callable[[str], ast.Module]) -> ast.Module:
@@ -28,7 +46,7 @@ def parse(text: str, parse_python: Callable[[str], ast.Module]) -> ast.Module:
 def _rewrite_first_magic(lines: list[str], error: SyntaxError, parse_python: Callable[[str], ast.Module]) -> bool:
     # The error may lie beyond the magic, as when a shell command opens a quote.
     for number, line in enumerate(lines[: error.end_lineno or error.lineno or 0]):
-        if (magic := _LINE.fullmatch(_HELP.sub(r"\1%pinfo \2\3", line))) and _starts_a_statement(
+        if (magic := _LINE.fullmatch(_HELP.sub(_help_magic, line))) and _starts_a_statement(
             lines[:number], parse_python
         ):
             rest, last = magic["rest"], number

@@ -6,9 +6,11 @@ from importlib.machinery import SourceFileLoader
 from types import CodeType
 from typing import Any
 
-from .. import host, optimiser
+from .. import host, importing, optimiser
+from ..notebook import autoreload
 
 _STANDARD_LIBRARY = "/lib/python314.zip"
+_LIBRARIES = "/lib/python"
 _zipimport: Any = zipimport
 
 
@@ -21,6 +23,10 @@ def install() -> None:
     from_source, from_zip = SourceFileLoader.get_code, _zipimport._get_module_code
 
     def get_code(loader: SourceFileLoader, name: str) -> CodeType | None:
+        if str(loader.path).startswith(_LIBRARIES):
+            importing.protect(name)
+        else:
+            autoreload.remember(str(loader.path))
         cached = host.js and host.js.wheelBytecode(loader.path)
         if cached:
             optimiser.pause_for_import(name)
@@ -34,6 +40,7 @@ def install() -> None:
         return next((found for found in candidates if ours and found[0] in importer._get_files()), None)
 
     def get_module_code(importer: Any, name: str) -> Any:
+        importing.protect(name)
         if (found := locate(importer, name)) and (cached := host.js.libraryBytecode(found[0])):
             return marshal.loads(cached.to_bytes()), found[1], f"{_STANDARD_LIBRARY}/{found[0]}"
         return from_zip(importer, name)

@@ -11,7 +11,7 @@ from collections.abc import Container, Iterable
 from dataclasses import dataclass
 from typing import Any
 
-from .. import broker, hooks, host
+from .. import broker, fibers, hooks, host
 
 SITE_PACKAGES = "/lib/python3.14/site-packages"
 _SHARED_LIBRARIES = "/usr/lib"
@@ -44,6 +44,7 @@ _fetched: set[str] = set()
 
 
 def install_providers(modules: list[str]) -> None:
+    """For an import, which has no remarks to make."""
     _install({"imports": modules})
 
 
@@ -68,7 +69,8 @@ def install_requirements(
     stale = {canonical(re.split(r"[^\w.-]", name)[0]) for name in names if upgrade}
     names += [f"{n}>={installed[n].version}" for n in map(canonical, names) if n in stale and n in installed]
     if names:
-        _install({"requirements": names, "no_deps": not deps, "pre": pre}, ignoring=stale)
+        for note in _install({"requirements": names, "no_deps": not deps, "pre": pre}, ignoring=stale):
+            host.note(note)
 
 
 def uninstall(names: Iterable[str]) -> None:
@@ -92,7 +94,8 @@ def script_requirements(source: str) -> list[str]:
     return requirements
 
 
-def _install(wanted: dict[str, object], ignoring: Container[str] = ()) -> None:
+def _install(wanted: dict[str, object], ignoring: Container[str] = ()) -> list[str]:
+    """Returns the resolver's notes."""
     versions = {name: package.version for name, package in installed.items() if name not in ignoring}
     try:
         answer, _ = broker.request({"install": {**wanted, "installed": versions}})
@@ -104,13 +107,23 @@ def _install(wanted: dict[str, object], ignoring: Container[str] = ()) -> None:
     ]
     for wheel in wheels:
         _refuse_if_imported(wheel["name"], wheel["version"])
-    for wheel in wheels:
-        root = _SHARED_LIBRARIES if wheel["library"] else SITE_PACKAGES
-        _replace(wheel["name"], Package(wheel["version"], root, [path for path, _ in wheel["files"]]))
-        host.js.placeWheel(root, wheel["wheel"], json.dumps(wheel["files"]))
-    for wheel in wheels:
-        _activate(installed[wheel["name"]])
+    place(wheels)
     install_requirements(url for url in answer["urls"] if url not in _fetched)
+    return list(answer["notes"])
+
+
+def place(wheels: list[dict[str, Any]]) -> None:
+    """Installs wheels that the server has described. An interrupt waits, so that none is left without the others."""
+    fibers.hold_interrupts()
+    try:
+        for wheel in wheels:
+            root = _SHARED_LIBRARIES if wheel["library"] else SITE_PACKAGES
+            _replace(wheel["name"], Package(wheel["version"], root, [path for path, _ in wheel["files"]]))
+            host.js.placeWheel(root, wheel["wheel"], json.dumps(wheel["files"]))
+        for wheel in wheels:
+            _activate(installed[wheel["name"]])
+    finally:
+        fibers.release_interrupts()
 
 
 def _install_own_wheel(where: str, extras: list[str]) -> list[str]:

@@ -1,223 +1,148 @@
-"""A clean worker's task: chooses wheels with micropip's parts, while the server fetches what it asks for.
+"""A clean worker's task: chooses a release of each package, with resolvelib as pip does.
 
-Importing this module needs micropip.
+Importing this module needs micropip and resolvelib.
 """
 
-import contextlib
-import errno
+import collections
 import functools
 import json
-import platform
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any
-from urllib.parse import urljoin
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any, NamedTuple
 
-from micropip import package_index, transaction
+import resolvelib
+from micropip import package_index
 from micropip._vendored.packaging.src.packaging.requirements import InvalidRequirement, Requirement
-from micropip._vendored.packaging.src.packaging.specifiers import InvalidSpecifier, SpecifierSet
+from micropip._vendored.packaging.src.packaging.specifiers import SpecifierSet
 from micropip._vendored.packaging.src.packaging.utils import canonicalize_name
-from micropip.metadata import Metadata
 
-from .. import broker, host
+from .. import host
+from .releases import Project, Release, ask
 
-# Each may cost a download.
-_MOST_RETRIES = 30
+# Each release that is tried may cost a download, and a far older one is seldom what the user wants.
+_MOST_RELEASES_TRIED = 30
+_MOST_ROUNDS = 2000
+
+# A package's name, and one of its extras or "". As in pip, an extra is a package that needs the plain one.
+type Key = tuple[str, str]
 
 
-def _ask(kind: str, **fields: object) -> tuple[Any, bytes]:
-    return broker.request({"resolver": {kind: fields}})
-
-
-class _Need:
-    """A requirement, and the package that has it, if not the user."""
-
-    def __init__(self, requirement: Any, parent: str = "") -> None:
-        self.name: str = canonicalize_name(requirement.name)
-        self.limit, self.url, self.parent = requirement.specifier, requirement.url, parent
-        self.extras = {canonicalize_name(extra) for extra in requirement.extras}
+class _Need(NamedTuple):
+    name: str
+    extra: str
+    limit: Any
+    # The package that has this requirement, unless it is the user's.
+    parent: str = ""
 
     def __str__(self) -> str:
         return f"{self.name}{self.limit}" + (f" (which {self.parent} needs)" if self.parent else "")
 
 
-@dataclass
-class _Release:
-    version: str
-    # None if the session has it already.
-    sha256: str | None
-    requires: list[Any]
-    metadata: Any
+class _Candidate(NamedTuple):
+    name: str
+    extra: str
+    release: Release
 
 
-class _Conflict(ValueError):
-    """Another version of one of `culprits` might avoid it."""
-
-    def __init__(self, needs: list[_Need], culprits: set[str]) -> None:
-        sides = " and ".join(dict.fromkeys(str(need) for need in needs if need.limit))
-        super().__init__(f"the requirements conflict: no release that runs here suits {sides}")
-        self.needs, self.culprits = needs, culprits
-
-
-class _Project:
-    """What the index has of a package."""
-
-    def __init__(self, index_url: str, name: str) -> None:
-        url = f"{index_url}/{name}/"
-        page = _ask("page", url=url)[1].decode(errors="replace")
-        is_json = page.lstrip().startswith("{")
-        listing = json.loads(page) if is_json else package_index.from_project_details_html(page, name)
-        listing["files"] = [
-            {**file, "url": urljoin(url, file["url"])}
-            for file in listing["files"]
-            if file["filename"].endswith(".whl") and _suits_this_python(file.get("requires-python") or "")
-        ]
-        self.urls = {file["filename"]: file["url"] for file in listing["files"]}
-        releases = package_index.ProjectInfo.from_simple_json_api(listing).releases
-        self.versions = sorted(releases, reverse=True)
-        self.wheel = functools.cache(lambda version: transaction._find_best_wheel(releases[version]))
-
-    def wheels(self, limit: Any, pre: bool, preferred: str | None) -> Iterator[Any]:
-        """The best first. A yanked one comes only if it is asked for by its version."""
-        is_pinned = any(part.operator in ("==", "===") and "*" not in part.version for part in limit)
-        versions = limit.filter(self.versions, prereleases=pre or None)
-        for version in sorted(versions, key=lambda version: str(version) != preferred):
-            if (wheel := self.wheel(version)) and (is_pinned or not wheel.yanked):
-                yield wheel
+def _needs(requirements: Iterable[Any], parent: str = "") -> list[_Need]:
+    return [
+        _Need(canonicalize_name(each.name), extra, each.specifier, parent)
+        for each in requirements
+        if not each.url
+        for extra in ["", *sorted(map(canonicalize_name, each.extras))]
+    ]
 
 
-@functools.cache
-def _suits_this_python(limit: str) -> bool:
-    with contextlib.suppress(InvalidSpecifier):
-        return bool(SpecifierSet(limit).contains(platform.python_version()))
-    return True
-
-
-class _Resolver:
+class _Provider(resolvelib.AbstractProvider):  # type: ignore[misc]
     def __init__(self, wanted: dict[str, Any], index_url: str) -> None:
-        self.wanted = wanted
-        self.project = functools.cache(functools.partial(_Project, index_url))
-        self.retries = 0
+        self._follows_dependencies = not wanted["no_deps"]
+        self._tried: dict[str, set[Release]] = collections.defaultdict(set)
+        self.project: Callable[[str], Project] = functools.cache(
+            lambda name: Project(name, wanted["installed"].get(name), index_url, wanted["pre"])
+        )
 
-    def solve(self, needs: list[_Need], done: int, chosen: dict[str, _Release]) -> dict[str, object]:
-        """Meets the needs from `done` on, breadth first."""
-        while done < len(needs):
-            need = needs[done]
-            if not need.url:
-                if need.name not in chosen:
-                    return self.choose(needs, done, chosen)
-                if not need.limit.contains(chosen[need.name].version, prereleases=True):
-                    raise _Conflict(_about(need.name, needs), {need.name, need.parent})
-                earlier = {extra for other in _about(need.name, needs[:done]) for extra in other.extras}
-                needs = needs + self.needs_of(need.name, self.extras(need, chosen[need.name], need.extras - earlier))
-            done += 1
-        wheels = [{"name": name, "version": r.version, "sha256": r.sha256} for name, r in chosen.items() if r.sha256]
-        return {"wheels": wheels, "urls": [need.url for need in needs if need.url]}
+    def identify(self, requirement_or_candidate: _Need | _Candidate) -> Key:
+        return requirement_or_candidate.name, requirement_or_candidate.extra
 
-    def choose(self, needs: list[_Need], done: int, chosen: dict[str, _Release]) -> dict[str, object]:
-        """Tries the releases of a package. After a conflict, it goes back only to a choice that had a part in it."""
-        name = needs[done].name
-        own = _about(name, needs)
-        culprits, first = {need.parent for need in own}, None
-        for release in self.releases(own):
-            try:
-                return self.solve(needs + self.needs_of(name, release.requires), done, {**chosen, name: release})
-            except _Conflict as conflict:
-                if name not in conflict.culprits:
-                    raise
-                first = first or conflict
-                culprits |= conflict.culprits
-                # `releases` now skips those that would fail in the same way.
-                own += [need for need in _about(name, conflict.needs) if need not in own]
-            self.retries += 1
-            if self.retries > _MOST_RETRIES:
-                raise ValueError(str(first))
-        failure = first or _Conflict(own, culprits)
-        failure.culprits = culprits - {name}
-        raise failure
+    def get_preference(self, identifier: Key, information: Mapping[Key, Iterable[Any]], **_: object) -> Any:
+        """What the user named comes first, so that it gets its newest release and its dependencies give way."""
+        return all(parent is not None for _, parent in information[identifier]), not identifier[1], identifier
 
-    def needs_of(self, parent: str, requirements: list[Any]) -> list[_Need]:
-        return [] if self.wanted["no_deps"] else [_Need(each, parent) for each in sorted(requirements, key=str)]
+    def find_matches(
+        self,
+        identifier: Key,
+        requirements: Mapping[Key, Iterable[_Need]],
+        incompatibilities: Mapping[Key, Iterable[_Candidate]],
+    ) -> Callable[[], Iterator[_Candidate]]:
+        name, extra = identifier
+        needs = [need for key in {identifier, (name, "")} for need in requirements.get(key, ())]
+        limit = functools.reduce(lambda both, need: both & need.limit, needs, SpecifierSet())
+        ruled_out = {candidate.release for candidate in incompatibilities[identifier]}
+        releases = self.project(name).releases
+        return lambda: (_Candidate(name, extra, release) for release in releases(limit) if release not in ruled_out)
 
-    def extras(self, need: _Need, release: _Release, extras: set[str]) -> list[Any]:
-        if not extras:
+    def is_satisfied_by(self, requirement: _Need, candidate: _Candidate) -> bool:
+        return bool(requirement.limit.contains(candidate.release.version, prereleases=True))
+
+    def get_dependencies(self, candidate: _Candidate) -> list[_Need]:
+        name, extra, release = candidate
+        self._tried[name].add(release)
+        if len(self._tried[name]) > _MOST_RELEASES_TRIED:
+            raise resolvelib.ResolutionTooDeep(_MOST_RELEASES_TRIED)
+        itself = [_Need(name, "", SpecifierSet(f"==={release.version}"), f"{name}[{extra}]")] if extra else []
+        return itself + _needs(self.requirements(candidate), name)
+
+    def requirements(self, candidate: _Candidate) -> list[Any]:
+        name, extra, release = candidate
+        if not self._follows_dependencies:
             return []
-        if release.metadata is None:
-            release.metadata = next(self.downloads([_Need(Requirement(f"{need.name}=={release.version}"))])).metadata
-        declared = release.metadata.deps
-        return [each for key in declared if key and canonicalize_name(key) in extras for each in declared[key]]
+        return sorted(self.project(name).requirements(release, extra) if extra else release.requires, key=str)
 
-    def releases(self, needs: list[_Need]) -> Iterator[_Release]:
-        """Those that meet `needs`, which may grow meanwhile. The session's own comes first."""
-        if (present := self.wanted["installed"].get(needs[0].name)) and _meets(present, needs):
-            yield _Release(present, None, [], None)
-        yield from self.downloads(needs)
-
-    def downloads(self, needs: list[_Need]) -> Iterator[_Release]:
-        """Pyodide's build if it fits and can be had, and then the index's. Raises if no choice could help."""
-        name = needs[0].name
-        locked, _ = _ask("locked", name=name)
-        pinned, excuse, found = locked and locked["version"], "", False
-        if locked and _meets(pinned, needs):
-            try:
-                sha256, metadata = _ask("locked_wheel", name=name)
-            except OSError as error:
-                if error.errno not in (errno.ENOENT, errno.EHOSTUNREACH):
-                    raise ValueError(error.strerror) from None
-                excuse = f"from the package source, {error.strerror}; from the index, "
-            else:
-                found = True
-                yield _Release(pinned, sha256, [Requirement(each) for each in locked["depends"]], Metadata(metadata))
-        try:
-            # Playwright's pinned wheel is built for the host, so micropip would pass it over.
-            if name == "playwright" and excuse and (url := self.project(name).urls.get(locked["file_name"])):
-                sha256, metadata = _ask("wheel", url=url, sha256=locked["sha256"])
-                yield _Release(pinned, sha256, [], Metadata(metadata))
-                return
-            for release in self.from_index(needs, pinned):
-                found = True
-                yield release
-            if found or len({str(need.limit) for need in needs if need.limit}) > 1:
-                return
-            usable = [str(wheel.version) for wheel in self.project(name).wheels(SpecifierSet(), False, None)][:5]
-            reason = "it has no pure-Python or WebAssembly wheel, so it cannot run here; use another package"
-        except FileNotFoundError:
-            usable, reason = [], "there is no such package; check its name"
-        except OSError as error:
-            if found:
-                return
-            raise ValueError(f"cannot install {needs[0]}: {excuse}{error.strerror}") from None
-        if usable := usable + ([pinned] if pinned and not excuse else []):
-            reason = f"no version that fits runs in WebAssembly; some that do: {', '.join(dict.fromkeys(usable))}"
-        if not found:
-            raise ValueError(f"cannot install {next((n for n in needs if n.limit), needs[0])}: {excuse}{reason}")
-
-    def from_index(self, needs: list[_Need], preferred: str | None) -> Iterator[_Release]:
-        limit = SpecifierSet(",".join(str(need.limit) for need in needs))
-        uncached = None
-        for wheel in self.project(needs[0].name).wheels(limit, self.wanted["pre"], preferred):
-            if not _meets(str(wheel.version), needs):
-                continue
-            try:
-                sha256, text = _ask("wheel", url=wheel.url, sha256=wheel.sha256)
-            except OSError as error:
-                # Offline, an older release may be the one that was fetched.
-                if error.errno != errno.ENETDOWN:
-                    raise OSError(errno.EIO, error.strerror) from None
-                uncached = error
-                continue
-            metadata = Metadata(text)
-            yield _Release(str(wheel.version), sha256, list(metadata.requires([])), metadata)
-        if uncached:
-            raise uncached
+    def best(self, need: _Need) -> Release | None:
+        """The release that would be taken if this were the only requirement."""
+        return next(self.project(need.name).releases(need.limit), None)
 
 
-def _about(name: str, needs: list[_Need]) -> list[_Need]:
-    return [need for need in needs if need.name == name and not need.url]
+class _Reporter(resolvelib.BaseReporter):  # type: ignore[misc]
+    """Keeps the first conflicts. They are about the newest releases, which are the ones that the user means."""
+
+    def __init__(self) -> None:
+        # By the package whose release was turned down for it, in the order in which they came.
+        self.conflicts: dict[str, list[_Need]] = {}
+        # Each package that a release of another has asked for, and those others.
+        self.parents: dict[str, set[str]] = collections.defaultdict(set)
+
+    def adding_requirement(self, requirement: _Need, parent: object) -> None:
+        self.parents[requirement.name].add(requirement.parent)
+
+    def rejecting_candidate(self, criterion: Any, candidate: _Candidate) -> None:
+        self.conflicts.setdefault(candidate.name, list(criterion.iter_requirement()))
+
+    def conflicts_under(self, name: str) -> Iterator[_Need]:
+        """The requirements that were in conflict for a package, or for any that it led to."""
+        family = {name}
+        while more := {child for child, parents in self.parents.items() if parents & family} - family:
+            family |= more
+        return (need for rejected, needs in self.conflicts.items() if rejected in family for need in needs)
 
 
-def _meets(version: str, needs: list[_Need]) -> bool:
-    return all(need.limit.contains(version, prereleases=True) for need in needs)
+def _explain(needs: list[_Need], provider: _Provider) -> str:
+    for need in needs:
+        if provider.best(need) is None:
+            return f"cannot install {need}: {provider.project(need.name).explain_absence()}"
+    sides = " and ".join(dict.fromkeys(str(need) for need in needs if need.limit))
+    return f"the requirements conflict: no release that runs here suits {sides}"
+
+
+def _notes(needs: list[_Need], chosen: dict[str, Release], provider: _Provider, reporter: _Reporter) -> Iterator[str]:
+    """What the user might not expect of the packages that they named."""
+    for need in needs:
+        if advice := ask("advice", name=need.name)[0]:
+            yield f"{advice}."
+        best, version = provider.best(need), chosen[need.name].version
+        if best and best.version != version:
+            dead_ends = (other for other in reporter.conflicts_under(need.name) if provider.best(other) is None)
+            if dead_end := next(dead_ends, None):
+                yield f"{need.name} {version} was installed and not {best.version}, as {dead_end} cannot run here."
 
 
 def resolve(wanted: dict[str, Any], index_url: str | None) -> None:
@@ -225,6 +150,29 @@ def resolve(wanted: dict[str, Any], index_url: str | None) -> None:
         requirements = [Requirement(text) for text in wanted["requirements"]]
     except InvalidRequirement as error:
         raise ValueError(f"not a requirement such as 'tabulate>=0.9': {error}") from None
-    needs = [_Need(each) for each in requirements if each.marker is None or each.marker.evaluate({"extra": ""})]
-    answer = _Resolver(wanted, index_url or package_index.DEFAULT_INDEX_URLS[0]).solve(needs, 0, {})
+    requirements = [each for each in requirements if each.marker is None or each.marker.evaluate({"extra": ""})]
+    needs = _needs(requirements)
+    provider, reporter = _Provider(wanted, index_url or package_index.DEFAULT_INDEX_URLS[0]), _Reporter()
+    try:
+        candidates = resolvelib.Resolver(provider, reporter).resolve(needs, _MOST_ROUNDS).mapping.values()
+    except resolvelib.ResolutionImpossible as failure:
+        # The first conflict may have been overcome. Among the last one's causes, the newest releases come first.
+        raise ValueError(_explain([cause.requirement for cause in failure.causes], provider)) from None
+    except resolvelib.ResolutionTooDeep:
+        latest_first = [need for needs in reversed(reporter.conflicts.values()) for need in needs]
+        raise ValueError(_explain(latest_first, provider)) from None
+
+    chosen = {candidate.name: candidate.release for candidate in candidates if not candidate.extra}
+    try:
+        hashes = {name: release.download() for name, release in chosen.items()}
+    except OSError as error:
+        raise ValueError(error.strerror) from None
+    requirements += [each for candidate in candidates for each in provider.requirements(candidate)]
+    answer = {
+        "wheels": [
+            {"name": n, "version": chosen[n].version, "sha256": sha256} for n, sha256 in hashes.items() if sha256
+        ],
+        "urls": [each.url for each in requirements if each.url],
+        "notes": list(_notes(needs, chosen, provider, reporter)),
+    }
     host.report("payload", json.dumps(answer).encode(), size=None)

@@ -1,41 +1,83 @@
-"""The key derivations that `hashlib` would take from OpenSSL, which Pyodide leaves out."""
+"""What `hashlib` would take from OpenSSL, which Pyodide leaves out. src/worker/hashing.rs does the work."""
 
+import operator
+import re
 from collections.abc import Buffer
-from typing import Any
+from typing import Any, Self
 
 from pyodide.ffi import to_js
 
-from .. import hooks, host
+from .. import builtin, hooks, host
+
+# The size of each one's digest, and of its block.
+_SIZES = {"ripemd160": (20, 64), "sha512_224": (28, 128), "sha512_256": (32, 128), "sm3": (32, 64)}
+_SYNONYMS = {"ripemd": "ripemd160", "rmd160": "ripemd160", "blake2b512": "blake2b", "blake2s256": "blake2s"}
+_LARGEST_INT = 2**31 - 1
+# Data is copied to JavaScript this much at a time.
+_CHUNK = 1 << 20
+
+
+def _canonical(name: str) -> str:
+    """OpenSSL takes any case, and several spellings such as SHA-256, SHA2-512/256 and SHAKE128."""
+    name = re.sub(r"^(sha|ripemd|blake2[bs])(?:2-|-)", r"\1", name.lower())
+    name = re.sub(r"^shake-?(?=\d)", "shake_", name).replace("-", "_").replace("/", "_")
+    return _SYNONYMS.get(name, name)
+
+
+def _bytes_of(data: Buffer) -> memoryview:
+    if isinstance(data, str):
+        raise TypeError("Strings must be encoded before hashing")
+    return memoryview(data).cast("B") if memoryview(data).nbytes else memoryview(b"")
+
+
+class HASH:
+    """A hash in progress."""
+
+    def __init__(self, name: str, state: bytes = b"") -> None:
+        self.name, self._state = name, state
+        self.digest_size, self.block_size = _SIZES[name]
+
+    def _step(self, data: bytes, *, finish: bool) -> bytes:
+        result: bytes = host.js.ops.op_digest(self.name, to_js(self._state), to_js(data), finish).to_bytes()
+        return result
+
+    def update(self, data: Buffer, /) -> None:
+        view = _bytes_of(data)
+        for start in range(0, len(view), _CHUNK):
+            self._state = self._step(bytes(view[start : start + _CHUNK]), finish=False)
+
+    def digest(self) -> bytes:
+        return self._step(b"", finish=True)
+
+    def hexdigest(self) -> str:
+        return self.digest().hex()
+
+    def copy(self) -> Self:
+        return type(self)(self.name, self._state)
 
 
 def pbkdf2_hmac(hash_name: str, password: Buffer, salt: Buffer, iterations: int, dklen: int | None = None) -> bytes:
     """Password based key derivation function 2 (PKCS #5 v2.0) with HMAC as pseudorandom function."""
     import hashlib
 
-    inner, outer = hashlib.new(hash_name), hashlib.new(hash_name)
-    length = inner.digest_size if dklen is None else dklen
-    if iterations < 1 or length < 1:
-        raise ValueError(f"{'iteration value' if iterations < 1 else 'key length'} must be greater than 0.")
-    key = bytes(memoryview(password))
-    key = (hashlib.new(hash_name, key).digest() if len(key) > inner.block_size else key).ljust(inner.block_size, b"\0")
-    inner.update(bytes(byte ^ 0x36 for byte in key))
-    outer.update(bytes(byte ^ 0x5C for byte in key))
-
-    derived = b""
-    while len(derived) < length:
-        link, block = bytes(memoryview(salt)) + (len(derived) // inner.digest_size + 1).to_bytes(4), 0
-        for _ in range(iterations):
-            first, second = inner.copy(), outer.copy()
-            first.update(link)
-            second.update(first.digest())
-            link = second.digest()
-            block ^= int.from_bytes(link)
-        derived += block.to_bytes(inner.digest_size)
-    return derived[:length]
+    secrets = to_js(bytes(memoryview(password))), to_js(bytes(memoryview(salt)))
+    algorithm = hashlib.new(hash_name)
+    length = algorithm.digest_size if dklen is None else dklen
+    for what, value in {"iteration value": operator.index(iterations), "key length": operator.index(length)}.items():
+        if value < 1:
+            raise ValueError(f"{what} must be greater than 0.")
+        if value > _LARGEST_INT:
+            raise OverflowError(f"{what} is too great.")
+    key = to_js(bytes(length))
+    if not host.js.ops.op_pbkdf2(algorithm.name, *secrets, int(iterations), key):
+        raise ValueError(f"unsupported hash type {hash_name}")
+    derived: bytes = key.to_bytes()
+    return derived
 
 
 def scrypt(password: Buffer, *, salt: Buffer, n: int, r: int, p: int, maxmem: int = 0, dklen: int = 64) -> bytes:
     """scrypt password-based key derivation function."""
+    n, r, p = map(operator.index, (n, r, p))
     if n < 2 or n & (n - 1):
         raise ValueError("n must be a power of 2.")
     if 128 * r * (n + 2 + p) > (maxmem or 32 << 20):
@@ -48,8 +90,27 @@ def scrypt(password: Buffer, *, salt: Buffer, n: int, r: int, p: int, maxmem: in
     return derived
 
 
+def _begin(name: str, data: Buffer = b"", *, usedforsecurity: bool = True, string: Buffer | None = None) -> HASH:
+    del usedforsecurity  # It only matters to an OpenSSL in FIPS mode.
+    begun = HASH(name)
+    begun.update(data if string is None else string)
+    return begun
+
+
 def _complete(hashlib: Any) -> None:
-    hashlib.pbkdf2_hmac, hashlib.scrypt = pbkdf2_hmac, scrypt
+    builtin_new = hashlib.new
+
+    def new(name: str, *args: Any, **options: Any) -> Any:
+        """Return a new hashing object using the named algorithm, optionally initialized with data."""
+        if not isinstance(name, str):
+            raise TypeError(f"name must be a string, not {type(name).__name__}")
+        known = name if name in hashlib.algorithms_guaranteed else _canonical(name)
+        if known in _SIZES:
+            return _begin(known, *args, **options)
+        return builtin_new(known if known in hashlib.algorithms_guaranteed else name, *args, **options)
+
+    builtin.provide(hashlib, new=new, pbkdf2_hmac=pbkdf2_hmac, scrypt=scrypt)
+    hashlib.algorithms_available |= _SIZES.keys()
     hashlib.__all__ += ("pbkdf2_hmac", "scrypt")
 
 

@@ -7,6 +7,7 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 
+use super::Downloads;
 use super::store::key;
 use crate::assets::RUNTIME_FINGERPRINT;
 use crate::broker::{Broker, Worker, blocking};
@@ -26,10 +27,11 @@ impl Broker {
         self: Arc<Self>,
         wheel: Option<String>,
         path: String,
+        downloads: Downloads,
     ) -> anyhow::Result<Bytes> {
-        let (archive, folder) = match &wheel {
-            Some(sha256) => (self.packages.wheel(sha256)?, "/lib/python3.14/site-packages"),
-            None => (self.packages.standard_library.clone(), "/lib/python314.zip"),
+        let folder = match &wheel {
+            Some(sha256) => self.packages.wheel(sha256).map(|_| "/lib/python3.14/site-packages")?,
+            None => "/lib/python314.zip",
         };
         let entry = format!("bytecode-{RUNTIME_FINGERPRINT}/{}/{}", wheel.as_deref().unwrap_or("stdlib"), key(&path));
         let (cache, name) = (self.packages.store.cache.clone(), entry.clone());
@@ -41,7 +43,13 @@ impl Broker {
         // A task of its own, so that the compiler is never left in mid-job.
         let compile = async move {
             let task = Task::Compile { filename: format!("{folder}/{path}") };
-            let source = blocking(move || archive.read(&path)).await?;
+            let source = match wheel {
+                Some(sha256) => self.packages.member(&sha256, &path, &downloads).await?,
+                None => {
+                    let library = self.packages.standard_library.clone();
+                    blocking(move || library.read(&path)).await?
+                }
+            };
             let mut compiler = self.packages.compiler.lock().await;
             let cache = self.packages.store.cache.clone();
             if let Some(bytecode) = cache.read(&entry) {

@@ -22,6 +22,15 @@ struct Curated {
     imports: HashMap<String, String>,
     companions: HashMap<String, Vec<String>>,
     on_demand: HashMap<String, Vec<String>>,
+    cannot_run: HashMap<String, Substitute>,
+}
+
+/// What to say of a package that cannot run here.
+#[derive(Deserialize)]
+struct Substitute {
+    /// Its module, if that is not named as the package is.
+    module: Option<String>,
+    instead: String,
 }
 
 static LOCK: LazyLock<BTreeMap<String, Locked>> = LazyLock::new(|| {
@@ -67,6 +76,18 @@ pub fn module_of(package: &str) -> Option<&'static str> {
     let name = canonical(package);
     let curated = CURATED.imports.iter().filter(|(_, provider)| **provider == name).map(|(module, _)| module).min();
     curated.or_else(|| LOCK.get(&name)?.imports.first()).map(String::as_str)
+}
+
+/// What to use in place of a well-known package that cannot run here.
+pub fn advice(package: &str) -> Option<String> {
+    let package = canonical(package);
+    CURATED.cannot_run.get(&package).map(|substitute| format!("{package} cannot run here; use {}", substitute.instead))
+}
+
+/// The same, by the name of its module.
+pub fn advice_on_import(module: &str) -> Option<String> {
+    let mut packages = CURATED.cannot_run.iter();
+    advice(packages.find(|(package, substitute)| substitute.module.as_ref().unwrap_or(package) == module)?.0)
 }
 
 pub fn companions(package: &str) -> &'static [String] {

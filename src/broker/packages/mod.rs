@@ -17,19 +17,21 @@ pub use download::Downloads;
 use download::{Downloader, Failure};
 use parking_lot::Mutex;
 pub use playwright::PLAYWRIGHT;
-use serde_json::json;
+use serde_json::{Value, json};
 use store::{Location, Store};
 use tokio::sync::Semaphore;
 use url::Url;
 use wheel::Wheel;
 
-use super::{Answer, Broker};
+use super::{Answer, Broker, blocking};
 use crate::cache::Cache;
 use crate::cli::{SandboxOptions, variable};
-use crate::wire::{Resolution, Wanted};
+use crate::wire::{Choice, Resolution, Wanted};
 
 /// It is embedded, as it is needed to find anything in the index. This name stands for its hash too.
 const MICROPIP: &str = "micropip";
+/// Likewise. Only the resolver installs this copy.
+const RESOLVELIB: &str = "resolvelib";
 
 pub struct Packages {
     store: Store,
@@ -39,6 +41,7 @@ pub struct Packages {
     index: Result<Option<Url>, String>,
     standard_library: LazyLock<Arc<Wheel>>,
     micropip: LazyLock<Arc<Wheel>>,
+    resolvelib: LazyLock<Arc<Wheel>>,
     compiler: tokio::sync::Mutex<bytecode::Compiler>,
     resolvers: Semaphore,
     resolved: Mutex<HashMap<String, (Instant, Resolution)>>,
@@ -69,6 +72,7 @@ impl Packages {
             index,
             standard_library: LazyLock::new(|| Wheel::embedded("python_stdlib.zip").into()),
             micropip: LazyLock::new(|| Wheel::embedded("micropip.whl").into()),
+            resolvelib: LazyLock::new(|| Wheel::embedded("resolvelib.whl").into()),
             compiler: tokio::sync::Mutex::default(),
             resolvers: Semaphore::new(4),
             resolved: Mutex::default(),
@@ -76,11 +80,32 @@ impl Packages {
     }
 
     fn wheel(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
-        if sha256 == MICROPIP { Ok(self.micropip.clone()) } else { self.store.opened(sha256).context("no such wheel") }
+        match sha256 {
+            MICROPIP => Ok(self.micropip.clone()),
+            RESOLVELIB => Ok(self.resolvelib.clone()),
+            _ => self.store.opened(sha256).context("no such wheel"),
+        }
     }
 
-    pub(super) fn member(&self, sha256: &str, path: &str) -> anyhow::Result<Vec<u8>> {
-        self.wheel(sha256)?.read(path)
+    /// A file of a wheel. If the cache's copy has been damaged since it was opened, the wheel is fetched again.
+    pub(super) async fn member(&self, sha256: &str, path: &str, downloads: &Downloads) -> anyhow::Result<Vec<u8>> {
+        let read = |wheel: Arc<Wheel>| {
+            let path = path.to_owned();
+            blocking(move || wheel.read(&path))
+        };
+        let wheel = self.wheel(sha256)?;
+        match read(wheel.clone()).await {
+            Err(_) if wheel.has(path) => read(self.store.replace(sha256, &wheel, downloads).await?).await,
+            outcome => outcome,
+        }
+    }
+
+    /// What a guest needs to install a wheel.
+    fn describe(&self, choice: &Choice) -> anyhow::Result<Value> {
+        let Choice { name, version, sha256 } = choice;
+        let is_library = catalogue::locked(name).is_some_and(|package| package.install_dir == "dynlib");
+        let files = json!(self.wheel(sha256)?.files().collect::<Vec<_>>());
+        Ok(json!({"name": name, "version": version, "wheel": sha256, "library": is_library, "files": files}))
     }
 
     fn locate(&self, package: &catalogue::Locked) -> anyhow::Result<Location> {
@@ -119,13 +144,8 @@ impl Packages {
 impl Broker {
     /// What a session needs to install `wanted`: the files of each wheel.
     pub(super) async fn install(self: &Arc<Self>, wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Answer> {
-        let Resolution { wheels, urls } = self.resolve(wanted, downloads).await?;
-        let mut packages = Vec::new();
-        for choice in wheels {
-            let is_library = catalogue::locked(&choice.name).is_some_and(|package| package.install_dir == "dynlib");
-            let files = json!(self.packages.wheel(&choice.sha256)?.files().collect::<Vec<_>>());
-            packages.push(json!({"name": choice.name, "version": choice.version, "wheel": choice.sha256, "library": is_library, "files": files}));
-        }
-        Ok(Answer::value(json!({"packages": packages, "urls": urls})))
+        let Resolution { wheels, urls, notes } = self.resolve(wanted, downloads).await?;
+        let packages = wheels.iter().map(|choice| self.packages.describe(choice)).collect::<Result<Vec<_>, _>>()?;
+        Ok(Answer::value(json!({"packages": packages, "urls": urls, "notes": notes})))
     }
 }

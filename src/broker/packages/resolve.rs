@@ -1,18 +1,18 @@
 //! From requirements to wheels. Plain names in the lock need only its table. For anything else a
-//! clean worker runs micropip (python/_sandbox/packages/resolver.py), and the server does its downloads.
+//! clean worker runs resolvelib (python/_sandbox/packages/resolver.py), and the server does its downloads.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::ensure;
+use anyhow::{bail, ensure};
 use bytes::Bytes;
 use serde_json::json;
 use url::Url;
 
-use super::download::{Downloads, Failure, save};
+use super::download::{Downloads, Failure, retrying, save};
 use super::store::{Location, key};
-use super::{MICROPIP, Packages, catalogue};
+use super::{MICROPIP, Packages, RESOLVELIB, catalogue};
 use crate::broker::{Answer, Broker, Refusal};
 use crate::wire::{Choice, Resolution, ResolverRequest, Task, Wanted};
 
@@ -26,6 +26,9 @@ impl Broker {
     /// Chooses wheels, and leaves each of them open in the store.
     pub async fn resolve(self: &Arc<Self>, mut wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Resolution> {
         ensure!(wanted.requirements.len() + wanted.imports.len() <= MOST_REQUIREMENTS, "too many requirements at once");
+        if let Some(advice) = wanted.imports.iter().find_map(|module| catalogue::advice_on_import(module)) {
+            bail!(advice);
+        }
         let provider = |module: String| catalogue::provider(&module).or_else(|| self.templates.provider(&module));
         let providers = std::mem::take(&mut wanted.imports).into_iter().filter_map(provider);
         wanted.requirements.extend(providers.map(String::from));
@@ -94,10 +97,10 @@ impl Packages {
             match fetched {
                 Ok(choice) => wheels.push(choice),
                 Err(Failure::Broken(error)) => return Err(error),
-                Err(Failure::Missing(_) | Failure::Unreachable(_)) => complete = false,
+                Err(_) => complete = false,
             }
         }
-        Ok(complete.then_some(Resolution { wheels, urls: Vec::new() }))
+        Ok(complete.then_some(Resolution { wheels, ..Resolution::default() }))
     }
 
     pub(in crate::broker) async fn serve_resolver(
@@ -108,7 +111,15 @@ impl Packages {
         let parse = |url: &str| Url::parse(url).map_err(|_| Refusal::new("EINVAL", "the index gives a malformed URL"));
         let (sha256, wheel) = match request {
             ResolverRequest::Locked { name } => return Ok(Answer::value(json!(catalogue::locked(&name)))),
-            ResolverRequest::Page { url } => return Ok(Answer::blob(self.page(&parse(&url)?, downloads).await?)),
+            ResolverRequest::Advice { name } => return Ok(Answer::value(catalogue::advice(&name))),
+            ResolverRequest::Resolvelib => {
+                let choice = Choice { name: RESOLVELIB.into(), version: String::new(), sha256: RESOLVELIB.into() };
+                return Ok(Answer::value(self.describe(&choice)?));
+            }
+            ResolverRequest::Page { url } => {
+                let (address, page) = self.page(&parse(&url)?, downloads).await?;
+                return Ok(Answer { value: address.into(), blob: page.into() });
+            }
             ResolverRequest::LockedWheel { name } => {
                 let package = catalogue::locked(&name).ok_or(Refusal::new("ENOENT", "it is not in the lock"))?;
                 self.obtain_locked(package, downloads).await?
@@ -125,20 +136,35 @@ impl Packages {
                 }
             }
         };
-        Ok(Answer { value: sha256.into(), blob: wheel.metadata()?.into() })
+        let metadata = match wheel.metadata_path() {
+            Some(path) => self.member(&sha256, path, downloads).await?,
+            None => Vec::new(),
+        };
+        Ok(Answer { value: sha256.into(), blob: metadata.into() })
     }
 
-    /// A page of the index. When the index cannot be reached, the last copy serves.
-    async fn page(&self, url: &Url, downloads: &Downloads) -> Result<Vec<u8>, Failure> {
-        let entry = format!("index/{}", key(url.as_str()));
-        match self.store.downloader.get(url, PAGE_TYPES).await {
-            Ok(response) => {
-                let mut page = Vec::new();
-                save(response, "the index", &mut page, downloads).await?;
-                let _ = self.store.cache.write(&entry, &page);
-                Ok(page)
+    /// A page of the index and its address after any redirects, against which its links resolve.
+    /// When the index cannot be reached, the last copy serves.
+    async fn page(&self, url: &Url, downloads: &Downloads) -> Result<(String, Vec<u8>), Failure> {
+        let cache = &self.store.cache;
+        let page_entry = format!("index/{}", key(url.as_str()));
+        let address_entry = format!("{page_entry}.address");
+        let download = || async {
+            let response = self.store.downloader.get(url, PAGE_TYPES).await?;
+            let (address, mut page) = (response.url().to_string(), Vec::new());
+            save(response, "the index", &mut page, downloads).await?;
+            Ok((address, page))
+        };
+        match retrying(download).await {
+            Ok((address, page)) => {
+                let _ = cache.write(&address_entry, address.as_bytes()).and_then(|()| cache.write(&page_entry, &page));
+                Ok((address, page))
             }
-            Err(Failure::Unreachable(reason)) => self.store.cache.read(&entry).ok_or(Failure::Unreachable(reason)),
+            Err(Failure::Unreachable(reason)) => {
+                let address = cache.read(&address_entry).and_then(|address| String::from_utf8(address).ok());
+                let page = cache.read(&page_entry).ok_or(Failure::Unreachable(reason))?;
+                Ok((address.unwrap_or_else(|| url.to_string()), page))
+            }
             Err(failure) => Err(failure),
         }
     }
@@ -148,7 +174,7 @@ impl From<Failure> for Refusal {
     fn from(failure: Failure) -> Self {
         let code = match failure {
             Failure::Missing(_) => "ENOENT",
-            Failure::Unreachable(_) => "EHOSTUNREACH",
+            Failure::Unreachable(_) | Failure::Passing(_) => "EHOSTUNREACH",
             Failure::Broken(_) => "EIO",
         };
         Self::new(code, failure.to_string())

@@ -9,13 +9,16 @@ use std::sync::Arc;
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
+use tempfile::NamedTempFile;
 use tokio::sync::OnceCell;
 use url::Url;
 
-use super::download::{Downloader, Downloads, Failure, save};
+use super::download::{Downloader, Downloads, Failure, retrying, save};
 use super::wheel::Wheel;
 use crate::broker::blocking;
 use crate::cache::Cache;
+
+const CANNOT_WRITE: &str = "cannot write to the cache";
 
 #[derive(Clone)]
 pub enum Location {
@@ -26,7 +29,15 @@ pub enum Location {
 pub struct Store {
     pub cache: Cache,
     pub downloader: Downloader,
-    wheels: Mutex<HashMap<String, Arc<OnceCell<Arc<Wheel>>>>>,
+    wheels: Mutex<HashMap<String, Arc<OnceCell<Opened>>>>,
+}
+
+/// A wheel, and where to get it again.
+#[derive(Clone)]
+struct Opened {
+    wheel: Arc<Wheel>,
+    name: String,
+    from: Location,
 }
 
 fn sha256_of(mut file: &File) -> io::Result<String> {
@@ -52,10 +63,26 @@ impl Store {
 
     /// A wheel that [`Self::obtain`] has returned before.
     pub fn opened(&self, sha256: &str) -> Option<Arc<Wheel>> {
-        self.wheels.lock().get(sha256)?.get().cloned()
+        self.wheels.lock().get(sha256)?.get().map(|opened| opened.wheel.clone())
     }
 
-    fn slot(&self, sha256: &str) -> Arc<OnceCell<Arc<Wheel>>> {
+    /// Gets a wheel again whose file no longer reads as it did when its hash was checked.
+    pub async fn replace(
+        &self,
+        sha256: &str,
+        damaged: &Arc<Wheel>,
+        downloads: &Downloads,
+    ) -> anyhow::Result<Arc<Wheel>> {
+        let Opened { wheel, name, from } = self.slot(sha256).get().cloned().context("no such wheel")?;
+        if !Arc::ptr_eq(&wheel, damaged) {
+            return Ok(wheel);
+        }
+        let fresh = self.load_or_download(&name, &from, sha256, downloads).await?;
+        self.wheels.lock().insert(sha256.into(), Arc::new(fresh.clone().into()));
+        Ok(fresh.wheel)
+    }
+
+    fn slot(&self, sha256: &str) -> Arc<OnceCell<Opened>> {
         self.wheels.lock().entry(sha256.into()).or_default().clone()
     }
 
@@ -74,18 +101,30 @@ impl Store {
         let remembered = || String::from_utf8(self.cache.read(&memo)?).ok();
         let Some(sha256) = sha256.map(str::to_ascii_lowercase).or_else(remembered) else {
             let (sha256, wheel) = self.download(name, from, None, downloads).await?;
-            let _ = (self.slot(&sha256).set(wheel.clone()), self.cache.write(&memo, sha256.as_bytes()));
+            let _ = self.slot(&sha256).set(Opened { wheel: wheel.clone(), name: name.into(), from: from.clone() });
+            let _ = self.cache.write(&memo, sha256.as_bytes());
             return Ok((sha256, wheel));
         };
         if sha256.len() != 64 || hex::decode(&sha256).is_err() {
             return Err(anyhow::anyhow!("the index gives a malformed SHA-256 for {name}").into());
         }
-        let fill = async || match self.load(&sha256).await {
-            Ok(wheel) => Ok::<_, Failure>(wheel),
-            Err(_) => Ok(self.download(name, from, Some(sha256.clone()), downloads).await?.1),
-        };
-        let wheel = self.slot(&sha256).get_or_try_init(fill).await?.clone();
+        let fill = || self.load_or_download(name, from, &sha256, downloads);
+        let wheel = self.slot(&sha256).get_or_try_init(fill).await?.wheel.clone();
         Ok((sha256, wheel))
+    }
+
+    async fn load_or_download(
+        &self,
+        name: &str,
+        from: &Location,
+        sha256: &str,
+        downloads: &Downloads,
+    ) -> Result<Opened, Failure> {
+        let wheel = match self.load(sha256).await {
+            Ok(wheel) => wheel,
+            Err(_) => self.download(name, from, Some(sha256.into()), downloads).await?.1,
+        };
+        Ok(Opened { wheel, name: name.into(), from: from.clone() })
     }
 
     async fn load(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
@@ -105,24 +144,10 @@ impl Store {
         expected: Option<String>,
         downloads: &Downloads,
     ) -> Result<(String, Arc<Wheel>), Failure> {
-        let source = match from {
-            Location::Web(url) => Ok(self.downloader.get(url, "*/*").await?),
-            Location::Local(path) => Err(tokio::fs::File::open(path)
-                .await
-                .map_err(|_| Failure::Missing("the package folder does not have it".into()))?),
-        };
         let cache = self.cache.clone();
-        let store = async move {
-            let scratch =
-                cache.scratch().or_else(|_| tempfile::NamedTempFile::new()).context("cannot write to the cache")?;
-            let mut file = tokio::fs::File::from_std(scratch.reopen()?);
-            match source {
-                Ok(response) => save(response, name, &mut file, downloads).await?,
-                Err(mut local) => {
-                    _ = tokio::io::copy(&mut local, &mut file).await.context("cannot write to the cache")?
-                }
-            }
-            blocking(move || {
+        let stored = async {
+            let scratch = retrying(|| self.copy_to_scratch(name, from, downloads)).await?;
+            let check_and_keep = move || {
                 let sha256 = sha256_of(scratch.as_file())?;
                 if let Some(expected) = expected {
                     ensure!(sha256 == expected, "its SHA-256 is {sha256}, and should be {expected}");
@@ -131,9 +156,39 @@ impl Store {
                 // If the cache cannot keep it, the open file serves until the server ends.
                 let _ = cache.keep(scratch, &format!("wheels/{sha256}"));
                 Ok((sha256, Arc::new(wheel)))
-            })
-            .await
+            };
+            Ok(blocking(check_and_keep).await?)
         };
-        Ok(store.await.with_context(|| format!("{name} was not installed"))?)
+        stored.await.map_err(|failure| match failure {
+            Failure::Broken(error) => error.context(format!("{name} was not installed")).into(),
+            other => other,
+        })
+    }
+
+    async fn copy_to_scratch(
+        &self,
+        name: &str,
+        from: &Location,
+        downloads: &Downloads,
+    ) -> Result<NamedTempFile, Failure> {
+        let new_scratch = || {
+            let scratch = self.cache.scratch().or_else(|_| NamedTempFile::new())?;
+            io::Result::Ok((tokio::fs::File::from_std(scratch.reopen()?), scratch))
+        };
+        match from {
+            Location::Web(url) => {
+                let response = self.downloader.get(url, "*/*").await?;
+                let (mut file, scratch) = new_scratch().context(CANNOT_WRITE)?;
+                save(response, name, &mut file, downloads).await?;
+                Ok(scratch)
+            }
+            Location::Local(path) => {
+                let missing = |_| Failure::Missing("the package folder does not have it".into());
+                let mut local = tokio::fs::File::open(path).await.map_err(missing)?;
+                let (mut file, scratch) = new_scratch().context(CANNOT_WRITE)?;
+                tokio::io::copy(&mut local, &mut file).await.context(CANNOT_WRITE)?;
+                Ok(scratch)
+            }
+        }
     }
 }

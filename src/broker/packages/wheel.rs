@@ -58,6 +58,10 @@ impl Wheel {
         self.files.iter().map(|(path, (_, size))| (path.as_str(), *size))
     }
 
+    pub fn has(&self, path: &str) -> bool {
+        self.files.contains_key(path)
+    }
+
     pub fn read(&self, path: &str) -> anyhow::Result<Vec<u8>> {
         let &(index, size) = self.files.get(path).context("the wheel has no such file")?;
         let mut bytes = Vec::with_capacity(size as usize);
@@ -66,9 +70,9 @@ impl Wheel {
         Ok(bytes)
     }
 
-    /// Empty for a bundle of shared libraries, which has none.
-    pub fn metadata(&self) -> anyhow::Result<Vec<u8>> {
+    /// None for a bundle of shared libraries, which has no metadata.
+    pub fn metadata_path(&self) -> Option<&str> {
         let is_metadata = |path: &&String| path.ends_with(".dist-info/METADATA") && path.matches('/').count() == 1;
-        self.files.keys().find(is_metadata).map_or(Ok(Vec::new()), |path| self.read(path))
+        self.files.keys().find(is_metadata).map(String::as_str)
     }
 }

@@ -123,7 +123,7 @@ async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
 
     let (mut printed, mut last_output) = (0, None);
     let progress = || {
-        let now_printed = call.transcript.lock().stdout.chars();
+        let now_printed = call.transcript.lock().printed_bytes;
         if std::mem::replace(&mut printed, now_printed) != now_printed {
             last_output = Some(Instant::now());
         }

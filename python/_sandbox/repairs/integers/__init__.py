@@ -12,7 +12,7 @@ from ... import hooks
 from . import maxsize
 
 # Each needs only numpy and those before it.
-_PARTS = ["patching", "rules", "indices", "arrays", "overflow", "draws", "tables", "science"]
+_PARTS = ["patching", "calls", "widths", "rules", "indices", "arrays", "overflow", "draws", "tables", "science"]
 
 
 def _import_with_numpy(part: str) -> None:
@@ -46,6 +46,7 @@ def install() -> None:
         ("pandas", "tables", "adapt_pandas"),
         ("scipy.sparse._sputils", "science", "adapt_sparse_totals"),
         ("scipy.sparse", "science", "adapt_sparse"),
+        ("scipy.spatial", "science", "adapt_trees"),
         ("scipy.signal", "science", "adapt_signal"),
         ("matplotlib.axes._axes", "science", "adapt_bars"),
     ]:

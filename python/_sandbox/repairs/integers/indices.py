@@ -5,46 +5,54 @@ from typing import Any
 import numpy as np
 
 from . import patching
-from .patching import Function, Rule
+from .calls import Call, Parameter
+from .patching import Function
 
 
 def _narrow(value: Any) -> Any:
     dtype = getattr(value, "dtype", None)
-    if dtype is None or dtype.kind not in "iu" or dtype.itemsize < 4 or (dtype.kind, dtype.itemsize) == ("i", 4):
+    kind, size = getattr(dtype, "kind", None), getattr(dtype, "itemsize", 0)
+    if (kind, size) not in (("i", 8), ("u", 8), ("u", 4)):
         return value
-    wide = np.asarray(value)
-    narrow = wide.astype(np.intp)
-    if (narrow != wide).any():
+    narrow = value.astype(np.intp) if hasattr(value, "astype") else np.asarray(value).astype(np.intp)
+    if (np.asarray(narrow) != np.asarray(value)).any():
         raise OverflowError("an index or count does not fit in 32 bits, which is the limit in WebAssembly")
     return narrow
 
 
-def narrowing(**positions: int) -> Rule:
-    """Narrows the arguments with these names, or at these positions."""
+class Narrowing:
+    def __init__(self, *parameters: Parameter) -> None:
+        self._parameters = parameters
 
-    def rule(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        for name, at in positions.items():
-            if at < len(args):
-                args = (*args[:at], _narrow(args[at]), *args[at + 1 :])
-            elif name in kwargs:
-                kwargs[name] = _narrow(kwargs[name])
-        return function(*args, **kwargs)
+    def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(function, args, kwargs)
+        for parameter in self._parameters:
+            call.change(parameter, _narrow)
+        return call.make()
 
-    return rule
+
+def _narrowing_output(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """numpy refuses to write positions to an array that is wider than its own."""
+    call = Call(function, args, kwargs)
+    out = call.get(2)
+    if not (isinstance(out, np.ndarray) and out.dtype == np.int64):
+        return call.make()
+    call.change(2, lambda _: np.empty(out.shape, np.intp))
+    out[...] = call.make()
+    return out
 
 
 def adapt_numpy(numpy: Any) -> None:
-    for kind, name, rule in [
-        (np.ndarray, "take", narrowing(indices=1)),
-        (np.ndarray, "put", narrowing(indices=1)),
-        (np.ndarray, "repeat", narrowing(repeats=1)),
-        (np.ndarray, "choose", narrowing(self=0)),
-        (np.ndarray, "searchsorted", narrowing(sorter=3)),
-        (np.ufunc, "reduceat", narrowing(indices=2)),
+    # Each parameter's place counts `self`.
+    for kind, name, parameter in [
+        (np.ndarray, "take", 1),
+        (np.ndarray, "put", 1),
+        (np.ndarray, "repeat", 1),
+        (np.ndarray, "choose", 0),
+        (np.ndarray, "searchsorted", 3),
+        (np.ufunc, "reduceat", 2),
     ]:
-        patching.force(kind, name, patching.under(rule, getattr(kind, name)))
-    numpy.bincount = patching.Variant(numpy.bincount, _narrow_first, "numpy:bincount")
-
-
-def _narrow_first(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return function(*map(_narrow, args[:1]), *args[1:], **kwargs)
+        patching.force(kind, name, patching.under(Narrowing(parameter), getattr(kind, name)))
+    for name in ("argmax", "argmin"):
+        patching.force(np.ndarray, name, patching.under(_narrowing_output, getattr(np.ndarray, name)))
+    numpy.bincount = patching.Variant(numpy.bincount, Narrowing(0), "numpy:bincount")

@@ -25,6 +25,11 @@ def _pointer(table: int, index: int) -> ctypes.c_size_t:
     return ctypes.c_size_t.from_address(table + index * ctypes.sizeof(ctypes.c_size_t))
 
 
+def loop_of(ufunc: Any, signature: str) -> ctypes.c_size_t:
+    """The place that holds the address of one of a ufunc's inner loops."""
+    return _pointer(_pointer(id(ufunc), _LOOPS).value, ufunc.types.index(signature))
+
+
 def _check(name: str, slot: ctypes.c_size_t) -> None:
     slot.value = host.js.checkOverflow(name, slot.value)
 
@@ -32,11 +37,11 @@ def _check(name: str, slot: ctypes.c_size_t) -> None:
 def watch(numpy: Any) -> None:
     for name in _UFUNCS:
         ufunc = getattr(numpy, name)
-        for index, signature in enumerate(ufunc.types):
+        for signature in ufunc.types:
             if signature[0] in _TYPE_CODES and signature[-1] in _TYPE_CODES:
-                _check(name, _pointer(_pointer(id(ufunc), _LOOPS).value, index))
+                _check(name, loop_of(ufunc, signature))
     for code in _TYPE_CODES.upper():
-        _check("sum", _pointer(_pointer(id(numpy.add), _LOOPS).value, numpy.add.types.index(f"{code}{code}->{code}")))
+        _check("sum", loop_of(numpy.add, f"{code}{code}->{code}"))
 
     open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
     api = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(numpy._core._multiarray_umath._ARRAY_API, None)

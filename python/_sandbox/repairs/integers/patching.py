@@ -5,6 +5,7 @@ its calls seem to come from the user's; but that frame is then in the middle of 
 """
 
 import ctypes
+import dis
 import functools
 import importlib
 import opcode
@@ -12,7 +13,7 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from types import FrameType, MethodType, ModuleType
+from types import CodeType, FrameType, MethodType, ModuleType
 from typing import Any
 
 from ...hooks import is_users
@@ -38,6 +39,7 @@ class Variant:
     def __init__(self, original: Function, rule: Rule, address: str) -> None:
         self._original, self._rule, self._address = original, rule, address
         functools.update_wrapper(self, original, updated=())
+        self.__wrapped__ = getattr(original, "__wrapped__", original)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
         return self._rule(self._original, args, kwargs)
@@ -92,7 +94,24 @@ def adapt_calls(module: ModuleType, rule: Rule, names: str) -> None:
 
 
 def _is_looking_up(frame: FrameType) -> bool:
-    return frame.f_code.co_code[frame.f_lasti] in _LOOK_UPS
+    code = frame.f_code
+    if code.co_code[frame.f_lasti] in _LOOK_UPS:
+        return True
+    return "getattr" in code.co_names and frame.f_lasti in _calls_of_getattr(code)
+
+
+@functools.lru_cache(256)
+def _calls_of_getattr(code: CodeType) -> set[int]:
+    """The offset of each. It is the first call that begins where the name does in the source."""
+    names, calls = set(), set()
+    for instruction in dis.get_instructions(code):
+        start = instruction.positions and (instruction.positions.lineno, instruction.positions.col_offset)
+        if instruction.opname in ("LOAD_GLOBAL", "LOAD_NAME") and instruction.argval == "getattr":
+            names.add(start)
+        elif instruction.opname == "CALL" and start in names:
+            names.remove(start)
+            calls.add(instruction.offset)
+    return calls
 
 
 def _is_about_to_call(frame: FrameType) -> bool:

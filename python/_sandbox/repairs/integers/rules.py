@@ -1,213 +1,302 @@
-"""The ways in which a call to numpy is made to give the integers that it would give on a desktop."""
+"""The ways in which a call to numpy is made to give the integers that it would give on a desktop.
 
-import os
-import warnings
+A rule must take every call that the original takes. So it finds arguments through `Call`, changes only those that it
+understands, and never replaces a result that the caller asked for by `dtype` or `out`.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ... import host
-from .patching import Function, Rule
-
-INT32, INT64, UINT64 = np.dtype(np.int32), np.dtype(np.int64), np.dtype(np.uint64)
+from .calls import Call, Parameter
+from .patching import Function
+from .widths import (
+    INT32,
+    INT64,
+    SEQUENCES,
+    accumulator,
+    desktop_dtype,
+    is_foreign,
+    may_be_narrow,
+    operand,
+    strong_operand,
+    weak_operands,
+    widen,
+)
 
 # Taken before they are adapted.
 _ARRAY, _SCALAR, _asarray, _astype = np.ndarray, np.generic, np.asarray, np.ndarray.astype
-_WIDE_NAMES = dict.fromkeys(["int", "int_", "long", "l"], INT64) | dict.fromkeys(["uint", "ulong", "L"], UINT64)
-_NARROW_NAMES = {"int32", "intc", "intp", "i", "i4", "<i4", "=i4", "p", "n"}
-_SEQUENCES = (list, tuple, range)
-_LITERALS = {int, *_SEQUENCES}
-_PLAIN_RESULTS = {np.ndarray, np.float64, np.int64}
-_PYTHON_VALUES = {int, float, bool, range, type(None)}
 
 
-def desktop_dtype(dtype: Any) -> Any:
-    """Spells out a dtype whose width depends on the platform."""
-    if dtype is int:
-        return INT64
-    if type(dtype) is str:
-        return _WIDE_NAMES.get(dtype, dtype)
-    if type(dtype) is list:
-        return [(f[0], desktop_dtype(f[1]), *f[2:]) if type(f) is tuple and len(f) > 1 else f for f in dtype]
-    return dtype
-
-
-def accumulator(dtype: Any) -> Any:
-    """The type in which a desktop sums `dtype`, or None if that is the same here."""
-    if dtype.kind in "biu" and dtype.itemsize < 8:
-        return UINT64 if dtype.kind == "u" else INT64
-    return None
-
-
-def widen(result: Any) -> Any:
-    if isinstance(result, _ARRAY):
-        return _astype(result, INT64) if result.dtype == INT32 else result
-    if isinstance(result, _SCALAR):
-        return np.int64(result) if result.dtype == INT32 else result
-    if type(result) is list:
-        return list(map(widen, result))
-    if isinstance(result, tuple):
-        return getattr(result, "_make", tuple)(map(widen, result))
-    return result
-
-
-def _may_be_narrow(value: Any) -> bool:
-    """Whether an argument could account for a 32-bit result. A long sequence is judged by its first items."""
-    if type(value) in _PYTHON_VALUES:
+def _fixes_type(call: Call) -> bool:
+    """Gives the call's `dtype` its width on a desktop. True if it has one, or an `out`."""
+    if len(call.args) < 2 and not call.kwargs:
         return False
-    if isinstance(value, (list, tuple)):
-        return bool(value) and type(value[0]) is not int and all(map(_may_be_narrow, value[:8]))
-    if isinstance(value, str):
-        return value in _NARROW_NAMES
-    if isinstance(value, (slice, os.PathLike)):
-        return False
-    if isinstance(dtype := getattr(value, "dtype", None), np.dtype):
-        return dtype.kind == "V" or (dtype.kind in "iu" and dtype.itemsize < 8)
-    return getattr(dtype, "kind", "i") in "iu"
+    call.change("dtype", desktop_dtype)
+    return call.get("dtype") is not None or call.get("out") is not None
 
 
 def typed(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`int`, as a dtype, has 64 bits."""
-    if "dtype" in kwargs:
-        kwargs["dtype"] = desktop_dtype(kwargs["dtype"])
-    else:
-        for arg in args:
-            if arg is int:
-                return function(*[INT64 if arg is int else arg for arg in args], **kwargs)
-    return function(*args, **kwargs)
+    call = Call(function, args, kwargs)
+    call.change("dtype", desktop_dtype)
+    return call.make()
 
 
-def naming_types(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """For a function whose every argument may be a dtype."""
-    return typed(function, tuple(map(desktop_dtype, args)), kwargs)
+class NamingTypes:
+    """For a function whose arguments at these places are dtypes."""
+
+    def __init__(self, *places: int) -> None:
+        self._places = places
+
+    def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(function, args, kwargs)
+        for place in self._places:
+            call.change(place, desktop_dtype)
+        return call.make()
 
 
-def building(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A result has 32 bits only if an argument had, or asked for them."""
-    result = typed(function, args, kwargs)
-    if type(result) in _PLAIN_RESULTS and result.itemsize != 4:
-        return result
-    if any(map(_may_be_narrow, args)) or any(map(_may_be_narrow, kwargs.values())):
-        return result
-    return widen(result)
+class Converting:
+    """For a function that only converts its data, or repeats it: the result is widened if the data were Python's."""
+
+    def __init__(self, data: int = 0) -> None:
+        self._data = data
+
+    def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(function, args, kwargs)
+        is_fixed = _fixes_type(call)
+        result = call.make()
+        if is_fixed or (type(result) is _ARRAY and result.itemsize != 4) or may_be_narrow(call.get(self._data)):
+            return result
+        return widen(result)
+
+
+class Computing:
+    """The data at these places, or with none given all the positional arguments, are widened before the call."""
+
+    def __init__(self, *data: Parameter, convert: Callable[[Any], Any] = strong_operand) -> None:
+        self._data, self._convert = data, convert
+
+    def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(function, args, kwargs)
+        # A dtype says how the data are to be read: a list of tuples may then be one of records.
+        if _fixes_type(call) and call.get("dtype") is not None:
+            return call.make()
+        for parameter in self._data or range(len(args)):
+            call.change(parameter, self._convert)
+        return call.make()
+
+
+_differencing = Computing(0, "prepend", "append")
+
+
+def differencing(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`diff` of order 0 returns the very object that it was given."""
+    order = Call(function, args, kwargs).get("n")
+    return function(*args, **kwargs) if type(order) is int and order == 0 else _differencing(function, args, kwargs)
+
+
+def promoting(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For `result_type`, which takes dtypes and values."""
+    types = [desktop_dtype(each) for each in args]
+    return function(*(weak_operands(types) if all(type(each) in (int, bool) for each in types) else types), **kwargs)
+
+
+def each_strong(arrays: Any) -> Any:
+    """For the argument of `stack` and its like."""
+    return type(arrays)(map(strong_operand, arrays)) if type(arrays) in (list, tuple) else arrays
+
+
+def each_weak(arrays: Any) -> Any:
+    """For the argument of `concatenate`."""
+    return type(arrays)(weak_operands(arrays)) if type(arrays) in (list, tuple) else arrays
+
+
+def joining(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For the subscripts of `r_` and its like, in which integers and directives have no type of their own."""
+    items = args[1] if type(args[1]) is tuple else args[1:]
+    result = function(*args, **kwargs)
+    return result if may_be_narrow([item for item in items if type(item) not in (int, str)]) else widen(result)
 
 
 def counting(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Positions and counts have 64 bits, whatever they are of."""
-    result = function(*args, **kwargs)
-    return result if "out" in kwargs else widen(result)
+    call = Call(function, args, kwargs)
+    return widen(call.make()) if call.get("out") is None else call.make()
 
 
-def _operand(value: Any) -> Any:
-    return building(_asarray, (value,), {}) if type(value) in _SEQUENCES else value
+def listing(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For `unique` and `intersect1d`, which give values, and after them perhaps positions and counts."""
+    call = Call(function, args, kwargs)
+    for place in (0, "ar2"):
+        call.change(place, strong_operand)
+    result = call.make()
+    if not isinstance(result, tuple):
+        return result
+    return getattr(result, "_make", tuple)([result[0], *map(widen, result[1:])])
 
 
-def computing(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The first two arguments, if they are Python's integers, are widened before any arithmetic."""
-    if len(args) == 2 and type(args[0]) is type(args[1]) is _ARRAY:
+def binning(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`histogram` gives counts, unless it is given weights, and then the edges."""
+    call = Call(function, args, kwargs)
+    for parameter in (0, "bins", "weights"):
+        call.change(parameter, operand)
+    result = call.make()
+    if type(result) is not tuple or call.get("weights") is not None:
+        return result
+    return widen(result[0]), *result[1:]
+
+
+def elementwise(function: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """A ufunc's sequences have 64 bits. So have Python's integers, if no operand is numpy's."""
+    if "dtype" in kwargs:
+        kwargs["dtype"] = desktop_dtype(kwargs["dtype"])
+    inputs = args[: function.nin]
+    if all(type(each) is _ARRAY for each in inputs):
         return function(*args, **kwargs)
-    if args and type(args[0]) is int:
-        args = (_operand([args[0]])[0], *args[1:])
-    return building(function, (*map(_operand, args[:2]), *args[2:]), kwargs)
+    # Another library may give a nested list a meaning of its own.
+    if any(map(is_foreign, inputs)) and any(type(each) in SEQUENCES and np.ndim(each[:1]) > 1 for each in inputs):
+        return function(*args, **kwargs)
+    is_typed = kwargs.get("dtype") is not None or "signature" in kwargs
+    return function(*(map(operand, inputs) if is_typed else weak_operands(inputs)), *args[function.nin :], **kwargs)
 
 
-def measuring(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """The same, for the first argument alone."""
-    return building(function, (*map(_operand, args[:1]), *args[1:]), kwargs)
-
-
-def elementwise(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """A ufunc's operands have 64 bits, if none of them is numpy's."""
-    if args and _LITERALS.issuperset(map(type, args)) and not kwargs:
-        args = tuple(building(_asarray, (arg,), {}) for arg in args)
-    return function(*args, **kwargs)
+def clipping(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The bounds of `clip`, if they are Python's integers, take the type of what is clipped."""
+    call = Call(function, args, kwargs)
+    _fixes_type(call)
+    call.change(0, strong_operand)
+    for bound in ("a_min", "a_max", "min", "max"):
+        call.change(bound, operand)
+    return call.make()
 
 
 def contracting(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """For `einsum`, whose own loops nothing watches. In its form without a string, some lists are of subscripts."""
-    if args and isinstance(args[0], str):
-        args = tuple(map(_operand, args))
-    result = typed(function, args, kwargs)
-    is_narrow = getattr(result, "dtype", None) == INT32 and "out" not in kwargs
-    if is_narrow and (result != function(*args, **{**kwargs, "dtype": INT64})).any():
-        host.js.noteOverflow("einsum")
+    """For `einsum`, whose own loops nothing watches. In its form without a string, each other list is of subscripts."""
+    call = Call(function, args, kwargs)
+    is_fixed = _fixes_type(call)
+    has_string = bool(args) and isinstance(args[0], str)
+    for place in range(1, len(args)) if has_string else range(0, len(args) - 1, 2):
+        call.change(place, strong_operand)
+    result = call.make()
+    if not is_fixed and isinstance(result, (_ARRAY, _SCALAR)) and result.dtype == INT32:
+        call.kwargs.update(dtype=INT64, casting="safe")
+        if (result != call.make()).any():
+            host.js.noteOverflow("einsum")
     return result
 
 
 def ranging(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`arange` gives at least the default integer, whatever its bounds are."""
-    if len(args) < 4 and not kwargs and all(type(arg) is int and abs(arg) < 2**63 for arg in args):
-        return function(*args, dtype=INT64)
-    result = typed(function, args, kwargs)
-    return widen(result) if len(args) < 4 and kwargs.get("dtype") is None else result
+    if len(args) > 3:
+        return function(*args[:3], desktop_dtype(args[3]), *args[4:], **kwargs)
+    if kwargs.get("dtype") is not None:
+        return typed(function, args, kwargs)
+    bounds = [*args, *(kwargs[name] for name in ("start", "stop", "step") if name in kwargs)]
+    if all(type(bound) is int and abs(bound) < 2**63 for bound in bounds):
+        kwargs["dtype"] = INT64
+    return widen(function(*args, **kwargs))
+
+
+def indexing(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """For a function whose default dtype is `int`."""
+    call = Call(function, args, kwargs)
+    call.set("dtype", desktop_dtype(call.get("dtype", int)))
+    return call.make()
+
+
+def where(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result = function(*args[:1], *weak_operands(args[1:]), **kwargs)
+    return widen(result) if len(args) == 1 else result
+
+
+def selecting(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    call = Call(function, args, kwargs)
+    if type(choices := call.get(1)) in (list, tuple):
+        *choices, default = weak_operands([*choices, call.get("default", 0)])
+        call.change(1, lambda _: choices)
+        call.set("default", default)
+    return call.make()
 
 
 def choosing(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """`where` and `select` would cut Python's integers to 32 bits, if no choice beside them is wider."""
-    result = function(*args, **kwargs)
-    if isinstance(result, tuple):
-        return widen(result)
-    if getattr(result, "dtype", None) != INT32:
-        return result
-    choices = args[1] if len(args) > 1 and function.__name__ == "select" else args[1:]
-    if any(map(_may_be_narrow, [*choices, *args[2:], *kwargs.values()])):
-        return result
-    if function.__name__ == "select" and len(args) > 1:
-        return function(args[0], [_asarray(choice, INT64) for choice in choices], *args[2:], **kwargs)
-    return function(*args[:1], *[_asarray(choice, INT64) for choice in choices], **kwargs)
+    call = Call(function, args, kwargs)
+    call.change(1, lambda choices: weak_operands(choices) if type(choices) in SEQUENCES else choices)
+    return call.make()
 
 
 def applying(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """`apply_along_axis` casts every result to the type of the first."""
-
-    def apply(*row: Any, **keywords: Any) -> Any:
-        return building(np.asanyarray, (args[0](*row, **keywords),), {})
-
-    return function(apply, *args[1:], **kwargs) if args else function(**kwargs)
+    call = Call(function, args, kwargs)
+    call.change(0, lambda each_row: lambda *row, **keywords: strong_operand(each_row(*row, **keywords)))
+    call.change(2, operand)
+    return call.make()
 
 
 def casting(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """WebAssembly turns NaN into 0 and clips what is too large, and has no flag by which numpy would know to warn."""
-    result = naming_types(function, args, kwargs)
-    if args[0].dtype.kind == "f" and result.dtype.kind in "iu":
-        limit = np.float64(2 ** (max(32, 8 * result.itemsize) - (result.dtype.kind == "i")))
-        if not (abs(_asarray(args[0])) <= limit).all() and np.geterr()["invalid"] != "ignore":
-            warnings.warn("invalid value encountered in cast", RuntimeWarning, stacklevel=1)
+    """Casts to float16 and uint64 set no flag when they lose a value. Casts that do set one report for them."""
+    result = typed(function, args, kwargs)
+    source = args[0]
+    if source.dtype.kind == "f" and isinstance(result, (_ARRAY, _SCALAR)):
+        if result.dtype.char == "e" and (np.isinf(_asarray(result)) != np.isinf(_asarray(source))).any():
+            _astype(_asarray(1e300), np.float32)
+        elif result.dtype.char == "Q" and not (_asarray(source) > -np.inf).all():
+            _astype(_asarray(np.nan), INT64)
     return result
+
+
+def _widen_column(column: Any) -> Any:
+    """pandas' own totals refuse a `dtype`, and numpy's would convert the column as it is."""
+    dtype = getattr(column, "dtype", None)
+    if dtype is None or dtype.kind not in "iu" or getattr(dtype, "itemsize", 8) == 8:
+        return column
+    if isinstance(dtype, np.dtype):
+        return column.astype(accumulator(dtype))
+    return column.astype(f"{'U' if dtype.kind == 'u' else ''}Int64") if dtype.name[0] in "IU" else column
 
 
 class Summing:
     """A sum or product accumulates in 64 bits, unless it is given a dtype or an output."""
 
-    def __init__(self, dtype_at: int, array_at: int = 0) -> None:
-        self._dtype_at, self._array_at = dtype_at, array_at
+    def __init__(self, array: int = 0) -> None:
+        self._array = array
 
     def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        at = self._array_at
         if len(args) == 1 and "dtype" not in kwargs and type(args[0]) is _ARRAY and args[0].itemsize >= 8:
             return function(*args, **kwargs)
-        if at < len(args) <= self._dtype_at and kwargs.get("dtype") is None and kwargs.get("out") is None:
-            if type(array := args[at]) in (*_SEQUENCES, int, bool):
-                args = (*args[:at], array := _asarray(array), *args[at + 1 :])
+        call = Call(function, args, kwargs)
+        call.change(self._array, strong_operand)
+        call.change("dtype", desktop_dtype)
+        out = call.get("out")
+        if call.get("dtype") is None and (out is None or out is ...):
+            array = call.get(self._array)
+            if type(array) in (*SEQUENCES, bool):
+                array = _asarray(array)
+                call.change(self._array, lambda _: array)
             if isinstance(array, (_ARRAY, _SCALAR)) and (dtype := accumulator(array.dtype)) is not None:
-                kwargs["dtype"] = dtype
-            return function(*args, **kwargs)
-        return typed(function, args, kwargs)
+                call.set("dtype", dtype)
+            elif type(array).__module__.startswith("pandas"):
+                call.change(self._array, _widen_column)
+        return call.make()
 
 
-def summing_ufunc(dtype_at: int) -> Rule:
+_summing_by_ufunc, _reducing = Summing(array=1), Computing(1)
+
+
+def reducing(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For a method that every ufunc has, though only `add` and `multiply` widen in it."""
-    summing = Summing(dtype_at, array_at=1)
-
-    def rule(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        if args[0] is np.add or args[0] is np.multiply:
-            return summing(function, args, kwargs)
-        return typed(function, (args[0], *map(_operand, args[1:2]), *args[2:]), kwargs)
-
-    return rule
+    return (_summing_by_ufunc if args[0] is np.add or args[0] is np.multiply else _reducing)(function, args, kwargs)
 
 
 def widening(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """For a library's own total of its first argument."""
-    dtype = accumulator(args[0].dtype) if isinstance(args[0], _ARRAY) else None
-    return function(args[0] if dtype is None else args[0].astype(dtype), *args[1:], **kwargs)
+
+    def widened(values: Any) -> Any:
+        dtype = accumulator(values.dtype) if isinstance(values, _ARRAY) else None
+        return values if dtype is None else values.astype(dtype)
+
+    call = Call(function, args, kwargs)
+    call.change(0, widened)
+    return call.make()

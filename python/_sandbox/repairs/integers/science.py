@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from . import indices, patching, rules
+from . import indices, patching, rules, widths
+from .calls import Call
 from .patching import Function
 
 
@@ -13,21 +14,22 @@ def adapt_sparse_totals(utilities: Any) -> None:
     original = utilities.get_sum_dtype
 
     def get_sum_dtype(dtype: Any) -> Any:
-        wide = rules.accumulator(np.dtype(dtype))
+        wide = widths.accumulator(np.dtype(dtype))
         return original(dtype) if wide is None else wide.type
 
     utilities.get_sum_dtype = get_sum_dtype
 
 
 def _widening_sparse(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    matrix = args[0].astype(rules.INT64) if args[0].dtype == rules.INT32 else args[0]
+    matrix = args[0].astype(widths.INT64) if args[0].dtype == widths.INT32 else args[0]
     return function(matrix, *args[1:], **kwargs)
 
 
 def _summing_sparse(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if len(args) > 2 or kwargs.get("dtype") is not None:
-        return function(*args, **kwargs)
-    return rules.widen(_widening_sparse(function, args, kwargs))
+    call = Call(function, args, kwargs)
+    if call.get("dtype") is not None or call.get("out") is not None:
+        return rules.typed(function, args, kwargs)
+    return widths.widen(_widening_sparse(function, args, kwargs))
 
 
 def adapt_sparse(sparse: Any) -> None:
@@ -44,12 +46,27 @@ def adapt_sparse(sparse: Any) -> None:
 
 
 def adapt_signal(signal: Any) -> None:
-    patching.adapt_module(signal, {rules.computing: "convolve convolve2d correlate correlate2d"})
+    patching.adapt_module(signal, {rules.Computing(0, 1): "convolve convolve2d correlate correlate2d"})
     peaks = signal._peak_finding
-    peaks._arg_peaks_as_expected = patching.under(indices.narrowing(value=0), peaks._arg_peaks_as_expected)
+    peaks._arg_peaks_as_expected = patching.under(indices.Narrowing(0), peaks._arg_peaks_as_expected)
+
+
+def adapt_trees(spatial: Any) -> None:
+    """A pickled k-d tree holds its nodes as raw memory. Those of a 64-bit machine would be misread, so build anew."""
+    kind = spatial.cKDTree
+    restore = kind.__setstate__
+
+    def restore_or_build(tree: Any, state: tuple[Any, ...]) -> None:
+        _nodes, data, _count, _dimensions, leaf_size, _maxes, _mins, order, box_size, *_ = state
+        if order.itemsize == np.dtype(np.intp).itemsize:
+            restore(tree, state)
+        else:
+            kind.__init__(tree, data, leaf_size, boxsize=box_size)
+
+    patching.force(kind, "__setstate__", restore_or_build)
 
 
 def adapt_bars(axes: Any) -> None:
     """`bar` subtracts its base, as a default integer, from heights that may be too large for one."""
     original = axes.Axes._convert_dx
-    axes.Axes._convert_dx = staticmethod(lambda dx, x0, base, convert: original(dx, x0, rules.widen(base), convert))
+    axes.Axes._convert_dx = staticmethod(lambda dx, x0, base, convert: original(dx, x0, widths.widen(base), convert))

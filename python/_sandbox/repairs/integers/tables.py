@@ -5,22 +5,18 @@ from typing import Any
 import numpy as np
 
 from . import patching, rules
+from .calls import Call
 from .patching import Function
-
-
-def _naming_dtype(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    if args and (args[0] is int or type(args[0]) is str):
-        args = (rules.desktop_dtype(args[0]), *args[1:])
-    return function(*args, **kwargs)
 
 
 def adapt_dtypes(common: Any) -> None:
     """Runs before the rest of pandas imports this function by name."""
-    common.pandas_dtype = patching.under(_naming_dtype, common.pandas_dtype)
+    common.pandas_dtype = patching.under(rules.NamingTypes(0), common.pandas_dtype)
 
 
 def _accumulating(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    return rules.widening(function, args, kwargs) if args[1] in (np.cumsum, np.cumprod) else function(*args, **kwargs)
+    is_total = Call(function, args, kwargs).get(1) in (np.cumsum, np.cumprod)
+    return rules.widening(function, args, kwargs) if is_total else function(*args, **kwargs)
 
 
 def adapt_pandas(pandas: Any) -> None:
@@ -32,6 +28,6 @@ def adapt_pandas(pandas: Any) -> None:
         members = vars(getattr(pandas.core.array_algos, module))
         members.update({name: patching.under(rules.widening, members[name]) for name in names})
     for kind in (pandas.Series, pandas.DataFrame, pandas.Index):
-        patching.adapt_methods(kind, {rules.naming_types: "to_numpy"})
+        patching.adapt_methods(kind, {rules.typed: "to_numpy"})
     for kind in (pandas.Series, pandas.Index):
-        patching.adapt_methods(kind, {rules.counting: "argmax argmin"})
+        patching.adapt_methods(kind, {rules.counting: "argmax argmin argsort"})

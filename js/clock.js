@@ -1,0 +1,27 @@
+// The C library's clocks. Emscripten's own count whole milliseconds, and give the wall's time for the processor's.
+
+import { threadTime } from "./fibers.js";
+import { ops } from "./ops.js";
+
+const EINVAL = 28;
+
+/** By WASI's number for it: the wall, monotonic, the process's and the thread's. Each gives microseconds. */
+const CLOCKS = [ops.op_wall_clock, () => ops.op_now() * 1e3, ops.op_processor_clock, threadTime];
+
+/** @param {() => import("./types.js").Module} module */
+export function clockImports(module) {
+  /** @param {number} pointer @param {number} microseconds */
+  function store(pointer, microseconds) {
+    // A double cannot hold today's time in nanoseconds.
+    const whole = Math.floor(microseconds);
+    module().HEAP64[pointer >>> 3] = BigInt(whole) * 1000n + BigInt(Math.floor((microseconds - whole) * 1000));
+    return 0;
+  }
+  return {
+    /** @param {number} clock @param {bigint} _precision @param {number} pointer */
+    clock_time_get: (clock, _precision, pointer) => (CLOCKS[clock] ? store(pointer, CLOCKS[clock]()) : EINVAL),
+    /** @param {number} clock @param {number} pointer */
+    clock_res_get: (clock, pointer) => (CLOCKS[clock] ? store(pointer, 1) : EINVAL),
+    emscripten_date_now: () => ops.op_wall_clock() / 1e3,
+  };
+}

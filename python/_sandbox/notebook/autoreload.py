@@ -1,0 +1,135 @@
+"""`%autoreload`: before each cell, reloads those of the user's modules that have changed on disk.
+
+Functions and classes are updated in place, so names from `from module import name`, and existing objects, follow.
+"""
+
+import collections
+import contextlib
+import gc
+import importlib
+import os
+import sys
+import types
+import weakref
+from typing import Any, Literal
+
+from .. import host, tracebacks
+
+# Which modules are reloaded: none, those that `%aimport` named, or all. "complete" also imports their new names.
+mode: Literal["off", "explicit", "all", "complete"] = "off"
+named: set[str] = set()
+skipped: set[str] = set()
+
+# By path: the time and size that a file had when it was last loaded.
+_loaded: dict[str, tuple[int, int] | None] = {}
+# By module and name: the earlier versions of a function or a class that something still holds.
+_earlier: dict[tuple[str, str], weakref.WeakSet[Any]] = collections.defaultdict(weakref.WeakSet)
+_FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__", "__doc__", "__annotate__")
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return None
+    return status.st_mtime_ns, status.st_size
+
+
+def remember(path: str) -> None:
+    """Call this as one of the user's files is loaded as a module."""
+    _loaded[path] = _stamp(path)
+
+
+def before_cell() -> None:
+    if mode != "off":
+        reload_changed(only_named=mode == "explicit")
+
+
+def reload_changed(*, only_named: bool) -> None:
+    changed = {path for path, stamp in _loaded.items() if _stamp(path) not in (stamp, None)}
+    if not changed:
+        return
+    # A module enters `sys.modules` for good as its import ends, so each comes after those that it imports.
+    for name, module in list(sys.modules.items()):
+        path = vars(module).get("__file__") if type(module) is types.ModuleType else None
+        if path in changed and name != "__main__" and name not in skipped and (name in named or not only_named):
+            _reload(module)
+
+
+def _reload(module: types.ModuleType) -> None:
+    members = vars(module)
+    before = dict(members)
+    for name, value in before.items():
+        if isinstance(value, type | types.FunctionType) and value.__module__ == module.__name__:
+            _earlier[module.__name__, name].add(value)
+    # What the new source no longer defines must go. A package keeps its submodules.
+    for name, value in before.items():
+        if not name.startswith("__") and getattr(value, "__name__", None) != f"{module.__name__}.{name}":
+            del members[name]
+    try:
+        importlib.reload(module)
+    except BaseException as error:
+        members.clear()
+        members.update(before)
+        if not isinstance(error, Exception):
+            raise
+        host.output("stderr", f"[autoreload of {module.__name__} failed:\n{tracebacks.render(error)}]\n")
+        return
+    for name, value in list(members.items()):
+        for old in list(_earlier.get((module.__name__, name), ())):
+            _update(old, value)
+        if mode == "complete" and name not in before:
+            vars(sys.modules["__main__"]).setdefault(name, value)
+
+
+def _update(old: Any, new: Any) -> None:
+    if old is new:
+        return
+    if isinstance(old, type) and isinstance(new, type):
+        _update_class(old, new)
+    elif isinstance(old, types.FunctionType) and isinstance(new, types.FunctionType):
+        _update_function(old, new)
+    elif isinstance(old, staticmethod | classmethod) and isinstance(new, staticmethod | classmethod):
+        _update(old.__func__, new.__func__)
+
+
+def _update_function(old: types.FunctionType, new: types.FunctionType) -> None:
+    if old.__code__.co_freevars != new.__code__.co_freevars:
+        host.note(f"{old.__qualname__} changed too much to be updated in place: import it again.")
+        return
+    for part in _FUNCTION_PARTS:
+        setattr(old, part, getattr(new, part))
+    vars(old).update(vars(new))
+    # A decorator's wrapper holds the decorated function in one of these.
+    cells = zip(old.__code__.co_freevars, old.__closure__ or (), new.__closure__ or (), strict=True)
+    for name, old_cell, new_cell in cells:
+        # `super()` must go on naming the class that the old method belongs to.
+        if name != "__class__":
+            with contextlib.suppress(ValueError):
+                old_cell.cell_contents = new_cell.cell_contents
+
+
+def _update_class(old: Any, new: Any) -> None:
+    """The old class gets the new one's members, and its objects become the new one's."""
+    for name in vars(old).keys() | vars(new).keys():
+        # Some members belong to their class alone, and an enum's cannot be set.
+        with contextlib.suppress(AttributeError, TypeError):
+            if name not in vars(new):
+                delattr(old, name)
+            elif not isinstance(vars(new)[name], types.MemberDescriptorType | types.GetSetDescriptorType):
+                _update(vars(old).get(name), vars(new)[name])
+                setattr(old, name, _rehomed(vars(new)[name], old))
+    for holder in gc.get_referrers(old):
+        if type(holder) is old:
+            with contextlib.suppress(TypeError):
+                object.__setattr__(holder, "__class__", new)
+
+
+def _rehomed(member: Any, home: type) -> Any:
+    """A method that calls `super()` is tied to the class that it was written in. This is a copy tied to `home`."""
+    if not isinstance(member, types.FunctionType) or "__class__" not in member.__code__.co_freevars:
+        return member
+    cells = zip(member.__code__.co_freevars, member.__closure__ or (), strict=True)
+    closure = tuple(types.CellType(home) if name == "__class__" else cell for name, cell in cells)
+    parts = member.__code__, member.__globals__, member.__name__, member.__defaults__
+    return types.FunctionType(*parts, closure, member.__kwdefaults__)

@@ -1,0 +1,59 @@
+//! The clocks, and the offset of local time (js/clock.js and js/zone.js).
+
+use std::cell::{Cell, RefCell};
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use rustix::time::{ClockId, clock_gettime};
+use serde::Serialize;
+
+thread_local! {
+    /// The processor time that this process's ancestors had used when they forked, in microseconds.
+    static INHERITED: Cell<f64> = const { Cell::new(0.0) };
+    /// The zone that was last asked for, and its name.
+    static ZONE: RefCell<Option<(String, TimeZone)>> = const { RefCell::new(None) };
+}
+
+/// How a zone stands to UTC at some moment.
+#[derive(Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Offset {
+    seconds: i32,
+    is_summer: bool,
+    abbreviation: String,
+}
+
+fn microseconds(clock: ClockId) -> f64 {
+    let now = clock_gettime(clock);
+    now.tv_sec as f64 * 1e6 + now.tv_nsec as f64 / 1e3
+}
+
+pub fn monotonic() -> f64 {
+    microseconds(ClockId::Monotonic)
+}
+
+pub fn wall() -> f64 {
+    microseconds(ClockId::Realtime)
+}
+
+pub fn processor() -> f64 {
+    INHERITED.get() + microseconds(ClockId::ProcessCPUTime)
+}
+
+/// The kernel starts a fork's processor clock at zero, and Python's must not go back.
+pub fn continue_processor_time(from: f64) {
+    INHERITED.set(from);
+}
+
+/// None if there is no such zone.
+pub fn offset(zone: &str, unix_seconds: i64) -> Option<Offset> {
+    ZONE.with_borrow_mut(|known| {
+        if known.as_ref().is_none_or(|(name, _)| name != zone) {
+            *known = Some((zone.into(), crate::zone::find(zone)?));
+        }
+        let seconds = unix_seconds.clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second());
+        let info = known.as_ref()?.1.to_offset_info(Timestamp::from_second(seconds).ok()?);
+        let abbreviation = info.abbreviation().into();
+        Some(Offset { seconds: info.offset().seconds(), is_summer: info.dst().is_dst(), abbreviation })
+    })
+}

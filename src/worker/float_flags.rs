@@ -1,0 +1,25 @@
+//! The processor's sticky floating-point flags. WebAssembly cannot read them, but V8's code sets them as it computes.
+
+use std::ffi::c_int;
+
+/// C's `FE_DIVBYZERO`, `FE_OVERFLOW`, `FE_UNDERFLOW` and `FE_INVALID`, which is the order of numpy's bits.
+#[cfg(target_arch = "x86_64")]
+const FLAGS: [c_int; 4] = [0x04, 0x08, 0x10, 0x01];
+#[cfg(target_arch = "aarch64")]
+const FLAGS: [c_int; 4] = [0x02, 0x04, 0x08, 0x01];
+const ALL: c_int = FLAGS[0] | FLAGS[1] | FLAGS[2] | FLAGS[3];
+
+unsafe extern "C" {
+    safe fn fetestexcept(flags: c_int) -> c_int;
+    safe fn feclearexcept(flags: c_int) -> c_int;
+}
+
+/// The flags that are set, as numpy numbers them. They are clear afterwards.
+pub fn take() -> u32 {
+    let set = fetestexcept(ALL);
+    if set == 0 {
+        return 0;
+    }
+    feclearexcept(ALL);
+    FLAGS.iter().enumerate().filter(|&(_, flag)| set & flag != 0).map(|(bit, _)| 1 << bit).sum()
+}

@@ -1,0 +1,33 @@
+//! Draws SVG as PNG. It is done here and not in the server, so that a hostile drawing meets a guest's limits.
+
+use anyhow::Context;
+use resvg::tiny_skia::{Color, Pixmap, Transform};
+use resvg::usvg::{FontdbResolver, ImageHrefResolver, Options, Resolvers, Tree, fontdb};
+
+/// A smaller drawing is enlarged until its longer side has this many pixels, so that a model can make it out.
+const SHORTEST_SIDE: f32 = 256.0;
+const LONGEST_SIDE: f32 = 2000.0;
+
+/// `fonts` are the contents of font files, among which DejaVu stands for any family that is missing.
+pub fn draw(svg: &[u8], fonts: Vec<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
+    let font = FontdbResolver::new(move || {
+        let mut database = fontdb::Database::new();
+        fonts.into_iter().for_each(|font| _ = database.load_font_data(font));
+        // The serif family is also the last resort, and most drawings name a face without serifs.
+        database.set_serif_family("DejaVu Sans");
+        database.set_sans_serif_family("DejaVu Sans");
+        database.set_monospace_family("DejaVu Sans Mono");
+        database
+    });
+    // By default a linked image would be read from the host's disk.
+    let image_href = ImageHrefResolver { resolve_string: Box::new(|_, _, _| None), ..Default::default() };
+    let tree = Tree::from_data(svg, &Options::default(), &Resolvers { image_href, font: &font })?;
+
+    let (width, height) = (tree.size().width(), tree.size().height());
+    let scale = width.max(height).clamp(SHORTEST_SIDE, LONGEST_SIDE) / width.max(height);
+    let pixels = |side: f32| (side * scale).round().max(1.0) as u32;
+    let mut page = Pixmap::new(pixels(width), pixels(height)).context("it has no size")?;
+    page.fill(Color::WHITE);
+    resvg::render(&tree, Transform::from_scale(scale, scale), &mut page.as_mut());
+    Ok(page.encode_png()?)
+}
