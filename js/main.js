@@ -1,4 +1,4 @@
-// The entry points that the process calls (src/worker/engine.rs).
+// The entry points that the process calls (src/guest/engine.rs).
 
 import { makeSnapshot, restore } from "./boot.js";
 import * as fibers from "./fibers.js";

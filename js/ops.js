@@ -1,4 +1,4 @@
-// The process's ops (src/worker/ops.rs), and the removal of all else that deno_core offers.
+// The process's ops (src/guest/ops.rs), and the removal of all else that deno_core offers.
 
 /**
  * @typedef {object} Ops

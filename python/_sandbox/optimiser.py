@@ -1,6 +1,6 @@
 """Holds back V8's optimiser while it would cost more than it saves: until the first reply, and in imports of packages.
 
-It blocks, for a fifth of a second on CPython's main loop alone. See src/worker/optimiser.rs.
+It blocks, for a fifth of a second on CPython's main loop alone. See src/guest/optimiser.rs.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""What a template does before sessions are forked from it (src/broker/templates).
+"""What a template does before sessions are forked from it (src/pool/templates.rs).
 
 V8 compiles each function at its first call and optimises it once it is hot, and both block. The
 exercises pay for that ahead. They must leave nothing that a session could notice.

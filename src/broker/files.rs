@@ -87,7 +87,7 @@ fn change(file: &File, Change { size, mode, atime, mtime }: Change) -> io::Resul
 
 impl Mount {
     /// Also returns the file, if the action opens one.
-    pub(super) fn act(&self, path: &str, action: PathAction) -> io::Result<(Answer, Option<OpenFile>)> {
+    pub fn act(&self, path: &str, action: PathAction) -> io::Result<(Answer, Option<OpenFile>)> {
         use PathAction::*;
         let writes = !matches!(action, Stat | List | ReadLink | Open { write: false, append: false, .. });
         let root = match (self.root(writes), &action) {
@@ -196,7 +196,7 @@ impl Mount {
 }
 
 impl OpenFile {
-    pub(super) fn act(&self, action: HandleAction, blob: &[u8]) -> io::Result<Answer> {
+    pub fn act(&self, action: HandleAction, blob: &[u8]) -> io::Result<Answer> {
         match action {
             HandleAction::Stat => Ok(Answer::value(describe(&Metadata::from_file(&self.file)?))),
             HandleAction::Read { offset, len } => Ok(Answer::blob(read_at(&self.file, offset, len.min(LONGEST_READ))?)),

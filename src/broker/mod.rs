@@ -1,20 +1,21 @@
 //! All that a guest can reach beyond its own memory, and the policy on it.
 
-mod browser;
-mod files;
+pub mod browser;
+pub mod files;
 mod fonts;
 mod inner;
 mod mounts;
-mod network;
-mod options;
-mod packages;
+pub mod network;
+pub mod packages;
 mod refusal;
 mod secrets;
-mod templates;
-mod worker;
+pub mod terminal;
 
 use std::sync::Arc;
 
+pub use crate::cli::ReachOptions;
+use crate::pool::Templates;
+pub use crate::pool::Worker;
 pub use browser::{Browsers, HOW_TO_GET_CHROMIUM};
 use bytes::Bytes;
 pub use files::Content;
@@ -22,17 +23,14 @@ pub use fonts::find_font;
 pub use inner::InnerServers;
 pub use mounts::{Mount, Mounts};
 use network::Network;
-pub use options::ReachOptions;
 pub use packages::{Downloads, Packages};
-use refusal::Refusal;
+pub use refusal::Refusal;
 pub use secrets::Secrets;
 use serde_json::Value;
-use templates::Templates;
-pub use worker::Worker;
 
 use crate::cache::Cache;
 use crate::cli::SandboxOptions;
-use crate::guest::Nursery;
+use crate::pool::Nursery;
 
 pub struct Broker {
     pub mounts: Mounts,
@@ -41,21 +39,21 @@ pub struct Broker {
     pub inner: InnerServers,
     pub templates: Templates,
     pub browsers: Browsers,
-    nursery: Arc<Nursery>,
+    pub nursery: Arc<Nursery>,
 }
 
 #[derive(Default)]
-struct Answer {
-    value: Value,
-    blob: Bytes,
+pub struct Answer {
+    pub value: Value,
+    pub blob: Bytes,
 }
 
 impl Answer {
-    fn value(value: impl Into<Value>) -> Self {
+    pub fn value(value: impl Into<Value>) -> Self {
         Self { value: value.into(), blob: Bytes::new() }
     }
 
-    fn blob(blob: impl Into<Bytes>) -> Self {
+    pub fn blob(blob: impl Into<Bytes>) -> Self {
         let blob = blob.into();
         Self { value: blob.len().into(), blob }
     }
@@ -88,7 +86,7 @@ impl Broker {
 }
 
 /// Runs work that may wait on a disk off the server's one thread.
-async fn blocking<T: Send + 'static, E: From<std::io::Error> + Send + 'static>(
+pub async fn blocking<T: Send + 'static, E: From<std::io::Error> + Send + 'static>(
     work: impl FnOnce() -> Result<T, E> + Send + 'static,
 ) -> Result<T, E> {
     tokio::task::spawn_blocking(work).await.map_err(std::io::Error::from)?

@@ -129,7 +129,7 @@ impl Mount {
     }
 
     /// The folder. If `for_writing`, refuses a read-only mount and makes a missing one.
-    pub(super) fn root(&self, for_writing: bool) -> io::Result<Arc<Dir>> {
+    pub fn root(&self, for_writing: bool) -> io::Result<Arc<Dir>> {
         if for_writing && !self.writable {
             return Err(io::Error::from_raw_os_error(libc::EROFS));
         }

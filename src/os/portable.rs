@@ -50,7 +50,7 @@ pub mod shell {
     }
 }
 
-pub mod supervise {
+pub mod monitor {
     use std::io;
     use std::os::fd::{AsFd, OwnedFd};
 

@@ -15,7 +15,7 @@ use super::archive::Archive;
 use super::interpreter::Interpreter;
 use super::quota::Quota;
 use super::{Call, Console, Sandbox, Stop, Transcript};
-use crate::terminal::{Launcher, Terminal};
+use crate::broker::terminal::{Launcher, Terminal};
 use crate::wire::Task;
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.

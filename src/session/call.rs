@@ -9,8 +9,8 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Outcome, Transcript};
+use crate::broker::terminal::Terminal;
 use crate::cli::SandboxOptions;
-use crate::terminal::Terminal;
 use crate::wire::{Stream, Task};
 
 /// Receives output as it comes, uncapped. Returns false once nobody is listening.

@@ -177,7 +177,7 @@ impl Interpreter {
             call.transcript.lock().note(format!("{undone} Writes to mounts and requests already sent are not undone."));
         }
         match (call.stop_reason(), loss) {
-            (_, Loss::Died(crate::guest::Death::Exited(status))) if call.echo.is_some() => Outcome::Exited(status),
+            (_, Loss::Died(crate::process::Death::Exited(status))) if call.echo.is_some() => Outcome::Exited(status),
             (_, Loss::OutOfMemory) => failed("MemoryError", cause),
             (Some(stop), _) => {
                 let (name, reason) = self.stop_reason(call, stop);

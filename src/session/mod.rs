@@ -4,8 +4,6 @@ mod actor;
 mod address;
 mod archive;
 mod call;
-mod capped;
-mod console;
 mod interpreter;
 mod printed;
 mod quota;
@@ -16,11 +14,11 @@ mod transcript;
 use std::path::Path;
 use std::sync::Arc;
 
+pub use crate::capped::Capped;
+pub use crate::tools::compat::scrollback::Console;
 pub use actor::Session;
 pub use address::{Address, Caller, ConnectionId, Owner, random_id};
 pub use call::{Call, Stop};
-pub use capped::Capped;
-pub use console::Console;
 pub use interpreter::Interpreter;
 pub use registry::Registry;
 pub use transcript::{Outcome, Transcript};
@@ -28,7 +26,7 @@ pub use transcript::{Outcome, Transcript};
 use crate::broker::{Broker, Browsers, InnerServers, Mounts, Secrets};
 use crate::cache::Cache;
 use crate::cli::SandboxOptions;
-use crate::guest::Nursery;
+use crate::pool::Nursery;
 
 /// What all sessions have in common.
 pub struct Sandbox {

@@ -1,6 +1,6 @@
 //! What code prints to one stream, on its way to becoming plain text.
 
-use super::capped::Decoder;
+use crate::capped::Decoder;
 use crate::screen::Screen;
 
 /// How many lines a progress display can go back to redraw.

@@ -12,7 +12,7 @@ use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
 use super::quota::Quota;
 use super::{Address, Caller, ConnectionId, Owner, Sandbox, Session};
-use crate::terminal::Launcher;
+use crate::broker::terminal::Launcher;
 
 /// How many expired names are remembered, to tell their next caller that the state is gone.
 const MOST_EXPIRED: usize = 16_384;

@@ -8,7 +8,7 @@ use tokio::time::{Instant, sleep_until};
 use super::{Call, Stop};
 use crate::broker::Worker;
 use crate::cli::SandboxOptions;
-use crate::guest::{Broken, Death};
+use crate::process::{Broken, Death};
 use crate::wire::{self, Ending, Order, Report};
 
 /// How long interrupted code has to stop before it is killed.

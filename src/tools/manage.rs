@@ -53,7 +53,7 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
                 format!("Interrupted the call in session {name}.")
             }
             None if session.terminal.is_busy() => {
-                session.terminal.open()?.send(crate::terminal::INTERRUPT)?;
+                session.terminal.open()?.send(crate::broker::terminal::INTERRUPT)?;
                 format!("Sent Ctrl-C to the shell's command in session {name}.")
             }
             None => format!("Session {name} has no call to interrupt."),

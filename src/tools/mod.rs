@@ -1,7 +1,7 @@
 //! The MCP server: its tools, and the handler that all transports share.
 
 mod arguments;
-mod compat;
+pub mod compat;
 mod files;
 mod invocation;
 mod manage;

@@ -1,4 +1,4 @@
-"""Makes Pyodide's hollow `ssl` module work for clients, on rustls (src/worker/tls.rs)."""
+"""Makes Pyodide's hollow `ssl` module work for clients, on rustls (src/guest/tls.rs)."""
 
 import functools
 import itertools

@@ -1,4 +1,4 @@
-"""SVG as a picture that a model can look at (src/worker/svg.rs)."""
+"""SVG as a picture that a model can look at (src/guest/svg.rs)."""
 
 import glob
 import re

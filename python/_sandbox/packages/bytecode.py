@@ -1,4 +1,4 @@
-"""Imports take their bytecode from the server's cache (src/broker/packages/bytecode.rs)."""
+"""Imports take their bytecode from the server's cache (src/pool/compiler.rs)."""
 
 import marshal
 import zipimport

@@ -1,4 +1,4 @@
-"""What `hashlib` would take from OpenSSL, which Pyodide leaves out. src/worker/hashing.rs does the work."""
+"""What `hashlib` would take from OpenSSL, which Pyodide leaves out. src/guest/hashing.rs does the work."""
 
 import operator
 import re

@@ -44,7 +44,7 @@ struct Inbox {
 }
 
 impl Connection {
-    pub(super) async fn open(
+    pub async fn open(
         broker: Arc<Broker>,
         installed: &Path,
         executable: &Path,
@@ -79,11 +79,7 @@ impl Connection {
     }
 
     /// The result does not keep the browser running. Messages go out in the order of these calls.
-    pub(in crate::broker) fn act(
-        &self,
-        action: BrowserAction,
-        blob: Bytes,
-    ) -> impl Future<Output = Result<Answer, Refusal>> + use<> {
+    pub fn act(&self, action: BrowserAction, blob: Bytes) -> impl Future<Output = Result<Answer, Refusal>> + use<> {
         let (inbox, (taken, wait_until_taken)) = (self.inbox.clone(), oneshot::channel());
         if let BrowserAction::Send = action {
             let _ = self.outbox.send((blob, Some(taken)));

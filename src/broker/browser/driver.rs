@@ -11,7 +11,7 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use super::chromium;
 use super::folder::Folder;
 use crate::broker::blocking;
-use crate::guest::Leash;
+use crate::process::Leash;
 
 pub const LARGEST_MESSAGE: usize = 128 << 20;
 /// All that the driver and Chromium see of the server's environment.
@@ -44,7 +44,8 @@ impl Driver {
         command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
         command.env("PATH", path).env("HOME", folder.home()).env("TMPDIR", &folder.path).env("PW_LANG_NAME", "python");
         command.current_dir(&folder.path).process_group(leash.group.as_raw_nonzero().get());
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::log::foreign_stderr()).spawn();
+        let child =
+            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::cli::log::foreign_stderr()).spawn();
         let mut child = child.context("cannot run Playwright's driver from the cache")?;
 
         let codec = LengthDelimitedCodec::builder().little_endian().max_frame_length(LARGEST_MESSAGE).new_codec();

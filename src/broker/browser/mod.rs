@@ -99,7 +99,7 @@ impl Browsers {
     }
 
     /// Spares an import the download of a package that could not be used.
-    pub(super) fn check_imports(&self, wanted: &Wanted) -> Result<(), Refusal> {
+    pub fn check_imports(&self, wanted: &Wanted) -> Result<(), Refusal> {
         if wanted.imports.iter().any(|module| module == PLAYWRIGHT) { self.check_enabled() } else { Ok(()) }
     }
 
@@ -111,7 +111,7 @@ impl Browsers {
 
 impl Broker {
     /// Fetches and unpacks the driver, unless that is done.
-    pub(super) async fn prepare_browser(self: &Arc<Self>, downloads: &Downloads) -> Result<&Path, Refusal> {
+    pub async fn prepare_browser(self: &Arc<Self>, downloads: &Downloads) -> Result<&Path, Refusal> {
         self.browsers.check_enabled()?;
         let prepare = async || {
             let wanted = Wanted { requirements: vec![PLAYWRIGHT.into()], ..Wanted::default() };
@@ -122,7 +122,7 @@ impl Broker {
         Ok(self.browsers.driver.get_or_try_init(prepare).await?)
     }
 
-    pub(super) async fn start_browser(self: Arc<Self>, downloads: Downloads) -> Result<Connection, Refusal> {
+    pub async fn start_browser(self: Arc<Self>, downloads: Downloads) -> Result<Connection, Refusal> {
         let driver = self.prepare_browser(&downloads).await?;
         let Browsers { chromium, limits, slots, .. } = &self.browsers;
         let missing = || Refusal::new("ENOENT", format!("the server found no Chromium. {HOW_TO_GET_CHROMIUM}"));

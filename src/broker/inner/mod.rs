@@ -83,7 +83,7 @@ impl InnerServers {
         })
     }
 
-    pub(super) async fn tools(&self, only: Option<String>) -> Result<Answer, Refusal> {
+    pub async fn tools(&self, only: Option<String>) -> Result<Answer, Refusal> {
         let servers = match only {
             Some(name) => std::slice::from_ref(self.find(&name)?),
             None => &self.servers[..],
@@ -96,7 +96,7 @@ impl InnerServers {
         Ok(Answer::blob(json!(join_all(listings).await).to_string()))
     }
 
-    pub(super) async fn call(&self, server: &str, tool: String, arguments: &[u8]) -> Result<Answer, Refusal> {
+    pub async fn call(&self, server: &str, tool: String, arguments: &[u8]) -> Result<Answer, Refusal> {
         let arguments = serde_json::from_slice(arguments).context("the arguments are not a JSON object")?;
         let result =
             serde_json::to_vec(&self.find(server)?.call(tool, arguments).await?).context("the result is malformed")?;

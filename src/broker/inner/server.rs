@@ -17,7 +17,7 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::config::Launch;
-use crate::guest::Leash;
+use crate::process::Leash;
 
 /// Tells a copy of this program that it was started as an inner server, and how it was found.
 pub const PARENT_VARIABLE: &str = "PYODIDE_MCP_PARENT";
@@ -105,8 +105,11 @@ impl Server {
                 let mut command = Command::new(command);
                 command.args(args).env_remove("MCP_AUTH_TOKEN").envs(env).env(PARENT_VARIABLE, self.found_by);
                 command.current_dir(cwd.as_deref().unwrap_or(".")).process_group(leash.group.as_raw_nonzero().get());
-                let child =
-                    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::log::foreign_stderr()).spawn();
+                let child = command
+                    .stdin(Stdio::piped())
+                    .stdout(Stdio::piped())
+                    .stderr(crate::cli::log::foreign_stderr())
+                    .spawn();
                 let mut child = child.map_err(|error| anyhow!("its command cannot be run ({})", error.kind()))?;
                 let pipes = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
                 let service = ().serve_with_lifecycle(pipes, lifecycle).await;

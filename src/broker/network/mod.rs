@@ -20,7 +20,7 @@ use url::Host;
 use super::{Answer, ReachOptions, Refusal};
 
 /// The errno of a refusal by policy.
-pub(super) const FORBIDDEN: &str = "ECONNABORTED";
+pub const FORBIDDEN: &str = "ECONNABORTED";
 /// For each address that is tried.
 const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 
@@ -38,7 +38,7 @@ struct Route {
 }
 
 impl Network {
-    pub(super) fn new(options: &ReachOptions) -> anyhow::Result<Self> {
+    pub fn new(options: &ReachOptions) -> anyhow::Result<Self> {
         let policy = Policy::new(options.net, &options.allow_host)?;
         Ok(Self { policy, max_download: options.max_download, own_port: OnceLock::new(), proxies: Matcher::from_env() })
     }
@@ -53,12 +53,12 @@ impl Network {
         self.policy.summary()
     }
 
-    pub(super) async fn lookup(&self, name: &str, port: Option<u16>) -> Result<Answer, Refusal> {
+    pub async fn lookup(&self, name: &str, port: Option<u16>) -> Result<Answer, Refusal> {
         let (_, route) = self.route(name, port).await?;
         Ok(Answer::value(route.addresses.iter().min().map_or_else(|| name.into(), IpAddr::to_string)))
     }
 
-    pub(super) async fn connect(&self, name: &str, port: u16, slot: OwnedSemaphorePermit) -> Result<Socket, Refusal> {
+    pub async fn connect(&self, name: &str, port: u16, slot: OwnedSemaphorePermit) -> Result<Socket, Refusal> {
         let (host, Route { addresses, proxy }) = self.route(name, Some(port)).await?;
         let targets: Vec<_> = addresses.into_iter().map(|address| Some(SocketAddr::new(address, port))).collect();
         let mut failure = std::io::ErrorKind::TimedOut.into();

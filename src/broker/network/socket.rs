@@ -25,7 +25,7 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub(super) fn new(stream: TcpStream, limit_mib: u32, slot: OwnedSemaphorePermit) -> Self {
+    pub fn new(stream: TcpStream, limit_mib: u32, slot: OwnedSemaphorePermit) -> Self {
         let _ = stream.set_nodelay(true);
         let (reader, writer) = stream.into_split();
         Self {
@@ -38,7 +38,7 @@ impl Socket {
         }
     }
 
-    pub(in crate::broker) async fn act(self: Arc<Self>, action: SocketAction, blob: Bytes) -> Result<Answer, Refusal> {
+    pub async fn act(self: Arc<Self>, action: SocketAction, blob: Bytes) -> Result<Answer, Refusal> {
         match action {
             SocketAction::Receive => {
                 return self.closed.run_until_cancelled(self.receive()).await.unwrap_or(Ok(Answer::default()));

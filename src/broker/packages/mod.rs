@@ -1,11 +1,10 @@
 //! Packages. The server downloads, checks and caches them, so installing gives a session no network.
 
-mod bytecode;
-pub(super) mod catalogue;
+pub mod catalogue;
 mod download;
 mod playwright;
 mod resolve;
-mod store;
+pub mod store;
 mod wheel;
 
 use std::collections::HashMap;
@@ -34,21 +33,21 @@ const MICROPIP: &str = "micropip";
 const RESOLVELIB: &str = "resolvelib";
 
 pub struct Packages {
-    store: Store,
+    pub store: Store,
     /// Where the lock's wheels are.
     source: Location,
     /// None for micropip's own. An unusable `PIP_INDEX_URL` may be meant for pip, so it fails only when needed.
     index: Result<Option<Url>, String>,
-    standard_library: LazyLock<Arc<Wheel>>,
+    pub standard_library: LazyLock<Arc<Wheel>>,
     micropip: LazyLock<Arc<Wheel>>,
     resolvelib: LazyLock<Arc<Wheel>>,
-    compiler: tokio::sync::Mutex<bytecode::Compiler>,
+    pub compiler: tokio::sync::Mutex<crate::pool::Compiler>,
     resolvers: Semaphore,
     resolved: Mutex<HashMap<String, (Instant, Resolution)>>,
 }
 
 impl Packages {
-    pub(super) fn new(options: &SandboxOptions, cache: Cache) -> anyhow::Result<Self> {
+    pub fn new(options: &SandboxOptions, cache: Cache) -> anyhow::Result<Self> {
         let mut downloader = Downloader::new(options.offline);
         let base = options.package_base_url();
         let source = if base.starts_with("http://") || base.starts_with("https://") {
@@ -79,7 +78,7 @@ impl Packages {
         })
     }
 
-    fn wheel(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
+    pub fn wheel(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
         match sha256 {
             MICROPIP => Ok(self.micropip.clone()),
             RESOLVELIB => Ok(self.resolvelib.clone()),
@@ -88,7 +87,7 @@ impl Packages {
     }
 
     /// A file of a wheel. If the cache's copy has been damaged since it was opened, the wheel is fetched again.
-    pub(super) async fn member(&self, sha256: &str, path: &str, downloads: &Downloads) -> anyhow::Result<Vec<u8>> {
+    pub async fn member(&self, sha256: &str, path: &str, downloads: &Downloads) -> anyhow::Result<Vec<u8>> {
         let read = |wheel: Arc<Wheel>| {
             let path = path.to_owned();
             blocking(move || wheel.read(&path))
@@ -143,7 +142,7 @@ impl Packages {
 
 impl Broker {
     /// What a session needs to install `wanted`: the files of each wheel.
-    pub(super) async fn install(self: &Arc<Self>, wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Answer> {
+    pub async fn install(self: &Arc<Self>, wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Answer> {
         let Resolution { wheels, urls, notes } = self.resolve(wanted, downloads).await?;
         let packages = wheels.iter().map(|choice| self.packages.describe(choice)).collect::<Result<Vec<_>, _>>()?;
         Ok(Answer::value(json!({"packages": packages, "urls": urls, "notes": notes})))

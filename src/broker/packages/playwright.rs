@@ -36,7 +36,7 @@ pub fn pinned() -> Option<(String, Locked)> {
 
 impl Packages {
     /// Once it is resolved: its hash, the wheel, and the cache in which to unpack it.
-    pub(in crate::broker) fn playwright(&self) -> anyhow::Result<(&'static str, Arc<Wheel>, &Cache)> {
+    pub fn playwright(&self) -> anyhow::Result<(&'static str, Arc<Wheel>, &Cache)> {
         let sha256 = &catalogue::locked(PLAYWRIGHT).context("Playwright has no driver for this system")?.sha256;
         Ok((sha256, self.wheel(sha256)?, &self.store.cache))
     }

@@ -103,11 +103,7 @@ impl Packages {
         Ok(complete.then_some(Resolution { wheels, ..Resolution::default() }))
     }
 
-    pub(in crate::broker) async fn serve_resolver(
-        &self,
-        request: ResolverRequest,
-        downloads: &Downloads,
-    ) -> Result<Answer, Refusal> {
+    pub async fn serve_resolver(&self, request: ResolverRequest, downloads: &Downloads) -> Result<Answer, Refusal> {
         let parse = |url: &str| Url::parse(url).map_err(|_| Refusal::new("EINVAL", "the index gives a malformed URL"));
         let (sha256, wheel) = match request {
             ResolverRequest::Locked { name } => return Ok(Answer::value(json!(catalogue::locked(&name)))),

@@ -9,9 +9,9 @@ use tokio::time::Instant;
 
 use super::waits::{Progress, Waits};
 use super::{default_session, surroundings};
+use crate::broker::terminal::{self, INTERRUPT};
 use crate::cli::TerminalMode;
 use crate::session::{Address, Call, Sandbox, Session};
-use crate::terminal::{self, INTERRUPT};
 use crate::tools::python::{SHELL_IS_BUSY, SHELL_STATUS};
 use crate::tools::schema::{Kind, Schema};
 use crate::tools::{Invocation, Tool, reply};

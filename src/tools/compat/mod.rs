@@ -5,6 +5,7 @@ pub mod e2b;
 pub mod eryx;
 pub mod pyodide;
 pub mod scraper;
+pub mod scrollback;
 mod waits;
 
 use crate::session::{Address, Sandbox, Transcript};

@@ -139,7 +139,7 @@ fn a_fork_needs_a_permit() {
                 reader.read_exact(&mut number).unwrap();
                 // SAFETY: the other thread gave up this descriptor.
                 let gate = unsafe { std::os::fd::FromRawFd::from_raw_fd(i32::from_ne_bytes(number)) };
-                crate::os::supervise::guard_forks(gate, |_| permitted);
+                crate::os::monitor::guard_forks(gate, |_| permitted);
             });
             let gate = or_exit(filters::keep_mappings().and_then(|()| filters::gate_forks()));
             writer.write_all(&std::os::fd::IntoRawFd::into_raw_fd(gate).to_ne_bytes()).unwrap();

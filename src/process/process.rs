@@ -11,7 +11,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use super::family::{Family, socket_pair};
 use super::link::{Broken, Link};
-use crate::os::{Usage, supervise};
+use crate::os::{Usage, monitor};
 use crate::wire::{self, Order, Report};
 
 /// Forking takes milliseconds. This allows for a machine that is badly overloaded.
@@ -37,7 +37,7 @@ pub enum Death {
 
 impl Process {
     /// Starts a new process, which waits for the order to boot.
-    pub(super) async fn spawn(family: &Arc<Family>, role: &str) -> anyhow::Result<Self> {
+    pub async fn spawn(family: &Arc<Family>, role: &str) -> anyhow::Result<Self> {
         let (pid, socket) = family.spawn(role).context("cannot start a process")?;
         let process = Self::new(family, pid, Link::new(socket));
         if let (_, Some(gate)) = process.link.greeting().await.context("a new process ended at once")? {
@@ -77,7 +77,7 @@ impl Process {
     }
 
     /// Sends an order with a descriptor.
-    pub(super) fn give(&mut self, order: &Order, gift: OwnedFd) {
+    pub fn give(&mut self, order: &Order, gift: OwnedFd) {
         self.link.send(order, Bytes::new(), Some(gift));
         self.thaw();
     }
@@ -98,7 +98,7 @@ impl Process {
     }
 
     /// Lifts the bound on blobs, for a process that runs no user's code.
-    pub(super) fn trust(&mut self) {
+    pub fn trust(&mut self) {
         self.link.max_blob = usize::MAX;
     }
 
@@ -126,7 +126,7 @@ impl Process {
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        supervise::usage(self.child.pid?)
+        monitor::usage(self.child.pid?)
     }
 
     /// Kills the process unless it is dead, and says how it ended.

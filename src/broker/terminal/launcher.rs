@@ -13,7 +13,7 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
-use super::supervisor::Plan;
+use super::steward::Plan;
 use crate::broker::Secrets;
 use crate::cli::{TerminalMode, variable};
 use crate::os::{self, Grant};
@@ -93,7 +93,7 @@ impl Launcher {
         tcsetwinsize(&slave, Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 })?;
 
         let (watched, lifeline) = std::io::pipe()?;
-        let mut command = Command::new(os::supervise::own_executable()?);
+        let mut command = Command::new(os::monitor::own_executable()?);
         command.arg0("pyodide-mcp").arg(super::SUPERVISOR_ROLE).arg(serde_json::to_string(&self.plan)?);
         if self.plan.grants.is_some() {
             command.env_clear().envs([("PATH", SANDBOXED_PATH), ("LANG", "C.UTF-8")]);

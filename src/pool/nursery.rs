@@ -9,11 +9,10 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 
-use super::family::Family;
-use super::{Process, TEMPLATE_ROLE, WORKER_ROLE};
 use crate::assets::GUEST_FINGERPRINT;
 use crate::cache::Cache;
 use crate::cli::SandboxOptions;
+use crate::process::{Family, Process, TEMPLATE_ROLE, WORKER_ROLE};
 use crate::wire::{Gap, Order, Report};
 
 const SNAPSHOT_PREFIX: &str = "snapshot-";

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::Context;
 use bytes::Bytes;
 
-use super::Downloads;
-use super::store::key;
 use crate::assets::RUNTIME_FINGERPRINT;
+use crate::broker::Downloads;
+use crate::broker::packages::store::key;
 use crate::broker::{Broker, Worker, blocking};
 use crate::wire::Task;
 
@@ -23,7 +23,7 @@ pub struct Compiler {
 }
 
 impl Broker {
-    pub(in crate::broker) async fn bytecode(
+    pub async fn bytecode(
         self: Arc<Self>,
         wheel: Option<String>,
         path: String,

@@ -16,7 +16,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
 use tokio::io::AsyncReadExt;
 
-use crate::os::{GUEST_STACK, supervise};
+use crate::os::{GUEST_STACK, monitor};
 
 pub struct Family {
     group: Pid,
@@ -41,9 +41,9 @@ pub fn keep() -> anyhow::Result<ExitCode> {
 /// Starts this program in `role`, with an empty environment and a socket for its input.
 fn start(role: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStream)> {
     let (ours, theirs) = socket_pair()?;
-    let mut command = Command::new(supervise::own_executable()?);
+    let mut command = Command::new(monitor::own_executable()?);
     command.arg0("pyodide-mcp").arg(role).env_clear().current_dir("/").process_group(Pid::as_raw(group));
-    command.stdin(theirs).stdout(Stdio::null()).stderr(crate::log::foreign_stderr());
+    command.stdin(theirs).stdout(Stdio::null()).stderr(crate::cli::log::foreign_stderr());
     // SAFETY: the closure makes two system calls and allocates nothing.
     unsafe {
         command.pre_exec(|| {
@@ -58,7 +58,7 @@ fn start(role: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStr
 /// The server's end and the guest's.
 pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
     let (ours, theirs) = UnixStream::pair()?;
-    supervise::expect_greeting(&ours)?;
+    monitor::expect_greeting(&ours)?;
     ours.set_nonblocking(true)?;
     Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
 }
@@ -125,7 +125,7 @@ impl Family {
     /// Lets the processes behind `gate` fork once for each permit.
     pub fn guard(self: &Arc<Self>, gate: OwnedFd) {
         let family = self.clone();
-        std::thread::spawn(move || supervise::guard_forks(gate, |pid| family.withdraw_permit(pid)));
+        std::thread::spawn(move || monitor::guard_forks(gate, |pid| family.withdraw_permit(pid)));
     }
 
     /// Kills `pid` and waits for it. Blocks.
@@ -140,7 +140,7 @@ impl Family {
     pub fn hunt_strays(self: Arc<Self>, patience: Duration) {
         std::thread::spawn(move || {
             let strangers = || -> HashSet<Pid> {
-                supervise::members(self.group).into_iter().filter(|pid| !self.known.lock().contains(pid)).collect()
+                monitor::members(self.group).into_iter().filter(|pid| !self.known.lock().contains(pid)).collect()
             };
             let suspects = strangers();
             if !suspects.is_empty() {

@@ -11,12 +11,12 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 
-use super::browser::Connection;
-use super::files::OpenFile;
-use super::network::{self, Socket};
-use super::{Answer, Broker, Downloads, Refusal, blocking, find_font};
-use crate::guest::{Broken, Process};
-use crate::terminal::{self, Terminal};
+use crate::broker::browser::Connection;
+use crate::broker::files::OpenFile;
+use crate::broker::network::{self, Socket};
+use crate::broker::terminal::{self, Terminal};
+use crate::broker::{Answer, Broker, Downloads, Refusal, blocking, find_font};
+use crate::process::{Broken, Process};
 use crate::wire::{BrowserAction, Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Stream, Task};
 
 const MOST_HANDLES: usize = 512;
@@ -48,8 +48,8 @@ pub struct Worker {
     /// The request that is installing, and since when.
     installing: Option<(u32, Instant)>,
     time_installing: Duration,
-    pub(super) downloads: Downloads,
-    pub(super) is_resolver: bool,
+    pub downloads: Downloads,
+    pub is_resolver: bool,
 }
 
 enum Opened {
@@ -63,7 +63,7 @@ type Served = Result<(Answer, Option<Opened>), Refusal>;
 type Finished = (u32, Served);
 
 impl Worker {
-    pub(super) fn new(process: Process, broker: Arc<Broker>) -> Self {
+    pub fn new(process: Process, broker: Arc<Broker>) -> Self {
         Self {
             process,
             terminal: None,
@@ -108,7 +108,7 @@ impl Worker {
     }
 
     /// For a clean worker: does a task and returns its payload.
-    pub(super) async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
+    pub async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
         // What an import shows or leaves running belongs to the session that makes it.
         let must_be_quiet = matches!(task, Task::Warm { .. });
         self.process.send(&Order::Task(task), input);

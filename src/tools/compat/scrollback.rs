@@ -9,9 +9,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::random_id;
 use crate::broker::Secrets;
 use crate::cli::variable;
+use crate::session::random_id;
 
 const LOG_DIR: &str = "CODE_EXEC_LOG_DIR";
 
@@ -32,7 +32,7 @@ struct Shown {
 }
 
 impl Console {
-    pub(super) fn new(limit: usize) -> Self {
+    pub fn new(limit: usize) -> Self {
         Self { limit, shown: Mutex::default(), turn: Default::default(), log: Arc::default() }
     }
 

@@ -151,7 +151,7 @@ pub struct SandboxOptions {
     #[arg(long, global = true)]
     pub offline: bool,
     #[command(flatten)]
-    pub reach: crate::broker::ReachOptions,
+    pub reach: super::ReachOptions,
     /// Keep no copy of a session to go back to when a call has to be killed
     #[arg(long, global = true)]
     no_checkpoints: bool,
@@ -212,7 +212,7 @@ impl Cli {
                 command.error(clap::error::ErrorKind::ValueValidation, problem).exit();
             }
             // `eryx serve` starts with any value.
-            crate::commands::complain(format_args!("warning: {problem}, so that is the limit"));
+            crate::cli::complain(format_args!("warning: {problem}, so that is the limit"));
             cli.sandbox.max_memory = LEAST_MEMORY;
         }
         if let Some(message) = conflict {

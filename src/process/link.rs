@@ -11,7 +11,7 @@ use rustix::process::Pid;
 use tokio::io::Interest;
 use tokio::net::UnixStream;
 
-use crate::os::supervise;
+use crate::os::monitor;
 use crate::wire::{self, Malformed, Order, Report};
 
 const READ_SIZE: usize = 16 << 10;
@@ -45,7 +45,7 @@ impl Link {
 
     /// Who is at the other end, by the kernel's word, and the descriptor that it sent.
     pub async fn greeting(&self) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
-        self.socket.async_io(Interest::READABLE, || supervise::read_greeting(&self.socket)).await
+        self.socket.async_io(Interest::READABLE, || monitor::read_greeting(&self.socket)).await
     }
 
     /// Sends what the socket takes now. [`Self::next`] sends the rest.

@@ -3,7 +3,7 @@
 mod launcher;
 mod screen;
 mod shell;
-mod supervisor;
+mod steward;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,7 +13,7 @@ use anyhow::{Context, ensure};
 pub use launcher::Launcher;
 use parking_lot::Mutex;
 pub use shell::{INTERRUPT, Output, Shell};
-pub use supervisor::supervise;
+pub use steward::supervise;
 use tokio_util::sync::CancellationToken;
 
 pub const SUPERVISOR_ROLE: &str = "__terminal";

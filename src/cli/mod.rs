@@ -2,6 +2,9 @@
 
 mod doctor;
 mod fetch;
+mod flags;
+pub mod log;
+mod reach;
 mod run;
 mod serve;
 
@@ -15,7 +18,8 @@ pub use run::run;
 pub use serve::serve;
 use tokio::signal::unix::{SignalKind, signal};
 
-use crate::cli::Cli;
+pub use flags::*;
+pub use reach::ReachOptions;
 
 /// `pyodide-mcp completions`.
 pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {

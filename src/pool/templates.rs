@@ -2,8 +2,6 @@
 //!
 //! They are built in the background by clean workers. Only a module's name ever comes from a session.
 
-mod imports;
-
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Duration;
@@ -14,8 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
-use super::packages::catalogue;
-use super::{Broker, Worker};
+use super::{Worker, recipe as imports};
+use crate::broker::Broker;
+use crate::broker::packages::catalogue;
 use crate::wire::{Order, Task};
 
 /// Those of `--preload` do not count, and are never dropped.
@@ -53,7 +52,7 @@ struct Template {
 }
 
 impl Templates {
-    pub(super) fn new(preload: &[String]) -> anyhow::Result<Self> {
+    pub fn new(preload: &[String]) -> anyhow::Result<Self> {
         let resolve = |name: &String| {
             let known = catalogue::provider(imports::top(name)).map(|package| (name.clone(), package.into()));
             let (module, package) = known.unwrap_or_else(|| match catalogue::module_of(name) {
@@ -76,7 +75,7 @@ impl Templates {
     }
 
     /// The package of a top-level module that `--preload` names.
-    pub(super) fn provider(&self, name: &str) -> Option<&str> {
+    pub fn provider(&self, name: &str) -> Option<&str> {
         self.preloaded.iter().find(|(module, _)| imports::top(module) == name).map(|(_, package)| package.as_str())
     }
 

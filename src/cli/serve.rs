@@ -8,9 +8,9 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::SignalKind;
 use tokio_util::sync::CancellationToken;
 
+use crate::broker::terminal::Launcher;
 use crate::cli::{SandboxOptions, TransportOptions};
 use crate::session::{Registry, Sandbox};
-use crate::terminal::Launcher;
 use crate::transport::{Listener, stdio};
 
 /// How long clients have to take their last replies.
