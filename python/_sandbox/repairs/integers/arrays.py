@@ -163,8 +163,15 @@ def _adapt_classes() -> None:
     for kind in (type(np.r_), type(np.c_), type(np.mgrid), type(np.ogrid)):
         kind.__getitem__ = patching.under(_subscripting, kind.__getitem__)
     patching.force(type(np.dtype), "__call__", patching.under(_if_users(_naming_dtype), type.__call__))
-    np.iinfo.__init__ = patching.under(_if_users(NamingTypes(1)), np.iinfo.__init__)
+    np.iinfo.__init__ = patching.under(_if_users(_bounding), np.iinfo.__init__)
     np.matrix.__new__ = staticmethod(patching.under(_if_users(Converting(1)), np.matrix.__new__))
+
+
+def _bounding(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """`iinfo` takes a dtype, or a value of that type."""
+    call = Call(function, args, kwargs)
+    call.change(1, lambda kind: widths.desktop_dtype(int if type(kind) is int else kind))
+    return call.make()
 
 
 def _naming_otypes(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:

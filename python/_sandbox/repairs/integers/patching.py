@@ -95,6 +95,9 @@ def adapt_calls(module: ModuleType, rule: Rule, names: str) -> None:
 
 def _is_looking_up(frame: FrameType) -> bool:
     code = frame.f_code
+    # It is handed the original, and may ask `function is np.sum`.
+    if code.co_name == "__array_function__":
+        return _is_about_to_call(frame)
     if code.co_code[frame.f_lasti] in _LOOK_UPS:
         return True
     return "getattr" in code.co_names and frame.f_lasti in _calls_of_getattr(code)
