@@ -56,10 +56,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if files.contains_key("pyodide-lock.json") {
             let base_url = format!("{CDN}/pyodide/v{version}/full/");
             println!("cargo::rustc-env=PACKAGE_BASE_URL={base_url}");
+            let python = publish_lock_info(&embedded)?;
             for (package, Wheel { version, sha256 }) in &pin.wheels {
                 let name = &format!("{package}-{version}-py3-none-any.whl");
                 let fallback = format!(
-                    "python3 -m pip download --no-deps --python-version 3.14 --only-binary :all: -d package {package}=={version}"
+                    "python3 -m pip download --no-deps --python-version {python} --only-binary :all: -d package {package}=={version}"
                 );
                 embed(Wanted { name, sha256, url: format!("{base_url}{name}"), fallback }, &format!("{package}.whl"))?;
             }
@@ -74,6 +75,17 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     println!("cargo::rustc-env=GUEST_FINGERPRINT={}", hex::encode(&fingerprint.finalize()[..16]));
     println!("cargo::rustc-env=RUNTIME_FINGERPRINT={}", hex::encode(&Sha256::digest(fs::read(PIN)?)[..8]));
     Ok(())
+}
+
+/// The lock file is the one place that names Python's version. This hands its `info` to js/boot.js, and the major
+/// and minor version to the server and the caller.
+fn publish_lock_info(embedded: &Path) -> Result<String, Box<dyn std::error::Error>> {
+    let lock: serde_json::Value = serde_json::from_slice(&fs::read(embedded.join("pyodide-lock.json"))?)?;
+    fs::write(embedded.join("lock-info.json"), lock["info"].to_string())?;
+    let full = lock["info"]["python"].as_str();
+    let (version, _) = full.and_then(|full| full.rsplit_once('.')).ok_or("the lock file has no version of Python")?;
+    println!("cargo::rustc-env=PYTHON_VERSION={version}");
+    Ok(version.into())
 }
 
 fn verified(path: &Path, sha256: &[String]) -> Option<Vec<u8>> {

@@ -9,10 +9,10 @@ import { ops } from "./ops.js";
 import { strftimeImports } from "./strftime.js";
 import { zoneImports } from "./zone.js";
 
-const SOURCES = "/lib/python3.14/site-packages";
-
 /** Pyodide's own package loader is not used, so it needs to know no packages. */
-const LOCK = { info: { abi_version: "2026_0", arch: "wasm32", python: "3.14.0" }, packages: {} };
+const LOCK = { info: JSON.parse(ops.op_from_utf8(ops.op_asset("lock-info.json"))), packages: {} };
+const [MAJOR, MINOR] = LOCK.info.python.split(".");
+const SOURCES = `/lib/python${MAJOR}.${MINOR}/site-packages`;
 
 /**
  * Emscripten's module, with our functions in place of some of its C library's. Compiled packages get them too.
@@ -42,7 +42,7 @@ async function load(options) {
     ...options,
   });
   // A snapshot holds memory, not files.
-  for (const path of ops.op_sources().split("\n")) {
+  for (const path of ops.op_sources()) {
     pyodide.FS.mkdirTree(pyodide.PATH.dirname(`${SOURCES}/${path}`));
     pyodide.FS.writeFile(`${SOURCES}/${path}`, ops.op_asset(path), { canOwn: true });
   }

@@ -67,8 +67,7 @@ export function createHost(threadEntry, services) {
     endTask,
     /** @param {string} header @param {Uint8Array} blob */
     send: (header, blob = EMPTY) => ops.op_send(header, blob),
-    /** @param {string} step @param {Uint8Array} input */
-    tls: (step, input) => ({ state: ops.op_tls(step, input), bytes: ops.op_answer_rest() }),
+    tls: ops.op_tls,
     // Hiding these would protect nothing, and the containment tests call each.
     ops,
   };

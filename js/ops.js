@@ -1,16 +1,22 @@
 // The process's ops (src/guest/ops.rs), and the removal of all else that deno_core offers.
 
 /**
+ * @typedef {object} Reply
+ * @property {any} [value]
+ * @property {Uint8Array | null} [rest] the part of the blob that did not fit
+ * @property {string} [code] the name of the errno of a refusal
+ */
+
+/**
  * @typedef {object} Ops
  * @property {(header: string, blob: Uint8Array) => void} op_send
- * @property {(id: number, into: Uint8Array) => string} op_await_answer
- * @property {() => Uint8Array} op_answer_rest
+ * @property {(id: number, into: Uint8Array) => Reply} op_await_answer
  * @property {(password: Uint8Array, salt: Uint8Array, logN: number, r: number, p: number, key: Uint8Array) => boolean} op_scrypt
  * @property {(algorithm: string, password: Uint8Array, salt: Uint8Array, rounds: number, key: Uint8Array) => boolean} op_pbkdf2
  * @property {(algorithm: string, state: Uint8Array, data: Uint8Array, finish: boolean) => Uint8Array} op_digest
  * @property {(svg: Uint8Array, fonts: Uint8Array[]) => { png?: Uint8Array, error?: string }} op_draw_svg
  * @property {() => number} op_take_float_flags
- * @property {(step: string, input: Uint8Array) => string} op_tls
+ * @property {(id: number, step: object, input: Uint8Array) => { state: object, bytes: Uint8Array }} op_tls
  * @property {() => boolean} op_interrupted
  * @property {(on: boolean) => void} op_optimise
  * @property {() => number} op_now
@@ -19,7 +25,7 @@
  * @property {(zone: string, unixSeconds: number) => object | null} op_zone_offset
  * @property {(into: Uint8Array) => void} op_random
  * @property {(name: string) => Uint8Array} op_asset
- * @property {() => string} op_sources
+ * @property {() => string[]} op_sources
  * @property {(bytes: Uint8Array) => string} op_from_utf8
  * @property {(text: string) => Uint8Array} op_to_utf8
  * @property {(line: string) => void} op_log
@@ -29,7 +35,7 @@
 /** @type {Record<string, any>} */
 const realm = globalThis;
 const all = realm.Deno.core.ops;
-const ours = `send await_answer answer_rest digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
+const ours = `send await_answer digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
   processor_clock zone_offset random asset sources from_utf8 to_utf8 log exit`.split(/\s+/);
 
 export const ops = /** @type {Ops} */ (Object.fromEntries(ours.map((name) => [`op_${name}`, all[`op_${name}`]])));

@@ -1,7 +1,6 @@
 // Installed wheels, as in-memory files that stay empty except while they are open.
 
 import { serveFonts } from "./fonts.js";
-import { ops } from "./ops.js";
 import { call, EMPTY } from "./wire.js";
 
 /** @typedef {any} Node Emscripten's. Until it is changed, `origin` says which file of which wheel it is. */
@@ -59,7 +58,7 @@ export function serveWheels(pyodide) {
   serveFonts(pyodide, placeFile);
 
   /** @param {string | undefined} wheel @param {string} path */
-  const fetchBytecode = (wheel, path) => (call({ bytecode: { wheel, path } }).code ? undefined : ops.op_answer_rest());
+  const fetchBytecode = (wheel, path) => call({ bytecode: { wheel, path } }).rest ?? undefined;
 
   return {
     /** @param {string} root @param {string} wheel @param {string} files the JSON of each path and size */

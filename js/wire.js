@@ -24,11 +24,10 @@ export function ask(request, blob = EMPTY) {
  * Makes a request and blocks every thread until it is answered.
  * @param {object | string} request
  * @param {Uint8Array} blob
- * @param {Uint8Array} into takes the answer's blob; `ops.op_answer_rest()` has what does not fit
- * @returns {{ value: any, code?: string }} `code` names the errno of a refusal
+ * @param {Uint8Array} into takes the answer's blob
  */
 export function call(request, blob = EMPTY, into = EMPTY) {
-  return JSON.parse(ops.op_await_answer(ask(JSON.stringify(request), blob), into));
+  return ops.op_await_answer(ask(JSON.stringify(request), blob), into);
 }
 
 let isMuted = false;

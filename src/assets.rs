@@ -7,6 +7,8 @@ pub static PYODIDE: Dir = include_dir!("$OUT_DIR/pyodide");
 pub static JS: Dir = include_dir!("$CARGO_MANIFEST_DIR/js");
 pub static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
 
+/// The major and minor version. `build.rs` reads it from Pyodide's lock file.
+pub const PYTHON_VERSION: &str = env!("PYTHON_VERSION");
 /// Changes with the Pyodide runtime, and so with the format of bytecode.
 pub const RUNTIME_FINGERPRINT: &str = env!("RUNTIME_FINGERPRINT");
 /// Changes with anything that a snapshot is made from.

@@ -6,15 +6,21 @@ use std::io::{self, Read, Write};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
 
-pub const CHECKSUM_LEN: usize = 4;
+const CHECKSUM_LEN: usize = 4;
 /// The CRC-32 of any bytes that are followed by their own.
 const CRC_RESIDUE: u32 = 0x2144_df1c;
 
 #[derive(Clone)]
 pub struct Cache {
     dir: Option<PathBuf>,
+}
+
+/// A file name for an entry that is about `text`.
+pub fn key(text: &str) -> String {
+    hex::encode(&Sha256::digest(text)[..16])
 }
 
 impl Cache {
@@ -40,14 +46,15 @@ impl Cache {
         (!content.is_empty() && checksum == crc32fast::hash(&content).to_le_bytes()).then_some(content)
     }
 
-    /// Entry `name` as a file, which ends with the checksum, unless it is missing or damaged.
-    pub fn open(&self, name: &str) -> Option<fs::File> {
+    /// Entry `name` as a file, and the length of the content at its start, unless it is missing or damaged.
+    pub fn open(&self, name: &str) -> Option<(fs::File, usize)> {
         let mut file = fs::File::open(self.dir().ok()?.join(name)).ok()?;
         let (mut hasher, mut buffer) = (crc32fast::Hasher::new(), vec![0; 128 << 10]);
         while let len @ 1.. = file.read(&mut buffer).ok()? {
             hasher.update(&buffer[..len]);
         }
-        (hasher.finalize() == CRC_RESIDUE && file.metadata().ok()?.len() > CHECKSUM_LEN as u64).then_some(file)
+        let len = (file.metadata().ok()?.len() as usize).saturating_sub(CHECKSUM_LEN);
+        (hasher.finalize() == CRC_RESIDUE && len > 0).then_some((file, len))
     }
 
     /// Stores `content` followed by its CRC-32.

@@ -5,6 +5,7 @@ mod broker;
 mod cache;
 mod capped;
 mod cli;
+mod config;
 mod crypto;
 mod guest;
 mod metrics;
@@ -12,8 +13,10 @@ mod os;
 mod picture;
 mod pool;
 mod process;
+mod random;
 mod screen;
 mod session;
+mod stderr;
 mod tools;
 mod transport;
 mod wire;
@@ -22,38 +25,21 @@ mod zone;
 use std::process::ExitCode;
 
 use broker::terminal;
-use cli::{Cli, Command, log};
 
 fn main() -> ExitCode {
-    let outcome = match std::env::args_os().nth(1).as_ref().and_then(|role| role.to_str()) {
-        Some(process::KEEPER_ROLE) => process::keep(),
-        Some(terminal::SUPERVISOR_ROLE) => Ok(terminal::supervise()),
-        Some(process::TEMPLATE_ROLE) => guest::main(true).map(|()| ExitCode::SUCCESS),
-        Some(process::WORKER_ROLE) => guest::main(false).map(|()| ExitCode::SUCCESS),
-        _ => run(Cli::from_command_line()),
+    // The server starts this same program for each of its other processes.
+    let outcome = match std::env::args_os().nth(1).as_ref().and_then(|entry| entry.to_str()) {
+        Some(process::KEEPER_ENTRY) => process::keep(),
+        Some(terminal::STEWARD_ENTRY) => Ok(terminal::steward()),
+        Some(entry @ process::TEMPLATE_ENTRY) => guest::main(entry, true).map(|()| ExitCode::SUCCESS),
+        Some(entry @ process::WORKER_ENTRY) => guest::main(entry, false).map(|()| ExitCode::SUCCESS),
+        _ => cli::main(),
     };
     outcome.unwrap_or_else(|error| {
-        match log::is_json() {
+        match stderr::is_json() {
             true => tracing::error!("{error:#}"),
             false => cli::complain(format_args!("error: {error:#}")),
         }
         ExitCode::FAILURE
     })
-}
-
-fn run(cli: Cli) -> anyhow::Result<ExitCode> {
-    log::start(&cli);
-    // One thread starts requests in the order in which they arrive. Slow work goes to the blocking pool.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-    let outcome = runtime.block_on(async {
-        match cli.command {
-            None | Some(Command::Serve) => cli::serve(cli.sandbox, cli.transport).await,
-            Some(Command::Run(script)) => cli::run(cli.sandbox, script).await,
-            Some(Command::Fetch { packages }) => cli::fetch(cli.sandbox, packages).await,
-            Some(Command::Doctor) => cli::doctor(cli.sandbox, cli.transport).await,
-            Some(Command::Completions { shell }) => cli::completions(shell),
-        }
-    });
-    runtime.shutdown_background();
-    outcome
 }

@@ -13,7 +13,7 @@ from harness import ROOT, Server, command, eventually
 
 SECRET = "canary-3f9a1c"
 OPS = """
-    answer_rest asset await_answer digest draw_svg exit from_utf8 interrupted log now optimise pbkdf2 processor_clock
+    asset await_answer digest draw_svg exit from_utf8 interrupted log now optimise pbkdf2 processor_clock
     random scrypt send sources take_float_flags tls to_utf8 wall_clock zone_offset
 """
 

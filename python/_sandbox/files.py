@@ -56,4 +56,4 @@ def note_written() -> None:
                 names.append(f"{path.removeprefix(os.getcwd() + '/')} ({info.st_size:,} bytes)")
     if names:
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        host.note(f"Files written: {', '.join(names[:_MOST_NAMED])}{more}")
+        host.report("files_written", text=host.clip(f"Files written: {', '.join(names[:_MOST_NAMED])}{more}"))

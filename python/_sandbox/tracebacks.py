@@ -8,6 +8,8 @@ import threading
 import traceback
 from typing import Any
 
+from .paths import STANDARD_LIBRARY
+
 _OURS = os.path.dirname(__file__) + "/"
 
 # Those of `%xmode`. The first two are both CPython's own form.
@@ -42,7 +44,7 @@ def _theirs(stack: list[traceback.FrameSummary]) -> list[traceback.FrameSummary]
     frames = [frame for frame in stack if not frame.filename.startswith((_OURS, "<frozen importlib"))]
     # Between our frames and the user's may lie the library code by which we called theirs.
     if stack and stack[0].filename.startswith(_OURS):
-        while frames and frames[0].filename.startswith(("/lib/python314.zip/", "<frozen ")):
+        while frames and frames[0].filename.startswith((f"{STANDARD_LIBRARY}/", "<frozen ")):
             del frames[0]
     return frames
 

@@ -1,20 +1,32 @@
 //! Finds a font of the host's to lend, because one with Chinese, Japanese and Korean glyphs is too large to embed.
 
+use std::io;
 use std::path::{Path, PathBuf};
-
-use crate::cli::variable;
 
 /// The starts of file names, best first.
 const NAMES: &[&str] =
     &["NotoSansCJK-Regular", "NotoSansCJK", "SourceHanSans", "wqy-", "DroidSansFallback", "Arial Unicode", "PingFang"];
 
-pub fn find_font() -> Option<PathBuf> {
-    let shared = variable("XDG_DATA_DIRS").unwrap_or("/usr/local/share:/usr/share".into());
-    let mut folders: Vec<_> = std::env::split_paths(&shared).map(|folder| folder.join("fonts")).collect();
-    folders.extend(dirs::font_dir().into_iter().chain(["/System/Library/Fonts".into()]));
-    let mut fonts = Vec::new();
-    folders.iter().for_each(|folder| collect(folder, 4, &mut fonts));
-    fonts.into_iter().min().map(|(_, path)| path)
+pub struct Fonts {
+    folders: Vec<PathBuf>,
+}
+
+impl Fonts {
+    pub fn new(folders: Vec<PathBuf>) -> Self {
+        Self { folders }
+    }
+
+    /// Blocks.
+    pub fn find_cjk(&self) -> Option<PathBuf> {
+        let mut fonts = Vec::new();
+        self.folders.iter().for_each(|folder| collect(folder, 4, &mut fonts));
+        fonts.into_iter().min().map(|(_, path)| path)
+    }
+
+    /// Blocks.
+    pub fn read_cjk(&self) -> io::Result<Vec<u8>> {
+        std::fs::read(self.find_cjk().ok_or(io::ErrorKind::NotFound)?)
+    }
 }
 
 fn collect(folder: &Path, depth: u8, fonts: &mut Vec<(usize, PathBuf)>) {

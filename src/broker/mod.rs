@@ -1,11 +1,12 @@
 //! All that a guest can reach beyond its own memory, and the policy on it.
 
-pub mod browser;
-pub mod files;
+mod access;
+mod browser;
+mod files;
 mod fonts;
 mod inner;
 mod mounts;
-pub mod network;
+mod network;
 pub mod packages;
 mod refusal;
 mod secrets;
@@ -13,33 +14,29 @@ pub mod terminal;
 
 use std::sync::Arc;
 
-pub use crate::cli::ReachOptions;
-use crate::pool::Templates;
-pub use crate::pool::Worker;
+pub use access::{Access, Served, Work, answering};
 pub use browser::{Browsers, HOW_TO_GET_CHROMIUM};
 use bytes::Bytes;
 pub use files::Content;
-pub use fonts::find_font;
+pub use fonts::Fonts;
 pub use inner::InnerServers;
 pub use mounts::{Mount, Mounts};
-use network::Network;
+pub use network::Network;
 pub use packages::{Downloads, Packages};
 pub use refusal::Refusal;
-pub use secrets::Secrets;
+pub use secrets::{Protection, Secrets};
 use serde_json::Value;
 
-use crate::cache::Cache;
-use crate::cli::SandboxOptions;
-use crate::pool::Nursery;
-
+/// What all guests share. Each reaches it through an [`Access`] of its own.
 pub struct Broker {
     pub mounts: Mounts,
     pub packages: Packages,
-    pub network: Network,
+    pub network: Arc<Network>,
     pub inner: InnerServers,
-    pub templates: Templates,
     pub browsers: Browsers,
-    pub nursery: Arc<Nursery>,
+    pub fonts: Fonts,
+    /// None if the terminal is off.
+    pub launcher: Option<Arc<terminal::Launcher>>,
 }
 
 #[derive(Default)]
@@ -56,32 +53,6 @@ impl Answer {
     pub fn blob(blob: impl Into<Bytes>) -> Self {
         let blob = blob.into();
         Self { value: blob.len().into(), blob }
-    }
-}
-
-impl Broker {
-    pub fn new(
-        options: &SandboxOptions,
-        cache: Cache,
-        mounts: Mounts,
-        inner: InnerServers,
-        browsers: Browsers,
-        nursery: Arc<Nursery>,
-    ) -> anyhow::Result<Arc<Self>> {
-        Ok(Arc::new(Self {
-            mounts,
-            packages: Packages::new(options, cache)?,
-            network: Network::new(&options.reach)?,
-            inner,
-            templates: Templates::new(&options.preload)?,
-            browsers,
-            nursery,
-        }))
-    }
-
-    /// An interpreter that has run no user's code.
-    pub async fn worker(self: &Arc<Self>) -> anyhow::Result<Worker> {
-        Ok(Worker::new(self.nursery.worker().await?, self.clone()))
     }
 }
 

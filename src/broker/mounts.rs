@@ -9,7 +9,7 @@ use cap_std::fs::{Dir, MetadataExt};
 use parking_lot::Mutex;
 
 use super::secrets::{Secrets, resolve};
-use crate::cli::SandboxOptions;
+use crate::config::MountConfig;
 
 const DATA: &str = "/mnt/data";
 /// Python itself lives in these.
@@ -41,18 +41,19 @@ fn components(path: &str) -> Vec<&str> {
 }
 
 impl Mounts {
-    pub fn new(options: &SandboxOptions, secrets: &Secrets) -> anyhow::Result<Self> {
+    pub fn new(config: &MountConfig, secrets: &Secrets) -> anyhow::Result<Self> {
         let mut mounts = Self(Vec::new());
-        for volume in &options.volume {
-            Mount::parse(volume)
+        for volume in &config.volumes {
+            Mount::parse(volume, config.home.as_deref())
                 .and_then(|mount| mounts.add(mount, secrets))
                 .with_context(|| format!("cannot mount {volume}"))?;
         }
         if !mounts.iter().any(|mount| mount.overlaps(DATA)) {
-            let source = options.data_dir();
+            let source = &config.data_dir;
             let describe = || format!("cannot mount {} at {DATA} (--data-dir)", source.display());
             ensure!(source.is_dir() || !source.exists(), "{}: it is not a folder", describe());
-            mounts.add(Mount::new(&source, DATA, true), secrets).with_context(describe)?;
+            mounts.add(Mount::new(source, DATA, true), secrets).with_context(describe)?;
+            // The data folder comes first, as a shell starts in the first mount.
             mounts.0.rotate_right(1);
         }
         Ok(mounts)
@@ -104,14 +105,14 @@ impl Mount {
         }
     }
 
-    fn parse(volume: &str) -> anyhow::Result<Self> {
+    fn parse(volume: &str, home: Option<&Path>) -> anyhow::Result<Self> {
         let read_only = volume.strip_suffix(":ro");
         let paths = read_only.or(volume.strip_suffix(":rw")).unwrap_or(volume).rsplit_once(':');
         let (source, point) = paths
             .filter(|(source, point)| !source.is_empty() && point.starts_with('/'))
             .context("write SRC:DST, SRC:DST:ro or SRC:DST:rw, where DST is an absolute path such as /mnt/in")?;
         // Clients start the server without a shell.
-        let source = match (Path::new(source).strip_prefix("~"), dirs::home_dir()) {
+        let source = match (Path::new(source).strip_prefix("~"), home) {
             (Ok(rest), Some(home)) => home.join(rest),
             _ => source.into(),
         };

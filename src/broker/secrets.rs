@@ -1,44 +1,43 @@
-//! The server's own files, which no mount may expose.
+//! The server's own files, which no mount or sandboxed shell may expose.
 
 use std::path::{Component, Path, PathBuf};
 
 use anyhow::bail;
 
-use crate::cache::Cache;
-
 const MOST_LINKS: usize = 40;
 
+#[derive(Default)]
 pub struct Secrets(Vec<Secret>);
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Protection {
+    Hidden,
+    /// Reading it is harmless, and only changing it is not.
+    ReadOnly,
+}
 
 struct Secret {
     what: &'static str,
-    /// Whether reading it is harmless, and only changing it is not.
-    readable: bool,
-    /// Where it really is, after each symbolic link on the way there. Changing a link would replace it.
+    protection: Protection,
+    /// Each symbolic link on the way to it, since changing a link would replace it, and last where it really is.
     places: Vec<PathBuf>,
 }
 
 impl Secrets {
-    pub fn new(token_file: Option<&Path>, cache: &Cache) -> Self {
-        let mut secrets = Self(Vec::new());
-        secrets.add("the server's memory and environment", false, Some(Path::new("/proc")));
-        secrets.add("the token file", false, token_file);
-        secrets.add("the cache", true, cache.dir().ok());
-        secrets.add("this program", true, std::env::current_exe().ok().as_deref());
-        secrets
-    }
-
-    pub fn add(&mut self, what: &'static str, readable: bool, path: Option<&Path>) {
-        self.0.extend(path.map(|path| Secret { what, readable, places: trace(path) }));
+    pub fn add(&mut self, what: &'static str, protection: Protection, path: Option<&Path>) {
+        self.0.extend(path.map(|path| Secret { what, protection, places: trace(path) }));
     }
 
     /// `folder` must be as [`resolve`] returns it.
     pub fn check(&self, folder: &Path, writable: bool) -> anyhow::Result<()> {
-        for Secret { what, readable, places } in self.0.iter().filter(|secret| writable || !secret.readable) {
+        let at_risk = self.0.iter().filter(|secret| writable || secret.protection == Protection::Hidden);
+        for Secret { what, protection, places } in at_risk {
             let within = places.last().filter(|real| folder.starts_with(real));
             if let Some(place) = places.iter().find(|place| place.starts_with(folder)).or(within) {
-                let mend =
-                    if *readable { "mount it with :ro, mount a smaller folder" } else { "mount a smaller folder" };
+                let mend = match protection {
+                    Protection::ReadOnly => "mount it with :ro, mount a smaller folder",
+                    Protection::Hidden => "mount a smaller folder",
+                };
                 bail!("it would expose {what} ({}); {mend}, or move one of the two", place.display());
             }
         }

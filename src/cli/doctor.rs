@@ -2,11 +2,11 @@
 
 use std::io::Write;
 use std::process::ExitCode;
-use std::sync::Arc;
 
+use super::App;
 use crate::broker::HOW_TO_GET_CHROMIUM;
-use crate::cli::{SandboxOptions, TransportOptions};
-use crate::session::{Call, Interpreter, Outcome, Sandbox};
+use crate::config::{Config, Forking};
+use crate::session::{Call, Interpreter, Outcome};
 use crate::wire::{Layer, Task};
 
 #[derive(Default)]
@@ -33,19 +33,19 @@ impl Report {
     }
 }
 
-pub async fn doctor(options: SandboxOptions, transport: TransportOptions) -> anyhow::Result<ExitCode> {
-    let sandbox = Sandbox::new(options, transport.token_file.as_deref())?;
+pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
+    let app = App::start(config)?;
     let mut report = Report::default();
-    if python(&sandbox, &mut report).await {
-        confinement(&sandbox, &mut report);
+    if python(&app, config, &mut report).await {
+        confinement(&app, &mut report);
     }
-    match sandbox.cache.scratch().and_then(|_| sandbox.cache.dir()) {
+    match app.cache.scratch().and_then(|_| app.cache.dir()) {
         Ok(dir) => report.ok("cache", format!("{} is writable", dir.display())),
         Err(error) => {
             report.warn("cache", format!("{error}. Every start is slow. Choose a writable folder with --cache-dir."))
         }
     }
-    for mount in sandbox.broker.mounts.iter() {
+    for mount in app.broker.mounts.iter() {
         match mount.check() {
             Ok(state) => report.ok("mount", format!("{} is {} ({state})", mount.point, mount.source.display())),
             Err(error) => {
@@ -59,26 +59,25 @@ pub async fn doctor(options: SandboxOptions, transport: TransportOptions) -> any
             }
         }
     }
-    match sandbox.broker.packages.check_source().await {
+    match app.broker.packages.check_source().await {
         Ok(state) => report.ok("packages", state),
         Err(error) => report.warn("packages", format!("{error:#}. Packages come from the index instead, where it has them. Set --package-base-url or HTTPS_PROXY.")),
     }
-    match crate::broker::find_font() {
+    match app.broker.fonts.find_cjk() {
         Some(path) => report.ok("CJK font", path.display().to_string()),
         None => report.warn(
             "CJK font",
             "none found, so plots draw Chinese, Japanese and Korean as boxes. Install fonts-noto-cjk.",
         ),
     }
-    browser(&sandbox, &mut report).await;
-    sandbox.nursery.shut_down();
+    browser(&app, config, &mut report).await;
     Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn python(sandbox: &Arc<Sandbox>, report: &mut Report) -> bool {
+async fn python(app: &App, config: &Config, report: &mut Report) -> bool {
     let code = "import sys, pyodide; print(sys.version.split()[0], 'on Pyodide', pyodide.__version__, end='')";
-    let call = Call::new(Task::Cell { packages: Vec::new() }, code, &sandbox.options);
-    let mut interpreter = Interpreter::new(sandbox.clone());
+    let call = Call::new(Task::Cell { packages: Vec::new() }, code, config.limits);
+    let mut interpreter = Interpreter::new(app.pool.clone(), config.limits);
     interpreter.run(&call).await;
     let mut transcript = call.transcript.into_inner();
     if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
@@ -87,7 +86,7 @@ async fn python(sandbox: &Arc<Sandbox>, report: &mut Report) -> bool {
     }
     report.ok("python", transcript.stdout.render(usize::MAX));
 
-    if !sandbox.options.checkpoints() {
+    if config.pool.forking != Forking::WithCheckpoints {
         report.warn("checkpoints", "off, so a call that must be killed loses its session. They need Linux, without --no-fork or --no-checkpoints.");
     } else if let Err(error) = interpreter.fork(&parking_lot::Mutex::new(transcript.take())).await {
         report.fail("checkpoints", format!("{error:#}. Raise the limit on processes, or use --no-fork."));
@@ -98,8 +97,8 @@ async fn python(sandbox: &Arc<Sandbox>, report: &mut Report) -> bool {
 }
 
 /// With `--browser`, launches it as a script would.
-async fn browser(sandbox: &Arc<Sandbox>, report: &mut Report) {
-    let chromium = match (sandbox.broker.browsers.chromium(), sandbox.options.reach.browser) {
+async fn browser(app: &App, config: &Config, report: &mut Report) {
+    let chromium = match (app.broker.browsers.chromium(), config.browser.enabled) {
         (Some(path), true) => path.display(),
         (Some(path), false) => return report.ok("browser", format!("off; --browser would use {}", path.display())),
         (None, true) => return report.fail("browser", format!("no Chromium was found. {HOW_TO_GET_CHROMIUM}")),
@@ -108,8 +107,8 @@ async fn browser(sandbox: &Arc<Sandbox>, report: &mut Report) {
         }
     };
     let code = "from _sandbox.browser import self_test; self_test()";
-    let call = Call::new(Task::Cell { packages: Vec::new() }, code, &sandbox.options);
-    Interpreter::new(sandbox.clone()).run(&call).await;
+    let call = Call::new(Task::Cell { packages: Vec::new() }, code, config.limits);
+    Interpreter::new(app.pool.clone(), config.limits).run(&call).await;
     let transcript = call.transcript.into_inner();
     if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
         return report.fail("browser", format!("{chromium} did not open a page: {message}"));
@@ -120,7 +119,7 @@ async fn browser(sandbox: &Arc<Sandbox>, report: &mut Report) {
     }
 }
 
-fn confinement(sandbox: &Sandbox, report: &mut Report) {
+fn confinement(app: &App, report: &mut Report) {
     let layers = [
         (
             Layer::Landlock,
@@ -130,8 +129,9 @@ fn confinement(sandbox: &Sandbox, report: &mut Report) {
         (Layer::MemoryLimit, "Use Linux with /proc mounted, or limit the server's memory from outside."),
         (Layer::ForkGate, "Use Linux 5.5 or later, outside any other seccomp supervisor, or use --no-fork."),
     ];
-    for (layer, mend) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || sandbox.options.forks()) {
-        match sandbox.nursery.gaps().iter().find(|gap| gap.layer == layer) {
+    let forks = app.pool.nursery.forking() != Forking::Off;
+    for (layer, mend) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || forks) {
+        match app.pool.nursery.gaps().iter().find(|gap| gap.layer == layer) {
             None => report.ok("confinement", format!("workers run with {layer}")),
             Some(gap) => report.fail("confinement", format!("workers run without {layer}: {}. {mend}", gap.reason)),
         }

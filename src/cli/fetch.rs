@@ -8,21 +8,21 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
+use super::App;
 use crate::broker::{Downloads, Packages};
-use crate::cli::SandboxOptions;
-use crate::session::Sandbox;
+use crate::config::Config;
 use crate::wire::Wanted;
 
-pub async fn fetch(options: SandboxOptions, packages: Vec<String>) -> anyhow::Result<ExitCode> {
-    let sandbox = Sandbox::new(options, None)?;
-    sandbox.cache.scratch().context("cannot write to the cache; choose another with --cache-dir")?;
+pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<ExitCode> {
+    let app = App::start(config)?;
+    app.cache.scratch().context("cannot write to the cache; choose another with --cache-dir")?;
     let downloads = Downloads::default();
     let resolve = async {
         let mut resolution =
-            sandbox.broker.resolve(Wanted { requirements: packages, ..Wanted::default() }, &downloads).await?;
+            app.pool.installer.resolve(Wanted { requirements: packages, ..Wanted::default() }, &downloads).await?;
         let installed = resolution.wheels.iter().map(|wheel| (wheel.name.clone(), wheel.version.clone())).collect();
         let extras = Wanted { requirements: Packages::loaded_on_demand(&resolution), installed, ..Wanted::default() };
-        match sandbox.broker.resolve(extras, &downloads).await {
+        match app.pool.installer.resolve(extras, &downloads).await {
             Ok(extras) => resolution.wheels.extend(extras.wheels),
             Err(error) => tracing::warn!("left out packages that these load on demand: {error:#}"),
         }
@@ -32,7 +32,6 @@ pub async fn fetch(options: SandboxOptions, packages: Vec<String>) -> anyhow::Re
         resolution = resolve => resolution,
         never = draw(&downloads) => never,
     };
-    sandbox.nursery.shut_down();
 
     let resolution = resolution?;
     ensure!(

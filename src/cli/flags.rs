@@ -6,6 +6,10 @@ use std::time::Duration;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
+use super::reach::ReachFlags;
+use super::values::{count, memory, millis, zone};
+use crate::config::{TerminalMode, ToolSet};
+
 #[derive(Parser)]
 // The last two are what argparse allows, and so what a command line written for `eryx serve` may rely on.
 #[command(version, about, args_override_self = true, infer_long_args = true)]
@@ -13,9 +17,9 @@ pub struct Cli {
     #[command(subcommand)]
     pub command: Option<Command>,
     #[command(flatten, next_help_heading = SERVING)]
-    pub transport: TransportOptions,
+    pub transport: TransportFlags,
     #[command(flatten, next_help_heading = "Sandbox")]
-    pub sandbox: SandboxOptions,
+    pub sandbox: SandboxFlags,
 }
 
 const SERVING: &str = "Serving";
@@ -50,7 +54,7 @@ pub struct Script {
 }
 
 #[derive(Args)]
-pub struct TransportOptions {
+pub struct TransportFlags {
     /// Serve on standard input and output [default: on, unless HTTP is]
     #[arg(long, global = true)]
     pub stdio: bool,
@@ -97,14 +101,14 @@ pub enum LogFormat {
     Json,
 }
 
-#[derive(Args, Clone)]
-pub struct SandboxOptions {
+#[derive(Args)]
+pub struct SandboxFlags {
     /// A call's time limit
     #[arg(long, global = true, value_name = "MS", default_value = "30000", value_parser = millis)]
     pub timeout: Duration,
     /// The ceiling for timeout_ms, and the limit of background calls [default: 600000, or --timeout if longer]
     #[arg(long, global = true, value_name = "MS", value_parser = millis)]
-    max_timeout: Option<Duration>,
+    pub max_timeout: Option<Duration>,
     /// A session's memory, in bytes or with a unit
     #[arg(long, global = true, value_name = "BYTES", default_value = "1GiB", value_parser = memory)]
     pub max_memory: u64,
@@ -131,16 +135,16 @@ pub struct SandboxOptions {
     pub timezone: Option<String>,
     /// Where snapshots and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
     #[arg(long, global = true, value_name = "PATH")]
-    cache_dir: Option<PathBuf>,
+    pub cache_dir: Option<PathBuf>,
     /// Mount a host folder; repeatable
     #[arg(short, long, global = true, value_name = "SRC:DST[:ro|:rw]")]
     pub volume: Vec<String>,
     /// The host folder at /mnt/data, made at the first write [env: PYODIDE_DATA_DIR] [default: ./data]
     #[arg(long, global = true, value_name = "PATH")]
-    data_dir: Option<PathBuf>,
+    pub data_dir: Option<PathBuf>,
     /// A URL or folder with the wheels of Pyodide's distribution [env: PYODIDE_PACKAGE_BASE_URL] [default: its CDN]
     #[arg(long, global = true, value_name = "URL")]
-    package_base_url: Option<String>,
+    pub package_base_url: Option<String>,
     /// The index for all other packages [env: PIP_INDEX_URL] [default: micropip's]
     #[arg(long, global = true, value_name = "URL")]
     pub index_url: Option<String>,
@@ -151,13 +155,13 @@ pub struct SandboxOptions {
     #[arg(long, global = true)]
     pub offline: bool,
     #[command(flatten)]
-    pub reach: super::ReachOptions,
+    pub reach: ReachFlags,
     /// Keep no copy of a session to go back to when a call has to be killed
     #[arg(long, global = true)]
-    no_checkpoints: bool,
+    pub no_checkpoints: bool,
     /// Start each session as a new process; implies --no-checkpoints
     #[arg(long, global = true)]
-    no_fork: bool,
+    pub no_fork: bool,
     /// Which tools are listed; all can be called
     #[arg(long, global = true, value_name = "SET,...", value_delimiter = ',', default_value = "native", help_heading = SERVING)]
     pub tools: Vec<ToolSet>,
@@ -166,33 +170,11 @@ pub struct SandboxOptions {
     pub terminal: Option<TerminalMode>,
 }
 
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
-pub enum ToolSet {
-    /// This server's own five
-    Native,
-    /// Those of mcp-pyodide
-    Pyodide,
-    /// That of E2B's server
-    E2b,
-    /// That of `eryx serve`
-    Eryx,
-    /// Those of code-execution-mcp
-    CodeExecution,
-    /// That of python-executor
-    Scraper,
-    /// Every set
-    All,
-}
-
-#[derive(ValueEnum, Clone, Copy, PartialEq)]
-pub enum TerminalMode {
-    /// Confined to the mounts and the system's programs, with no network
-    Sandboxed,
-    /// Not confined: it can do all that you can
-    Host,
-}
-
 impl Cli {
+    pub fn is_serving(&self) -> bool {
+        matches!(self.command, None | Some(Command::Serve))
+    }
+
     /// Exits with a usage message if the command line is wrong.
     pub fn from_command_line() -> Self {
         let mut command = Self::command();
@@ -212,83 +194,12 @@ impl Cli {
                 command.error(clap::error::ErrorKind::ValueValidation, problem).exit();
             }
             // `eryx serve` starts with any value.
-            crate::cli::complain(format_args!("warning: {problem}, so that is the limit"));
+            super::complain(format_args!("warning: {problem}, so that is the limit"));
             cli.sandbox.max_memory = LEAST_MEMORY;
         }
         if let Some(message) = conflict {
             command.error(clap::error::ErrorKind::ArgumentConflict, message).exit();
         }
         cli
-    }
-}
-
-impl SandboxOptions {
-    pub fn max_timeout(&self) -> Duration {
-        self.max_timeout.unwrap_or(self.timeout.max(Duration::from_secs(600)))
-    }
-
-    /// The limit of a call that asks for none.
-    pub fn default_timeout(&self) -> Duration {
-        self.timeout.min(self.max_timeout())
-    }
-
-    pub fn cache_dir(&self) -> Option<PathBuf> {
-        let chosen = self.cache_dir.clone().or_else(|| variable("PYODIDE_CACHE_DIR").map(PathBuf::from));
-        chosen.or_else(|| Some(dirs::cache_dir()?.join("pyodide-mcp")))
-    }
-
-    pub fn data_dir(&self) -> PathBuf {
-        self.data_dir.clone().unwrap_or_else(|| variable("PYODIDE_DATA_DIR").unwrap_or("data".into()).into())
-    }
-
-    pub fn package_base_url(&self) -> String {
-        let chosen = self.package_base_url.clone().or_else(|| variable("PYODIDE_PACKAGE_BASE_URL"));
-        chosen.unwrap_or_else(|| env!("PACKAGE_BASE_URL").into())
-    }
-
-    pub fn forks(&self) -> bool {
-        crate::os::CAN_FORK && !self.no_fork
-    }
-
-    pub fn checkpoints(&self) -> bool {
-        self.forks() && !self.no_checkpoints
-    }
-}
-
-/// An environment variable. Clients' configs often set one to nothing, which counts as unset.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-fn count(text: &str) -> Result<usize, String> {
-    let count: Option<u32> = text.parse().ok().filter(|&count| count > 0);
-    count.map(|count| count as usize).ok_or(format!("give a whole number from 1 to {}", u32::MAX))
-}
-
-fn millis(text: &str) -> Result<Duration, String> {
-    count(text).map(|millis| Duration::from_millis(millis as u64))
-}
-
-fn zone(text: &str) -> Result<String, String> {
-    let zone = crate::zone::find(text).ok_or("give a name of the IANA database, such as Europe/Paris or UTC")?;
-    // The database takes any case, and the programs that read `TZ` do not.
-    Ok(zone.iana_name().unwrap_or(text).into())
-}
-
-fn memory(text: &str) -> Result<u64, String> {
-    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-    let scale: u64 = match unit.to_ascii_lowercase().as_str() {
-        "" | "b" => 1,
-        "kb" => 1000,
-        "mb" => 1_000_000,
-        "gb" => 1_000_000_000,
-        "k" | "ki" | "kib" => 1 << 10,
-        "m" | "mi" | "mib" => 1 << 20,
-        "g" | "gi" | "gib" => 1 << 30,
-        _ => return Err("give bytes, or a size such as 512MiB or 2GB".into()),
-    };
-    match number.trim().parse::<f64>().map(|number| (number * scale as f64) as u64) {
-        Ok(bytes) => Ok(bytes.min(1 << 40)),
-        Err(_) => Err("give bytes, or a size such as 512MiB or 2GB".into()),
     }
 }

@@ -1,28 +1,45 @@
-//! The program's commands.
+//! The program as a user starts it: its flags, its environment and its commands.
 
+mod app;
 mod doctor;
 mod fetch;
 mod flags;
-pub mod log;
+mod log;
 mod reach;
 mod run;
 mod serve;
+mod settings;
+mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
 
+use app::App;
 use clap::CommandFactory;
-pub use doctor::doctor;
-pub use fetch::fetch;
-pub use run::run;
-pub use serve::serve;
+use flags::{Cli, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
-pub use flags::*;
-pub use reach::ReachOptions;
+pub fn main() -> anyhow::Result<ExitCode> {
+    let cli = Cli::from_command_line();
+    log::start(&cli);
+    let config = settings::config(&cli)?;
+    // One thread starts requests in the order in which they arrive. Slow work goes to the blocking pool.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let outcome = runtime.block_on(async {
+        match cli.command {
+            None | Some(Command::Serve) => serve::serve(&config).await,
+            Some(Command::Run(script)) => run::run(&config, script).await,
+            Some(Command::Fetch { packages }) => fetch::fetch(&config, packages).await,
+            Some(Command::Doctor) => doctor::doctor(&config).await,
+            Some(Command::Completions { shell }) => completions(shell),
+        }
+    });
+    runtime.shutdown_background();
+    outcome
+}
 
 /// `pyodide-mcp completions`.
-pub fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
+fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
     std::io::stdout().write_all(&script)?;

@@ -4,8 +4,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-#[derive(Args, Clone)]
-pub struct ReachOptions {
+#[derive(Args)]
+pub struct ReachFlags {
     /// Let code connect to public hosts
     #[arg(long, global = true)]
     pub net: bool,

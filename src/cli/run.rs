@@ -5,23 +5,24 @@ use std::process::ExitCode;
 
 use anyhow::Context;
 
-use super::complain;
-use crate::cli::{SandboxOptions, Script};
-use crate::session::{Call, Interpreter, Outcome, Sandbox, Stop};
+use super::flags::Script;
+use super::{App, complain};
+use crate::config::Config;
+use crate::session::{Audience, Call, Fault, Interpreter, Outcome, Stop};
 use crate::wire::{Stream, Task};
 
 /// As timeout(1) has it.
 const TIMED_OUT: u8 = 124;
 const INTERRUPTED: u8 = 130;
 
-pub async fn run(options: SandboxOptions, script: Script) -> anyhow::Result<ExitCode> {
+pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
     let (task, source) = load(script)?;
     let terminated = super::termination()?;
-    let sandbox = Sandbox::new(options, None)?;
-    let mut call = Call::new(task, source, &sandbox.options);
-    call.echo = Some(echo);
+    let app = App::start(config)?;
+    let mut call = Call::new(task, source, config.limits);
+    call.audience = Audience::CommandLine(echo);
 
-    let mut interpreter = Interpreter::new(sandbox.clone());
+    let mut interpreter = Interpreter::new(app.pool.clone(), config.limits);
     let interrupt = async {
         terminated.await;
         call.stop(Stop::Interrupted);
@@ -31,7 +32,6 @@ pub async fn run(options: SandboxOptions, script: Script) -> anyhow::Result<Exit
         () = interpreter.run(&call) => {}
         () = interrupt => {}
     }
-    sandbox.nursery.shut_down();
 
     let transcript = call.transcript.into_inner();
     for picture in &transcript.pictures {
@@ -46,12 +46,12 @@ pub async fn run(options: SandboxOptions, script: Script) -> anyhow::Result<Exit
         Outcome::Exited(status) => status as u8,
         Outcome::Raised { name, .. } if name == "KeyboardInterrupt" => INTERRUPTED,
         Outcome::Raised { .. } => 1,
-        Outcome::Failed { name, message } => {
+        Outcome::Failed { fault, message } => {
             complain(format_args!("[{message}]"));
-            match name {
-                "TimeoutError" => TIMED_OUT,
-                "KeyboardInterrupt" => INTERRUPTED,
-                _ => 1,
+            match fault {
+                Fault::Timeout => TIMED_OUT,
+                Fault::Interrupted => INTERRUPTED,
+                Fault::OutOfMemory | Fault::Other => 1,
             }
         }
     }))

@@ -80,13 +80,13 @@ pub fn receive(patience: Option<Duration>) -> Option<Frame> {
 }
 
 /// Blocks for the answer to request `wanted`. Its blob goes into `into`, and what does not fit is returned.
-pub fn await_answer(wanted: u32, into: &mut [u8]) -> (String, Vec<u8>) {
+pub fn await_answer(wanted: u32, into: &mut [u8]) -> (Order, Vec<u8>) {
     loop {
         let (mut frame, blob_len) = read_head();
         if matches!(frame.order, Order::Answer { id, .. } | Order::Refusal { id, .. } if id == wanted) {
             let fits = blob_len.min(into.len());
             read_exact(&mut into[..fits]);
-            return (frame.header, read_blob(blob_len - fits));
+            return (frame.order, read_blob(blob_len - fits));
         }
         frame.blob = read_blob(blob_len);
         BACKLOG.with_borrow_mut(|backlog| backlog.push_back(frame));

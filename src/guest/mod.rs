@@ -1,4 +1,4 @@
-//! A guest process: a template, or a worker that holds one session.
+//! What runs inside a guest process, whatever its role: V8, its ops, and the loop that takes orders.
 //!
 //! It has one thread, so that it can fork, and one descriptor: the socket to the server.
 
@@ -15,23 +15,28 @@ mod tls;
 
 use anyhow::{Context, bail};
 
-use crate::os::confine;
+use crate::os::{Title, confine};
 use crate::wire::{Order, Report};
 use channel::Frame;
 use engine::Engine;
 
-/// Runs until the server closes the socket.
-pub fn main(may_fork: bool) -> anyhow::Result<()> {
+/// Runs until the server closes the socket. `entry` is the argument that the process was started with.
+pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
+    // SAFETY: this is the only call, and `entry` is a copy.
+    let mut title = unsafe { Title::take() };
     // SAFETY: this process has one thread. The clock must not depend on the host, as snapshots are shared.
     unsafe { std::env::set_var("TZ", "UTC") };
     let (mut gaps, fork_gate) = confine::before_engine(may_fork);
     channel::greet(fork_gate);
 
     let boot = channel::receive(None).context("no order to boot")?;
-    let Order::Boot { max_memory, .. } = boot.order else { bail!("the first order was not to boot") };
+    let Order::Boot { role, snapshot_len, max_memory, .. } = boot.order else {
+        bail!("the first order was not to boot")
+    };
+    title.set(&format!("pyodide-mcp {role}, started as {entry}"));
     let mut engine = Engine::start(max_memory)?;
     let heap_len = match boot.gift {
-        Some(file) => engine.boot(&boot.header, Some(map(file.into())?))?,
+        Some(file) => engine.boot(&boot.header, Some(map(file.into(), snapshot_len)?))?,
         None => engine.boot(&boot.header, engine::store(boot.blob))?,
     };
     gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
@@ -40,13 +45,14 @@ pub fn main(may_fork: bool) -> anyhow::Result<()> {
     loop {
         let delay = engine.turn()?;
         match channel::receive(delay) {
-            // Forking is no op: the guest's code has no way to ask for it.
-            Some(Frame { order: Order::Fork, gift: Some(socket), .. }) => {
+            // The guest has no op that forks: only the server can order it.
+            Some(Frame { order: Order::Fork { role }, gift: Some(socket), .. }) => {
                 let processor_time = clock::processor();
                 // If it fails, the socket is dropped, which tells the server.
                 let is_child = confine::fork().unwrap_or(false);
                 if is_child {
                     clock::continue_processor_time(processor_time);
+                    title.set(&format!("pyodide-mcp {role}, forked from {entry}"));
                     channel::adopt(socket);
                     engine.deliver(r#"{"type":"forked"}"#, Vec::new())?;
                 }
@@ -57,9 +63,8 @@ pub fn main(may_fork: bool) -> anyhow::Result<()> {
     }
 }
 
-/// The content of an entry of the cache, without a copy.
-fn map(file: std::fs::File) -> anyhow::Result<engine::Store> {
-    let len = (file.metadata()?.len() as usize).saturating_sub(crate::cache::CHECKSUM_LEN);
+/// The first `len` bytes of a file of the cache, without a copy.
+fn map(file: std::fs::File, len: usize) -> anyhow::Result<engine::Store> {
     // SAFETY: the cache replaces its files and never changes one, and writes to this mapping stay private.
     let bytes = unsafe { memmap2::MmapOptions::new().len(len).map_copy(&file) }?;
     Ok(deno_core::v8::ArrayBuffer::new_backing_store_from_bytes(Box::new(bytes)).make_shared())

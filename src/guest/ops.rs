@@ -7,17 +7,13 @@ use deno_core::{JsBuffer, ToJsBuffer, op2};
 
 use super::{channel, clock, float_flags, hashing, interrupt, optimiser, svg, tls};
 use crate::assets;
-
-thread_local! {
-    static REST: std::cell::Cell<Vec<u8>> = const { std::cell::Cell::new(Vec::new()) };
-}
+use crate::wire::Order;
 
 deno_core::extension!(
     guest,
     ops = [
         op_send,
         op_await_answer,
-        op_answer_rest,
         op_digest,
         op_pbkdf2,
         op_scrypt,
@@ -45,28 +41,38 @@ fn op_send(#[string] header: &str, #[buffer] blob: &[u8]) {
     channel::send(header, blob);
 }
 
-#[op2]
-#[string]
-fn op_await_answer(id: u32, #[buffer] into: &mut [u8]) -> String {
-    let (header, rest) = channel::await_answer(id, into);
-    REST.set(rest);
-    header
+#[derive(serde::Serialize)]
+#[serde(untagged)]
+enum Reply {
+    /// `rest` is the part of the blob that did not fit, if there is any.
+    Answer { value: serde_json::Value, rest: Option<ToJsBuffer> },
+    /// `code` is the name of an errno.
+    Refusal { code: String },
 }
 
-/// The bytes that the last op left, such as the part of an answer's blob that did not fit.
+/// Blocks for the answer to request `id`, and puts its blob in `into`.
 #[op2]
-#[buffer]
-fn op_answer_rest() -> Vec<u8> {
-    REST.take()
+#[serde]
+fn op_await_answer(id: u32, #[buffer] into: &mut [u8]) -> Reply {
+    match channel::await_answer(id, into) {
+        (Order::Answer { value, .. }, rest) => Reply::Answer { value, rest: (!rest.is_empty()).then(|| rest.into()) },
+        (Order::Refusal { code, .. }, _) => Reply::Refusal { code },
+        _ => channel::exit(1),
+    }
 }
 
-/// One step of a TLS connection that is carried on in memory. Returns JSON, and leaves bytes for [`op_answer_rest`].
+#[derive(serde::Serialize)]
+struct TlsOutcome {
+    state: tls::State,
+    bytes: ToJsBuffer,
+}
+
+/// One step of the TLS connection `id`, which is carried on in memory.
 #[op2]
-#[string]
-fn op_tls(#[string] step: &str, #[buffer] input: &[u8]) -> String {
-    let (outcome, output) = tls::step(step, input);
-    REST.set(output);
-    outcome.to_string()
+#[serde]
+fn op_tls(id: u32, #[serde] step: tls::Step, #[buffer] input: &[u8]) -> TlsOutcome {
+    let (state, bytes) = tls::step(id, step, input);
+    TlsOutcome { state, bytes: bytes.into() }
 }
 
 /// False if the parameters are invalid.
@@ -172,17 +178,17 @@ fn op_asset(#[string] name: &str) -> Vec<u8> {
     file.map(|file| file.contents().to_vec()).unwrap_or_default()
 }
 
-/// The paths of all files in python/, one a line.
+/// The paths of all files in python/.
 #[op2]
-#[string]
-fn op_sources() -> String {
+#[serde]
+fn op_sources() -> Vec<String> {
     fn walk(dir: &include_dir::Dir, paths: &mut Vec<String>) {
         paths.extend(dir.files().map(|file| file.path().display().to_string()));
         dir.dirs().filter(|dir| !dir.path().ends_with("__pycache__")).for_each(|dir| walk(dir, paths));
     }
     let mut paths = Vec::new();
     walk(&assets::PYTHON, &mut paths);
-    paths.join("\n")
+    paths
 }
 
 #[op2]

@@ -14,16 +14,15 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::server::ParsedCertificate;
 use rustls::{ClientConfig, ClientConnection, DigitallySignedStruct, Error, RootCertStore, SignatureScheme};
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde::{Deserialize, Serialize};
 
 thread_local! {
-    static CONNECTIONS: RefCell<HashMap<u64, ClientConnection>> = RefCell::default();
+    static CONNECTIONS: RefCell<HashMap<u32, ClientConnection>> = RefCell::default();
 }
 
 #[derive(Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
-enum Step {
+pub enum Step {
     /// The input is the trusted certificates. `identity` is a client's certificates and key. Both are PEM.
     Open {
         name: Option<String>,
@@ -43,27 +42,49 @@ enum Step {
     Forget,
 }
 
-#[derive(Deserialize)]
-struct Addressed {
-    id: u64,
-    #[serde(flatten)]
-    step: Step,
+/// How a connection stands after a step.
+#[derive(Serialize)]
+#[serde(untagged)]
+pub enum State {
+    /// `ended` says that the server has closed it, and `due` that there are records to send.
+    Open {
+        handshaking: bool,
+        ended: bool,
+        due: bool,
+    },
+    /// What is not yet agreed is empty.
+    Described {
+        names: Vec<String>,
+        alpn: String,
+        version: &'static str,
+        cipher: &'static str,
+    },
+    /// `certificate` says that the server's certificate is the cause.
+    Failed {
+        error: String,
+        certificate: bool,
+    },
+    Done {},
 }
 
-pub fn step(step: &str, input: &[u8]) -> (Value, Vec<u8>) {
+/// Also returns the bytes that the step gives.
+pub fn step(id: u32, step: Step, input: &[u8]) -> (State, Vec<u8>) {
     let mut output = Vec::new();
-    let outcome =
-        CONNECTIONS.with_borrow_mut(|connections| take(connections, serde_json::from_str(step)?, input, &mut output));
-    let failure = |error: anyhow::Error| json!({"error": error.to_string(), "certificate": matches!(error.downcast_ref(), Some(Error::InvalidCertificate(_)))});
-    (outcome.unwrap_or_else(failure), output)
+    let state = CONNECTIONS.with_borrow_mut(|connections| take(connections, id, step, input, &mut output));
+    let failure = |error: anyhow::Error| State::Failed {
+        error: error.to_string(),
+        certificate: matches!(error.downcast_ref(), Some(Error::InvalidCertificate(_))),
+    };
+    (state.unwrap_or_else(failure), output)
 }
 
 fn take(
-    connections: &mut HashMap<u64, ClientConnection>,
-    Addressed { id, step }: Addressed,
+    connections: &mut HashMap<u32, ClientConnection>,
+    id: u32,
+    step: Step,
     mut input: &[u8],
     output: &mut Vec<u8>,
-) -> anyhow::Result<Value> {
+) -> anyhow::Result<State> {
     if let Step::Open { name, verify, check_name, alpn, identity } = step {
         let provider = crate::crypto::provider();
         let trusted = CertificateDer::pem_slice_iter(input).flatten().collect();
@@ -82,7 +103,7 @@ fn take(
         let mut connection = ClientConnection::new(config.into(), name.unwrap_or("0.0.0.0".into()).try_into()?)?;
         connection.set_buffer_limit(None);
         connections.insert(id, connection);
-        return Ok(json!({}));
+        return Ok(State::Done {});
     }
 
     let connection = connections.get_mut(&id).context("the connection is closed")?;
@@ -112,19 +133,22 @@ fn take(
             let certificate = connection.peer_certificates().and_then(<[_]>::first);
             output.extend(certificate.into_iter().flat_map(|der| der.iter()));
             let parsed = certificate.and_then(|der| webpki::EndEntityCert::try_from(der).ok());
-            return Ok(json!({
-                "names": parsed.iter().flat_map(|parsed| parsed.valid_dns_names()).collect::<Vec<_>>(),
-                "alpn": connection.alpn_protocol().map(String::from_utf8_lossy),
-                "version": connection.protocol_version().and_then(|version| version.as_str()),
-                "cipher": connection.negotiated_cipher_suite().and_then(|suite| suite.suite().as_str()),
-            }));
+            return Ok(State::Described {
+                names: parsed.iter().flat_map(|parsed| parsed.valid_dns_names()).map(String::from).collect(),
+                alpn: String::from_utf8_lossy(connection.alpn_protocol().unwrap_or_default()).into(),
+                version: connection.protocol_version().and_then(|version| version.as_str()).unwrap_or_default(),
+                cipher: connection
+                    .negotiated_cipher_suite()
+                    .and_then(|suite| suite.suite().as_str())
+                    .unwrap_or_default(),
+            });
         }
         Step::Open { .. } | Step::Forget => {
             connections.remove(&id);
-            return Ok(json!({}));
+            return Ok(State::Done {});
         }
     }
-    Ok(json!({"handshaking": connection.is_handshaking(), "ended": ended, "due": connection.wants_write()}))
+    Ok(State::Open { handshaking: connection.is_handshaking(), ended, due: connection.wants_write() })
 }
 
 /// Python's `verify_mode` and `check_hostname`.

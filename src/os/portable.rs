@@ -2,6 +2,19 @@
 
 pub const CAN_FORK: bool = false;
 
+/// `ps` goes on showing the command line that the process was started with.
+pub struct Title;
+
+impl Title {
+    /// # Safety
+    /// Here it has no preconditions.
+    pub unsafe fn take() -> Self {
+        Self
+    }
+
+    pub fn set(&mut self, _text: &str) {}
+}
+
 pub mod confine {
     use std::io;
     use std::os::fd::OwnedFd;

@@ -4,76 +4,100 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use bytes::Bytes;
+use tokio::sync::Mutex;
 
-use crate::assets::RUNTIME_FINGERPRINT;
-use crate::broker::Downloads;
-use crate::broker::packages::store::key;
-use crate::broker::{Broker, Worker, blocking};
-use crate::wire::Task;
+use super::{Nursery, Worker};
+use crate::assets::{PYTHON_VERSION, RUNTIME_FINGERPRINT};
+use crate::broker::{Broker, Downloads, blocking};
+use crate::cache::{Cache, key};
+use crate::wire::{Role, Task};
 
-/// How long the compiler is kept unused.
+/// How long the compiler's worker is kept unused.
 const LINGER: Duration = Duration::from_secs(10);
 
-#[derive(Default)]
 pub struct Compiler {
-    worker: Option<Worker>,
-    jobs: u64,
+    nursery: Arc<Nursery>,
+    broker: Arc<Broker>,
+    cache: Cache,
+    /// Locked during a job.
+    desk: Mutex<Desk>,
 }
 
-impl Broker {
+#[derive(Default)]
+struct Desk {
+    worker: Option<Worker>,
+    jobs_done: u64,
+}
+
+impl Compiler {
+    pub fn new(nursery: Arc<Nursery>, broker: Arc<Broker>, cache: Cache) -> Self {
+        Self { nursery, broker, cache, desk: Mutex::default() }
+    }
+
+    /// `wheel` is a hash, or None for the standard library.
     pub async fn bytecode(
-        self: Arc<Self>,
+        self: &Arc<Self>,
         wheel: Option<String>,
         path: String,
         downloads: Downloads,
     ) -> anyhow::Result<Bytes> {
-        let folder = match &wheel {
-            Some(sha256) => self.packages.wheel(sha256).map(|_| "/lib/python3.14/site-packages")?,
-            None => "/lib/python314.zip",
+        // The hash becomes part of a file's name, so it must be one that the server knows.
+        let filename = match &wheel {
+            Some(sha256) => {
+                self.broker.packages.wheel(sha256)?;
+                format!("/lib/python{PYTHON_VERSION}/site-packages/{path}")
+            }
+            None => format!("/lib/python{}.zip/{path}", PYTHON_VERSION.replace('.', "")),
         };
         let entry = format!("bytecode-{RUNTIME_FINGERPRINT}/{}/{}", wheel.as_deref().unwrap_or("stdlib"), key(&path));
-        let (cache, name) = (self.packages.store.cache.clone(), entry.clone());
+        let (cache, name) = (self.cache.clone(), entry.clone());
         if let Some(bytecode) = blocking(move || anyhow::Ok(cache.read(&name))).await? {
             return Ok(bytecode.into());
         }
-        anyhow::ensure!(path.ends_with(".py"), "it is not Python source");
+        ensure!(path.ends_with(".py"), "it is not Python source");
 
-        // A task of its own, so that the compiler is never left in mid-job.
-        let compile = async move {
-            let task = Task::Compile { filename: format!("{folder}/{path}") };
+        // A task of its own, so that the worker is never left in mid-job.
+        let compiler = self.clone();
+        let job = async move {
+            let packages = &compiler.broker.packages;
             let source = match wheel {
-                Some(sha256) => self.packages.member(&sha256, &path, &downloads).await?,
-                None => {
-                    let library = self.packages.standard_library.clone();
-                    blocking(move || library.read(&path)).await?
-                }
+                Some(sha256) => packages.member(&sha256, &path, &downloads).await?,
+                None => packages.standard_module(path).await?,
             };
-            let mut compiler = self.packages.compiler.lock().await;
-            let cache = self.packages.store.cache.clone();
-            if let Some(bytecode) = cache.read(&entry) {
-                return Ok(bytecode.into());
-            }
-            let mut worker = match compiler.worker.take() {
-                Some(worker) => worker,
-                None => self.worker().await?,
-            };
-            let bytecode = worker.perform(task, source.into()).await?;
-            (compiler.worker, compiler.jobs) = (Some(worker), compiler.jobs + 1);
-            tokio::spawn(self.clone().dismiss_compiler(compiler.jobs));
-            let content = bytecode.clone();
-            let _ = blocking(move || cache.write(&entry, &content)).await;
-            Ok(bytecode)
+            compiler.compile(filename, source, entry).await
         };
-        tokio::spawn(compile).await.context("the compiler failed")?
+        tokio::spawn(job).await.context("the compiler failed")?
     }
 
-    async fn dismiss_compiler(self: Arc<Self>, after_job: u64) {
+    /// Also keeps the result in the cache, as `entry`.
+    async fn compile(self: &Arc<Self>, filename: String, source: Vec<u8>, entry: String) -> anyhow::Result<Bytes> {
+        let mut desk = self.desk.lock().await;
+        // The job before may have been the same.
+        if let Some(bytecode) = self.cache.read(&entry) {
+            return Ok(bytecode.into());
+        }
+        let mut worker = match desk.worker.take() {
+            Some(worker) => worker,
+            // It gets no installer: a request for bytecode would wait for the very job that made it.
+            None => Worker::new(self.nursery.process(Role::Compiler).await?, Role::Compiler, self.broker.clone(), None),
+        };
+        let bytecode = worker.perform(Task::Compile { filename }, source.into()).await?;
+        desk.worker = Some(worker);
+        desk.jobs_done += 1;
+        tokio::spawn(self.clone().dismiss_unless_used(desk.jobs_done));
+
+        let (cache, content) = (self.cache.clone(), bytecode.clone());
+        let _ = blocking(move || cache.write(&entry, &content)).await;
+        Ok(bytecode)
+    }
+
+    async fn dismiss_unless_used(self: Arc<Self>, jobs_done: u64) {
         tokio::time::sleep(LINGER).await;
-        let mut compiler = self.packages.compiler.lock().await;
-        if compiler.jobs == after_job {
-            compiler.worker = None;
+        let mut desk = self.desk.lock().await;
+        if desk.jobs_done == jobs_done {
+            desk.worker = None;
         }
     }
 }

@@ -11,19 +11,17 @@ use tokio::task::spawn_blocking;
 
 use crate::assets::GUEST_FINGERPRINT;
 use crate::cache::Cache;
-use crate::cli::SandboxOptions;
-use crate::process::{Family, Process, TEMPLATE_ROLE, WORKER_ROLE};
-use crate::wire::{Gap, Order, Report};
+use crate::config::{Forking, PoolConfig};
+use crate::process::{Family, Process, TEMPLATE_ENTRY, WORKER_ENTRY};
+use crate::wire::{Gap, Order, Report, Role};
 
 const SNAPSHOT_PREFIX: &str = "snapshot-";
 
 pub struct Nursery {
     family: Arc<Family>,
     cache: Cache,
-    forks: bool,
-    max_memory: u64,
-    mounts: Vec<String>,
-    timezone: Option<String>,
+    config: PoolConfig,
+    mount_points: Vec<String>,
     template: Mutex<Option<Process>>,
     booted_cold: Notify,
     /// Locked while the snapshot is made. Holds it when the cache cannot.
@@ -33,19 +31,21 @@ pub struct Nursery {
 }
 
 enum Snapshot {
-    Cached(File),
+    /// The snapshot is the first `len` bytes of the file.
+    Cached {
+        file: File,
+        len: usize,
+    },
     InMemory(Bytes),
 }
 
 impl Nursery {
-    pub fn new(options: &SandboxOptions, cache: Cache, mounts: Vec<String>) -> anyhow::Result<Arc<Self>> {
+    pub fn new(config: PoolConfig, cache: Cache, mount_points: Vec<String>) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             family: Family::new().context("cannot start a process")?,
             cache,
-            forks: options.forks(),
-            max_memory: options.max_memory,
-            mounts,
-            timezone: options.timezone.clone(),
+            config,
+            mount_points,
             template: Mutex::default(),
             booted_cold: Notify::new(),
             uncached_snapshot: Mutex::default(),
@@ -55,12 +55,12 @@ impl Nursery {
     }
 
     /// An interpreter that has run no user's code.
-    pub async fn worker(self: &Arc<Self>) -> anyhow::Result<Process> {
+    pub(super) async fn process(self: &Arc<Self>, role: Role) -> anyhow::Result<Process> {
         // Others may be waiting for the same boot, so it goes on if this caller gives up.
         let nursery = self.clone();
-        let worker = tokio::spawn(async move { nursery.make_worker().await }).await?;
-        self.is_failing.store(worker.is_err(), Ordering::Relaxed);
-        worker
+        let process = tokio::spawn(async move { nursery.make_process(role).await }).await?;
+        self.is_failing.store(process.is_err(), Ordering::Relaxed);
+        process
     }
 
     /// Whether the last attempt to make an interpreter failed.
@@ -68,35 +68,35 @@ impl Nursery {
         self.is_failing.load(Ordering::Relaxed)
     }
 
-    async fn make_worker(&self) -> anyhow::Result<Process> {
-        if !self.forks {
-            return self.boot(WORKER_ROLE).await;
+    async fn make_process(&self, role: Role) -> anyhow::Result<Process> {
+        if self.forking() == Forking::Off {
+            return self.boot(WORKER_ENTRY, role).await;
         }
         let mut slot = self.template.lock().await;
         if let Some(template) = slot.as_mut() {
-            match template.fork().await {
-                Ok(worker) => return Ok(worker),
+            match template.fork(role).await {
+                Ok(process) => return Ok(process),
                 Err(error) => tracing::warn!("starting a new template, as the old one failed: {error:#}"),
             }
         }
         *slot = None;
-        let template = slot.insert(self.boot(TEMPLATE_ROLE).await?);
+        let template = slot.insert(self.boot(TEMPLATE_ENTRY, Role::Template).await?);
         self.booted_cold.notify_one();
-        template.fork().await
+        template.fork(role).await
     }
 
-    pub fn forks(&self) -> bool {
-        self.forks
+    pub fn forking(&self) -> Forking {
+        self.config.forking
     }
 
     /// Ends once for each template that is booted from the snapshot.
-    pub async fn booted_cold(&self) {
+    pub(super) async fn booted_cold(&self) {
         self.booted_cold.notified().await;
     }
 
-    /// Makes a clean worker the template.
-    pub async fn promote(&self, worker: Process) {
-        *self.template.lock().await = Some(worker);
+    /// Makes a clean process the template that the others are forked from.
+    pub(super) async fn promote(&self, process: Process) {
+        *self.template.lock().await = Some(process);
     }
 
     /// The layers of confinement that are missing. Known once a worker has started.
@@ -109,23 +109,28 @@ impl Nursery {
         self.family.end();
     }
 
-    async fn boot(&self, role: &str) -> anyhow::Result<Process> {
-        let (process, snapshot) = tokio::try_join!(Process::spawn(&self.family, role), self.snapshot(true))?;
-        let was_cached = matches!(snapshot, Snapshot::Cached(_));
-        match self.boot_from(process, snapshot).await {
+    async fn boot(&self, entry: &str, role: Role) -> anyhow::Result<Process> {
+        let (process, snapshot) = tokio::try_join!(Process::spawn(&self.family, entry), self.snapshot(true))?;
+        let was_cached = matches!(snapshot, Snapshot::Cached { .. });
+        match self.boot_from(process, snapshot, role).await {
             Err(_) if was_cached => {
-                self.boot_from(Process::spawn(&self.family, role).await?, self.snapshot(false).await?).await
+                self.boot_from(Process::spawn(&self.family, entry).await?, self.snapshot(false).await?, role).await
             }
             outcome => outcome,
         }
     }
 
-    async fn boot_from(&self, mut process: Process, snapshot: Snapshot) -> anyhow::Result<Process> {
-        let order =
-            Order::Boot { max_memory: self.max_memory, mounts: self.mounts.clone(), timezone: self.timezone.clone() };
+    async fn boot_from(&self, mut process: Process, snapshot: Snapshot, role: Role) -> anyhow::Result<Process> {
+        let order = |snapshot_len| Order::Boot {
+            role,
+            snapshot_len,
+            max_memory: self.config.max_memory,
+            mounts: self.mount_points.clone(),
+            timezone: self.config.timezone.clone(),
+        };
         match snapshot {
-            Snapshot::Cached(file) => process.give(&order, file.into()),
-            Snapshot::InMemory(bytes) => process.send(&order, bytes),
+            Snapshot::Cached { file, len } => process.give(&order(len), file.into()),
+            Snapshot::InMemory(bytes) => process.send(&order(bytes.len()), bytes),
         }
         let (Report::Ready { gaps }, _) = first_report(&mut process).await? else { bail!("Python did not start") };
         self.gaps.get_or_init(|| {
@@ -144,14 +149,21 @@ impl Nursery {
         }
         let name = format!("{SNAPSHOT_PREFIX}{GUEST_FINGERPRINT}");
         let (cache, entry) = (self.cache.clone(), name.clone());
-        if use_cache && let Some(file) = spawn_blocking(move || cache.open(&entry)).await? {
-            return Ok(Snapshot::Cached(file));
+        if use_cache && let Some((file, len)) = spawn_blocking(move || cache.open(&entry)).await? {
+            return Ok(Snapshot::Cached { file, len });
         }
 
         tracing::info!("making a snapshot of Python; later starts reuse it");
-        let mut maker = Process::spawn(&self.family, WORKER_ROLE).await?;
+        let mut maker = Process::spawn(&self.family, WORKER_ENTRY).await?;
         maker.trust();
-        maker.send(&Order::Boot { max_memory: 1 << 30, mounts: Vec::new(), timezone: None }, Bytes::new());
+        let order = Order::Boot {
+            role: Role::SnapshotMaker,
+            snapshot_len: 0,
+            max_memory: 1 << 30,
+            mounts: Vec::new(),
+            timezone: None,
+        };
+        maker.send(&order, Bytes::new());
         let (Report::Snapshot, snapshot) = first_report(&mut maker).await? else { bail!("Python made no snapshot") };
 
         let (cache, content) = (self.cache.clone(), snapshot.clone());
@@ -168,7 +180,7 @@ impl Nursery {
 
 async fn first_report(process: &mut Process) -> anyhow::Result<(Report, Bytes)> {
     match process.next().await.context("Python did not start")? {
-        (Report::Fatal { message }, _) => bail!("Python did not start: {message}"),
+        (Report::Fatal { message, .. }, _) => bail!("Python did not start: {message}"),
         report => Ok(report),
     }
 }

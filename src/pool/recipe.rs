@@ -10,6 +10,9 @@ const LONGEST_HEAD: usize = 8 << 10;
 /// These are often written between imports, and change nothing here.
 const HARMLESS: &[&str] = &["%matplotlib inline", "matplotlib.use('agg')", "matplotlib.use(\"agg\")"];
 
+/// The modules that a template has imported, in order.
+pub type Recipe = Vec<String>;
+
 pub fn is_module_name(text: &str) -> bool {
     text.split('.').all(|part| {
         part.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -69,7 +72,7 @@ fn imported_by(statement: &str) -> Option<Vec<String>> {
 ///
 /// The order is kept, because a library looks for others as it is imported. A package that another of them
 /// needs is left out, as it is installed with that one whatever the order.
-pub fn recipe(modules: &[String], is_preloaded: impl Fn(&str) -> bool) -> Vec<String> {
+pub fn recipe(modules: &[String], is_preloaded: impl Fn(&str) -> bool) -> Recipe {
     let locked = |module: &str| catalogue::locked(catalogue::provider(top(module))?);
     // Of the rest, those that no package provides are the standard library's.
     let shared: Vec<_> = modules

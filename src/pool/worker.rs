@@ -1,6 +1,5 @@
-//! A guest process together with its share of the broker: its handles, and its requests in progress.
+//! A guest process together with its access to the broker, and its requests in progress.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,16 +10,12 @@ use futures::stream::FuturesUnordered;
 use futures::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 
-use crate::broker::browser::Connection;
-use crate::broker::files::OpenFile;
-use crate::broker::network::{self, Socket};
-use crate::broker::terminal::{self, Terminal};
-use crate::broker::{Answer, Broker, Downloads, Refusal, blocking, find_font};
+use super::Installer;
+use crate::broker::terminal::Terminal;
+use crate::broker::{Access, Answer, Broker, Downloads, Refusal, Served, Work, answering};
 use crate::process::{Broken, Process};
-use crate::wire::{BrowserAction, Ending, HandleAction, Malformed, Order, Report, Request, SocketAction, Stream, Task};
+use crate::wire::{Ending, Malformed, Order, Report, Request, Role, Stream, Task};
 
-const MOST_HANDLES: usize = 512;
-const MOST_SOCKETS: usize = 128;
 const MOST_REQUESTS: usize = 1024;
 /// For what requests in progress carry, in all.
 const MOST_CARRIED_BYTES: usize = 64 << 20;
@@ -31,62 +26,49 @@ const CLEAN_TASK_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Worker {
     pub process: Process,
-    /// That of its session, if the terminal is on.
-    pub terminal: Option<Arc<Terminal>>,
-    broker: Arc<Broker>,
-    /// Copied at a fork, so closing a file in a call that is undone is undone too.
-    handles: HashMap<u32, Arc<OpenFile>>,
-    /// Not copied: in a fork, a connection fails rather than being used twice.
-    sockets: HashMap<u32, Arc<Socket>>,
-    /// Not copied either, so a browser ends with the process that started it.
-    browsers: HashMap<u32, Connection>,
-    last_handle: u32,
+    access: Access,
+    /// None for a worker that may not install packages.
+    installer: Option<Arc<Installer>>,
+    /// Each yields its id too.
+    requests: FuturesUnordered<BoxFuture<'static, (u32, Result<Served, Refusal>)>>,
     heavy_slots: Arc<Semaphore>,
-    socket_slots: Arc<Semaphore>,
     carried_bytes: Arc<Semaphore>,
-    requests: FuturesUnordered<BoxFuture<'static, Finished>>,
     /// The request that is installing, and since when.
     installing: Option<(u32, Instant)>,
     time_installing: Duration,
-    pub downloads: Downloads,
-    pub is_resolver: bool,
 }
-
-enum Opened {
-    File(OpenFile),
-    Socket(Socket),
-    Browser(Connection),
-}
-
-/// What is opened gets a handle, which becomes the answer.
-type Served = Result<(Answer, Option<Opened>), Refusal>;
-type Finished = (u32, Served);
 
 impl Worker {
-    pub fn new(process: Process, broker: Arc<Broker>) -> Self {
+    pub(super) fn new(process: Process, role: Role, broker: Arc<Broker>, installer: Option<Arc<Installer>>) -> Self {
+        Self::with_access(process, Access::new(broker, role), installer)
+    }
+
+    fn with_access(process: Process, access: Access, installer: Option<Arc<Installer>>) -> Self {
         Self {
             process,
-            terminal: None,
-            broker,
-            handles: HashMap::new(),
-            sockets: HashMap::new(),
-            browsers: HashMap::new(),
-            last_handle: 0,
-            heavy_slots: Semaphore::new(MOST_HEAVY_REQUESTS).into(),
-            socket_slots: Semaphore::new(MOST_SOCKETS).into(),
-            carried_bytes: Semaphore::new(MOST_CARRIED_BYTES).into(),
+            access,
+            installer,
             requests: FuturesUnordered::new(),
+            heavy_slots: Semaphore::new(MOST_HEAVY_REQUESTS).into(),
+            carried_bytes: Semaphore::new(MOST_CARRIED_BYTES).into(),
             installing: None,
             time_installing: Duration::ZERO,
-            downloads: Downloads::default(),
-            is_resolver: false,
         }
     }
 
     /// The copy shares the open files. Requests in progress are not copied, and fail there.
-    pub async fn fork(&mut self) -> anyhow::Result<Self> {
-        let copy = Self::new(self.process.fork().await?, self.broker.clone());
-        Ok(Self { handles: self.handles.clone(), last_handle: self.last_handle, ..copy })
+    pub async fn fork(&mut self, role: Role) -> anyhow::Result<Self> {
+        Ok(Self::with_access(self.process.fork(role).await?, self.access.fork(role), self.installer.clone()))
+    }
+
+    /// Says where its `!command` goes.
+    pub fn set_terminal(&mut self, terminal: Option<Arc<Terminal>>) {
+        self.access.terminal = terminal;
+    }
+
+    /// Has its downloads show among those of whoever it works for.
+    pub(super) fn report_downloads_to(&mut self, downloads: Downloads) {
+        self.access.downloads = downloads;
     }
 
     /// The next report that is not a request. Those are served meanwhile. Safe to cancel.
@@ -108,7 +90,7 @@ impl Worker {
     }
 
     /// For a clean worker: does a task and returns its payload.
-    pub async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
+    pub(super) async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
         // What an import shows or leaves running belongs to the session that makes it.
         let must_be_quiet = matches!(task, Task::Warm { .. });
         self.process.send(&Order::Task(task), input);
@@ -122,7 +104,7 @@ impl Worker {
                     bail!("importing it prints, or leaves code running")
                 }
                 (Report::Done { ending: Ending::Returned, .. }, _) => return Ok(payload),
-                (Report::Done { ending: Ending::Raised { message, .. }, .. } | Report::Fatal { message }, _) => {
+                (Report::Done { ending: Ending::Raised { message, .. }, .. } | Report::Fatal { message, .. }, _) => {
                     bail!(message)
                 }
                 (Report::Done { ending, .. }, _) => bail!("a helper interpreter failed: {ending:?}"),
@@ -138,28 +120,19 @@ impl Worker {
 
     /// What the broker is doing for it, if that takes time.
     pub fn activity(&self) -> Option<String> {
-        self.installing?;
-        Some(match self.downloads.lock().first_key_value() {
+        self.installing.map(|_| match self.access.downloads.lock().first_key_value() {
             Some((name, (done, _))) => format!("downloading {name} ({:.1} MB so far)", *done as f64 / 1e6),
             None => "installing packages".into(),
         })
     }
 
-    fn answer(&mut self, id: u32, served: Served) {
-        if let Some((_, since)) = self.installing.take_if(|(installer, _)| *installer == id) {
+    fn answer(&mut self, id: u32, served: Result<Served, Refusal>) {
+        if let Some((_, since)) = self.installing.take_if(|(request, _)| *request == id) {
             self.time_installing += since.elapsed();
         }
         match served {
-            Ok((Answer { mut value, blob }, opened)) => {
-                if let Some(opened) = opened {
-                    self.last_handle = self.last_handle.wrapping_add(1);
-                    match opened {
-                        Opened::File(file) => drop(self.handles.insert(self.last_handle, file.into())),
-                        Opened::Socket(socket) => drop(self.sockets.insert(self.last_handle, socket.into())),
-                        Opened::Browser(browser) => drop(self.browsers.insert(self.last_handle, browser)),
-                    }
-                    value = self.last_handle.into();
-                }
+            Ok(served) => {
+                let Answer { value, blob } = self.access.finish(served);
                 self.process.post(&Order::Answer { id, value }, blob);
             }
             Err(Refusal { code, message }) => {
@@ -168,7 +141,7 @@ impl Worker {
         }
     }
 
-    fn admit(&mut self, id: u32, request: Request, blob: Bytes) -> Result<BoxFuture<'static, Served>, Refusal> {
+    fn admit(&mut self, id: u32, request: Request, blob: Bytes) -> Result<Work, Refusal> {
         let room = self.carried_bytes.clone().try_acquire_many_owned(blob.len() as u32).ok();
         let room = room.filter(|_| self.requests.len() < MOST_REQUESTS);
         let room = room
@@ -188,96 +161,31 @@ impl Worker {
         }))
     }
 
-    fn start(&mut self, id: u32, request: Request, blob: Bytes) -> Result<BoxFuture<'static, Served>, Refusal> {
-        let (broker, downloads) = (self.broker.clone(), self.downloads.clone());
-        let work: BoxFuture<Result<Answer, Refusal>> = match request {
-            Request::Path { mount, path, action } => {
-                let mount = broker.mounts.iter().nth(mount).cloned().ok_or(Refusal::new("ENODEV", "no such mount"))?;
-                if self.handles.len() >= MOST_HANDLES && matches!(action, crate::wire::PathAction::Open { .. }) {
-                    return Err(Refusal::new("EMFILE", "too many open files"));
-                }
-                return Ok(blocking(move || {
-                    Ok(mount.act(&path, action).map(|(answer, file)| (answer, file.map(Opened::File)))?)
-                })
-                .boxed());
-            }
-            Request::Handle { handle, action } => {
-                let file = match action {
-                    HandleAction::Close => self.handles.remove(&handle),
-                    _ => self.handles.get(&handle).cloned(),
-                };
-                let file = file.ok_or(Refusal::new("EBADF", "no such handle"))?;
-                blocking(move || Ok(file.act(action, &blob)?)).boxed()
-            }
+    /// The installer serves what may need another interpreter, and the broker all the rest.
+    fn start(&mut self, id: u32, request: Request, blob: Bytes) -> Result<Work, Refusal> {
+        let Some(installer) = self.installer.clone() else { return self.access.start(request, blob) };
+        let downloads = self.access.downloads.clone();
+        let installation = match request {
             Request::Install(wanted) => {
-                broker.browsers.check_imports(&wanted)?;
-                self.installing.get_or_insert((id, Instant::now()));
-                async move { Ok(broker.install(wanted, &downloads).await?) }.boxed()
-            }
-            Request::Member { wheel, path } => {
-                async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) }.boxed()
+                self.access.broker.browsers.check_imports(&wanted)?;
+                answering(installer.install(wanted, downloads))
             }
             Request::Bytecode { wheel, path } => {
-                self.installing.get_or_insert((id, Instant::now()));
-                async move { Ok(Answer::blob(broker.bytecode(wheel, path, downloads).await?)) }.boxed()
+                answering(async move { Ok(Answer::blob(installer.bytecode(wheel, path, downloads).await?)) })
             }
-            Request::HasShell => std::future::ready(Ok(Answer::value(self.terminal.is_some()))).boxed(),
-            Request::Shell { start } => {
-                let terminal = self.terminal.clone().ok_or(Refusal::new("ENOTSUP", terminal::OFF))?;
-                Box::pin(async move {
-                    let output =
-                        terminal.run_for_cell(start.then(|| String::from_utf8_lossy(&blob)).as_deref()).await?;
-                    let value = serde_json::json!({"running": output.is_running, "notes": output.notes});
-                    Ok(Answer { value, blob: output.text.render(usize::MAX).into() })
-                })
-            }
-            Request::Font => {
-                let read = || std::fs::read(find_font().ok_or(std::io::ErrorKind::NotFound)?);
-                blocking(move || Ok(Answer::blob(read()?))).boxed()
-            }
-            Request::Lookup { host, port } => async move { broker.network.lookup(&host, port).await }.boxed(),
-            Request::Connect { host, port } => {
-                let slot = self.socket_slots.clone().try_acquire_owned();
-                let slot = slot.map_err(|_| {
-                    Refusal::new("EMFILE", format!("a session may have {MOST_SOCKETS} connections open"))
-                })?;
-                let connect = async move { broker.network.connect(&host, port, slot).await };
-                return Ok(connect.map(|socket| Ok((Answer::default(), Some(Opened::Socket(socket?))))).boxed());
-            }
-            Request::Socket { handle, action } => {
-                let socket = match action {
-                    SocketAction::Close => self.sockets.remove(&handle),
-                    _ => self.sockets.get(&handle).cloned(),
-                };
-                socket.ok_or(Refusal::new("ECONNRESET", "the connection is closed"))?.act(action, blob).boxed()
-            }
-            Request::Certificates => blocking(|| Ok(Answer::blob(network::certificates()))).boxed(),
-            Request::Tools { server } => async move { broker.inner.tools(server).await }.boxed(),
-            Request::CallTool { server, tool } => async move { broker.inner.call(&server, tool, &blob).await }.boxed(),
             Request::PrepareBrowser => {
-                self.installing.get_or_insert((id, Instant::now()));
-                async move { broker.prepare_browser(&downloads).await.map(|_| Answer::default()) }.boxed()
-            }
-            Request::StartBrowser if self.browsers.len() >= MOST_HANDLES => {
-                return Err(Refusal::new("EMFILE", "too many Playwrights were started and never stopped"));
+                answering(async move { installer.prepare_browser(downloads).await.map(|()| Answer::default()) })
             }
             Request::StartBrowser => {
-                let start = broker.start_browser(downloads);
-                return Ok(start.map(|browser| Ok((Answer::default(), Some(Opened::Browser(browser?))))).boxed());
+                let start = self.access.start(request, blob)?;
+                return Ok(Box::pin(async move {
+                    installer.prepare_browser(downloads).await?;
+                    start.await
+                }));
             }
-            Request::Browser { handle, action } => {
-                let browser = self.browsers.get(&handle).ok_or(Refusal::new("ECONNRESET", "the browser is closed"))?;
-                let work = browser.act(action, blob).boxed();
-                if let BrowserAction::Close = action {
-                    self.browsers.remove(&handle);
-                }
-                work
-            }
-            Request::Resolver(request) if self.is_resolver => {
-                async move { broker.packages.serve_resolver(request, &downloads).await }.boxed()
-            }
-            Request::Resolver(_) => return Err(Refusal::new("EPERM", "only the resolver may ask that")),
+            _ => return self.access.start(request, blob),
         };
-        Ok(work.map(|answer| Ok((answer?, None))).boxed())
+        self.installing.get_or_insert((id, Instant::now()));
+        Ok(installation)
     }
 }

@@ -18,6 +18,9 @@ use tokio::io::AsyncReadExt;
 
 use crate::os::{GUEST_STACK, monitor};
 
+/// A guest writes its role over its command line, which is made this much longer for the purpose.
+const TITLE_ROOM: usize = 40;
+
 pub struct Family {
     group: Pid,
     known: Mutex<HashSet<Pid>>,
@@ -38,12 +41,18 @@ pub fn keep() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Starts this program in `role`, with an empty environment and a socket for its input.
-fn start(role: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStream)> {
+/// Starts this program at `entry`, with an empty environment and a socket for its input.
+fn start(entry: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStream)> {
     let (ours, theirs) = socket_pair()?;
     let mut command = Command::new(monitor::own_executable()?);
-    command.arg0("pyodide-mcp").arg(role).env_clear().current_dir("/").process_group(Pid::as_raw(group));
-    command.stdin(theirs).stdout(Stdio::null()).stderr(crate::cli::log::foreign_stderr());
+    command
+        .arg0("pyodide-mcp")
+        .arg(entry)
+        .arg(" ".repeat(TITLE_ROOM))
+        .env_clear()
+        .current_dir("/")
+        .process_group(Pid::as_raw(group));
+    command.stdin(theirs).stdout(Stdio::null()).stderr(crate::stderr::for_child());
     // SAFETY: the closure makes two system calls and allocates nothing.
     unsafe {
         command.pre_exec(|| {
@@ -71,7 +80,7 @@ pub struct Leash {
 
 impl Leash {
     pub fn new() -> io::Result<Self> {
-        let (group, lifeline) = start(super::KEEPER_ROLE, None)?;
+        let (group, lifeline) = start(super::KEEPER_ENTRY, None)?;
         Ok(Self { group, _lifeline: lifeline })
     }
 }
@@ -87,7 +96,7 @@ impl Drop for Leash {
 impl Family {
     pub fn new() -> io::Result<Arc<Self>> {
         // The first keeper leads the group and is reaped last, so the group exists even if it dies.
-        let (group, lifeline) = start(super::KEEPER_ROLE, None)?;
+        let (group, lifeline) = start(super::KEEPER_ENTRY, None)?;
         let family = Arc::new(Self { group, known: Mutex::new([group].into()), permits: Mutex::default() });
         tokio::spawn(family.clone().replace_keepers(lifeline));
         Ok(family)
@@ -97,14 +106,14 @@ impl Family {
         loop {
             let _ = lifeline.read_u8().await;
             tokio::time::sleep(Duration::from_millis(50)).await;
-            if let Ok((_, next)) = self.spawn(super::KEEPER_ROLE) {
+            if let Ok((_, next)) = self.spawn(super::KEEPER_ENTRY) {
                 lifeline = next;
             }
         }
     }
 
-    pub fn spawn(&self, role: &str) -> io::Result<(Pid, tokio::net::UnixStream)> {
-        let (pid, socket) = start(role, Some(self.group))?;
+    pub fn spawn(&self, entry: &str) -> io::Result<(Pid, tokio::net::UnixStream)> {
+        let (pid, socket) = start(entry, Some(self.group))?;
         self.known.lock().insert(pid);
         Ok((pid, socket))
     }

@@ -2,13 +2,13 @@
 
 mod family;
 mod link;
-mod process;
+mod member;
 
 pub use family::{Family, Leash, keep};
 pub use link::Broken;
-pub use process::{Death, Process};
+pub use member::{Death, Process};
 
-/// The first argument by which this program knows that it was started as a helper of the server.
-pub const KEEPER_ROLE: &str = "__keeper";
-pub const TEMPLATE_ROLE: &str = "__template";
-pub const WORKER_ROLE: &str = "__worker";
+// The first argument by which this program knows that the server started it, and as what.
+pub const KEEPER_ENTRY: &str = "__keeper";
+pub const TEMPLATE_ENTRY: &str = "__template";
+pub const WORKER_ENTRY: &str = "__worker";

@@ -1,7 +1,8 @@
 //! A session: a queue of jobs, and the task that does them in order.
 
+use std::any::Any;
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -14,8 +15,10 @@ use super::address::Key;
 use super::archive::Archive;
 use super::interpreter::Interpreter;
 use super::quota::Quota;
-use super::{Call, Console, Sandbox, Stop, Transcript};
+use super::{Call, Fault, Stop, Transcript};
 use crate::broker::terminal::{Launcher, Terminal};
+use crate::config::Limits;
+use crate::pool::Pool;
 use crate::wire::Task;
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.
@@ -30,11 +33,16 @@ pub(super) enum Life {
     OneCall,
 }
 
+/// What a set of tools keeps with a session, and for as long as the session.
+pub trait Attachment: Any + Send + Sync {
+    fn on_reset(&self);
+}
+
 pub struct Session {
     pub(super) key: Key,
     pub(super) life: Life,
     pub terminal: Arc<Terminal>,
-    pub console: Console,
+    attachment: OnceLock<Box<dyn Attachment>>,
     quota: Arc<Quota>,
     state: Mutex<State>,
     /// What has happened since the last reply, outside any call.
@@ -70,7 +78,8 @@ impl Session {
     pub(super) fn start(
         key: Key,
         life: Life,
-        sandbox: Arc<Sandbox>,
+        pool: Arc<Pool>,
+        limits: Limits,
         quota: Arc<Quota>,
         launcher: Option<Arc<Launcher>>,
     ) -> Arc<Self> {
@@ -80,10 +89,10 @@ impl Session {
             key,
             life,
             terminal: Terminal::new(launcher, closed.clone()),
-            console: Console::new(sandbox.options.max_output),
+            attachment: OnceLock::new(),
             quota,
             state: Mutex::new(state),
-            unread: Mutex::new(Transcript::new(sandbox.options.max_output)),
+            unread: Mutex::new(Transcript::new(limits.max_output)),
             wake: Notify::new(),
             closed,
         });
@@ -91,7 +100,7 @@ impl Session {
         tokio::spawn(async move {
             // A task of its own, so that even a panic leaves no caller waiting.
             let work = actor.clone();
-            let _ = tokio::spawn(async move { work.closed.run_until_cancelled(work.work(sandbox)).await }).await;
+            let _ = tokio::spawn(async move { work.closed.run_until_cancelled(work.work(pool, limits)).await }).await;
             actor.close();
         });
         session
@@ -99,6 +108,12 @@ impl Session {
 
     pub fn name(&self) -> &str {
         &self.key.name
+    }
+
+    /// The session's attachment, made at its first use. A session has room for one, so all callers ask for one type.
+    pub fn attachment<T: Attachment>(&self, make: impl FnOnce() -> T) -> &T {
+        let attachment: &dyn Any = self.attachment.get_or_init(|| Box::new(make())).as_ref();
+        attachment.downcast_ref().expect("there is one type of attachment")
     }
 
     pub fn submit(&self, mut call: Call) -> anyhow::Result<Arc<Call>> {
@@ -156,7 +171,7 @@ impl Session {
             |queued: &Queued| queued.job.is_some() && queued.call.as_ref().is_some_and(|c| Arc::ptr_eq(c, call));
         if let Some(place) = state.jobs.iter().position(waiting) {
             state.jobs.remove(place);
-            call.fail("KeyboardInterrupt", "Stopped before it started.");
+            call.fail(Fault::Interrupted, "Stopped before it started.");
         }
     }
 
@@ -184,7 +199,7 @@ impl Session {
     pub(super) fn close(&self) {
         self.closed.cancel();
         for call in std::mem::take(&mut self.state.lock().jobs).into_iter().filter_map(|queued| queued.call) {
-            call.fail("RuntimeError", "The session was closed before this call ended.");
+            call.fail(Fault::Other, "The session was closed before this call ended.");
         }
     }
 
@@ -223,14 +238,14 @@ impl Session {
         self.wake.notify_one();
     }
 
-    async fn work(&self, sandbox: Arc<Sandbox>) {
-        let mut interpreter = Interpreter::new(sandbox.clone());
+    async fn work(&self, pool: Arc<Pool>, limits: Limits) {
+        let mut interpreter = Interpreter::new(pool.clone(), limits);
         loop {
             let next = self.state.lock().jobs.front_mut().and_then(|q| Some((q.job.take()?.0, q.abandon.clone())));
             let Some((job, abandon)) = next else {
                 tokio::select! {
                     () = self.wake.notified() => {}
-                    loss = interpreter.watch(&self.unread) => interpreter.mend(loss, &self.unread).await,
+                    trouble = interpreter.watch(&self.unread) => interpreter.mend(trouble, &self.unread).await,
                 }
                 continue;
             };
@@ -240,7 +255,7 @@ impl Session {
                     *call.transcript.lock() =
                         Transcript { interleaved: call.interleaved, archive, ..self.take_unread() };
                     abandon.run_until_cancelled(interpreter.run(&call)).await;
-                    call.fail("RuntimeError", "The session was reset or closed before this call ended.");
+                    call.fail(Fault::Other, "The session was reset or closed before this call ended.");
                     self.terminal.end_cell().await;
                 }
                 Job::Fork(reply) => {
@@ -254,9 +269,11 @@ impl Session {
                     let _ = done.send(state.map(|state| interpreter = state));
                 }
                 Job::Reset(done) => {
-                    interpreter = Interpreter::new(sandbox.clone());
+                    interpreter = Interpreter::new(pool.clone(), limits);
                     self.terminal.reset().await;
-                    self.console.clear();
+                    if let Some(attachment) = self.attachment.get() {
+                        attachment.on_reset();
+                    }
                     self.take_unread();
                     self.state.lock().background.retain(|call| !call.has_ended());
                     let _ = done.send(());

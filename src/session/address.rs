@@ -4,6 +4,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::ensure;
 
+use crate::random::random_id;
+
 const HANDLE_PREFIX: &str = "pyh_";
 const LONGEST_NAME: usize = 128;
 pub const DEFAULT_NAME: &str = "0";
@@ -87,11 +89,4 @@ impl Key {
     pub fn is_handle(&self) -> bool {
         self.name.starts_with(HANDLE_PREFIX)
     }
-}
-
-/// 128 random bits, in hexadecimal.
-pub fn random_id() -> String {
-    let mut bits = [0; 16];
-    getrandom::fill(&mut bits).expect("the system has a source of randomness");
-    hex::encode(bits)
 }

@@ -3,7 +3,7 @@
 use crate::wire::Stream;
 
 /// Past this many bytes, only the reply's own tail shows how the output ended.
-pub const LARGEST_ARCHIVE: usize = 16 << 20;
+const LARGEST_ARCHIVE: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct Archive {
@@ -11,7 +11,7 @@ pub struct Archive {
     stderr: Vec<u8>,
     /// The value or the traceback.
     result: Vec<u8>,
-    pub is_truncated: bool,
+    is_truncated: bool,
 }
 
 impl Archive {
@@ -24,6 +24,14 @@ impl Archive {
         };
         part.extend_from_slice(&bytes[..bytes.len().min(room)]);
         self.is_truncated |= bytes.len() > room;
+    }
+
+    /// What a reply says once the text is in the file at `path`.
+    pub fn note_on_file(&self, path: &str) -> String {
+        match self.is_truncated {
+            true => format!("The first {} MiB of the output are in {path:.200}", LARGEST_ARCHIVE >> 20),
+            false => format!("The whole output is in {path:.200}"),
+        }
     }
 
     /// The text, laid out as a reply is, if it has more than `limit` characters.

@@ -8,19 +8,26 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Outcome, Transcript};
+use super::{Fault, Outcome, Transcript};
 use crate::broker::terminal::Terminal;
-use crate::cli::SandboxOptions;
+use crate::config::Limits;
 use crate::wire::{Stream, Task};
 
-/// Receives output as it comes, uncapped. Returns false once nobody is listening.
-pub type Echo = fn(Stream, &[u8]) -> bool;
+/// Who gets a call's output.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    /// An MCP client, from the transcript.
+    Client,
+    /// The user of `pyodide-mcp run`. The function gets output as it comes, uncapped, and returns false once nobody
+    /// is listening.
+    CommandLine(fn(Stream, &[u8]) -> bool),
+}
 
 pub struct Call {
     pub(super) task: Task,
     pub(super) input: Bytes,
     pub timeout: Duration,
-    pub echo: Option<Echo>,
+    pub audience: Audience,
     /// See [`Transcript::interleaved`].
     pub interleaved: bool,
     /// Where its `!command` goes.
@@ -43,15 +50,15 @@ pub enum Stop {
 }
 
 impl Call {
-    pub fn new(task: Task, input: impl Into<Bytes>, options: &SandboxOptions) -> Self {
+    pub fn new(task: Task, input: impl Into<Bytes>, limits: Limits) -> Self {
         Self {
             task,
             input: input.into(),
-            timeout: options.default_timeout(),
-            echo: None,
+            timeout: limits.default_timeout(),
+            audience: Audience::Client,
             interleaved: false,
             terminal: None,
-            transcript: Mutex::new(Transcript::new(options.max_output)),
+            transcript: Mutex::new(Transcript::new(limits.max_output)),
             started: OnceLock::new(),
             activity: Mutex::default(),
             stop: OnceLock::new(),
@@ -67,6 +74,11 @@ impl Call {
             Task::Script { .. } => &self.input,
             _ => &[],
         }
+    }
+
+    /// False for a call that is the only one of its interpreter.
+    pub(super) fn has_state_to_keep(&self) -> bool {
+        !matches!(self.task, Task::Script { .. } | Task::RichCell)
     }
 
     /// Interrupts the call, and kills it if it goes on. A call that is still queued never starts.
@@ -91,8 +103,12 @@ impl Call {
         }
     }
 
-    pub(super) fn fail(&self, name: &'static str, message: impl Into<String>) {
-        self.finish(Outcome::Failed { name, message: message.into() });
+    pub(super) fn fail(&self, fault: Fault, message: &str) {
+        self.finish(Outcome::failed(fault, message));
+    }
+
+    pub(super) fn has_started(&self) -> bool {
+        self.started.get().is_some()
     }
 
     pub fn has_ended(&self) -> bool {

@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::Instant;
 
-use crate::cli::SandboxOptions;
+use crate::config::SessionConfig;
 
 /// The rate is averaged over this many seconds, so that bursts pass.
 const WINDOW: f64 = 10.0;
@@ -21,16 +21,17 @@ pub struct Quota {
 }
 
 impl Quota {
-    pub fn new(options: &SandboxOptions) -> Self {
-        let rate = options.max_rate as f64;
-        let (allowance, max_queued) = (Mutex::new((rate * WINDOW, Instant::now())), options.max_queued);
+    pub fn new(config: SessionConfig) -> Self {
+        let rate = config.max_rate as f64;
+        let (allowance, max_queued) = (Mutex::new((rate * WINDOW, Instant::now())), config.max_queued);
         Self { rate, allowance, queue: Arc::new(Semaphore::new(max_queued)), max_queued }
     }
 
     pub fn count_call(&self) -> anyhow::Result<()> {
         let (calls, since) = &mut *self.allowance.lock();
-        *calls = (*calls + std::mem::replace(since, Instant::now()).elapsed().as_secs_f64() * self.rate)
-            .min(self.rate * WINDOW);
+        let earned = since.elapsed().as_secs_f64() * self.rate;
+        *calls = (*calls + earned).min(self.rate * WINDOW);
+        *since = Instant::now();
         ensure!(*calls >= 1.0, "too many calls: the limit is {} a second (--max-rate); try again shortly", self.rate);
         *calls -= 1.0;
         Ok(())

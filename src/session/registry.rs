@@ -11,17 +11,21 @@ use tokio_util::task::TaskTracker;
 use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
 use super::quota::Quota;
-use super::{Address, Caller, ConnectionId, Owner, Sandbox, Session};
+use super::{Address, Caller, ConnectionId, Owner, Session};
 use crate::broker::terminal::Launcher;
+use crate::config::{Limits, SessionConfig};
+use crate::pool::Pool;
 
 /// How many expired names are remembered, to tell their next caller that the state is gone.
 const MOST_EXPIRED: usize = 16_384;
 
 pub struct Registry {
-    pub sandbox: Arc<Sandbox>,
     /// Tool calls that await their reply. It is closed when the server starts to drain.
     pub calls: TaskTracker,
+    pool: Arc<Pool>,
     launcher: Option<Arc<Launcher>>,
+    limits: Limits,
+    config: SessionConfig,
     inner: Mutex<Inner>,
 }
 
@@ -51,12 +55,18 @@ impl Drop for Loan {
 }
 
 impl Registry {
-    pub fn new(sandbox: Arc<Sandbox>, launcher: Option<Arc<Launcher>>) -> Arc<Self> {
-        let registry = Arc::new(Self { sandbox, calls: TaskTracker::new(), launcher, inner: Mutex::default() });
-        if registry.sandbox.options.idle_timeout > 0 {
-            tokio::spawn(registry.clone().expire_idle_sessions());
+    pub fn new(pool: Arc<Pool>, launcher: Option<Arc<Launcher>>, limits: Limits, config: SessionConfig) -> Arc<Self> {
+        let registry =
+            Arc::new(Self { calls: TaskTracker::new(), pool, launcher, limits, config, inner: Mutex::default() });
+        if let Some(limit) = config.idle_timeout {
+            tokio::spawn(registry.clone().expire_idle_sessions(limit));
         }
         registry
+    }
+
+    /// Whether the last attempt to start an interpreter failed.
+    pub fn cannot_start_python(&self) -> bool {
+        self.pool.nursery.is_failing()
     }
 
     pub fn count(&self) -> usize {
@@ -148,16 +158,16 @@ impl Registry {
     }
 
     fn create_with(&self, key: Key, life: Life) -> anyhow::Result<Arc<Session>> {
-        let (options, inner) = (&self.sandbox.options, &mut *self.inner.lock());
-        if let Some(limit) = options.max_owner_sessions {
+        let inner = &mut *self.inner.lock();
+        if let Some(limit) = self.config.max_owner_sessions {
             inner.make_room(key.owner, limit, "--max-owner-sessions", |other| other.owner == key.owner)?;
         }
-        inner.make_room(key.owner, options.max_sessions, "--max-sessions", |_| true)?;
+        inner.make_room(key.owner, self.config.max_sessions, "--max-sessions", |_| true)?;
         let quota = self.quota(inner, key.owner);
-        let session = Session::start(key.clone(), life, self.sandbox.clone(), quota, self.launcher.clone());
+        let session = Session::start(key.clone(), life, self.pool.clone(), self.limits, quota, self.launcher.clone());
         if let Some(place) = inner.expired.iter().position(|expired| *expired == key) {
             inner.expired.remove(place);
-            let seconds = options.idle_timeout;
+            let seconds = self.config.idle_timeout.unwrap_or_default().as_secs();
             session.note(format!(
                 "This session expired after {seconds} s unused, so its state is lost: it starts afresh."
             ));
@@ -168,24 +178,25 @@ impl Registry {
     }
 
     fn quota(&self, inner: &mut Inner, owner: Owner) -> Arc<Quota> {
-        inner.quotas.entry(owner).or_insert_with(|| Arc::new(Quota::new(&self.sandbox.options))).clone()
+        inner.quotas.entry(owner).or_insert_with(|| Arc::new(Quota::new(self.config))).clone()
     }
 
     fn remove(&self, doomed: impl Fn(&Key) -> bool) {
         self.inner.lock().sessions.extract_if(|key, _| doomed(key)).for_each(|(_, entry)| entry.session.close());
     }
 
-    async fn expire_idle_sessions(self: Arc<Self>) {
-        let limit = Duration::from_secs(self.sandbox.options.idle_timeout);
+    async fn expire_idle_sessions(self: Arc<Self>, limit: Duration) {
         loop {
             tokio::time::sleep((limit / 4).min(Duration::from_secs(10))).await;
             let Inner { sessions, expired, .. } = &mut *self.inner.lock();
-            let lasting = |key: &Key| key.connection == Some(ConnectionId::Stdio) && key.name == DEFAULT_NAME;
+            let never_expires = |key: &Key| key.connection == Some(ConnectionId::Stdio) && key.name == DEFAULT_NAME;
             for (key, entry) in
-                sessions.extract_if(|key, entry| !lasting(key) && entry.session.idle_for() > Some(limit))
+                sessions.extract_if(|key, entry| !never_expires(key) && entry.session.idle_for() > Some(limit))
             {
                 entry.session.close();
-                expired.extend((!key.is_handle()).then_some(key));
+                if !key.is_handle() {
+                    expired.push_back(key);
+                }
             }
             expired.drain(..expired.len().saturating_sub(MOST_EXPIRED));
         }
@@ -210,7 +221,9 @@ impl Inner {
         let key = victim.map(|(key, _)| key.clone()).with_context(|| {
             format!("no room for another session: the limit is {limit} ({flag}); reuse one, or close one with manage_session")
         })?;
-        self.sessions.remove(&key).inspect(|entry| entry.session.close());
+        if let Some(entry) = self.sessions.remove(&key) {
+            entry.session.close();
+        }
         Ok(())
     }
 }

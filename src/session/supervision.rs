@@ -5,9 +5,9 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
-use super::{Call, Stop};
-use crate::broker::Worker;
-use crate::cli::SandboxOptions;
+use super::{Audience, Call, Stop};
+use crate::config::Limits;
+use crate::pool::Worker;
 use crate::process::{Broken, Death};
 use crate::wire::{self, Ending, Order, Report};
 
@@ -45,8 +45,8 @@ impl Loss {
         match report {
             Err(Broken::Closed) => Self::Vanished,
             Err(Broken::Malformed(error)) => Self::BadMessage(error.to_string()),
-            Ok((Report::Fatal { message }, _)) if is_about_memory(&message) => Self::OutOfMemory,
-            Ok((Report::Fatal { message }, _)) => Self::Crashed(message.chars().take(300).collect()),
+            Ok((Report::Fatal { out_of_memory: true, .. }, _)) => Self::OutOfMemory,
+            Ok((Report::Fatal { message, .. }, _)) => Self::Crashed(message.chars().take(300).collect()),
             Ok(_) => Self::BadMessage("a message came out of turn".into()),
         }
     }
@@ -63,11 +63,11 @@ impl Loss {
     }
 
     /// Completes "The interpreter ...".
-    pub fn describe(&self, options: &SandboxOptions) -> String {
+    pub fn describe(&self, limits: Limits) -> String {
         match self {
             Self::WouldNotStop => "did not stop when interrupted, and was killed".into(),
             Self::OutOfMemory => {
-                format!("ran out of memory: the limit is {} MiB (--max-memory)", options.max_memory >> 20)
+                format!("ran out of memory: the limit is {} MiB (--max-memory)", limits.max_memory >> 20)
             }
             Self::Vanished => "ended".into(),
             Self::Died(death) => death.to_string(),
@@ -77,13 +77,8 @@ impl Loss {
     }
 }
 
-/// JavaScript's error, or Python's when even the cell runner has no room left.
-fn is_about_memory(fatal: &str) -> bool {
-    fatal.contains("allocation failed") || fatal.trim_end().ends_with("MemoryError")
-}
-
-pub fn over_memory(worker: &Worker, options: &SandboxOptions) -> bool {
-    worker.process.usage().is_some_and(|usage| usage.resident_bytes > options.max_memory + RESIDENT_ALLOWANCE)
+pub fn over_memory(worker: &Worker, limits: Limits) -> bool {
+    worker.process.usage().is_some_and(|usage| usage.resident_bytes > limits.max_memory + RESIDENT_ALLOWANCE)
 }
 
 /// How a session stands when a call begins.
@@ -99,9 +94,9 @@ pub async fn supervise(
     worker: &mut Worker,
     call: &Call,
     footing: Footing,
-    options: &SandboxOptions,
+    limits: Limits,
 ) -> Result<(Ending, bool), Loss> {
-    worker.terminal.clone_from(&call.terminal);
+    worker.set_terminal(call.terminal.clone());
     worker.process.send(&Order::Task(call.task.clone()), call.input.clone());
     let mut deadline = Instant::now() + if footing.has_leftovers { START_PATIENCE } else { IDLE_START_PATIENCE };
     let mut next_watch = Instant::now() + WATCH_INTERVAL;
@@ -123,7 +118,7 @@ pub async fn supervise(
                     is_importing = active;
                     false
                 }
-                Ok((Report::Output { stream }, blob)) if let Some(echo) = call.echo => {
+                Ok((Report::Output { stream }, blob)) if let Audience::CommandLine(echo) = call.audience => {
                     if !echo(stream, &blob) {
                         call.stop(Stop::Cancelled);
                     }
@@ -143,7 +138,7 @@ pub async fn supervise(
         if now >= next_watch {
             *call.activity.lock() = worker.activity();
             next_watch = now + WATCH_INTERVAL;
-            if over_memory(worker, options) {
+            if over_memory(worker, limits) {
                 return Err(Loss::OutOfMemory);
             }
         }

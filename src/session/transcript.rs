@@ -2,9 +2,9 @@
 
 use bytes::Bytes;
 
-use super::Capped;
 use super::archive::Archive;
 use super::printed::Printed;
+use crate::capped::Capped;
 use crate::wire::{LARGEST_OUTPUT, Report, Stream};
 
 const MOST_PICTURES: usize = 20;
@@ -28,6 +28,8 @@ pub struct Transcript {
     /// The blob and size of a [`Report::Payload`].
     pub payload: Option<(Bytes, Option<u64>)>,
     pub notes: Vec<String>,
+    /// The one among the notes that lists the files which the call wrote.
+    pub files_note: Option<String>,
     /// None while the call is running.
     pub outcome: Option<Outcome>,
     /// How many bytes have been printed, redrawn ones included.
@@ -54,14 +56,27 @@ pub enum Outcome {
         name: String,
         message: String,
     },
-    /// Ended by the server or by a fault. `name` is that of the nearest Python exception.
+    /// Ended by the server or by a fault, and not by the code.
     Failed {
-        name: &'static str,
+        fault: Fault,
         message: String,
     },
 }
 
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Fault {
+    Timeout,
+    /// By the client, or by a signal on the command line.
+    Interrupted,
+    OutOfMemory,
+    Other,
+}
+
 impl Outcome {
+    pub fn failed(fault: Fault, message: impl Into<String>) -> Self {
+        Self::Failed { fault, message: message.into() }
+    }
+
     pub fn is_error(&self) -> bool {
         !matches!(self, Self::Returned | Self::Exited(0))
     }
@@ -81,6 +96,7 @@ impl Transcript {
             pictures: Vec::new(),
             payload: None,
             notes: Vec::new(),
+            files_note: None,
             outcome: None,
             printed_bytes: 0,
             redrawable: Box::new([Printed::new(), Printed::new()]),
@@ -114,9 +130,14 @@ impl Transcript {
             Report::Shown { .. } => self.note(format!("Some results were left out: a reply holds {MOST_SHOWN}.")),
             Report::Payload { size } => self.payload = Some((blob.clone(), *size)),
             Report::Note { text } if self.notes.len() < MOST_GUEST_NOTES => {
-                self.note(text.chars().take(LONGEST_GUEST_NOTE).collect::<String>());
+                self.note(format!("{text:.LONGEST_GUEST_NOTE$}"));
             }
-            Report::Note { .. } | Report::Importing { .. } => {}
+            Report::FilesWritten { text } if self.notes.len() < MOST_GUEST_NOTES => {
+                let text = format!("{text:.LONGEST_GUEST_NOTE$}");
+                self.files_note = Some(text.clone());
+                self.note(text);
+            }
+            Report::Note { .. } | Report::FilesWritten { .. } | Report::Importing { .. } => {}
             _ => return false,
         }
         true
@@ -181,6 +202,7 @@ impl Transcript {
             pictures: std::mem::take(&mut self.pictures),
             payload: self.payload.take(),
             notes: std::mem::take(&mut self.notes),
+            files_note: self.files_note.take(),
             outcome: self.outcome.clone(),
             ..Self::new(self.limit)
         }

@@ -48,7 +48,7 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     let offset = invocation.arguments.number("offset")?.unwrap_or(0);
     invocation.note_unknown_arguments();
 
-    let budget = invocation.options().max_output;
+    let budget = invocation.limits().max_output;
     let (bytes, size) =
         match load(invocation, &address, &path, offset).await.with_context(|| format!("cannot read {path}"))? {
             Content::Folder(listing) => return Ok(reply::text(render_listing(listing, budget))),
@@ -93,7 +93,7 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     invocation.note_unknown_arguments();
 
     let done = format!("Wrote {} bytes to {path}.", content.len());
-    let written = match invocation.registry.sandbox.broker.mounts.locate(&path) {
+    let written = match invocation.toolbox.broker.mounts.locate(&path) {
         Some((mount, inner)) => spawn_blocking(move || Ok(mount.write(&inner, &content)?)).await?,
         None => in_session(invocation, &address, Task::WriteFile { path: path.clone() }, content).await.map(drop),
     };
@@ -102,7 +102,7 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
 }
 
 async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<Content> {
-    if let Some((mount, inner)) = invocation.registry.sandbox.broker.mounts.locate(path) {
+    if let Some((mount, inner)) = invocation.toolbox.broker.mounts.locate(path) {
         return Ok(spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB)).await??);
     }
     ensure!(
@@ -120,7 +120,7 @@ async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset
 
 async fn in_session(invocation: &mut Invocation, address: &Address, task: Task, input: Vec<u8>) -> Result<Transcript> {
     let session = invocation.open(address)?;
-    let mut transcript = invocation.run(&session, Call::new(task, input, invocation.options())).await?;
+    let mut transcript = invocation.run(&session, Call::new(task, input, invocation.limits())).await?;
     invocation.notes.append(&mut transcript.notes);
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         bail!(message);

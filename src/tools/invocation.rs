@@ -3,21 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::Context;
 use rmcp::RoleServer;
 use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
-use tokio::sync::MutexGuard;
 use tokio_util::sync::CancellationToken;
 
-use super::{Arguments, Origin};
-use crate::cli::SandboxOptions;
-use crate::session::{Address, Call, Caller, Registry, Session, Stop, Transcript};
+use super::{Arguments, Origin, Toolbox};
+use crate::config::Limits;
+use crate::session::{Address, Call, Caller, Session, Stop, Transcript};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Invocation {
-    pub registry: Arc<Registry>,
+    pub toolbox: Arc<Toolbox>,
     pub caller: Caller,
     pub arguments: Arguments,
     /// Added to the reply, whether the tool succeeds or not.
@@ -30,14 +28,14 @@ pub struct Invocation {
 
 impl Invocation {
     pub fn new(
-        registry: Arc<Registry>,
+        toolbox: Arc<Toolbox>,
         origin: Origin,
         arguments: Arguments,
         context: RequestContext<RoleServer>,
     ) -> Self {
         let cancelled = origin.cancelled.unwrap_or_else(|| context.ct.clone().into());
         Self {
-            registry,
+            toolbox,
             caller: origin.caller,
             arguments,
             notes: Vec::new(),
@@ -48,14 +46,14 @@ impl Invocation {
         }
     }
 
-    pub fn options(&self) -> &SandboxOptions {
-        &self.registry.sandbox.options
+    pub fn limits(&self) -> Limits {
+        self.toolbox.limits
     }
 
     /// The time limit that the argument `name` asks for, within the server's ceiling.
     pub fn time_limit(&mut self, name: &str, default: Duration) -> anyhow::Result<Duration> {
         let asked = self.arguments.millis(name)?.filter(|limit| !limit.is_zero());
-        let ceiling = self.options().max_timeout();
+        let ceiling = self.limits().max_timeout;
         if asked > Some(ceiling) {
             let ceiling = ceiling.as_millis();
             self.notes.push(format!("{name} was lowered to this server's ceiling, {ceiling} (--max-timeout)."));
@@ -74,8 +72,8 @@ impl Invocation {
     /// The session at `address`, made if need be.
     pub fn open(&mut self, address: &Address) -> anyhow::Result<Arc<Session>> {
         let is_bare_name = self.caller.connection.is_none() && matches!(address, Address::Name(_));
-        let is_unknown_name = is_bare_name && self.registry.find(self.caller, address)?.is_none();
-        let (session, has_new_handle) = self.registry.open(self.caller, address)?;
+        let is_unknown_name = is_bare_name && self.toolbox.registry.find(self.caller, address)?.is_none();
+        let (session, has_new_handle) = self.toolbox.registry.open(self.caller, address)?;
         if has_new_handle {
             self.notes
                 .push(format!("New session. To keep its state, pass session \"{}\" in later calls.", session.name()));
@@ -86,15 +84,6 @@ impl Invocation {
             );
         }
         Ok(session)
-    }
-
-    /// Waits for the calls ahead on the session's console to have their replies.
-    pub async fn take_turn<'a>(&self, session: &'a Session) -> anyhow::Result<MutexGuard<'a, ()>> {
-        if let Ok(turn) = session.console.turn.try_lock() {
-            return Ok(turn);
-        }
-        let _place = session.place_in_queue()?;
-        self.attend(session.console.turn.lock(), || "waiting for its turn".into()).await.context("cancelled")
     }
 
     pub fn is_cancelled(&self) -> bool {

@@ -31,7 +31,7 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = invocation.arguments.address("session")?;
     let copy_address = invocation.arguments.address("name")?;
     invocation.note_unknown_arguments();
-    let (registry, caller) = (invocation.registry.clone(), invocation.caller);
+    let (registry, caller) = (invocation.toolbox.registry.clone(), invocation.caller);
 
     if action == "list" {
         let lines: Vec<_> = registry.list(caller, &address).iter().map(|session| describe(session)).collect();

@@ -1,7 +1,7 @@
 //! The MCP server: its tools, and the handler that all transports share.
 
 mod arguments;
-pub mod compat;
+mod compat;
 mod files;
 mod invocation;
 mod manage;
@@ -14,7 +14,6 @@ use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use axum::http::request::Parts;
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rmcp::model::{
@@ -25,17 +24,26 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio_util::sync::CancellationToken;
 
-use crate::cli::ToolSet;
+use crate::broker::Broker;
+use crate::config::{Forking, Limits, ToolConfig, ToolSet};
 use crate::metrics::METRICS;
-use crate::session::{Caller, Owner, Registry, Sandbox};
+use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
-pub use compat::check_environment;
 use invocation::Invocation;
 use schema::Schema;
 
+/// What the tools work with.
+pub struct Toolbox {
+    pub registry: Arc<Registry>,
+    pub broker: Arc<Broker>,
+    pub limits: Limits,
+    pub forking: Forking,
+    pub config: ToolConfig,
+}
+
 struct Tool {
     name: &'static str,
-    describe: fn(&Sandbox) -> Schema,
+    describe: fn(&Toolbox) -> Schema,
     call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
 }
 
@@ -68,21 +76,15 @@ pub struct Origin {
     pub cancelled: Option<Arc<CancellationToken>>,
 }
 
-#[derive(Clone)]
+/// Answers one connection, or on streamable HTTP one request.
 pub struct Server {
-    registry: Arc<Registry>,
-    /// Absent on streamable HTTP, where each request carries its own.
-    origin: Option<Origin>,
+    toolbox: Arc<Toolbox>,
+    origin: Origin,
 }
 
 impl Server {
-    pub fn new(registry: Arc<Registry>, origin: Option<Origin>) -> Self {
-        Self { registry, origin }
-    }
-
-    fn origin(&self, context: &RequestContext<RoleServer>) -> Result<Origin, ErrorData> {
-        let carried = || context.extensions.get::<Parts>()?.extensions.get::<Origin>();
-        self.origin.as_ref().or_else(carried).cloned().ok_or_else(|| ErrorData::internal_error("unknown caller", None))
+    pub fn new(toolbox: Arc<Toolbox>, origin: Origin) -> Self {
+        Self { toolbox, origin }
     }
 }
 
@@ -97,9 +99,9 @@ impl ServerHandler for Server {
         _: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
-        self.registry.sandbox.broker.inner.settle().await;
-        let listed = tools_of(&self.registry.sandbox.options.tools);
-        let tools = listed.iter().map(|tool| (tool.describe)(&self.registry.sandbox).into_tool(tool.name));
+        self.toolbox.broker.inner.settle().await;
+        let listed = tools_of(&self.toolbox.config.listed);
+        let tools = listed.iter().map(|tool| (tool.describe)(&self.toolbox).into_tool(tool.name));
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 
@@ -108,7 +110,7 @@ impl ServerHandler for Server {
         request: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
-        resources::list(self.registry.sandbox.broker.clone(), request.and_then(|request| request.cursor)).await
+        resources::list(self.toolbox.broker.clone(), request.and_then(|request| request.cursor)).await
     }
 
     async fn read_resource(
@@ -116,7 +118,7 @@ impl ServerHandler for Server {
         request: ReadResourceRequestParams,
         _: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        resources::read(&self.registry.sandbox.broker, request.uri).await.map(Into::into)
+        resources::read(&self.toolbox.broker, request.uri).await.map(Into::into)
     }
 
     async fn call_tool(
@@ -124,7 +126,7 @@ impl ServerHandler for Server {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let listed = tools_of(&self.registry.sandbox.options.tools);
+        let listed = tools_of(&self.toolbox.config.listed);
         let mut callable = listed.iter().copied().chain(tools_of(&[ToolSet::All]));
         let Some(tool) = callable.find(|tool| tool.name == request.name) else {
             let known: Vec<_> = listed.iter().map(|tool| tool.name).collect();
@@ -132,15 +134,15 @@ impl ServerHandler for Server {
             return Err(ErrorData::invalid_params(message, None));
         };
         let arguments = Arguments::new(request.arguments.unwrap_or_default());
-        let mut invocation = Invocation::new(self.registry.clone(), self.origin(&context)?, arguments, context);
-        let (_in_progress, began) = (self.registry.calls.token(), Instant::now());
+        let mut invocation = Invocation::new(self.toolbox.clone(), self.origin.clone(), arguments, context);
+        let (_in_progress, began) = (self.toolbox.registry.calls.token(), Instant::now());
         let work = async {
             // These two help a call in progress to its end.
             anyhow::ensure!(
-                !self.registry.calls.is_closed() || matches!(tool.name, "get_output" | "manage_session"),
+                !self.toolbox.registry.calls.is_closed() || matches!(tool.name, "get_output" | "manage_session"),
                 "the server is shutting down and its sessions end with it, so this call was not run"
             );
-            self.registry.count_call(invocation.caller.owner)?;
+            self.toolbox.registry.count_call(invocation.caller.owner)?;
             (tool.call)(&mut invocation).await
         };
         // rmcp sends no reply for a handler that panics.

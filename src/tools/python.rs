@@ -4,8 +4,10 @@ use anyhow::Result;
 use rmcp::model::CallToolResult;
 
 use super::schema::{Kind, Schema};
-use super::{Invocation, Tool, reply};
-use crate::session::{Call, Sandbox};
+use super::{Invocation, Tool, Toolbox, reply};
+use crate::assets::PYTHON_VERSION;
+use crate::config::Forking;
+use crate::session::Call;
 use crate::wire::Task;
 
 pub const SESSION_HELP: &str = "A session's name or handle. Omit it for the default session.";
@@ -28,15 +30,15 @@ pub const GET_OUTPUT: Tool = Tool {
     call: |call| Box::pin(get_output(call)),
 };
 
-fn describe(sandbox: &Sandbox) -> Schema {
-    let options = &sandbox.options;
-    let (timeout, max_timeout) = (options.default_timeout().as_millis(), options.max_timeout().as_millis());
-    let mounts = sandbox.broker.mounts.summary();
-    let network = sandbox.broker.network.summary();
-    let browser = sandbox.broker.browsers.summary();
-    let undo = if options.checkpoints() { "; one that must be killed is undone" } else { "" };
+fn describe(toolbox: &Toolbox) -> Schema {
+    let limits = toolbox.limits;
+    let (timeout, max_timeout) = (limits.default_timeout().as_millis(), limits.max_timeout.as_millis());
+    let mounts = toolbox.broker.mounts.summary();
+    let network = toolbox.broker.network.summary();
+    let browser = toolbox.broker.browsers.summary();
+    let undo = if toolbox.forking == Forking::WithCheckpoints { "; one that must be killed is undone" } else { "" };
     let description = format!(
-        "Runs Python 3.14 like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
+        "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
          If a reply gives a session handle, pass it in later calls to keep the state.\n\
          numpy, pandas, matplotlib, scipy, scikit-learn, seaborn, openpyxl and many more load when imported. \
@@ -45,10 +47,10 @@ fn describe(sandbox: &Sandbox) -> Schema {
          Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
          Network: {network}.{browser}\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
-        options.max_memory >> 20,
-        options.max_output,
+        limits.max_memory >> 20,
+        limits.max_output,
     );
-    Schema::new(sandbox.broker.inner.append_to(description))
+    Schema::new(toolbox.broker.inner.append_to(description))
     .required("code", Kind::Text, "The Python code.")
     .optional("session", Kind::Text, "A name or handle; each session has its own state. \"new\" makes one and returns its handle. Omit it for the default session.")
     .optional("packages", Kind::List, "Requirement specifiers to install first, such as \"tabulate>=0.9\".")
@@ -61,8 +63,8 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = invocation.arguments.address("session")?;
     let packages = invocation.arguments.list("packages")?;
     let background = invocation.arguments.flag("background")?;
-    let mut call = Call::new(Task::Cell { packages }, code, invocation.options());
-    let usual = if background { invocation.options().max_timeout() } else { call.timeout };
+    let mut call = Call::new(Task::Cell { packages }, code, invocation.limits());
+    let usual = if background { invocation.limits().max_timeout } else { call.timeout };
     call.timeout = invocation.time_limit("timeout_ms", usual)?;
     invocation.note_unknown_arguments();
 
@@ -72,14 +74,14 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
     }
     let transcript = invocation.run(&session, call).await?;
-    Ok(reply::from_transcripts(&[transcript], invocation.options().max_output).await)
+    Ok(reply::from_transcripts(&[transcript], invocation.limits().max_output).await)
 }
 
 async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = invocation.arguments.address("session")?;
-    let wait = invocation.arguments.millis("wait_ms")?.unwrap_or_default().min(invocation.options().max_timeout());
+    let wait = invocation.arguments.millis("wait_ms")?.unwrap_or_default().min(invocation.limits().max_timeout);
     invocation.note_unknown_arguments();
-    let Some(session) = invocation.registry.find(invocation.caller, &address)? else {
+    let Some(session) = invocation.toolbox.registry.find(invocation.caller, &address)? else {
         return Ok(reply::text("[No background call: that session has not been used, or has expired.]"));
     };
 
@@ -104,7 +106,7 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
         }
         transcripts.push(transcript);
     }
-    transcripts.extend(session.take_shell_output(invocation.options().max_output));
+    transcripts.extend(session.take_shell_output(invocation.limits().max_output));
     let mut unread = session.take_unread();
     if session.terminal.is_busy() {
         unread.note(SHELL_IS_BUSY);
@@ -112,5 +114,5 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
         unread.note("No background call is running or unread.");
     }
     transcripts.push(unread);
-    Ok(reply::from_transcripts(&transcripts, invocation.options().max_output).await)
+    Ok(reply::from_transcripts(&transcripts, invocation.limits().max_output).await)
 }

@@ -3,8 +3,9 @@
 use base64::prelude::*;
 use rmcp::model::{CallToolResult, ContentBlock};
 
+use crate::capped::Capped;
 use crate::picture::{self, Picture};
-use crate::session::{Capped, Outcome, Transcript};
+use crate::session::{Outcome, Transcript};
 
 pub const NO_OUTPUT: &str = "(no output)";
 

@@ -1,11 +1,11 @@
 //! Bearer tokens, and the login cookie that stands in for one where a browser cannot send a header.
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use axum::http::{HeaderMap, header};
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
-use crate::cli::{TransportOptions, variable};
+use crate::config::TokenSource;
 use crate::session::Owner;
 
 const COOKIE: &str = "pyodide_mcp";
@@ -29,19 +29,9 @@ fn owner_of(secret: &str, known: impl Iterator<Item = Digest256>) -> Option<Owne
 }
 
 impl Tokens {
-    pub fn load(options: &TransportOptions) -> anyhow::Result<Self> {
-        let mut sources: Vec<_> = options.token.iter().map(|token| ("--token".to_owned(), token.clone())).collect();
-        if let Some(path) = &options.token_file {
-            let name = format!("--token-file {}", path.display());
-            let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
-            sources.push((name, text));
-        }
-        if sources.is_empty() && !options.no_auth {
-            sources.extend(variable("MCP_AUTH_TOKEN").map(|text| ("MCP_AUTH_TOKEN".to_owned(), text)));
-        }
-
+    pub fn new(sources: &[TokenSource]) -> anyhow::Result<Self> {
         let mut tokens = Self { digests: Vec::new(), cookies: Vec::new() };
-        for (source, text) in &sources {
+        for TokenSource { name: source, text } in sources {
             let before = tokens.digests.len();
             for (number, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
                 if line.is_empty() || (line.starts_with("# ") || line == "#") {

@@ -18,7 +18,7 @@ use url::{Host, Url};
 
 use super::auth::Tokens;
 use super::{MAX_REQUEST, TOO_LARGE, inbound};
-use crate::cli::TransportOptions;
+use crate::config::HttpConfig;
 use crate::metrics::METRICS;
 use crate::session::Owner;
 
@@ -66,16 +66,16 @@ fn origin(text: &str) -> Option<(String, bool)> {
 }
 
 impl Guard {
-    pub fn new(options: &TransportOptions, bound_to: &str) -> anyhow::Result<Self> {
+    pub fn new(config: &HttpConfig, bound_to: &str) -> anyhow::Result<Self> {
         let mut hosts = Vec::from_iter(authority(bound_to).filter(|_| !matches!(bound_to, "0.0.0.0" | "[::]")));
-        for text in &options.public_host {
+        for text in &config.public_hosts {
             let host = authority(text).filter(|_| !text.contains('*'));
             hosts.push(host.with_context(|| {
                 format!("--public-host {text}: give a name such as mcp.example.com, with or without a port")
             })?);
         }
         let mut origins = Vec::new();
-        for text in &options.allow_origin {
+        for text in &config.allowed_origins {
             ensure!(
                 !text.contains('*'),
                 "--allow-origin {text}: a wildcard would let any web page run code; name each origin"
@@ -86,7 +86,7 @@ impl Guard {
                     .0,
             );
         }
-        Ok(Self { tokens: Tokens::load(options)?, hosts, origins })
+        Ok(Self { tokens: Tokens::new(&config.tokens)?, hosts, origins })
     }
 
     fn allows_host(&self, text: &str) -> bool {

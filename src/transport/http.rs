@@ -15,30 +15,15 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::guard::{self, Guard};
-use super::{console, monitoring, sse, streamable};
-use crate::cli::{TransportOptions, variable};
-use crate::session::Registry;
-
-const DEFAULT_PORT: u16 = 3020;
+use super::{monitoring, page, sse, streamable};
+use crate::config::HttpConfig;
+use crate::tools::Toolbox;
 
 pub struct Listener {
     sockets: Vec<TcpListener>,
     guard: Arc<Guard>,
     sse: bool,
     streamable: bool,
-}
-
-fn port(options: &TransportOptions) -> anyhow::Result<u16> {
-    let from_environment = ["MCP_PORT", "PORT"].into_iter().find_map(|name| Some((name, variable(name)?)));
-    match (options.port, from_environment) {
-        (Some(port), _) => Ok(port),
-        (None, Some((name, text))) => text
-            .trim()
-            .parse()
-            .ok()
-            .with_context(|| format!("{name}={text} is no port; give a number up to 65535, or use --port")),
-        (None, None) => Ok(DEFAULT_PORT),
-    }
 }
 
 async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
@@ -51,10 +36,9 @@ async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 impl Listener {
-    pub async fn bind(options: &TransportOptions) -> anyhow::Result<Self> {
-        let port = port(options)?;
-        let host = options.host.clone().or_else(|| variable("MCP_HOST")).filter(|host| host != "localhost");
-        let address = match &host {
+    pub async fn bind(config: &HttpConfig) -> anyhow::Result<Self> {
+        let (host, port) = (&config.host, config.port);
+        let address = match host {
             None => (Ipv4Addr::LOCALHOST, port).into(),
             Some(host) => {
                 let found = tokio::net::lookup_host((host.trim_matches(['[', ']']), port))
@@ -70,9 +54,9 @@ impl Listener {
             bare if bare.parse::<Ipv6Addr>().is_ok() => format!("[{bare}]"),
             name => name.to_owned(),
         };
-        let guard = Guard::new(options, &name)?;
+        let guard = Guard::new(config, &name)?;
         ensure!(
-            address.ip().is_loopback() || options.no_auth || !guard.tokens.is_empty(),
+            address.ip().is_loopback() || config.no_auth || !guard.tokens.is_empty(),
             "listening on {name} would let anyone who can reach it run code; \
              set a token with --token-file or MCP_AUTH_TOKEN, or accept that with --no-auth"
         );
@@ -82,7 +66,7 @@ impl Listener {
             // Some clients try only ::1 for "localhost". Not every machine has it.
             sockets.extend(bind((Ipv6Addr::LOCALHOST, sockets[0].local_addr()?.port()).into()).await.ok());
         }
-        Ok(Self { sockets, guard: Arc::new(guard), sse: options.sse, streamable: options.streamable })
+        Ok(Self { sockets, guard: Arc::new(guard), sse: config.sse, streamable: config.streamable })
     }
 
     pub fn port(&self) -> Option<u16> {
@@ -94,18 +78,18 @@ impl Listener {
     }
 
     /// Serves until `stop`, and then until the open requests have their replies.
-    pub async fn serve(self, registry: Arc<Registry>, stop: CancellationToken) -> anyhow::Result<()> {
+    pub async fn serve(self, toolbox: Arc<Toolbox>, stop: CancellationToken) -> anyhow::Result<()> {
         let mut routes = Router::new().route("/login", post(guard::login)).with_state(self.guard.clone());
         let transports = [self.sse.then_some("sse"), self.streamable.then_some("streamable")];
-        let console = console::routes(&Vec::from_iter(transports.into_iter().flatten()), self.needs_token());
-        routes = routes.merge(console).merge(monitoring::routes(registry.clone()));
+        let console = page::routes(&Vec::from_iter(transports.into_iter().flatten()), self.needs_token());
+        routes = routes.merge(console).merge(monitoring::routes(toolbox.registry.clone()));
         let mut paths = Vec::new();
         if self.sse {
-            routes = routes.merge(sse::routes(registry.clone(), stop.clone()));
+            routes = routes.merge(sse::routes(toolbox.clone(), stop.clone()));
             paths.push("/sse");
         }
         if self.streamable {
-            routes = routes.merge(streamable::routes(registry, stop.clone()));
+            routes = routes.merge(streamable::routes(toolbox, stop.clone()));
             paths.push("/mcp");
         }
         for path in &paths {

@@ -1,11 +1,13 @@
 //! stdio, SSE and streamable HTTP.
 
 mod auth;
-mod console;
+mod exchange;
 mod guard;
+mod headers;
 mod http;
 mod inbound;
 mod monitoring;
+mod page;
 mod pipe;
 mod sse;
 pub mod stdio;

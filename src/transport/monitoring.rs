@@ -18,7 +18,7 @@ pub fn routes(registry: Arc<Registry>) -> Router {
 async fn health(State(registry): State<Arc<Registry>>) -> impl IntoResponse {
     if registry.calls.is_closed() {
         (StatusCode::SERVICE_UNAVAILABLE, "draining\n")
-    } else if registry.sandbox.nursery.is_failing() {
+    } else if registry.cannot_start_python() {
         (StatusCode::SERVICE_UNAVAILABLE, "Python does not start\n")
     } else {
         (StatusCode::OK, "ok\n")

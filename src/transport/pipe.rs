@@ -12,7 +12,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::inbound;
 use crate::session::{Caller, ConnectionId, Owner, Registry};
-use crate::tools::{Origin, Server};
+use crate::tools::{Origin, Server, Toolbox};
 
 /// Dropping it ends the connection and its sessions.
 pub struct Pipe {
@@ -35,7 +35,7 @@ struct Replies {
 
 impl Pipe {
     /// Also returns the messages for the client, each one line of JSON.
-    pub fn open(registry: Arc<Registry>, owner: Owner, connection: ConnectionId) -> (Self, mpsc::Receiver<String>) {
+    pub fn open(toolbox: Arc<Toolbox>, owner: Owner, connection: ConnectionId) -> (Self, mpsc::Receiver<String>) {
         let (to_client, outgoing) = mpsc::channel(16);
         let replies = Arc::new(Replies { to_client, owed: Mutex::default(), paid: Notify::new() });
         let (to_server, from_client) = futures::channel::mpsc::channel(16);
@@ -44,7 +44,8 @@ impl Pipe {
             Ok::<_, std::io::Error>(replies)
         }));
         let origin = Origin { caller: Caller { owner, connection: Some(connection) }, streams: true, cancelled: None };
-        let (server, stop) = (Server::new(registry.clone(), Some(origin)), CancellationToken::new());
+        let (registry, stop) = (toolbox.registry.clone(), CancellationToken::new());
+        let server = Server::new(toolbox, origin);
         // Served directly, so that a message before `initialize` does not end the connection.
         let service = rmcp::service::serve_directly_with_ct(server, (sink, from_client.fuse()), None, stop.clone());
         tokio::spawn(service.waiting());

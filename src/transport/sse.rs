@@ -18,10 +18,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::guard::refuse;
 use super::pipe::Pipe;
-use crate::session::{ConnectionId, Owner, Registry, random_id};
+use crate::random::random_id;
+use crate::session::{ConnectionId, Owner};
+use crate::tools::Toolbox;
 
 struct Streams {
-    registry: Arc<Registry>,
+    toolbox: Arc<Toolbox>,
     pipes: Mutex<HashMap<(Owner, String), Arc<Pipe>>>,
     stop: CancellationToken,
 }
@@ -38,13 +40,13 @@ impl Drop for Membership {
     }
 }
 
-pub fn routes(registry: Arc<Registry>, stop: CancellationToken) -> Router {
-    let streams = Arc::new(Streams { registry, pipes: Mutex::default(), stop });
+pub fn routes(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Router {
+    let streams = Arc::new(Streams { toolbox, pipes: Mutex::default(), stop });
     Router::new().route("/sse", get(open)).route("/messages", post(receive)).with_state(streams)
 }
 
 async fn open(State(streams): State<Arc<Streams>>, Extension(owner): Extension<Owner>) -> Response {
-    let (pipe, outgoing) = Pipe::open(streams.registry.clone(), owner, ConnectionId::unique());
+    let (pipe, outgoing) = Pipe::open(streams.toolbox.clone(), owner, ConnectionId::unique());
     let (pipe, key) = (Arc::new(pipe), (owner, random_id()));
     streams.pipes.lock().insert(key.clone(), pipe.clone());
 

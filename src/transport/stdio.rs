@@ -11,12 +11,13 @@ use tokio::sync::mpsc;
 
 use super::pipe::Pipe;
 use super::{MAX_REQUEST, TOO_LARGE, inbound};
-use crate::session::{ConnectionId, Owner, Registry};
+use crate::session::{ConnectionId, Owner};
+use crate::tools::Toolbox;
 
 /// Serves until the client has gone, or has closed its input and had its replies.
 /// When `stop` ends first, it still passes on the replies that are owed.
-pub async fn serve(registry: Arc<Registry>, stop: impl Future<Output = ()>) {
-    let (pipe, outgoing) = Pipe::open(registry, Owner::Local, ConnectionId::Stdio);
+pub async fn serve(toolbox: Arc<Toolbox>, stop: impl Future<Output = ()>) {
+    let (pipe, outgoing) = Pipe::open(toolbox, Owner::Local, ConnectionId::Stdio);
     // Threads, because these descriptors may be files or terminals, and are shared with the client.
     let (sender, mut lines) = mpsc::channel(4);
     std::thread::spawn(move || read_lines(&sender));

@@ -1,41 +1,39 @@
 //! Streamable HTTP.
 //!
-//! rmcp's stateless service answers every request. `Mcp-Session-Id` is kept here instead of in its
-//! session manager, which would not tie an id to its owner, tell of its end, or answer in plain JSON.
+//! `Mcp-Session-Id` is kept here, and each request is served on its own. rmcp's HTTP service is not used: it would
+//! not tie an id to its owner or tell of its end, and it refuses batches and the headers that plain curl sends.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Instant;
 
-use axum::body::{Body, Bytes};
-use axum::extract::{Request, State};
-use axum::http::request::Parts;
-use axum::http::{HeaderMap, HeaderValue, StatusCode, header};
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
 use axum::response::sse::{Event, KeepAlive, Sse};
 use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use futures::StreamExt;
 use parking_lot::Mutex;
-use rmcp::model::{ClientJsonRpcMessage, RequestId};
-use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
-use rmcp::transport::{StreamableHttpServerConfig, StreamableHttpService};
-use serde_json::Value;
+use rmcp::model::{ClientJsonRpcMessage, ErrorCode, RequestId};
+use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::exchange::Exchange;
 use super::guard::refuse;
-use super::inbound;
-use crate::session::{Caller, ConnectionId, Owner, Registry, random_id};
-use crate::tools::{Origin, Server};
+use super::{headers, inbound};
+use crate::random::random_id;
+use crate::session::{Caller, ConnectionId, Owner};
+use crate::tools::{Origin, Server, Toolbox};
 
 const SESSION_ID: &str = "mcp-session-id";
 /// Ids never expire with time, as many clients do not recover from that. An owner's oldest makes room.
 const MOST_CONNECTIONS: usize = 10_000;
 
 struct Endpoint {
-    registry: Arc<Registry>,
-    service: StreamableHttpService<Server, NeverSessionManager>,
+    toolbox: Arc<Toolbox>,
     connections: Mutex<HashMap<Owner, HashMap<String, Arc<Connection>>>>,
     stop: CancellationToken,
 }
@@ -48,17 +46,17 @@ struct Connection {
     requests: Mutex<HashMap<RequestId, std::sync::Weak<CancellationToken>>>,
 }
 
-pub fn routes(registry: Arc<Registry>, stop: CancellationToken) -> Router {
-    // The guard has checked the source and the size.
-    let config = StreamableHttpServerConfig::default()
-        .disable_allowed_hosts()
-        .with_max_request_body_bytes(usize::MAX)
-        .with_legacy_session_mode(false)
-        .with_json_response(true)
-        .with_sse_retry(None);
-    let server = Server::new(registry.clone(), None);
-    let service = StreamableHttpService::new(move || Ok(server.clone()), Arc::default(), config);
-    let endpoint = Arc::new(Endpoint { registry, service, connections: Mutex::default(), stop });
+/// What became of one message of a POST.
+enum Started {
+    Request(Exchange),
+    /// It needs no reply.
+    Notification,
+    /// It was not started, and this is the error to reply with.
+    Refused(Value),
+}
+
+pub fn routes(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Router {
+    let endpoint = Arc::new(Endpoint { toolbox, connections: Mutex::default(), stop });
     Router::new().route("/mcp", post(receive).get(listen).delete(close)).with_state(endpoint)
 }
 
@@ -79,7 +77,7 @@ fn needs_session() -> Response {
 async fn receive(
     State(endpoint): State<Arc<Endpoint>>,
     Extension(owner): Extension<Owner>,
-    parts: Parts,
+    headers: HeaderMap,
     body: Bytes,
 ) -> Response {
     let (mut messages, is_batch) = match inbound::split(&body) {
@@ -87,25 +85,25 @@ async fn receive(
         Err(reply) => return (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
     };
     let initializes = !is_batch && messages[0]["method"] == "initialize";
-    let connection =
-        match header_text(&parts.headers, SESSION_ID).filter(|_| !initializes).map(|id| endpoint.find(owner, id)) {
-            Some(None) => return unknown_session(),
-            known => known.flatten(),
-        };
-    let streams =
-        !is_batch && header_text(&parts.headers, "accept").is_some_and(|types| types.contains("text/event-stream"));
-    let answer = |message| endpoint.answer(message, parts.clone(), owner, connection.as_deref(), streams);
-
+    let connection = match header_text(&headers, SESSION_ID).filter(|_| !initializes) {
+        None => None,
+        Some(id) => match endpoint.find(owner, id) {
+            None => return unknown_session(),
+            known => known,
+        },
+    };
+    let streams = !is_batch && header_text(&headers, "accept").is_some_and(|types| types.contains("text/event-stream"));
+    let start = |message| endpoint.start(message, &headers, owner, connection.as_deref(), streams);
     if is_batch {
-        let responses = futures::future::join_all(messages.into_iter().map(answer)).await;
-        let mut replies = Vec::<Value>::new();
-        for response in responses {
-            let body = axum::body::to_bytes(response.into_body(), usize::MAX).await.unwrap_or_default();
-            replies.extend(serde_json::from_slice(&body).ok());
-        }
-        return if replies.is_empty() { StatusCode::ACCEPTED.into_response() } else { Json(replies).into_response() };
+        let started: Vec<_> = messages.into_iter().map(start).collect();
+        return answer_batch(started).await;
     }
-    let mut response = answer(messages.remove(0)).await;
+
+    let mut response = match start(messages.remove(0)) {
+        Started::Request(exchange) => exchange.respond().await,
+        Started::Notification => StatusCode::ACCEPTED.into_response(),
+        Started::Refused(reply) => (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
+    };
     if initializes
         && response.status().is_success()
         && let Ok(id) = endpoint.connect(owner).try_into()
@@ -113,6 +111,18 @@ async fn receive(
         response.headers_mut().insert(SESSION_ID, id);
     }
     response
+}
+
+async fn answer_batch(batch: Vec<Started>) -> Response {
+    let mut replies = Vec::new();
+    for started in batch {
+        match started {
+            Started::Request(exchange) => replies.extend(exchange.reply().await.map(|reply| json!(reply))),
+            Started::Notification => {}
+            Started::Refused(reply) => replies.push(reply),
+        }
+    }
+    if replies.is_empty() { StatusCode::ACCEPTED.into_response() } else { Json(replies).into_response() }
 }
 
 /// The server sends nothing unasked, so this stream only stays open, as clients expect.
@@ -148,7 +158,9 @@ impl Endpoint {
         if owned.len() >= MOST_CONNECTIONS {
             let oldest =
                 owned.iter().min_by_key(|(_, connection)| *connection.last_used.lock()).map(|(id, _)| id.clone());
-            oldest.and_then(|id| owned.remove(&id)).inspect(|connection| self.disconnect(connection));
+            if let Some(connection) = oldest.and_then(|id| owned.remove(&id)) {
+                self.disconnect(&connection);
+            }
         }
         let (id, closed) = (random_id(), self.stop.child_token());
         let last_used = Mutex::new(Instant::now());
@@ -167,28 +179,38 @@ impl Endpoint {
 
     fn disconnect(&self, connection: &Connection) {
         connection.closed.cancel();
-        self.registry.close_connection(connection.id);
+        self.toolbox.registry.close_connection(connection.id);
     }
 
-    async fn answer(
+    /// `streams` says whether the client can take notifications before the reply.
+    fn start(
         &self,
-        mut message: Value,
-        mut parts: Parts,
+        mut raw: Value,
+        headers: &HeaderMap,
         owner: Owner,
         connection: Option<&Connection>,
         streams: bool,
-    ) -> Response {
-        let parsed = match inbound::parse(&mut message) {
-            Ok(parsed) => parsed,
-            Err(reply) => return (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
+    ) -> Started {
+        let checked =
+            inbound::parse(&mut raw).and_then(|message| Ok((headers::check(headers, &message, &raw)?, message)));
+        let (version, message) = match checked {
+            Ok(checked) => checked,
+            Err(reply) => return Started::Refused(reply),
         };
-        let cancelled = connection.and_then(|connection| connection.track(&parsed));
-        let caller = Caller { owner, connection: connection.map(|connection| connection.id) };
-        parts.extensions.insert(Origin { caller, streams, cancelled });
-        // rmcp refuses the headers that plain curl sends.
-        parts.headers.insert(header::ACCEPT, HeaderValue::from_static("application/json, text/event-stream"));
-        parts.headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("application/json"));
-        self.service.handle(Request::from_parts(parts, Body::from(message.to_string()))).await.into_response()
+        let cancelled = connection.and_then(|connection| connection.track(&message));
+        match message {
+            ClientJsonRpcMessage::Request(request) => {
+                let caller = Caller { owner, connection: connection.map(|connection| connection.id) };
+                let server = Server::new(self.toolbox.clone(), Origin { caller, streams, cancelled });
+                Started::Request(Exchange::start(server, request, version))
+            }
+            ClientJsonRpcMessage::Notification(_) => Started::Notification,
+            ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_) => Started::Refused(inbound::error(
+                &Value::Null,
+                ErrorCode::INVALID_REQUEST,
+                "this server sends no requests, so it takes no responses",
+            )),
+        }
     }
 }
 
@@ -201,7 +223,7 @@ impl Connection {
         }
         let ClientJsonRpcMessage::Request(request) = message else { return None };
         let signal = Arc::new(CancellationToken::new());
-        requests.retain(|_, signal| signal.strong_count() > 0);
+        requests.retain(|_, signal| signal.upgrade().is_some());
         requests.insert(request.id.clone(), Arc::downgrade(&signal));
         Some(signal)
     }

@@ -23,6 +23,9 @@ pub enum Order {
     /// Starts Python from the snapshot in the blob, or in the cache's file that travels with this frame.
     /// With neither, makes that snapshot.
     Boot {
+        role: Role,
+        /// The cache's file holds more than the snapshot, at its end.
+        snapshot_len: usize,
         max_memory: u64,
         /// Where the mounts appear. Requests name a mount by its index here.
         mounts: Vec<String>,
@@ -30,7 +33,9 @@ pub enum Order {
         timezone: Option<String>,
     },
     /// Forks. The child's socket travels with this frame.
-    Fork,
+    Fork {
+        role: Role,
+    },
     Task(Task),
     /// Lets threads and tasks that a call left behind go on.
     Resume,
@@ -46,6 +51,35 @@ pub enum Order {
         code: String,
         message: String,
     },
+}
+
+/// What a guest process is for. It shows in `ps`.
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Role {
+    /// Boots Python once, to make the snapshot from which the others start.
+    SnapshotMaker,
+    /// Has run no user's code, and is forked to make others.
+    Template,
+    /// Runs a session's calls.
+    Session,
+    /// A frozen fork of a session, to go back to.
+    Checkpoint,
+    Compiler,
+    Resolver,
+}
+
+impl std::fmt::Display for Role {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        f.write_str(match self {
+            Self::SnapshotMaker => "snapshot maker",
+            Self::Template => "template",
+            Self::Session => "session",
+            Self::Checkpoint => "checkpoint",
+            Self::Compiler => "compiler",
+            Self::Resolver => "resolver",
+        })
+    }
 }
 
 /// Work for Python, which reports [`Report::Started`] and in the end [`Report::Done`].
@@ -116,6 +150,10 @@ pub enum Report {
     Note {
         text: String,
     },
+    /// The note that lists the files which the call wrote.
+    FilesWritten {
+        text: String,
+    },
     /// The blob is a picture.
     Picture,
     /// The blob is a value's text, and then its HTML.
@@ -139,6 +177,8 @@ pub enum Report {
     /// The interpreter is beyond use.
     Fatal {
         message: String,
+        #[serde(default)]
+        out_of_memory: bool,
     },
 }
 

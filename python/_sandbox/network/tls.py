@@ -2,7 +2,6 @@
 
 import functools
 import itertools
-import json
 import os
 import ssl
 from collections.abc import Buffer, Callable
@@ -83,8 +82,8 @@ class SSLObject:
         self._step("forget")
 
     def _step(self, step: str, data: bytes = b"", **fields: object) -> tuple[dict[str, Any], bytes]:
-        outcome = host.js.tls(json.dumps({"id": self._id, "step": step, **fields}), to_js(data))
-        state = json.loads(outcome.state)
+        outcome = host.js.tls(self._id, to_js({"step": step, **fields}), to_js(data))
+        state = outcome.state.to_py()
         if state.get("certificate"):
             raise ssl.SSLCertVerificationError(f"[SSL: CERTIFICATE_VERIFY_FAILED] {state['error']}")
         if "error" in state:
@@ -135,13 +134,14 @@ class SSLObject:
         return {} if self.context.verify_mode == ssl.CERT_NONE else {"subjectAltName": names}
 
     def selected_alpn_protocol(self) -> Any:
-        return self._step("describe")[0]["alpn"]
+        return self._step("describe")[0]["alpn"] or None
 
     def version(self) -> Any:
-        return (version := self._step("describe")[0]["version"]) and version.replace("_", ".")
+        return self._step("describe")[0]["version"].replace("_", ".") or None
 
     def cipher(self) -> Any:
-        return (name := self._step("describe")[0]["cipher"]) and (name, self.version(), 128 if "128" in name else 256)
+        name = self._step("describe")[0]["cipher"]
+        return (name, self.version(), 128 if "128" in name else 256) if name else None
 
     def compression(self, *_: object) -> None:
         return None

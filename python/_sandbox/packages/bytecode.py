@@ -8,8 +8,7 @@ from typing import Any
 
 from .. import host, importing, optimiser
 from ..notebook import autoreload
-
-_STANDARD_LIBRARY = "/lib/python314.zip"
+from ..paths import STANDARD_LIBRARY
 _LIBRARIES = "/lib/python"
 _zipimport: Any = zipimport
 
@@ -36,19 +35,19 @@ def install() -> None:
     def locate(importer: Any, name: str) -> tuple[str, bool] | None:
         stem = _zipimport._get_module_path(importer, name)
         candidates = ((f"{stem}/__init__.py", True), (f"{stem}.py", False))
-        ours = host.js and importer.archive == _STANDARD_LIBRARY
+        ours = host.js and importer.archive == STANDARD_LIBRARY
         return next((found for found in candidates if ours and found[0] in importer._get_files()), None)
 
     def get_module_code(importer: Any, name: str) -> Any:
         importing.protect(name)
         if (found := locate(importer, name)) and (cached := host.js.libraryBytecode(found[0])):
-            return marshal.loads(cached.to_bytes()), found[1], f"{_STANDARD_LIBRARY}/{found[0]}"
+            return marshal.loads(cached.to_bytes()), found[1], f"{STANDARD_LIBRARY}/{found[0]}"
         return from_zip(importer, name)
 
     def get_filename(importer: Any, name: str) -> Any:
         """The original compiles the whole module to learn its path."""
         found = locate(importer, name)
-        return f"{_STANDARD_LIBRARY}/{found[0]}" if found else from_zip(importer, name)[2]
+        return f"{STANDARD_LIBRARY}/{found[0]}" if found else from_zip(importer, name)[2]
 
     loader_class: Any = SourceFileLoader
     loader_class.get_code = get_code

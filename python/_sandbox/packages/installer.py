@@ -12,8 +12,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import broker, fibers, hooks, host
+from ..paths import SITE_PACKAGES
 
-SITE_PACKAGES = "/lib/python3.14/site-packages"
 _SHARED_LIBRARIES = "/usr/lib"
 INDEX_IS_FIXED = (
     "the index is the server's to choose (--index-url); give a wheel's URL instead, which needs --net or --allow-host"

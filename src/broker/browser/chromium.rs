@@ -1,12 +1,12 @@
 //! Which Chromium runs, and how. Nothing here is a guest's to choose.
 
-use std::os::unix::fs::PermissionsExt;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use serde_json::{Value, json};
 
-use crate::cli::variable;
+use crate::config::BrowserConfig;
 
 pub const HOW_TO_GET_CHROMIUM: &str = "Install it (on Debian, `apt install chromium`; on macOS, Google Chrome), \
     or name its executable with --browser-path, and start the server again.";
@@ -39,26 +39,24 @@ const ARGUMENTS: &[&str] = &[
 ];
 
 /// None if no setting names one and none is installed.
-pub fn find(setting: Option<&Path>) -> anyhow::Result<Option<PathBuf>> {
-    let Some(named) = setting.map(PathBuf::from).or_else(|| variable("PYODIDE_BROWSER_PATH").map(PathBuf::from)) else {
-        let application = || APPLICATIONS.iter().map(PathBuf::from).find(|path| runs(path));
-        return Ok(NAMES.iter().find_map(|name| on_path(Path::new(name))).or_else(application));
+pub fn find(config: &BrowserConfig) -> anyhow::Result<Option<PathBuf>> {
+    let Some(named) = &config.executable else {
+        return Ok(NAMES.iter().chain(APPLICATIONS).find_map(|name| on_path(name, &config.search_path)));
     };
-    let path = std::path::absolute(on_path(&named).filter(|_| named.iter().count() == 1).as_ref().unwrap_or(&named))?;
-    ensure!(runs(&path), "--browser-path {}: that is not an executable file; give Chromium's path", named.display());
-    Ok(Some(path))
+    let in_working_folder = || on_path(std::path::absolute(named).ok()?, &config.search_path);
+    let found = on_path(named, &config.search_path).or_else(in_working_folder);
+    ensure!(
+        found.is_some(),
+        "--browser-path {}: that is not an executable file; give Chromium's path",
+        named.display()
+    );
+    Ok(found)
 }
 
-pub fn on_path(name: &Path) -> Option<PathBuf> {
-    let folders = std::env::var_os("PATH")?;
-    std::env::split_paths(&folders)
-        .filter(|folder| folder.is_absolute())
-        .map(|folder| folder.join(name))
-        .find(|path| runs(path))
-}
-
-fn runs(path: &Path) -> bool {
-    path.metadata().is_ok_and(|file| file.is_file() && file.permissions().mode() & 0o111 != 0)
+/// The executable of that name or absolute path. A relative folder of `search_path` may be a mount, and is passed over.
+pub fn on_path(name: impl AsRef<OsStr>, search_path: &OsStr) -> Option<PathBuf> {
+    let found = which::which_in_all(&name, Some(search_path), "").ok()?;
+    found.into_iter().find(|path| path.is_absolute())
 }
 
 /// The parameters of `BrowserType.launch`. The driver adds a new profile in its temporary folder.

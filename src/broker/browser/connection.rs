@@ -16,8 +16,9 @@ use tokio::time::Instant;
 
 use super::driver::{Driver, Input, LARGEST_MESSAGE, Output};
 use super::gate::Gate;
-use super::{Limits, chromium, folder, socks};
-use crate::broker::{Answer, Broker, Refusal};
+use super::{chromium, folder, socks};
+use crate::broker::{Answer, Network, Refusal};
+use crate::config::BrowserConfig;
 use crate::wire::BrowserAction;
 
 const LONGEST_READ: usize = 4 << 20;
@@ -45,29 +46,31 @@ struct Inbox {
 
 impl Connection {
     pub async fn open(
-        broker: Arc<Broker>,
+        config: Arc<BrowserConfig>,
+        network: Arc<Network>,
         installed: &Path,
         executable: &Path,
         slot: OwnedSemaphorePermit,
     ) -> anyhow::Result<Self> {
-        let limits = broker.browsers.limits;
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let gate = Gate::new(chromium::launch_parameters(executable), listener.local_addr()?.port(), limits, slot);
-        let (driver, input, output) = Driver::start(installed).await?;
+        let gate =
+            Gate::new(chromium::launch_parameters(executable), listener.local_addr()?.port(), config.clone(), slot);
+        let (driver, input, output) = Driver::start(installed, &config).await?;
 
         let (outbox, from_guest) = mpsc::unbounded_channel();
         let (to_driver, batches) = mpsc::unbounded_channel();
         let (report_failure, failures) = mpsc::channel(256);
         let inbox = Arc::new(Inbox { lines: Mutex::new(Ok(BytesMut::new())), changed: Notify::new() });
-        let mut relay = Relay { gate, limits, inbox: inbox.clone(), from_guest, to_driver, output, failures };
+        let mut relay =
+            Relay { gate, config: config.clone(), inbox: inbox.clone(), from_guest, to_driver, output, failures };
         let (lifeline, dropped) = oneshot::channel();
         tokio::spawn(async move {
             let reason = tokio::select! {
                 _ = dropped => "Playwright was stopped".into(),
                 () = write(input, batches) => DRIVER_ENDED.into(),
                 reason = relay.run() => reason,
-                reason = watch_disk(driver.folder.path.clone(), limits.disk_mib) => reason,
-                never = socks::serve(listener, broker, report_failure) => never,
+                reason = watch_disk(driver.folder.path.clone(), config.max_disk_mib) => reason,
+                never = socks::serve(listener, network, report_failure) => never,
             };
             *relay.inbox.lines.lock() = Err(reason);
             relay.inbox.changed.notify_waiters();
@@ -128,7 +131,7 @@ impl Inbox {
 
 struct Relay {
     gate: Gate,
-    limits: Limits,
+    config: Arc<BrowserConfig>,
     inbox: Arc<Inbox>,
     from_guest: mpsc::UnboundedReceiver<Batch<Bytes>>,
     to_driver: mpsc::UnboundedSender<Batch<Vec<Bytes>>>,
@@ -149,7 +152,7 @@ impl Relay {
 
     async fn step(&mut self, last_use: &mut Instant) -> Result<(), String> {
         let was_waiting = self.gate.is_waiting();
-        let patience = self.limits.idle + if was_waiting { self.limits.longest_call } else { Duration::ZERO };
+        let patience = self.config.idle_timeout + if was_waiting { self.config.longest_call } else { Duration::ZERO };
         let mut taken = None;
         tokio::select! {
             Some((lines, waiter)) = self.from_guest.recv() => {

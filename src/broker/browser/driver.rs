@@ -1,6 +1,6 @@
 //! The process of Playwright's driver, and its pipes.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::path::Path;
 use std::process::Stdio;
 
@@ -11,11 +11,10 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 use super::chromium;
 use super::folder::Folder;
 use crate::broker::blocking;
+use crate::config::BrowserConfig;
 use crate::process::Leash;
 
 pub const LARGEST_MESSAGE: usize = 128 << 20;
-/// All that the driver and Chromium see of the server's environment.
-const INHERITED: &[&str] = &["LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
 /// Chromium hands a `mailto:` link to the first of these without asking, and may use the others.
 const DESKTOP_HELPERS: &[&str] = &["xdg-email", "xdg-mime", "xdg-open", "xdg-settings"];
 
@@ -31,21 +30,22 @@ pub struct Driver {
 
 impl Driver {
     /// `installed` is the folder in which the driver is unpacked.
-    pub async fn start(installed: &Path) -> anyhow::Result<(Self, Input, Output)> {
-        let folder = blocking(Folder::new).await.context("cannot make a temporary folder for the browser")?;
+    pub async fn start(installed: &Path, config: &BrowserConfig) -> anyhow::Result<(Self, Input, Output)> {
+        let temp_dir = config.temp_dir.clone();
+        let folder =
+            blocking(move || Folder::new(&temp_dir)).await.context("cannot make a temporary folder for the browser")?;
         let preload = folder.path.join("preload.cjs");
         tokio::fs::write(&preload, include_str!("preload.cjs")).await?;
-        let path = path_without_helpers(&folder.path.join("bin")).await?;
+        let path = path_without_helpers(&folder.path.join("bin"), &config.search_path).await?;
 
         let leash = Leash::new()?;
         let mut command = Command::new(installed.join("node"));
         command.arg("--use-system-ca").arg("--require").arg(preload);
         command.arg(installed.join("package/cli.js")).arg("run-driver");
-        command.env_clear().envs(INHERITED.iter().filter_map(|name| Some((name, std::env::var_os(name)?))));
+        command.env_clear().envs(config.inherited.iter().cloned());
         command.env("PATH", path).env("HOME", folder.home()).env("TMPDIR", &folder.path).env("PW_LANG_NAME", "python");
         command.current_dir(&folder.path).process_group(leash.group.as_raw_nonzero().get());
-        let child =
-            command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::cli::log::foreign_stderr()).spawn();
+        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::stderr::for_child()).spawn();
         let mut child = child.context("cannot run Playwright's driver from the cache")?;
 
         let codec = LengthDelimitedCodec::builder().little_endian().max_frame_length(LARGEST_MESSAGE).new_codec();
@@ -63,12 +63,11 @@ impl Driver {
 }
 
 /// The server's `PATH`, which Chromium's start-up script needs, behind a new folder of helpers that do nothing.
-async fn path_without_helpers(folder: &Path) -> anyhow::Result<OsString> {
-    let nothing = chromium::on_path(Path::new("false")).unwrap_or("/usr/bin/false".into());
+async fn path_without_helpers(folder: &Path, search_path: &OsStr) -> anyhow::Result<OsString> {
+    let nothing = chromium::on_path("false", search_path).unwrap_or("/usr/bin/false".into());
     tokio::fs::create_dir(folder).await?;
     for name in DESKTOP_HELPERS {
         tokio::fs::symlink(&nothing, folder.join(name)).await?;
     }
-    let inherited = std::env::var_os("PATH").unwrap_or_default();
-    Ok(std::env::join_paths([folder.to_owned()].into_iter().chain(std::env::split_paths(&inherited)))?)
+    Ok(std::env::join_paths([folder.to_owned()].into_iter().chain(std::env::split_paths(search_path)))?)
 }

@@ -19,9 +19,13 @@ pub struct Folder {
 
 impl Folder {
     /// Blocks.
-    pub fn new() -> io::Result<Self> {
-        sweep();
-        let path = tempfile::Builder::new().prefix(PREFIX).permissions(Permissions::from_mode(0o700)).tempdir()?.keep();
+    pub fn new(temp_dir: &Path) -> io::Result<Self> {
+        sweep(temp_dir);
+        let path = tempfile::Builder::new()
+            .prefix(PREFIX)
+            .permissions(Permissions::from_mode(0o700))
+            .tempdir_in(temp_dir)?
+            .keep();
         let lock = File::open(&path)?;
         lock.lock()?;
         let folder = Self { path, _lock: lock };
@@ -47,8 +51,8 @@ impl Drop for Folder {
 }
 
 /// Deletes the folders of servers that were killed.
-fn sweep() {
-    for entry in fs::read_dir(std::env::temp_dir()).into_iter().flatten().flatten() {
+fn sweep(temp_dir: &Path) {
+    for entry in fs::read_dir(temp_dir).into_iter().flatten().flatten() {
         let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw())
             && entry.path().join(HOME).is_dir();

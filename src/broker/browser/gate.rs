@@ -10,10 +10,11 @@ use serde_json::{Value, json};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use url::Url;
 
-use super::Limits;
+use super::no_free_slot;
 use super::objects::Objects;
 use super::rules::{self, Parameters};
 use super::socks::Failure;
+use crate::config::BrowserConfig;
 
 const MOST_CALLS: usize = 20_000;
 const LONGEST_ID: usize = 100;
@@ -33,7 +34,7 @@ pub struct Gate {
     last_own_id: u64,
     launch: Value,
     proxy: Value,
-    limits: Limits,
+    config: Arc<BrowserConfig>,
     slots: Arc<Semaphore>,
     held: Vec<OwnedSemaphorePermit>,
     /// Browsers that the guest asked to close.
@@ -88,7 +89,7 @@ struct Subject {
 }
 
 impl Gate {
-    pub fn new(launch: Value, proxy_port: u16, limits: Limits, slot: OwnedSemaphorePermit) -> Self {
+    pub fn new(launch: Value, proxy_port: u16, config: Arc<BrowserConfig>, slot: OwnedSemaphorePermit) -> Self {
         Self {
             to_driver: Vec::new(),
             to_guest: Vec::new(),
@@ -98,7 +99,7 @@ impl Gate {
             launch,
             // The driver makes Chromium send loopback traffic there too.
             proxy: json!({"server": format!("socks5://127.0.0.1:{proxy_port}")}),
-            limits,
+            config,
             slots: slot.semaphore().clone(),
             held: vec![slot],
             closing: HashSet::new(),
@@ -156,7 +157,7 @@ impl Gate {
             }
             ("BrowserType", "launch") => {
                 if self.expected("Browser") >= self.held.len() {
-                    self.held.push(self.slots.clone().try_acquire_owned().map_err(|_| self.limits.no_free_slot())?);
+                    self.held.push(self.slots.clone().try_acquire_owned().map_err(|_| no_free_slot(&self.config))?);
                 }
                 (parameters, metadata.timeout) = (self.own_launch(parameters), Some(LAUNCH_PATIENCE_MS.into()));
                 purpose = Purpose::Making("Browser", guid.clone());
@@ -183,7 +184,7 @@ impl Gate {
     }
 
     fn make_room(&self, kind: &'static str, plural: &str, parent: &str) -> Result<Purpose, String> {
-        match self.limits.pages {
+        match self.config.max_pages {
             most if self.expected(kind) < most => Ok(Purpose::Making(kind, parent.into())),
             most => Err(format!("at most {most} {plural} may be open at once (--max-pages); close one first")),
         }
@@ -251,7 +252,7 @@ impl Gate {
         if let Some(maker) = self.calls.values_mut().find(is_maker).filter(|_| !is_popup) {
             *maker = Purpose::Other;
         }
-        let most = self.limits.pages;
+        let most = self.config.max_pages;
         if self.objects.count("Page") > most {
             self.last_own_id += 1;
             self.send(json!({"id": self.last_own_id, "guid": guid, "method": "close", "params": {}, "metadata": {}}));

@@ -26,64 +26,44 @@ pub use chromium::HOW_TO_GET_CHROMIUM;
 pub use connection::Connection;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::packages::PLAYWRIGHT;
-use super::{Broker, Downloads, Refusal, Secrets, blocking};
-use crate::cli::SandboxOptions;
+use super::packages::{PLAYWRIGHT, PlaywrightWheel};
+use super::{Network, Refusal, blocking};
+use crate::config::BrowserConfig;
 use crate::wire::Wanted;
 
 /// How long a start waits for another browser to end, when no more may run.
 const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Browsers {
-    enabled: bool,
+    config: Arc<BrowserConfig>,
     chromium: Option<PathBuf>,
-    limits: Limits,
     /// One for each Chromium, and for each driver that has none.
     slots: Arc<Semaphore>,
     /// Where the driver is unpacked.
     driver: OnceCell<PathBuf>,
 }
 
-#[derive(Clone, Copy)]
-struct Limits {
-    browsers: usize,
-    pages: usize,
-    idle: Duration,
-    /// How much longer than `idle` an unanswered call keeps the browser running.
-    longest_call: Duration,
-    disk_mib: u32,
-}
-
-impl Limits {
-    fn no_free_slot(&self) -> String {
-        format!(
-            "this server runs at most {} browser(s) at once (--max-browsers); close one and stop its Playwright, \
-             reset the session that holds it, or try again later",
-            self.browsers
-        )
-    }
+fn no_free_slot(config: &BrowserConfig) -> String {
+    format!(
+        "this server runs at most {} browser(s) at once (--max-browsers); close one and stop its Playwright, \
+         reset the session that holds it, or try again later",
+        config.max_browsers
+    )
 }
 
 impl Browsers {
-    pub fn load(options: &SandboxOptions, secrets: &mut Secrets) -> anyhow::Result<Self> {
-        let reach = &options.reach;
-        let chromium = match chromium::find(reach.browser_path.as_deref()) {
-            Err(_) if !reach.browser => None,
+    pub fn new(config: BrowserConfig) -> anyhow::Result<Self> {
+        let chromium = match chromium::find(&config) {
+            Err(_) if !config.enabled => None,
             found => found?,
         };
-        if reach.browser {
-            secrets.add("the browser", true, chromium.as_deref());
-            secrets.add("the browsers' profiles", false, Some(&std::env::temp_dir().join(folder::PREFIX)));
-        }
-        let limits = Limits {
-            browsers: reach.max_browsers.into(),
-            pages: reach.max_pages.into(),
-            idle: Duration::from_secs(reach.browser_idle.into()),
-            longest_call: options.max_timeout(),
-            disk_mib: reach.max_download,
-        };
-        let slots = Semaphore::new(limits.browsers).into();
-        Ok(Self { enabled: reach.browser, chromium, limits, slots, driver: OnceCell::new() })
+        let slots = Semaphore::new(config.max_browsers).into();
+        Ok(Self { config: config.into(), chromium, slots, driver: OnceCell::new() })
+    }
+
+    /// A path beside the browsers' private folders: a folder that holds it holds them.
+    pub fn profiles(&self) -> PathBuf {
+        self.config.temp_dir.join(folder::PREFIX)
     }
 
     pub fn chromium(&self) -> Option<&Path> {
@@ -92,7 +72,7 @@ impl Browsers {
 
     /// For a tool's description: a sentence, or nothing.
     pub fn summary(&self) -> &'static str {
-        match self.enabled {
+        match self.config.enabled {
             true => " Playwright (sync and async) drives a headless Chromium; display(page.screenshot()) shows a page.",
             false => "",
         }
@@ -105,30 +85,27 @@ impl Browsers {
 
     fn check_enabled(&self) -> Result<(), Refusal> {
         let off = || Refusal::new("EPERM", "the browser is off; start the server with --browser to use Playwright");
-        self.enabled.then_some(()).ok_or_else(off)
+        self.config.enabled.then_some(()).ok_or_else(off)
     }
-}
 
-impl Broker {
-    /// Fetches and unpacks the driver, unless that is done.
-    pub async fn prepare_browser(self: &Arc<Self>, downloads: &Downloads) -> Result<&Path, Refusal> {
-        self.browsers.check_enabled()?;
-        let prepare = async || {
-            let wanted = Wanted { requirements: vec![PLAYWRIGHT.into()], ..Wanted::default() };
-            self.resolve(wanted, downloads).await?;
-            let broker = self.clone();
-            blocking(move || unpack::driver(&broker.packages)).await
+    /// Unpacks the driver from the wheel that `obtain` yields. If that is done already, `obtain` is not run.
+    pub async fn prepare(&self, obtain: impl Future<Output = anyhow::Result<PlaywrightWheel>>) -> Result<(), Refusal> {
+        self.check_enabled()?;
+        let unpack = async {
+            let wheel = obtain.await?;
+            blocking(move || unpack::driver(wheel)).await
         };
-        Ok(self.browsers.driver.get_or_try_init(prepare).await?)
+        self.driver.get_or_try_init(|| unpack).await?;
+        Ok(())
     }
 
-    pub async fn start_browser(self: Arc<Self>, downloads: Downloads) -> Result<Connection, Refusal> {
-        let driver = self.prepare_browser(&downloads).await?;
-        let Browsers { chromium, limits, slots, .. } = &self.browsers;
+    /// [`Self::prepare`] must come first.
+    pub(super) async fn start(&self, network: Arc<Network>) -> Result<Connection, Refusal> {
+        let driver = self.driver.get().ok_or(Refusal::new("ENOENT", "Playwright's driver is not unpacked"))?;
         let missing = || Refusal::new("ENOENT", format!("the server found no Chromium. {HOW_TO_GET_CHROMIUM}"));
-        let chromium = chromium.as_deref().ok_or_else(missing)?;
-        let slot = tokio::time::timeout(QUEUE_PATIENCE, slots.clone().acquire_owned()).await;
-        let slot = slot.ok().and_then(Result::ok).ok_or_else(|| Refusal::new("EBUSY", limits.no_free_slot()))?;
-        Ok(Connection::open(self.clone(), driver, chromium, slot).await?)
+        let chromium = self.chromium.as_deref().ok_or_else(missing)?;
+        let slot = tokio::time::timeout(QUEUE_PATIENCE, self.slots.clone().acquire_owned()).await;
+        let slot = slot.ok().and_then(Result::ok).ok_or_else(|| Refusal::new("EBUSY", no_free_slot(&self.config)))?;
+        Ok(Connection::open(self.config.clone(), network, driver, chromium, slot).await?)
     }
 }

@@ -14,7 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
 use crate::broker::network::Socket;
-use crate::broker::{Broker, Refusal};
+use crate::broker::{Network, Refusal};
 use crate::wire::SocketAction;
 
 const MOST_CONNECTIONS: usize = 256;
@@ -33,12 +33,12 @@ pub struct Failure {
 }
 
 /// Serves until it is dropped, which closes every connection.
-pub async fn serve<T>(listener: TcpListener, broker: Arc<Broker>, failures: mpsc::Sender<Failure>) -> T {
+pub async fn serve<T>(listener: TcpListener, network: Arc<Network>, failures: mpsc::Sender<Failure>) -> T {
     let (slots, mut tunnels) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), JoinSet::new());
     loop {
         while tunnels.try_join_next().is_some() {}
         match (slots.clone().acquire_owned().await, listener.accept().await) {
-            (Ok(slot), Ok((client, _))) => drop(tunnels.spawn(tunnel(client, broker.clone(), slot, failures.clone()))),
+            (Ok(slot), Ok((client, _))) => drop(tunnels.spawn(tunnel(client, network.clone(), slot, failures.clone()))),
             // Out of descriptors, most likely.
             _ => tokio::time::sleep(Duration::from_millis(100)).await,
         }
@@ -47,7 +47,7 @@ pub async fn serve<T>(listener: TcpListener, broker: Arc<Broker>, failures: mpsc
 
 async fn tunnel(
     mut client: TcpStream,
-    broker: Arc<Broker>,
+    network: Arc<Network>,
     slot: OwnedSemaphorePermit,
     failures: mpsc::Sender<Failure>,
 ) -> io::Result<()> {
@@ -55,7 +55,7 @@ async fn tunnel(
     let (host, port) = tokio::time::timeout(HANDSHAKE_PATIENCE, handshake(&mut client)).await??;
     let reply = |status| [VERSION, status, 0, 1, 0, 0, 0, 0, 0, 0];
     let report = |refusal| drop(failures.try_send(Failure { host: host.clone(), port, refusal }));
-    match broker.network.connect(&host, port, slot).await {
+    match network.connect(&host, port, slot).await {
         Ok(socket) => {
             client.write_all(&reply(SUCCEEDED)).await?;
             relay(&mut client, socket.into()).await.unwrap_or_else(report);

@@ -7,13 +7,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-use crate::broker::Packages;
+use crate::broker::packages::PlaywrightWheel;
 
 const INSIDE_WHEEL: &str = "playwright/driver/";
 
 /// The folder that holds `node` and `package`. It appears whole or not at all. Blocks.
-pub fn driver(packages: &Packages) -> anyhow::Result<PathBuf> {
-    let (sha256, wheel, cache) = packages.playwright()?;
+pub fn driver(PlaywrightWheel { sha256, wheel, cache }: PlaywrightWheel) -> anyhow::Result<PathBuf> {
     let files = || wheel.files().filter_map(|(path, size)| Some((path, path.strip_prefix(INSIDE_WHEEL)?, size)));
     let is_whole = |folder: &Path| {
         files().all(|(_, name, size)| folder.join(name).metadata().is_ok_and(|file| file.len() == size))

@@ -1,18 +1,20 @@
 //! Other MCP servers, whose tools the code may call. Their secrets stay in this process.
 
-mod config;
+mod discovery;
 mod server;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+pub use discovery::ConfigFile;
 use futures::future::join_all;
 use serde_json::json;
 use server::{PARENT_VARIABLE, Server};
 use tokio::time::Instant;
 
-use super::{Answer, ReachOptions, Refusal, Secrets};
+use super::{Answer, Refusal};
+use crate::config::InnerConfig;
 
 /// Clients cut a tool's description here.
 const LONGEST_DESCRIPTION: usize = 2047;
@@ -23,19 +25,27 @@ const DISCOVERED: &str = "discovery";
 
 pub struct InnerServers {
     servers: Vec<Arc<Server>>,
+    config_files: Vec<ConfigFile>,
     settled_by: Instant,
 }
 
 impl InnerServers {
-    pub fn load(options: &ReachOptions, secrets: &mut Secrets) -> anyhow::Result<Self> {
+    pub fn load(config: &InnerConfig) -> anyhow::Result<Self> {
         // A wrapper script can hide this program from the check of discovered commands.
-        let parent = std::env::var(PARENT_VARIABLE).ok();
-        ensure!(parent.as_deref() != Some(DISCOVERED), "pyodide-mcp does not start itself through a discovered config");
-        let launches = if parent.is_some() { Default::default() } else { config::load(options, secrets)? };
-        let found_by = if options.mcp_config.is_empty() { DISCOVERED } else { "config" };
-        let patience = Duration::from_millis(options.mcp_timeout.into());
-        let servers = launches.into_iter().map(|(name, launch)| Server::new(name, launch, found_by, patience));
-        Ok(Self { servers: servers.collect(), settled_by: Instant::now() + SETTLING })
+        let parent = config.variables.get(PARENT_VARIABLE);
+        ensure!(
+            parent.is_none_or(|found_by| found_by != DISCOVERED),
+            "pyodide-mcp does not start itself through a discovered config"
+        );
+        let (launches, config_files) = if parent.is_some() { Default::default() } else { discovery::load(config)? };
+        let found_by = if config.config_files.is_empty() { DISCOVERED } else { "config" };
+        let servers = launches.into_iter().map(|(name, launch)| Server::new(name, launch, found_by, config.timeout));
+        Ok(Self { servers: servers.collect(), config_files, settled_by: Instant::now() + SETTLING })
+    }
+
+    /// Each config that was read, or would have been if it existed.
+    pub fn config_files(&self) -> &[ConfigFile] {
+        &self.config_files
     }
 
     pub fn start_all(&self) {
@@ -64,10 +74,12 @@ impl InnerServers {
                 _ => lines.insert(0, format!("\n- mcp[{}]: not started yet; see help(mcp)", json!(name))),
             }
         }
-        let mut room = LONGEST_DESCRIPTION.saturating_sub(description.len() + more.len());
-        description.extend(
-            lines.into_iter().take_while(|line| room.checked_sub(line.len()).inspect(|left| room = *left).is_some()),
-        );
+        for line in lines {
+            if description.len() + line.len() + more.len() > LONGEST_DESCRIPTION {
+                break;
+            }
+            description += &line;
+        }
         description + more
     }
 

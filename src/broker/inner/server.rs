@@ -16,7 +16,7 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::config::Launch;
+use super::discovery::Launch;
 use crate::process::Leash;
 
 /// Tells a copy of this program that it was started as an inner server, and how it was found.
@@ -105,11 +105,8 @@ impl Server {
                 let mut command = Command::new(command);
                 command.args(args).env_remove("MCP_AUTH_TOKEN").envs(env).env(PARENT_VARIABLE, self.found_by);
                 command.current_dir(cwd.as_deref().unwrap_or(".")).process_group(leash.group.as_raw_nonzero().get());
-                let child = command
-                    .stdin(Stdio::piped())
-                    .stdout(Stdio::piped())
-                    .stderr(crate::cli::log::foreign_stderr())
-                    .spawn();
+                let child =
+                    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::stderr::for_child()).spawn();
                 let mut child = child.map_err(|error| anyhow!("its command cannot be run ({})", error.kind()))?;
                 let pipes = child.stdout.take().zip(child.stdin.take()).context("it has no pipes")?;
                 let service = ().serve_with_lifecycle(pipes, lifecycle).await;

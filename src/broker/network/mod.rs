@@ -6,7 +6,7 @@ mod proxy;
 mod socket;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
-use std::sync::{LazyLock, OnceLock};
+use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
 use base64::prelude::*;
@@ -17,7 +17,8 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::OwnedSemaphorePermit;
 use url::Host;
 
-use super::{Answer, ReachOptions, Refusal};
+use super::{Answer, Refusal};
+use crate::config::NetworkConfig;
 
 /// The errno of a refusal by policy.
 pub const FORBIDDEN: &str = "ECONNABORTED";
@@ -28,7 +29,7 @@ pub struct Network {
     policy: Policy,
     max_download: u32,
     own_port: OnceLock<u16>,
-    proxies: Matcher,
+    proxies: Arc<Matcher>,
 }
 
 struct Route {
@@ -38,14 +39,19 @@ struct Route {
 }
 
 impl Network {
-    pub fn new(options: &ReachOptions) -> anyhow::Result<Self> {
-        let policy = Policy::new(options.net, &options.allow_host)?;
-        Ok(Self { policy, max_download: options.max_download, own_port: OnceLock::new(), proxies: Matcher::from_env() })
+    pub fn new(config: &NetworkConfig) -> anyhow::Result<Self> {
+        let policy = Policy::new(config.allows_public_hosts, &config.allowed_hosts)?;
+        Ok(Self {
+            policy,
+            max_download: config.max_download_mib,
+            own_port: OnceLock::new(),
+            proxies: config.proxies.clone(),
+        })
     }
 
     /// Keeps code from the server's own port, whatever is allowed.
-    pub fn close_port(&self, port: Option<u16>) {
-        port.map(|port| self.own_port.set(port));
+    pub fn close_port(&self, port: u16) {
+        self.own_port.get_or_init(|| port);
     }
 
     /// For a tool's description.

@@ -4,28 +4,24 @@ pub mod catalogue;
 mod download;
 mod playwright;
 mod resolve;
-pub mod store;
+mod store;
 mod wheel;
 
-use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
-use std::time::Instant;
 
 use anyhow::{Context, ensure};
 pub use download::Downloads;
 use download::{Downloader, Failure};
-use parking_lot::Mutex;
-pub use playwright::PLAYWRIGHT;
+pub use playwright::{PLAYWRIGHT, PlaywrightWheel};
 use serde_json::{Value, json};
 use store::{Location, Store};
-use tokio::sync::Semaphore;
 use url::Url;
 use wheel::Wheel;
 
-use super::{Answer, Broker, blocking};
+use super::blocking;
 use crate::cache::Cache;
-use crate::cli::{SandboxOptions, variable};
-use crate::wire::{Choice, Resolution, Wanted};
+use crate::config::PackageConfig;
+use crate::wire::{Choice, Resolution};
 
 /// It is embedded, as it is needed to find anything in the index. This name stands for its hash too.
 const MICROPIP: &str = "micropip";
@@ -33,35 +29,34 @@ const MICROPIP: &str = "micropip";
 const RESOLVELIB: &str = "resolvelib";
 
 pub struct Packages {
-    pub store: Store,
+    store: Store,
     /// Where the lock's wheels are.
     source: Location,
     /// None for micropip's own. An unusable `PIP_INDEX_URL` may be meant for pip, so it fails only when needed.
     index: Result<Option<Url>, String>,
-    pub standard_library: LazyLock<Arc<Wheel>>,
+    standard_library: LazyLock<Arc<Wheel>>,
     micropip: LazyLock<Arc<Wheel>>,
     resolvelib: LazyLock<Arc<Wheel>>,
-    pub compiler: tokio::sync::Mutex<crate::pool::Compiler>,
-    resolvers: Semaphore,
-    resolved: Mutex<HashMap<String, (Instant, Resolution)>>,
 }
 
 impl Packages {
-    pub fn new(options: &SandboxOptions, cache: Cache) -> anyhow::Result<Self> {
-        let mut downloader = Downloader::new(options.offline);
-        let base = options.package_base_url();
+    pub fn new(config: &PackageConfig, cache: Cache) -> anyhow::Result<Self> {
+        let mut downloader = Downloader::new(config.offline);
+        let base = &config.base_url;
         let source = if base.starts_with("http://") || base.starts_with("https://") {
-            Location::Web(downloader.register(&base).context("--package-base-url")?)
+            Location::Web(downloader.register(base).context("--package-base-url")?)
         } else {
             let folder =
-                Url::parse(&base).ok().and_then(|url| url.to_file_path().ok()).unwrap_or_else(|| base.clone().into());
+                Url::parse(base).ok().and_then(|url| url.to_file_path().ok()).unwrap_or_else(|| base.clone().into());
             ensure!(folder.is_dir(), "--package-base-url {base}: give an http or https URL, or a folder that exists");
             Location::Local(folder)
         };
-        let index = match &options.index_url {
+        let index = match &config.index_url {
             Some(url) => Ok(Some(downloader.register(url).context("--index-url")?)),
-            None => variable("PIP_INDEX_URL")
-                .map(|url| downloader.register(&url))
+            None => config
+                .pip_index_url
+                .as_ref()
+                .map(|url| downloader.register(url))
                 .transpose()
                 .map_err(|error| format!("PIP_INDEX_URL: {error}")),
         };
@@ -72,10 +67,19 @@ impl Packages {
             standard_library: LazyLock::new(|| Wheel::embedded("python_stdlib.zip").into()),
             micropip: LazyLock::new(|| Wheel::embedded("micropip.whl").into()),
             resolvelib: LazyLock::new(|| Wheel::embedded("resolvelib.whl").into()),
-            compiler: tokio::sync::Mutex::default(),
-            resolvers: Semaphore::new(4),
-            resolved: Mutex::default(),
         })
+    }
+
+    /// The index for the resolver to ask. None for micropip's own.
+    pub fn index_url(&self) -> anyhow::Result<Option<String>> {
+        let url = self.index.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
+        Ok(url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()))
+    }
+
+    /// The source of a module of the standard library.
+    pub async fn standard_module(&self, path: String) -> anyhow::Result<Vec<u8>> {
+        let library = self.standard_library.clone();
+        blocking(move || library.read(&path)).await
     }
 
     pub fn wheel(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
@@ -100,7 +104,7 @@ impl Packages {
     }
 
     /// What a guest needs to install a wheel.
-    fn describe(&self, choice: &Choice) -> anyhow::Result<Value> {
+    pub fn describe(&self, choice: &Choice) -> anyhow::Result<Value> {
         let Choice { name, version, sha256 } = choice;
         let is_library = catalogue::locked(name).is_some_and(|package| package.install_dir == "dynlib");
         let files = json!(self.wheel(sha256)?.files().collect::<Vec<_>>());
@@ -137,14 +141,5 @@ impl Packages {
             (_, Location::Local(path)) if path.is_file() => Ok(format!("from {}", path.with_file_name("").display())),
             _ => anyhow::bail!("the package folder lacks numpy's wheel"),
         }
-    }
-}
-
-impl Broker {
-    /// What a session needs to install `wanted`: the files of each wheel.
-    pub async fn install(self: &Arc<Self>, wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Answer> {
-        let Resolution { wheels, urls, notes } = self.resolve(wanted, downloads).await?;
-        let packages = wheels.iter().map(|choice| self.packages.describe(choice)).collect::<Result<Vec<_>, _>>()?;
-        Ok(Answer::value(json!({"packages": packages, "urls": urls, "notes": notes})))
     }
 }

@@ -34,10 +34,17 @@ pub fn pinned() -> Option<(String, Locked)> {
     Some((PLAYWRIGHT.into(), Locked { version, file_name, sha256, depends, install_dir: "site".into(), imports }))
 }
 
+pub struct PlaywrightWheel {
+    pub sha256: &'static str,
+    pub wheel: Arc<Wheel>,
+    /// Where to unpack its driver.
+    pub cache: Cache,
+}
+
 impl Packages {
-    /// Once it is resolved: its hash, the wheel, and the cache in which to unpack it.
-    pub fn playwright(&self) -> anyhow::Result<(&'static str, Arc<Wheel>, &Cache)> {
+    /// Fails unless Playwright has been resolved.
+    pub fn playwright(&self) -> anyhow::Result<PlaywrightWheel> {
         let sha256 = &catalogue::locked(PLAYWRIGHT).context("Playwright has no driver for this system")?.sha256;
-        Ok((sha256, self.wheel(sha256)?, &self.store.cache))
+        Ok(PlaywrightWheel { sha256, wheel: self.wheel(sha256)?, cache: self.store.cache.clone() })
     }
 }

@@ -1,81 +1,23 @@
-//! From requirements to wheels. Plain names in the lock need only its table. For anything else a
-//! clean worker runs resolvelib (python/_sandbox/packages/resolver.py), and the server does its downloads.
+//! The broker's part in going from requirements to wheels. Plain names in the lock need only its table. For
+//! anything else the pool runs a resolver, whose downloads are made here.
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
-use bytes::Bytes;
 use serde_json::json;
 use url::Url;
 
 use super::download::{Downloads, Failure, retrying, save};
-use super::store::{Location, key};
+use super::store::Location;
 use super::{MICROPIP, Packages, RESOLVELIB, catalogue};
-use crate::broker::{Answer, Broker, Refusal};
-use crate::wire::{Choice, Resolution, ResolverRequest, Task, Wanted};
+use crate::broker::{Answer, Refusal};
+use crate::cache::key;
+use crate::wire::{Choice, Resolution, ResolverRequest, Wanted};
 
-/// How long an answer of the index is taken to be current.
-const FRESH: Duration = Duration::from_secs(600);
-const MOST_REMEMBERED: usize = 256;
-const MOST_REQUIREMENTS: usize = 200;
 const PAGE_TYPES: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
-
-impl Broker {
-    /// Chooses wheels, and leaves each of them open in the store.
-    pub async fn resolve(self: &Arc<Self>, mut wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Resolution> {
-        ensure!(wanted.requirements.len() + wanted.imports.len() <= MOST_REQUIREMENTS, "too many requirements at once");
-        if let Some(advice) = wanted.imports.iter().find_map(|module| catalogue::advice_on_import(module)) {
-            bail!(advice);
-        }
-        let provider = |module: String| catalogue::provider(&module).or_else(|| self.templates.provider(&module));
-        let providers = std::mem::take(&mut wanted.imports).into_iter().filter_map(provider);
-        wanted.requirements.extend(providers.map(String::from));
-        if !wanted.no_deps {
-            let companions: Vec<_> =
-                wanted.requirements.iter().flat_map(|text| catalogue::companions(&name_in(text))).collect();
-            wanted.requirements.extend(companions.into_iter().cloned());
-        }
-        if let Some(resolution) = self.packages.resolve_in_lock(&wanted, downloads).await? {
-            return Ok(resolution);
-        }
-
-        let question = serde_json::to_string(&wanted)?;
-        let _turn = self.packages.resolvers.acquire().await?;
-        if let Some((_, resolution)) =
-            self.packages.resolved.lock().get(&question).filter(|(when, _)| when.elapsed() < FRESH)
-        {
-            return Ok(resolution.clone());
-        }
-        let index_url = self.packages.index.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
-        let task = Task::Resolve {
-            wanted,
-            index_url: index_url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()),
-        };
-        let mut resolver = self.worker().await?;
-        (resolver.is_resolver, resolver.downloads) = (true, downloads.clone());
-        let resolution: Resolution = serde_json::from_slice(&resolver.perform(task, Bytes::new()).await?)?;
-
-        let mut resolved = self.packages.resolved.lock();
-        if resolved.len() >= MOST_REMEMBERED {
-            resolved.clear();
-        }
-        resolved.insert(question, (Instant::now(), resolution.clone()));
-        Ok(resolution)
-    }
-}
-
-/// The canonical name at the start of a requirement.
-fn name_in(requirement: &str) -> String {
-    catalogue::canonical(
-        requirement.trim().split(|c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c)).next().unwrap_or_default(),
-    )
-}
 
 impl Packages {
     /// None if the lock cannot settle it, or the package source cannot supply it.
-    async fn resolve_in_lock(&self, wanted: &Wanted, downloads: &Downloads) -> anyhow::Result<Option<Resolution>> {
+    pub async fn resolve_in_lock(&self, wanted: &Wanted, downloads: &Downloads) -> anyhow::Result<Option<Resolution>> {
         let (mut pending, mut chosen) = (wanted.requirements.clone(), BTreeMap::new());
         while let Some(requirement) = pending.pop() {
             let name = catalogue::canonical(&requirement);

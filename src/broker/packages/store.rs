@@ -16,7 +16,7 @@ use url::Url;
 use super::download::{Downloader, Downloads, Failure, retrying, save};
 use super::wheel::Wheel;
 use crate::broker::blocking;
-use crate::cache::Cache;
+use crate::cache::{Cache, key};
 
 const CANNOT_WRITE: &str = "cannot write to the cache";
 
@@ -49,11 +49,6 @@ fn sha256_of(mut file: &File) -> io::Result<String> {
             len => hasher.update(&buffer[..len]),
         }
     }
-}
-
-/// A file name for a cache entry that is about `text`.
-pub fn key(text: &str) -> String {
-    hex::encode(&Sha256::digest(text)[..16])
 }
 
 impl Store {

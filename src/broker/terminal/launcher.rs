@@ -3,21 +3,19 @@
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use rustix::fs::{Access, Mode, OFlags};
+use rustix::fs::{Mode, OFlags};
 use rustix::pty::{self, OpenptFlags};
 use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
 use super::steward::Plan;
-use crate::broker::Secrets;
-use crate::cli::{TerminalMode, variable};
+use crate::broker::{Mounts, Secrets};
+use crate::config::{TerminalConfig, TerminalMode};
 use crate::os::{self, Grant};
-use crate::session::Sandbox;
 
 /// What programs need in order to run. /etc and /proc are not granted whole, as they hold keys and command lines.
 const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store \
@@ -40,36 +38,39 @@ pub struct Launcher {
 /// The server's ends of a new shell.
 pub(super) struct Ends {
     /// Its standard input is the shell's source of commands.
-    pub supervisor: Child,
+    pub steward: Child,
     pub master: AsyncFd<OwnedFd>,
     /// Does not block. For taking back input that nothing read.
     pub slave: OwnedFd,
-    /// When this closes, for whatever reason, the supervisor ends the shell's whole tree.
+    /// When this closes, for whatever reason, the steward ends the shell's whole tree.
     pub lifeline: std::io::PipeWriter,
 }
 
 impl Launcher {
-    /// None if the terminal is off.
-    pub fn new(sandbox: &Sandbox, token_file: Option<&Path>) -> anyhow::Result<Option<Arc<Self>>> {
-        let Some(mode) = sandbox.options.terminal else { return Ok(None) };
-        let program = find_program(&variable("CODE_EXEC_EXECUTABLE").unwrap_or("/bin/bash".into()))?;
-        let grants = match mode {
+    pub fn new(config: &TerminalConfig, mounts: &Mounts, secrets: &Secrets) -> anyhow::Result<Self> {
+        let program = find_shell(config)?;
+        let (grants, folder) = match config.mode {
             TerminalMode::Sandboxed => {
-                Some(grants(sandbox, token_file, &program).context("cannot use --terminal sandboxed")?)
+                let grants = grants(mounts, secrets, &program).context("cannot use --terminal sandboxed")?;
+                (Some(grants), mounts.iter().next().map(|mount| mount.source.clone()))
             }
             TerminalMode::Host => {
                 tracing::warn!("--terminal host: clients can run any command as this user, outside the sandbox");
-                None
+                (None, None)
             }
         };
-        let folder = grants.as_ref().and(sandbox.broker.mounts.iter().next()).map(|mount| mount.source.clone());
-        let init_commands = variable("CODE_EXEC_INIT_COMMANDS").unwrap_or_default();
-        let plan =
-            Plan { program, grants, folder, temporary: std::env::temp_dir(), max_memory: sandbox.options.max_memory };
-        let mounts = sandbox.broker.mounts.iter().map(|mount| (mount.point.clone(), mount.source.clone()));
-        let renamed = mounts.filter(|(point, source)| Path::new(point) != source).collect();
-        let (time_limit, timezone) = (sandbox.options.max_timeout(), sandbox.options.timezone.clone());
-        Ok(Some(Arc::new(Self { plan, init_commands, time_limit, renamed, timezone })))
+        let paths = mounts.iter().map(|mount| (mount.point.clone(), mount.source.clone()));
+        Ok(Self {
+            plan: Plan { program, grants, folder, temporary: config.temp_dir.clone(), max_memory: config.max_memory },
+            init_commands: config.init_commands.clone(),
+            time_limit: config.time_limit,
+            renamed: paths.filter(|(point, source)| Path::new(point) != source).collect(),
+            timezone: config.timezone.clone(),
+        })
+    }
+
+    pub fn mode(&self) -> TerminalMode {
+        if self.plan.grants.is_some() { TerminalMode::Sandboxed } else { TerminalMode::Host }
     }
 
     /// What to say if `command` fails, when it names a mount by Python's path.
@@ -94,7 +95,7 @@ impl Launcher {
 
         let (watched, lifeline) = std::io::pipe()?;
         let mut command = Command::new(os::monitor::own_executable()?);
-        command.arg0("pyodide-mcp").arg(super::SUPERVISOR_ROLE).arg(serde_json::to_string(&self.plan)?);
+        command.arg0("pyodide-mcp").arg(super::STEWARD_ENTRY).arg(serde_json::to_string(&self.plan)?);
         if self.plan.grants.is_some() {
             command.env_clear().envs([("PATH", SANDBOXED_PATH), ("LANG", "C.UTF-8")]);
         }
@@ -104,19 +105,18 @@ impl Launcher {
         command.process_group(0).stdin(Stdio::piped()).stdout(open(OFlags::empty())?).stderr(watched);
         // SAFETY: an `OwnedFd` keeps one open descriptor for as long as it lives.
         let master = unsafe { AsyncFd::register(master) }.map_err(std::io::Error::from)?;
-        Ok(Ends { master, supervisor: command.spawn()?, slave, lifeline })
+        Ok(Ends { master, steward: command.spawn()?, slave, lifeline })
     }
 }
 
-fn find_program(name: &str) -> anyhow::Result<PathBuf> {
-    let path = if name.contains('/') { ".".into() } else { std::env::var_os("PATH").unwrap_or_default() };
-    let mut candidates = std::env::split_paths(&path).filter_map(|folder| std::path::absolute(folder.join(name)).ok());
-    candidates
-        .find(|path| path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok())
-        .with_context(|| format!("there is no shell at {name}; set CODE_EXEC_EXECUTABLE to one, such as /bin/sh"))
+fn find_shell(config: &TerminalConfig) -> anyhow::Result<PathBuf> {
+    let name = &config.shell;
+    let found = which::which_in(name, Some(&config.search_path), ".").ok();
+    let missing = || format!("there is no shell at {name}; set CODE_EXEC_EXECUTABLE to one, such as /bin/sh");
+    Ok(std::path::absolute(found.with_context(missing)?)?)
 }
 
-fn grants(sandbox: &Sandbox, token_file: Option<&Path>, program: &Path) -> anyhow::Result<Vec<Grant>> {
+fn grants(mounts: &Mounts, secrets: &Secrets, program: &Path) -> anyhow::Result<Vec<Grant>> {
     // Confinement holds for one thread, so a spare one can try it.
     let trial = std::thread::spawn(|| os::shell::confine(&[]).map(drop)).join();
     trial.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context(
@@ -125,11 +125,8 @@ fn grants(sandbox: &Sandbox, token_file: Option<&Path>, program: &Path) -> anyho
     )?;
     let read_only = |path: &str| Some(Grant { path: Path::new(path).canonicalize().ok()?, writable: false });
     let mut grants: Vec<_> = SYSTEM.split_whitespace().filter_map(read_only).collect();
-    grants.extend(sandbox.broker.mounts.iter().map(|m| Grant { path: m.source.clone(), writable: m.writable }));
+    grants.extend(mounts.iter().map(|m| Grant { path: m.source.clone(), writable: m.writable }));
 
-    let mut secrets = Secrets::new(token_file, &sandbox.cache);
-    secrets.add("the cache", false, sandbox.cache.dir().ok());
-    crate::session::Console::protect_logs(&mut secrets);
     for Grant { path, writable } in &grants {
         secrets.check(path, *writable).with_context(|| format!("the shell could read {}", path.display()))?;
     }

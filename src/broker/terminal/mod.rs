@@ -13,10 +13,10 @@ use anyhow::{Context, ensure};
 pub use launcher::Launcher;
 use parking_lot::Mutex;
 pub use shell::{INTERRUPT, Output, Shell};
-pub use steward::supervise;
+pub use steward::steward;
 use tokio_util::sync::CancellationToken;
 
-pub const SUPERVISOR_ROLE: &str = "__terminal";
+pub const STEWARD_ENTRY: &str = "__terminal";
 pub const OFF: &str = "the terminal is off; to turn it on, start the server with --terminal sandboxed, \
                        or with --terminal host for a shell that is not confined";
 

@@ -18,7 +18,8 @@ use tokio_util::sync::CancellationToken;
 
 use super::launcher::{Ends, Launcher};
 use super::screen::ShellScreen;
-use crate::session::{Capped, random_id};
+use crate::capped::Capped;
+use crate::random::random_id;
 
 /// Ctrl-C.
 pub const INTERRUPT: &str = "^C";
@@ -198,7 +199,7 @@ impl Shell {
         let mut parser = vte::Parser::new();
         let conversation = self.stop.run_until_cancelled(self.converse(&mut ends, &mut parser, script)).await;
         drop(ends.lifeline);
-        let status = tokio::time::timeout(5 * GRACE, ends.supervisor.wait()).await;
+        let status = tokio::time::timeout(5 * GRACE, ends.steward.wait()).await;
         let last_words = drain(ends.master.get_ref());
         parser.advance(&mut self.state.lock().screen, &last_words);
         let how = match (conversation, status.ok().and_then(|status| status.ok()?.code())) {
@@ -214,7 +215,7 @@ impl Shell {
 
     /// Returns when the shell has exited.
     async fn converse(&self, ends: &mut Ends, parser: &mut vte::Parser, script: Vec<u8>) -> anyhow::Result<()> {
-        let mut pipe = ends.supervisor.stdin.take().context("it has no input")?;
+        let mut pipe = ends.steward.stdin.take().context("it has no input")?;
         let (mut script, mut buffer) = (bytes::Bytes::from(script), [0; 4096]);
         loop {
             let (phase, deadline, has_keys) = {
@@ -255,7 +256,7 @@ impl Shell {
                     (state.phase, state.deadline, state.keys) = (Phase::OutOfTime, Instant::now() + GRACE, vec![3]);
                 }
                 () = self.wake.notified() => {}
-                _ = ends.supervisor.wait() => return Ok(()),
+                _ = ends.steward.wait() => return Ok(()),
             }
         }
     }

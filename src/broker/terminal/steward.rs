@@ -1,4 +1,4 @@
-//! The process between the server and a shell. It confines the shell, and outlives all that the shell starts.
+//! The steward: the process between the server and a shell. It confines the shell, and outlives all that the shell starts.
 //!
 //! Its standard input is the shell's, its standard output is the terminal, and its standard error is the
 //! reading end of the lifeline.
@@ -32,8 +32,8 @@ pub(super) struct Plan {
     pub max_memory: u64,
 }
 
-/// The supervisor's whole life. Its exit status is the shell's.
-pub fn supervise() -> ExitCode {
+/// The steward's whole life. Its exit status is the shell's.
+pub fn steward() -> ExitCode {
     handle_ending_signals(libc::SIG_IGN);
     // If it were ignored, the kernel would reap children, and their ids would not be safe to signal.
     // SAFETY: the default disposition installs no handler.

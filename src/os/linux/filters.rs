@@ -1,12 +1,13 @@
 //! A guest's three seccomp filters. The kernel runs them all and takes the strictest answer.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
+
+use super::notify;
 
 /// The one `clone` allowed. `CLONE_PARENT` makes every guest a child of the server.
 pub const FORK_FLAGS: usize = (libc::CLONE_PARENT | libc::SIGCHLD) as usize;
@@ -62,22 +63,8 @@ pub fn keep_mappings() -> anyhow::Result<()> {
 
 /// Makes each fork wait for the approval of whoever holds the returned descriptor.
 pub fn gate_forks() -> anyhow::Result<OwnedFd> {
-    // seccompiler has no action for user notification, so another stands in for it.
     let rules = Rules::from([(libc::SYS_clone, argument(0, -1, &[FORK_FLAGS as i32])?)]);
-    let mut program = compile(rules, SeccompAction::Trace(0), SeccompAction::Allow)?;
-    for instruction in &mut program {
-        if u32::from(instruction.code) == libc::BPF_RET && instruction.k == libc::SECCOMP_RET_TRACE {
-            instruction.k = libc::SECCOMP_RET_USER_NOTIF;
-        }
-    }
-    let program = libc::sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
-    let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER;
-    // SAFETY: `program` points to its instructions for the length of the call.
-    match unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) } {
-        -1 => Err(io::Error::last_os_error().into()),
-        // SAFETY: the kernel has just made this descriptor for us.
-        listener => Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) }),
-    }
+    Ok(notify::install(compile(rules, notify::ASK, SeccompAction::Allow)?)?)
 }
 
 /// Fails every other call with `EPERM`. V8 and libc probe for optional files, so a refusal must not kill.

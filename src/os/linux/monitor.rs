@@ -2,13 +2,13 @@
 
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
-use rustix::event::{PollFd, PollFlags, poll};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, sockopt};
 use rustix::process::Pid;
 
+use super::notify::{self, Verdict};
 use crate::os::Usage;
 
 /// Has the kernel attach the sender's identity to what arrives on `socket`.
@@ -39,29 +39,11 @@ pub fn read_greeting(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<Owned
 
 /// Answers each attempt to fork behind `gate`, until no process is left behind it. Blocks.
 pub fn guard_forks(gate: OwnedFd, permit: impl Fn(Pid) -> bool) {
-    loop {
-        let mut ready = [PollFd::new(&gate, PollFlags::IN)];
-        if poll(&mut ready, None).is_err() {
-            continue;
-        }
-        if !ready[0].revents().contains(PollFlags::IN) {
-            return;
-        }
-        // SAFETY: the struct is plain integers, and the kernel wants it zeroed.
-        let mut attempt: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-        // SAFETY: this ioctl fills one `seccomp_notif`.
-        if unsafe { libc::ioctl(gate.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut attempt) } != 0 {
-            continue;
-        }
-        // Letting the call continue is sound because the allow-list fixes its flags, which are not in memory.
-        let (error, flags) = match Pid::from_raw(attempt.pid as i32).is_some_and(&permit) {
-            true => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            false => (-libc::EPERM, 0),
-        };
-        let mut answer = libc::seccomp_notif_resp { id: attempt.id, val: 0, error, flags };
-        // SAFETY: this ioctl reads one `seccomp_notif_resp`.
-        unsafe { libc::ioctl(gate.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
-    }
+    notify::serve(&gate, |attempt| match Pid::from_raw(attempt.pid as i32).is_some_and(&permit) {
+        // The allow-list fixes the call's flags, which are not in memory.
+        true => Verdict::Continue,
+        false => Verdict::Fail(libc::EPERM),
+    });
 }
 
 /// The numeric fields of /proc/PID/stat, indexed as in proc(5).

@@ -1,8 +1,7 @@
 //! A confined shell's seccomp filters, which close what Landlock leaves open.
 
 use std::collections::BTreeMap;
-use std::io;
-use std::os::fd::{FromRawFd, OwnedFd};
+use std::os::fd::OwnedFd;
 
 use libc::*;
 use seccompiler::SeccompCmpOp::{Eq, MaskedEq, Ne};
@@ -10,6 +9,7 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
+use super::notify;
 use super::warden::{GUARDED, SYS_FCHMODAT2};
 
 #[rustfmt::skip]
@@ -83,17 +83,5 @@ pub fn apply() -> anyhow::Result<OwnedFd> {
         step(BPF_RET, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
     ])?;
 
-    // seccompiler has no action for user notification, so another stands in for it.
-    let mut program = compile(always(GUARDED), SeccompAction::Trace(0))?;
-    for step in program.iter_mut().filter(|step| u32::from(step.code) == BPF_RET && step.k == SECCOMP_RET_TRACE) {
-        step.k = SECCOMP_RET_USER_NOTIF;
-    }
-    let program = sock_fprog { len: program.len() as u16, filter: program.as_mut_ptr().cast() };
-    // SAFETY: `program` points to its instructions for the length of the call.
-    match unsafe { syscall(SYS_seccomp, SECCOMP_SET_MODE_FILTER, SECCOMP_FILTER_FLAG_NEW_LISTENER, &raw const program) }
-    {
-        -1 => Err(io::Error::last_os_error().into()),
-        // SAFETY: the kernel has just made this descriptor for us.
-        listener => Ok(unsafe { OwnedFd::from_raw_fd(listener as i32) }),
-    }
+    Ok(notify::install(compile(always(GUARDED), notify::ASK)?)?)
 }

@@ -14,6 +14,8 @@ use std::path::{Path, PathBuf};
 use rustix::fs::{AtFlags, CWD, Mode, OFlags, Timespec, Timestamps, UTIME_NOW};
 use rustix::io::Errno;
 
+use super::notify::{self, Verdict};
+
 pub const SYS_FCHMODAT2: libc::c_long = 452;
 pub const GUARDED: &[libc::c_long] = &[
     #[cfg(target_arch = "x86_64")]
@@ -36,23 +38,10 @@ impl Warden {
 
     /// Blocks for as long as a confined process lives.
     pub fn serve(self) {
-        use rustix::event::{PollFd, PollFlags, poll};
-        loop {
-            let mut state = [PollFd::new(&self.listener, PollFlags::IN)];
-            if poll(&mut state, None).is_ok() && !state[0].revents().contains(PollFlags::IN) {
-                return;
-            }
-            // SAFETY: all zeroes is a valid `seccomp_notif`, and the kernel requires it.
-            let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-            // SAFETY: this ioctl fills one `seccomp_notif`.
-            if unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) } != 0 {
-                continue;
-            }
-            let error = self.perform(&call).err().map_or(0, |error| -error.raw_os_error().unwrap_or(libc::EPERM));
-            let mut answer = libc::seccomp_notif_resp { id: call.id, val: 0, error, flags: 0 };
-            // SAFETY: this ioctl reads one `seccomp_notif_resp`.
-            unsafe { libc::ioctl(self.listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SEND, &raw mut answer) };
-        }
+        notify::serve(&self.listener, |call| match self.perform(call) {
+            Ok(()) => Verdict::Done,
+            Err(error) => Verdict::Fail(error.raw_os_error().unwrap_or(libc::EPERM)),
+        });
     }
 
     fn perform(&self, call: &libc::seccomp_notif) -> io::Result<()> {

@@ -3,18 +3,20 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use rmcp::model::CallToolResult;
+use tokio::sync::MutexGuard;
 use tokio::time::Instant;
 
-use super::waits::{Progress, Waits};
+use super::scrollback::Scrollback;
+use super::waits::{Progress, wait};
 use super::{default_session, surroundings};
 use crate::broker::terminal::{self, INTERRUPT};
-use crate::cli::TerminalMode;
-use crate::session::{Address, Call, Sandbox, Session};
+use crate::config::TerminalMode;
+use crate::session::{Address, Call, Session};
 use crate::tools::python::{SHELL_IS_BUSY, SHELL_STATUS};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, reply};
+use crate::tools::{Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 const NO_OUTPUT: &str = "[No output]";
@@ -46,8 +48,8 @@ fn with_session(schema: Schema) -> Schema {
     schema.optional("session", Kind::Integer, "Each session has its own shell and interpreter. Default 0.")
 }
 
-fn describe_terminal(sandbox: &Sandbox) -> Schema {
-    let reach = match sandbox.options.terminal {
+fn describe_terminal(toolbox: &Toolbox) -> Schema {
+    let reach = match toolbox.broker.launcher.as_ref().map(|launcher| launcher.mode()) {
         None => format!("But {}.", terminal::OFF),
         Some(TerminalMode::Host) => "It runs on the user's machine, unconfined.".into(),
         Some(TerminalMode::Sandboxed) => "It is confined to the system's programs, the shared folders (by their paths \
@@ -62,11 +64,11 @@ fn describe_terminal(sandbox: &Sandbox) -> Schema {
     with_session(schema.required("command", Kind::Text, "The command, or the input for one that is running."))
 }
 
-fn describe_python(sandbox: &Sandbox) -> Schema {
+fn describe_python(toolbox: &Toolbox) -> Schema {
     let schema = Schema::new(format!(
         "Runs Python like an IPython cell; variables last within a session. If the code is silent for long, this \
          returns while it goes on, and get_output collects the rest. {}",
-        surroundings(sandbox)
+        surroundings(toolbox)
     ));
     with_session(schema.required("code", Kind::Text, "The Python code."))
 }
@@ -82,44 +84,58 @@ fn open(invocation: &mut Invocation) -> Result<Arc<Session>> {
     address(invocation).and_then(|address| invocation.open(&address))
 }
 
+/// Waits for the calls ahead in the session to have their replies.
+async fn take_turn<'a>(invocation: &Invocation, session: &'a Session) -> Result<MutexGuard<'a, ()>> {
+    let turn = &Scrollback::of(session, &invocation.toolbox).turn;
+    if let Ok(turn) = turn.try_lock() {
+        return Ok(turn);
+    }
+    let _place = session.place_in_queue()?;
+    invocation.attend(turn.lock(), || "waiting for its turn".into()).await.context("cancelled")
+}
+
 async fn execute_terminal(invocation: &mut Invocation) -> Result<CallToolResult> {
     let command = invocation.arguments.required_text("command")?;
-    ensure!(invocation.options().terminal.is_some(), terminal::OFF);
+    ensure!(invocation.toolbox.broker.launcher.is_some(), terminal::OFF);
     let session = open(invocation)?;
     if command.trim() == INTERRUPT && session.terminal.is_busy() {
         // Ctrl-C does not queue behind the call that waits for the command.
         session.terminal.open()?.send(INTERRUPT)?;
         return follow_shell(invocation, &session).await;
     }
-    let _turn = invocation.take_turn(&session).await?;
+    let _turn = take_turn(invocation, &session).await?;
+    let scrollback = Scrollback::of(&session, &invocation.toolbox);
     let shell = session.terminal.open()?;
     // Input is not logged, as it may be a password. What the terminal echoes of it is.
     let entry = if shell.takes_input() { String::new() } else { format!("$ {command}") };
     shell.send(&command)?;
-    session.console.clear();
-    session.console.log(session.name(), &entry).await;
+    scrollback.clear();
+    scrollback.log(&entry).await;
     follow_shell(invocation, &session).await
 }
 
 async fn follow_shell(invocation: &Invocation, session: &Session) -> Result<CallToolResult> {
-    let Some(shell) = session.terminal.shell() else { return Ok(collect(invocation, session, None, false).await) };
+    let Some(shell) = session.terminal.shell() else {
+        return Ok(collect(invocation, session, None, Extent::NewOutput).await);
+    };
     let progress = || Some(Progress { last_output: shell.last_output()?, is_asking: shell.is_asking() });
-    let waits = Waits::from_environment()?;
-    let marker = invocation.attend(waits.wait(shell.idle(), progress), || SHELL_STATUS.into()).await;
-    Ok(collect(invocation, session, marker.flatten(), false).await)
+    let waits = &invocation.toolbox.config.code_execution;
+    let marker = invocation.attend(wait(waits, shell.idle(), progress), || SHELL_STATUS.into()).await;
+    Ok(collect(invocation, session, marker.flatten(), Extent::NewOutput).await)
 }
 
 async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     let session = open(invocation)?;
-    let _turn = invocation.take_turn(&session).await?;
+    let _turn = take_turn(invocation, &session).await?;
+    let scrollback = Scrollback::of(&session, &invocation.toolbox);
     let entry = format!(">>> {code}");
-    let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.options());
-    (call.timeout, call.interleaved) = (invocation.options().max_timeout(), true);
+    let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.limits());
+    (call.timeout, call.interleaved) = (invocation.limits().max_timeout, true);
     let call = session.submit(call)?;
     session.keep_in_background(call.clone());
-    session.console.clear();
-    session.console.log(session.name(), &entry).await;
+    scrollback.clear();
+    scrollback.log(&entry).await;
 
     let (mut printed, mut last_output) = (0, None);
     let progress = || {
@@ -129,15 +145,15 @@ async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         }
         Some(Progress { last_output: last_output?, is_asking: false })
     };
-    let waits = Waits::from_environment()?;
-    let marker = invocation.attend(waits.wait(call.ended(), progress), || call.status()).await;
-    Ok(collect(invocation, &session, marker.flatten(), false).await)
+    let waits = &invocation.toolbox.config.code_execution;
+    let marker = invocation.attend(wait(waits, call.ended(), progress), || call.status()).await;
+    Ok(collect(invocation, &session, marker.flatten(), Extent::NewOutput).await)
 }
 
 async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = address(invocation)?;
-    Ok(match invocation.registry.find(invocation.caller, &address)? {
-        Some(session) => collect(invocation, &session, None, true).await,
+    Ok(match invocation.toolbox.registry.find(invocation.caller, &address)? {
+        Some(session) => collect(invocation, &session, None, Extent::WholeScrollback).await,
         None => reply::text(NO_OUTPUT),
     })
 }
@@ -145,22 +161,31 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
 async fn reset_terminal(invocation: &mut Invocation) -> Result<CallToolResult> {
     let reason = invocation.arguments.text("reason")?.map(|reason| format!(" Reason: {reason:.2000}"));
     let session = open(invocation)?;
+    let scrollback = Scrollback::of(&session, &invocation.toolbox);
     // Whether or not its turn comes, its place in the queue holds later calls back.
-    let mut turn = std::pin::pin!(session.console.turn.lock());
+    let mut turn = std::pin::pin!(scrollback.turn.lock());
     let _turn = tokio::time::timeout(RESET_GRACE, &mut turn).await;
     session.reset().await;
     let text = format!("Session {} has been reset.{}", session.name(), reason.unwrap_or_default());
-    session.console.log(session.name(), &text).await;
+    scrollback.log(&text).await;
     Ok(reply::text(text))
 }
 
-/// Moves the session's new output to its console. Replies with that, or with the whole console if `all`.
-async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str>, all: bool) -> CallToolResult {
+/// What a reply holds.
+#[derive(Clone, Copy)]
+enum Extent {
+    NewOutput,
+    WholeScrollback,
+}
+
+/// Moves the session's new output to its scrollback, and makes the reply.
+async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str>, extent: Extent) -> CallToolResult {
     // Nobody would read the reply, so the output stays for the next.
     if invocation.is_cancelled() {
         return reply::text("[Cancelled. The command goes on.]");
     }
-    let budget = invocation.options().max_output;
+    let scrollback = Scrollback::of(session, &invocation.toolbox);
+    let budget = invocation.limits().max_output;
     let mut transcripts = vec![session.take_unread()];
     for call in session.background_calls() {
         transcripts.push(call.transcript.lock().take());
@@ -174,13 +199,12 @@ async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str
     transcripts.iter().for_each(|transcript| reply::append(&mut new, &reply::render(transcript, share)));
     // Only a stream goes on in the middle of a line.
     let is_open = transcripts.iter().all(|transcript| transcript.outcome.is_none() && transcript.notes.is_empty());
-    session.console.show(&if is_open || new.is_empty() || new.ends_with('\n') {
-        new.clone()
-    } else {
-        format!("{new}\n")
-    });
+    scrollback.show(&if is_open || new.is_empty() || new.ends_with('\n') { new.clone() } else { format!("{new}\n") });
 
-    let mut text = if all { session.console.shown() } else { new.clone() };
+    let mut text = match extent {
+        Extent::NewOutput => new.clone(),
+        Extent::WholeScrollback => scrollback.shown(),
+    };
     if let Some(call) = session.current_call() {
         reply::append(
             &mut text,
@@ -193,6 +217,6 @@ async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str
     if text.is_empty() && transcripts.iter().all(|transcript| transcript.pictures.is_empty()) {
         text = NO_OUTPUT.into();
     }
-    session.console.log(session.name(), &new).await;
+    scrollback.log(&new).await;
     reply::with_pictures(text, &transcripts).await
 }

@@ -6,19 +6,20 @@ use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
 use super::{drop_file_note, surroundings};
+use crate::capped::Capped;
 use crate::picture;
-use crate::session::{Call, Capped, Outcome, Sandbox, Transcript};
+use crate::session::{Call, Fault, Outcome, Transcript};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, reply};
+use crate::tools::{Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 pub const TOOLS: &[Tool] = &[Tool { name: "run_code", describe, call: |call| Box::pin(run_code(call)) }];
 
-fn describe(sandbox: &Sandbox) -> Schema {
+fn describe(toolbox: &Toolbox) -> Schema {
     Schema::new(format!(
         "Runs Python as a Jupyter cell, in a fresh interpreter each time. Returns JSON with its output, results \
          and error. {}",
-        surroundings(sandbox)
+        surroundings(toolbox)
     ))
     .required("code", Kind::Text, "The Python code.")
 }
@@ -26,21 +27,21 @@ fn describe(sandbox: &Sandbox) -> Schema {
 async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     invocation.note_unknown_arguments();
-    let loan = invocation.registry.lend(invocation.caller)?;
-    let mut transcript = invocation.run(&loan.session, Call::new(Task::RichCell, code, invocation.options())).await?;
+    let loan = invocation.toolbox.registry.lend(invocation.caller)?;
+    let mut transcript = invocation.run(&loan.session, Call::new(Task::RichCell, code, invocation.limits())).await?;
     drop(loan);
     drop_file_note(&mut transcript);
 
-    let budget = invocation.options().max_output;
+    let budget = invocation.limits().max_output;
     let results = results(&mut transcript, budget).await;
     let [stdout, stderr, traceback] =
         Capped::render_together([&transcript.stdout, &transcript.stderr, &transcript.traceback], budget);
-    let [stdout, stderr] = [stdout, stderr].map(|text| Vec::from_iter(Some(text).filter(|text| !text.is_empty())));
+    let [stdout, stderr] = [stdout, stderr].map(|text| if text.is_empty() { Vec::new() } else { vec![text] });
     let mut execution =
         json!({"stdout": stdout, "stderr": stderr, "results": results, "logs": {"stdout": stdout, "stderr": stderr}});
     let error = match transcript.outcome {
         Some(Outcome::Raised { name, message }) => Some((name, message)),
-        Some(Outcome::Failed { name, message }) => Some((name.into(), message)),
+        Some(Outcome::Failed { fault, message }) => Some((exception_for(fault).into(), message)),
         Some(Outcome::Exited(status @ 1..)) => Some(("SystemExit".into(), status.to_string())),
         _ => None,
     };
@@ -54,6 +55,16 @@ async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
         execution["notes"] = transcript.notes.into();
     }
     Ok(reply::text(format!("{execution:#}")))
+}
+
+/// E2B reports every failure as an exception.
+fn exception_for(fault: Fault) -> &'static str {
+    match fault {
+        Fault::Timeout => "TimeoutError",
+        Fault::Interrupted => "KeyboardInterrupt",
+        Fault::OutOfMemory => "MemoryError",
+        Fault::Other => "RuntimeError",
+    }
 }
 
 /// Values and pictures, in the order in which they were shown. Their texts share one budget, and their HTML another.

@@ -4,20 +4,20 @@ use anyhow::Result;
 use rmcp::model::CallToolResult;
 
 use super::{default_session, surroundings};
-use crate::session::{Call, Sandbox};
+use crate::session::Call;
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, reply};
+use crate::tools::{Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 pub const TOOLS: &[Tool] = &[Tool { name: "run_python", describe, call: |call| Box::pin(run_python(call)) }];
 
-fn describe(sandbox: &Sandbox) -> Schema {
+fn describe(toolbox: &Toolbox) -> Schema {
     let description = format!(
         "Runs Python and returns what it prints. Variables, functions and imports last between calls. {}",
-        surroundings(sandbox)
+        surroundings(toolbox)
     );
-    let timeout = sandbox.options.default_timeout().as_millis();
-    Schema::new(sandbox.broker.inner.append_to(description)).required("code", Kind::Text, "The Python code.").optional(
+    let timeout = toolbox.limits.default_timeout().as_millis();
+    Schema::new(toolbox.broker.inner.append_to(description)).required("code", Kind::Text, "The Python code.").optional(
         "timeout_ms",
         Kind::Integer,
         format!("The time limit of this call. Default {timeout}."),
@@ -26,13 +26,13 @@ fn describe(sandbox: &Sandbox) -> Schema {
 
 async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
-    let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.options());
+    let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.limits());
     call.timeout = invocation.time_limit("timeout_ms", call.timeout)?;
     invocation.note_unknown_arguments();
 
     let session = invocation.open(&default_session())?;
     let transcript = invocation.run(&session, call).await?;
-    let mut result = reply::from_transcripts(&[transcript], invocation.options().max_output).await;
+    let mut result = reply::from_transcripts(&[transcript], invocation.limits().max_output).await;
     result.is_error = Some(false);
     Ok(result)
 }

@@ -10,9 +10,10 @@ use tokio::task::spawn_blocking;
 
 use super::{default_session, drop_file_note, surroundings};
 use crate::broker::{Content, Mount};
-use crate::session::{Call, Capped, ConnectionId, Outcome, Sandbox};
+use crate::capped::Capped;
+use crate::session::{Call, ConnectionId, Fault, Outcome};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, files, reply};
+use crate::tools::{Invocation, Tool, Toolbox, files, reply};
 use crate::wire::{MAX_BLOB, Task};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -47,11 +48,11 @@ pub const TOOLS: &[Tool] = &[
     Tool { name: "pyodide_read-media", describe: describe_read, call: |call| Box::pin(read_media(call)) },
 ];
 
-fn describe_execute(sandbox: &Sandbox) -> Schema {
+fn describe_execute(toolbox: &Toolbox) -> Schema {
     Schema::new(format!(
         "Runs Python and returns its output and the value of its last expression. Each call has fresh globals; \
          files and packages stay. {}",
-        surroundings(sandbox)
+        surroundings(toolbox)
     ))
     .required("code", Kind::Text, "The Python code.")
     .optional(
@@ -61,7 +62,7 @@ fn describe_execute(sandbox: &Sandbox) -> Schema {
     )
 }
 
-fn describe_read(_: &Sandbox) -> Schema {
+fn describe_read(_: &Toolbox) -> Schema {
     Schema::new("Returns a picture or audio file from a mount.")
         .required("mountName", Kind::Text, MOUNT_HELP)
         .required("imagePath", Kind::Text, "The file's path within the mount.")
@@ -69,7 +70,7 @@ fn describe_read(_: &Sandbox) -> Schema {
 }
 
 async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
-    let mut call = Call::new(Task::FreshCell, invocation.arguments.required_text("code")?, invocation.options());
+    let mut call = Call::new(Task::FreshCell, invocation.arguments.required_text("code")?, invocation.limits());
     (call.timeout, call.interleaved) = (invocation.time_limit("timeout", TIMEOUT)?, true);
     invocation.note_unknown_arguments();
     let session = invocation.open(&default_session())?;
@@ -78,11 +79,11 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     invocation.notes.append(&mut transcript.notes);
 
     let streams = [&transcript.stdout, &transcript.value, &transcript.traceback];
-    let texts = Capped::render_together(streams, invocation.options().max_output);
+    let texts = Capped::render_together(streams, invocation.limits().max_output);
     let [output, value, traceback] = texts.each_ref().map(|text| text.strip_suffix('\n').unwrap_or(text));
     let value = if transcript.value.chars() == 0 { "None" } else { value };
     let failure = match &transcript.outcome {
-        Some(Outcome::Failed { name: "TimeoutError", message }) => Some(format!("Execution timeout. {message}")),
+        Some(Outcome::Failed { fault: Fault::Timeout, message }) => Some(format!("Execution timeout. {message}")),
         Some(Outcome::Failed { message, .. }) => Some(message.clone()),
         Some(Outcome::Raised { .. }) => Some(traceback.into()),
         Some(Outcome::Exited(status @ 1..)) => Some(format!("SystemExit: {status}")),
@@ -106,12 +107,12 @@ async fn install(invocation: &mut Invocation) -> Result<CallToolResult> {
     let session = invocation.open(&default_session())?;
     let (mut failed, mut installed) = (Vec::new(), Vec::new());
     for name in names {
-        let call = Call::new(Task::Cell { packages: vec![name.clone()] }, "", invocation.options());
+        let call = Call::new(Task::Cell { packages: vec![name.clone()] }, "", invocation.limits());
         let mut transcript = invocation.run(&session, call).await?;
         drop_file_note(&mut transcript);
         invocation.notes.append(&mut transcript.notes);
         match transcript.outcome {
-            Some(Outcome::Failed { name: "KeyboardInterrupt", message }) => bail!(message),
+            Some(Outcome::Failed { fault: Fault::Interrupted, message }) => bail!(message),
             Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) => {
                 failed.push(format!("Failed to install {name:.200}: {}", message.replace('\n', " ")));
             }
@@ -127,7 +128,7 @@ fn name_of(mount: &Mount) -> &str {
 }
 
 async fn mount_points(invocation: &mut Invocation) -> Result<CallToolResult> {
-    let points = invocation.registry.sandbox.broker.mounts.iter().map(|mount| {
+    let points = invocation.toolbox.broker.mounts.iter().map(|mount| {
         let mut point = json!({"name": name_of(mount), "mountPoint": mount.point});
         // Only a client on this machine has a use for it, or a right to it.
         if invocation.caller.connection == Some(ConnectionId::Stdio) {
@@ -140,7 +141,7 @@ async fn mount_points(invocation: &mut Invocation) -> Result<CallToolResult> {
 
 fn named_mount(invocation: &mut Invocation) -> Result<Arc<Mount>> {
     let name = invocation.arguments.required_text("mountName")?;
-    let mounts = &invocation.registry.sandbox.broker.mounts;
+    let mounts = &invocation.toolbox.broker.mounts;
     mounts.iter().find(|mount| name_of(mount) == name || mount.point == name).cloned().with_context(|| {
         let names: Vec<_> = mounts.iter().map(|mount| name_of(mount)).collect();
         format!("Mount point not found: {name:.200}; there are: {}", names.join(", "))
@@ -154,7 +155,7 @@ async fn list(invocation: &mut Invocation) -> Result<CallToolResult> {
     let Content::Folder(mut listing) = content else { bail!("the mount is no longer a folder") };
     listing.sort();
     let lines = listing.iter().map(|(name, size)| format!("{}: {name}", if size.is_some() { "FILE" } else { "DIR" }));
-    let budget = invocation.options().max_output;
+    let budget = invocation.limits().max_output;
     let mut text = Capped::new(budget);
     text.push(Vec::from_iter(lines).join("\n").as_bytes());
     Ok(reply::text(if listing.is_empty() { "(empty folder)".into() } else { text.render(budget) }))

@@ -4,19 +4,19 @@ use anyhow::{Result, bail};
 use rmcp::model::CallToolResult;
 
 use super::{drop_file_note, surroundings};
-use crate::session::{Call, Outcome, Sandbox};
+use crate::session::{Call, Fault, Outcome};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, reply};
+use crate::tools::{Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 const FILENAME: &str = "script.py";
 
 pub const TOOLS: &[Tool] = &[Tool { name: "python-scraper-executor", describe, call: |call| Box::pin(execute(call)) }];
 
-fn describe(sandbox: &Sandbox) -> Schema {
+fn describe(toolbox: &Toolbox) -> Schema {
     Schema::new(format!(
         "Runs a Python script, such as a web scraper, in a fresh interpreter and returns what it prints. {}",
-        surroundings(sandbox)
+        surroundings(toolbox)
     ))
     .required("code", Kind::Text, "The script.")
     .optional("libraries", Kind::List, "Packages to install first, such as \"beautifulsoup4\".")
@@ -27,21 +27,21 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let packages = invocation.arguments.list("libraries")?;
     invocation.note_unknown_arguments();
 
-    let loan = invocation.registry.lend(invocation.caller)?;
+    let loan = invocation.toolbox.registry.lend(invocation.caller)?;
     if !packages.is_empty() {
-        let install = Call::new(Task::Cell { packages }, "", invocation.options());
+        let install = Call::new(Task::Cell { packages }, "", invocation.limits());
         let outcome = invocation.run(&loan.session, install).await?.outcome;
         if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = outcome {
             bail!("the libraries were not installed, so the script did not run: {message}");
         }
     }
     let task = Task::Script { filename: FILENAME.into(), argv: vec![FILENAME.into()] };
-    let mut call = Call::new(task, code, invocation.options());
+    let mut call = Call::new(task, code, invocation.limits());
     call.interleaved = true;
     let mut transcript = invocation.run(&loan.session, call).await?;
     drop_file_note(&mut transcript);
     if let Some(Outcome::Exited(status @ 1..)) = transcript.outcome {
-        transcript.outcome = Some(Outcome::Failed { name: "SystemExit", message: format!("Exit status {status}") });
+        transcript.outcome = Some(Outcome::failed(Fault::Other, format!("Exit status {status}")));
     }
-    Ok(reply::from_transcripts(&[transcript], invocation.options().max_output).await)
+    Ok(reply::from_transcripts(&[transcript], invocation.limits().max_output).await)
 }

@@ -1,25 +1,26 @@
-//! What a session has shown since its latest command began, for tools that treat it as a console, and its log.
+//! What a session has shown since its latest command began, and its log, for code-execution-mcp's tools.
 
 use std::collections::VecDeque;
 use std::fs::{DirBuilder, File};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::broker::Secrets;
-use crate::cli::variable;
-use crate::session::random_id;
+use crate::random::random_id;
+use crate::session::{Attachment, Session};
+use crate::tools::Toolbox;
 
-const LOG_DIR: &str = "CODE_EXEC_LOG_DIR";
-
-pub struct Console {
+pub struct Scrollback {
+    /// The most characters that are kept.
     limit: usize,
     shown: Mutex<Shown>,
     /// Held by the call that waits for a command, so that calls sent together run in order.
     pub turn: tokio::sync::Mutex<()>,
+    session_name: String,
+    log_dir: Option<PathBuf>,
     log: Arc<Mutex<Option<File>>>,
 }
 
@@ -31,14 +32,22 @@ struct Shown {
     cut: usize,
 }
 
-impl Console {
-    pub fn new(limit: usize) -> Self {
-        Self { limit, shown: Mutex::default(), turn: Default::default(), log: Arc::default() }
+impl Attachment for Scrollback {
+    fn on_reset(&self) {
+        self.clear();
     }
+}
 
-    /// The logs hold every session's commands, so no mount may hold the logs.
-    pub fn protect_logs(secrets: &mut Secrets) {
-        secrets.add("the logs of CODE_EXEC_LOG_DIR", false, variable(LOG_DIR).as_deref().map(Path::new));
+impl Scrollback {
+    pub fn of<'a>(session: &'a Session, toolbox: &Toolbox) -> &'a Self {
+        session.attachment(|| Self {
+            limit: toolbox.limits.max_output,
+            shown: Mutex::default(),
+            turn: Default::default(),
+            session_name: session.name().into(),
+            log_dir: toolbox.config.code_execution.log_dir.clone(),
+            log: Arc::default(),
+        })
     }
 
     pub fn clear(&self) {
@@ -66,13 +75,14 @@ impl Console {
         pieces.iter().fold(start, |all, (piece, _)| all + piece)
     }
 
-    /// Adds to the log of the session called `name`, if `CODE_EXEC_LOG_DIR` asks for one.
-    pub async fn log(&self, name: &str, text: &str) {
-        let Some(folder) = variable(LOG_DIR).filter(|_| !text.is_empty()) else { return };
-        let (log, name, entry) = (self.log.clone(), name.to_owned(), format!("{}\n", text.trim_end_matches('\n')));
+    /// Adds to the session's log, if `CODE_EXEC_LOG_DIR` asks for one.
+    pub async fn log(&self, text: &str) {
+        let Some(folder) = self.log_dir.clone().filter(|_| !text.is_empty()) else { return };
+        let (log, name, entry) =
+            (self.log.clone(), self.session_name.clone(), format!("{}\n", text.trim_end_matches('\n')));
         let write = move || match &mut *log.lock() {
             Some(file) => file.write_all(entry.as_bytes()),
-            none => none.insert(create_log(folder.as_ref(), &name)?).write_all(entry.as_bytes()),
+            none => none.insert(create_log(&folder, &name)?).write_all(entry.as_bytes()),
         };
         if let Ok(Err(error)) = tokio::task::spawn_blocking(write).await {
             tracing::warn!("cannot write a log in CODE_EXEC_LOG_DIR: {error}");

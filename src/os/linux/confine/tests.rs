@@ -131,7 +131,7 @@ fn call_clone(flags: usize) -> c_long {
 #[test]
 fn a_fork_needs_a_permit() {
     for (permitted, expected) in [(true, 0), (false, EPERM)] {
-        // A filter binds one thread, so the supervisor is another thread of the child, started before it.
+        // A filter binds one thread, so the listener is another thread of the child, started before it.
         let gated = || {
             let (mut reader, mut writer) = std::io::pipe().unwrap();
             std::thread::spawn(move || {

@@ -1,12 +1,12 @@
 //! Finds and reads other MCP clients' configs.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashMap};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::{Map, Value};
 
-use crate::broker::{ReachOptions, Secrets};
+use crate::config::{Discovery, InnerConfig};
 
 const IN_HOME: &[&str] = &[
     ".claude.json",
@@ -29,6 +29,7 @@ const IN_PROJECT: &[&str] = &[
 const SERVER_KEYS: &[&str] = &["mcpServers", "context_servers", "mcp_servers", "servers"];
 
 type Pairs = BTreeMap<String, String>;
+type Variables = HashMap<String, String>;
 
 #[derive(Clone)]
 pub enum Launch {
@@ -46,31 +47,35 @@ pub enum Launch {
     Unusable(String),
 }
 
-/// The servers by name. Every path that is read, or would be if it existed, is added to `secrets`.
-pub fn load(options: &ReachOptions, secrets: &mut Secrets) -> anyhow::Result<BTreeMap<String, Launch>> {
-    let is_named = !options.mcp_config.is_empty();
-    let mut paths = options.mcp_config.clone();
-    if !is_named && (options.mcp || options.mcp_project) {
-        paths.extend(dirs::home_dir().into_iter().flat_map(|home| IN_HOME.iter().map(move |path| home.join(path))));
-        paths.extend(IN_PROJECT.iter().filter(|_| options.mcp_project).map(PathBuf::from));
-    }
+pub struct ConfigFile {
+    pub path: PathBuf,
+    /// Whether it gives a server variables or headers, which may be keys.
+    pub holds_secrets: bool,
+}
 
+/// The servers by name, and every config that was read or would be if it existed.
+pub fn load(config: &InnerConfig) -> anyhow::Result<(BTreeMap<String, Launch>, Vec<ConfigFile>)> {
+    let is_named = !config.config_files.is_empty();
+    let paths = if is_named { config.config_files.clone() } else { usual_paths(config) };
+    let mut files = Vec::new();
     let mut servers = BTreeMap::new();
-    for path in &paths {
-        let entries = match read(path).with_context(|| format!("cannot read the MCP config {}", path.display())) {
+    for path in paths {
+        let entries = match read(&path).with_context(|| format!("cannot read the MCP config {}", path.display())) {
             Ok(entries) => entries,
             Err(error) if is_named => return Err(error),
             Err(error) => {
-                path.exists().then(|| tracing::warn!("{error:#}"));
+                if path.exists() {
+                    tracing::warn!("{error:#}");
+                }
                 Map::new()
             }
         };
-        let holds_secrets = entries
-            .values()
-            .any(|entry| ["env", "headers", "http_headers"].iter().any(|key| !pairs(&entry[key]).is_empty()));
-        secrets.add("an MCP config", !holds_secrets, Some(path));
+        let holds_secrets = entries.values().any(|entry| {
+            ["env", "headers", "http_headers"].iter().any(|key| !pairs(&entry[key], &config.variables).is_empty())
+        });
+        files.push(ConfigFile { path, holds_secrets });
         for (name, entry) in entries {
-            let launch = launch(&entry);
+            let launch = launch(&entry, &config.variables);
             if entry["disabled"] == true || entry["enabled"] == false || (!is_named && launch.is_this_program()) {
                 servers.remove(&name);
             } else {
@@ -78,7 +83,16 @@ pub fn load(options: &ReachOptions, secrets: &mut Secrets) -> anyhow::Result<BTr
             }
         }
     }
-    Ok(servers)
+    Ok((servers, files))
+}
+
+fn usual_paths(config: &InnerConfig) -> Vec<PathBuf> {
+    let in_home = config.home.iter().flat_map(|home| IN_HOME.iter().map(|path| home.join(path)));
+    match config.discovery {
+        Discovery::Off => Vec::new(),
+        Discovery::InHome => in_home.collect(),
+        Discovery::InHomeAndProject => in_home.chain(IN_PROJECT.iter().map(PathBuf::from)).collect(),
+    }
 }
 
 /// Errors give the line but not its text, which may hold a secret.
@@ -106,7 +120,9 @@ fn read(path: &Path) -> anyhow::Result<Map<String, Value>> {
     }
 }
 
-fn launch(entry: &Value) -> Launch {
+fn launch(entry: &Value, variables: &Variables) -> Launch {
+    let text = |value: &Value| text(value, variables);
+    let pairs = |value: &Value| pairs(value, variables);
     // Zed nests the program's settings.
     let program = if entry["command"].is_object() { &entry["command"] } else { entry };
     if let Some(command) = text(&program["command"]).or_else(|| text(&program["path"])) {
@@ -121,21 +137,26 @@ fn launch(entry: &Value) -> Launch {
     }
     let mut headers = pairs(&entry["headers"]);
     headers.extend(pairs(&entry["http_headers"]));
-    let token = entry["bearer_token_env_var"].as_str().and_then(|name| std::env::var(name).ok());
+    let token = entry["bearer_token_env_var"].as_str().and_then(|name| variables.get(name));
     headers.extend(token.map(|token| ("Authorization".into(), format!("Bearer {token}"))));
     Launch::Remote { url, headers }
 }
 
-fn text(value: &Value) -> Option<String> {
+fn text(value: &Value, variables: &Variables) -> Option<String> {
     match value {
-        Value::String(text) => Some(expand(text, |name| std::env::var(name).ok())),
+        Value::String(text) => Some(expand(text, |name| variables.get(name).cloned())),
         Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
         _ => None,
     }
 }
 
-fn pairs(value: &Value) -> Pairs {
-    value.as_object().into_iter().flatten().filter_map(|(name, value)| Some((name.clone(), text(value)?))).collect()
+fn pairs(value: &Value, variables: &Variables) -> Pairs {
+    value
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter_map(|(name, value)| Some((name.clone(), text(value, variables)?)))
+        .collect()
 }
 
 /// `$VAR`, `${VAR}`, `${env:VAR}` and `${VAR:-default}`. An unset bare `$VAR` stays, as it may be part of a password.

@@ -1,4 +1,4 @@
-//! The page at `/`, put together from console/.
+//! The console: the page at `/`, put together from console/.
 
 use axum::Router;
 use axum::body::Bytes;

@@ -12,7 +12,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use super::family::{Family, socket_pair};
 use super::link::{Broken, Link};
 use crate::os::{Usage, monitor};
-use crate::wire::{self, Order, Report};
+use crate::wire::{self, Order, Report, Role};
 
 /// Forking takes milliseconds. This allows for a machine that is badly overloaded.
 const FORK_PATIENCE: Duration = Duration::from_secs(10);
@@ -37,8 +37,8 @@ pub enum Death {
 
 impl Process {
     /// Starts a new process, which waits for the order to boot.
-    pub async fn spawn(family: &Arc<Family>, role: &str) -> anyhow::Result<Self> {
-        let (pid, socket) = family.spawn(role).context("cannot start a process")?;
+    pub async fn spawn(family: &Arc<Family>, entry: &str) -> anyhow::Result<Self> {
+        let (pid, socket) = family.spawn(entry).context("cannot start a process")?;
         let process = Self::new(family, pid, Link::new(socket));
         if let (_, Some(gate)) = process.link.greeting().await.context("a new process ended at once")? {
             family.guard(gate);
@@ -51,13 +51,13 @@ impl Process {
     }
 
     /// Orders a copy of this process, which must have nothing to report meanwhile. It is left thawed.
-    pub async fn fork(&mut self) -> anyhow::Result<Self> {
+    pub async fn fork(&mut self, role: Role) -> anyhow::Result<Self> {
         let (family, parent) = (self.child.family.clone(), self.child.pid.context("the process is gone")?);
         let (socket, theirs) = socket_pair()?;
         let link = Link::new(socket);
         let mut birth = Birth { family: family.clone(), parent, accounted_for: false };
         family.permit_fork(parent);
-        self.give(&Order::Fork, theirs);
+        self.give(&Order::Fork { role }, theirs);
         let greeting = tokio::select! {
             biased;
             greeting = link.greeting() => greeting.context("the system refused a fork")?,

@@ -1,0 +1,8 @@
+"""Where Pyodide keeps Python's library."""
+
+import sys
+
+_MAJOR, _MINOR = sys.version_info[:2]
+
+STANDARD_LIBRARY = f"/lib/python{_MAJOR}{_MINOR}.zip"
+SITE_PACKAGES = f"/lib/python{_MAJOR}.{_MINOR}/site-packages"

@@ -1,0 +1,178 @@
+//! One guest's share of the broker: what it has open, and the serving of its requests.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::FutureExt;
+use futures::future::BoxFuture;
+use tokio::sync::Semaphore;
+
+use super::browser::Connection;
+use super::files::OpenFile;
+use super::network::{self, Socket};
+use super::terminal::{self, Terminal};
+use super::{Answer, Broker, Downloads, Refusal, blocking};
+use crate::wire::{BrowserAction, HandleAction, PathAction, Request, Role, SocketAction};
+
+const MOST_HANDLES: usize = 512;
+const MOST_SOCKETS: usize = 128;
+
+pub struct Access {
+    pub broker: Arc<Broker>,
+    role: Role,
+    /// That of its session, if the terminal is on.
+    pub terminal: Option<Arc<Terminal>>,
+    /// What is being downloaded for it.
+    pub downloads: Downloads,
+    /// Copied at a fork, so closing a file in a call that is undone is undone too.
+    files: HashMap<u32, Arc<OpenFile>>,
+    /// Not copied: in a fork, a connection fails rather than being used twice.
+    sockets: HashMap<u32, Arc<Socket>>,
+    /// Not copied either, so a browser ends with the process that started it.
+    browsers: HashMap<u32, Connection>,
+    last_handle: u32,
+    socket_slots: Arc<Semaphore>,
+}
+
+/// What serving a request yields. [`Access::finish`] makes an answer of it.
+pub enum Served {
+    Answer(Answer),
+    File(OpenFile),
+    Socket(Socket),
+    Browser(Connection),
+}
+
+/// The serving of a request. It does nothing until it is polled.
+pub type Work = BoxFuture<'static, Result<Served, Refusal>>;
+
+/// The work for a request that opens nothing.
+pub fn answering(work: impl Future<Output = Result<Answer, Refusal>> + Send + 'static) -> Work {
+    work.map(|answer| answer.map(Served::Answer)).boxed()
+}
+
+impl Access {
+    pub fn new(broker: Arc<Broker>, role: Role) -> Self {
+        Self {
+            broker,
+            role,
+            terminal: None,
+            downloads: Downloads::default(),
+            files: HashMap::new(),
+            sockets: HashMap::new(),
+            browsers: HashMap::new(),
+            last_handle: 0,
+            socket_slots: Semaphore::new(MOST_SOCKETS).into(),
+        }
+    }
+
+    /// The access of a fork, which shares the open files.
+    pub fn fork(&self, role: Role) -> Self {
+        Self { files: self.files.clone(), last_handle: self.last_handle, ..Self::new(self.broker.clone(), role) }
+    }
+
+    /// What was opened gets a handle, which is the answer.
+    pub fn finish(&mut self, served: Served) -> Answer {
+        let handle = self.last_handle.wrapping_add(1);
+        match served {
+            Served::Answer(answer) => return answer,
+            Served::File(file) => drop(self.files.insert(handle, file.into())),
+            Served::Socket(socket) => drop(self.sockets.insert(handle, socket.into())),
+            Served::Browser(browser) => drop(self.browsers.insert(handle, browser)),
+        }
+        self.last_handle = handle;
+        Answer::value(handle)
+    }
+
+    pub fn start(&mut self, request: Request, blob: Bytes) -> Result<Work, Refusal> {
+        let (broker, downloads) = (self.broker.clone(), self.downloads.clone());
+        Ok(match request {
+            Request::Path { mount, path, action } => self.on_path(mount, path, action)?,
+            Request::Handle { handle, action } => self.on_file(handle, action, blob)?,
+            Request::Member { wheel, path } => {
+                answering(async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) })
+            }
+            Request::HasShell => answering(std::future::ready(Ok(Answer::value(self.terminal.is_some())))),
+            Request::Shell { start } => self.on_shell(start.then(|| String::from_utf8_lossy(&blob).into_owned()))?,
+            Request::Font => answering(blocking(move || Ok(Answer::blob(broker.fonts.read_cjk()?)))),
+            Request::Lookup { host, port } => answering(async move { broker.network.lookup(&host, port).await }),
+            Request::Connect { host, port } => self.connect(host, port)?,
+            Request::Socket { handle, action } => self.on_socket(handle, action, blob)?,
+            Request::Certificates => answering(blocking(|| Ok(Answer::blob(network::certificates())))),
+            Request::Tools { server } => answering(async move { broker.inner.tools(server).await }),
+            Request::CallTool { server, tool } => {
+                answering(async move { broker.inner.call(&server, tool, &blob).await })
+            }
+            Request::StartBrowser if self.browsers.len() >= MOST_HANDLES => {
+                return Err(Refusal::new("EMFILE", "too many Playwrights were started and never stopped"));
+            }
+            Request::StartBrowser => {
+                async move { broker.browsers.start(broker.network.clone()).await.map(Served::Browser) }.boxed()
+            }
+            Request::Browser { handle, action } => self.on_browser(handle, action, blob)?,
+            Request::Resolver(request) if self.role == Role::Resolver => {
+                answering(async move { broker.packages.serve_resolver(request, &downloads).await })
+            }
+            Request::Resolver(_) => return Err(Refusal::new("EPERM", "only the resolver may ask that")),
+            // These may need another interpreter, so the pool serves them, for the guests that may ask.
+            Request::Install(_) | Request::Bytecode { .. } | Request::PrepareBrowser => {
+                return Err(Refusal::new("EPERM", "this interpreter cannot install packages"));
+            }
+        })
+    }
+
+    fn on_path(&self, mount: usize, path: String, action: PathAction) -> Result<Work, Refusal> {
+        let mount = self.broker.mounts.iter().nth(mount).cloned().ok_or(Refusal::new("ENODEV", "no such mount"))?;
+        if self.files.len() >= MOST_HANDLES && matches!(action, PathAction::Open { .. }) {
+            return Err(Refusal::new("EMFILE", "too many open files"));
+        }
+        let act = move || match mount.act(&path, action)? {
+            (_, Some(file)) => Ok(Served::File(file)),
+            (answer, None) => Ok(Served::Answer(answer)),
+        };
+        Ok(blocking(act).boxed())
+    }
+
+    fn on_file(&mut self, handle: u32, action: HandleAction, blob: Bytes) -> Result<Work, Refusal> {
+        let file = match action {
+            HandleAction::Close => self.files.remove(&handle),
+            _ => self.files.get(&handle).cloned(),
+        };
+        let file = file.ok_or(Refusal::new("EBADF", "no such handle"))?;
+        Ok(answering(blocking(move || Ok(file.act(action, &blob)?))))
+    }
+
+    /// With no command, follows the one that was started.
+    fn on_shell(&self, command: Option<String>) -> Result<Work, Refusal> {
+        let terminal = self.terminal.clone().ok_or(Refusal::new("ENOTSUP", terminal::OFF))?;
+        Ok(answering(async move {
+            let output = terminal.run_for_cell(command.as_deref()).await?;
+            let value = serde_json::json!({"running": output.is_running, "notes": output.notes});
+            Ok(Answer { value, blob: output.text.render(usize::MAX).into() })
+        }))
+    }
+
+    fn connect(&self, host: String, port: u16) -> Result<Work, Refusal> {
+        let too_many = |_| Refusal::new("EMFILE", format!("a session may have {MOST_SOCKETS} connections open"));
+        let slot = self.socket_slots.clone().try_acquire_owned().map_err(too_many)?;
+        let network = self.broker.network.clone();
+        Ok(async move { network.connect(&host, port, slot).await.map(Served::Socket) }.boxed())
+    }
+
+    fn on_socket(&mut self, handle: u32, action: SocketAction, blob: Bytes) -> Result<Work, Refusal> {
+        let socket = match action {
+            SocketAction::Close => self.sockets.remove(&handle),
+            _ => self.sockets.get(&handle).cloned(),
+        };
+        Ok(answering(socket.ok_or(Refusal::new("ECONNRESET", "the connection is closed"))?.act(action, blob)))
+    }
+
+    fn on_browser(&mut self, handle: u32, action: BrowserAction, blob: Bytes) -> Result<Work, Refusal> {
+        let browser = self.browsers.get(&handle).ok_or(Refusal::new("ECONNRESET", "the browser is closed"))?;
+        let work = answering(browser.act(action, blob));
+        if let BrowserAction::Close = action {
+            self.browsers.remove(&handle);
+        }
+        Ok(work)
+    }
+}

@@ -1,0 +1,67 @@
+//! The one place that starts the server's parts, ends them, and knows which files they must keep from guests.
+
+use std::sync::Arc;
+
+use crate::broker::terminal::Launcher;
+use crate::broker::{Broker, Browsers, Fonts, InnerServers, Mounts, Network, Packages, Protection, Secrets};
+use crate::cache::Cache;
+use crate::config::Config;
+use crate::pool::Pool;
+
+/// Dropping this ends every guest process.
+pub struct App {
+    pub cache: Cache,
+    pub broker: Arc<Broker>,
+    pub pool: Arc<Pool>,
+}
+
+impl App {
+    pub fn start(config: &Config) -> anyhow::Result<Self> {
+        let cache = Cache::new(config.cache_dir.clone());
+        let inner = InnerServers::load(&config.inner)?;
+        let browsers = Browsers::new(config.browser.clone())?;
+        let mut secrets = secrets(config, &cache, &inner, &browsers);
+        let mounts = Mounts::new(&config.mounts, &secrets)?;
+        // Python may have the cache as a read-only mount, but a shell could run the programs in it.
+        secrets.add("the cache", Protection::Hidden, cache.dir().ok());
+        let launcher =
+            config.terminal.as_ref().map(|terminal| Launcher::new(terminal, &mounts, &secrets)).transpose()?;
+        let broker = Arc::new(Broker {
+            mounts,
+            packages: Packages::new(&config.packages, cache.clone())?,
+            network: Arc::new(Network::new(&config.network)?),
+            inner,
+            browsers,
+            fonts: Fonts::new(config.font_folders.clone()),
+            launcher: launcher.map(Arc::new),
+        });
+        let pool = Arc::new(Pool::new(&config.pool, cache.clone(), broker.clone())?);
+        Ok(Self { cache, broker, pool })
+    }
+}
+
+impl Drop for App {
+    fn drop(&mut self) {
+        self.pool.nursery.shut_down();
+    }
+}
+
+/// What neither a mount nor a sandboxed shell may expose.
+fn secrets(config: &Config, cache: &Cache, inner: &InnerServers, browsers: &Browsers) -> Secrets {
+    use Protection::{Hidden, ReadOnly};
+    let mut secrets = Secrets::default();
+    secrets.add("the server's memory and environment", Hidden, Some("/proc".as_ref()));
+    secrets.add("the token file", Hidden, config.transport.token_file.as_deref());
+    secrets.add("the cache", ReadOnly, cache.dir().ok());
+    secrets.add("this program", ReadOnly, std::env::current_exe().ok().as_deref());
+    // They hold every session's commands.
+    secrets.add("the logs of CODE_EXEC_LOG_DIR", Hidden, config.tools.code_execution.log_dir.as_deref());
+    for file in inner.config_files() {
+        secrets.add("an MCP config", if file.holds_secrets { Hidden } else { ReadOnly }, Some(&file.path));
+    }
+    if config.browser.enabled {
+        secrets.add("the browser", ReadOnly, browsers.chromium());
+        secrets.add("the browsers' profiles", Hidden, Some(&browsers.profiles()));
+    }
+    secrets
+}

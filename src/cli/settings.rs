@@ -1,0 +1,199 @@
+//! Makes the [`Config`] from the flags and the environment. A flag wins over its variable.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use hyper_util::client::proxy::matcher::Matcher;
+
+use super::flags::{Cli, SandboxFlags, TransportFlags};
+use super::reach::ReachFlags;
+use crate::config::*;
+
+const DEFAULT_PORT: u16 = 3020;
+const USUAL_MAX_TIMEOUT: Duration = Duration::from_secs(600);
+/// All that Playwright's driver and Chromium see of the server's environment.
+const BROWSER_VARIABLES: &[&str] = &["LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
+
+/// An environment variable. Clients' configs often set one to nothing, which counts as unset.
+fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}
+
+fn path_from(flag: &Option<PathBuf>, name: &str) -> Option<PathBuf> {
+    flag.clone().or_else(|| variable(name).map(PathBuf::from))
+}
+
+/// What only serving uses is left off for the other commands, which a malformed variable of it must not stop.
+pub fn config(cli: &Cli) -> anyhow::Result<Config> {
+    let (flags, reach, is_serving) = (&cli.sandbox, &cli.sandbox.reach, cli.is_serving());
+    let limits = Limits {
+        timeout: flags.timeout,
+        max_timeout: flags.max_timeout.unwrap_or(flags.timeout.max(USUAL_MAX_TIMEOUT)),
+        max_memory: flags.max_memory,
+        max_output: flags.max_output,
+    };
+    let base_url = flags.package_base_url.clone().or_else(|| variable("PYODIDE_PACKAGE_BASE_URL"));
+    let usual_cache = || Some(dirs::cache_dir()?.join("pyodide-mcp"));
+    Ok(Config {
+        limits,
+        sessions: SessionConfig {
+            max_sessions: flags.max_sessions,
+            max_owner_sessions: flags.max_owner_sessions,
+            max_queued: flags.max_queued,
+            max_rate: flags.max_rate,
+            idle_timeout: (flags.idle_timeout > 0).then(|| Duration::from_secs(flags.idle_timeout)),
+        },
+        pool: PoolConfig {
+            forking: forking(flags),
+            max_memory: flags.max_memory,
+            timezone: flags.timezone.clone(),
+            preload: flags.preload.clone(),
+        },
+        cache_dir: path_from(&flags.cache_dir, "PYODIDE_CACHE_DIR").or_else(usual_cache),
+        mounts: MountConfig {
+            volumes: flags.volume.clone(),
+            data_dir: path_from(&flags.data_dir, "PYODIDE_DATA_DIR").unwrap_or("data".into()),
+            home: dirs::home_dir(),
+        },
+        packages: PackageConfig {
+            base_url: base_url.unwrap_or(env!("PACKAGE_BASE_URL").into()),
+            index_url: flags.index_url.clone(),
+            pip_index_url: variable("PIP_INDEX_URL"),
+            offline: flags.offline,
+        },
+        network: NetworkConfig {
+            allows_public_hosts: reach.net,
+            allowed_hosts: reach.allow_host.clone(),
+            max_download_mib: reach.max_download,
+            proxies: Matcher::from_env().into(),
+        },
+        inner: inner(reach),
+        browser: browser(reach, limits),
+        font_folders: font_folders(),
+        terminal: flags.terminal.filter(|_| is_serving).map(|mode| terminal(mode, flags, limits)),
+        tools: ToolConfig { listed: flags.tools.clone(), code_execution: code_execution(is_serving)? },
+        transport: transport(&cli.transport, is_serving)?,
+    })
+}
+
+fn forking(flags: &SandboxFlags) -> Forking {
+    if flags.no_fork || !crate::os::CAN_FORK {
+        Forking::Off
+    } else if flags.no_checkpoints {
+        Forking::WithoutCheckpoints
+    } else {
+        Forking::WithCheckpoints
+    }
+}
+
+fn inner(flags: &ReachFlags) -> InnerConfig {
+    let discovery = match (flags.mcp, flags.mcp_project) {
+        (_, true) => Discovery::InHomeAndProject,
+        (true, false) => Discovery::InHome,
+        (false, false) => Discovery::Off,
+    };
+    let variables =
+        std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
+    InnerConfig {
+        config_files: flags.mcp_config.clone(),
+        discovery,
+        timeout: Duration::from_millis(flags.mcp_timeout.into()),
+        home: dirs::home_dir(),
+        variables: variables.collect(),
+    }
+}
+
+fn browser(flags: &ReachFlags, limits: Limits) -> BrowserConfig {
+    BrowserConfig {
+        enabled: flags.browser,
+        executable: path_from(&flags.browser_path, "PYODIDE_BROWSER_PATH"),
+        max_browsers: flags.max_browsers.into(),
+        max_pages: flags.max_pages.into(),
+        idle_timeout: Duration::from_secs(flags.browser_idle.into()),
+        longest_call: limits.max_timeout,
+        max_disk_mib: flags.max_download,
+        search_path: std::env::var_os("PATH").unwrap_or_default(),
+        temp_dir: std::env::temp_dir(),
+        inherited: BROWSER_VARIABLES.iter().filter_map(|&name| Some((name, std::env::var_os(name)?))).collect(),
+    }
+}
+
+fn font_folders() -> Vec<PathBuf> {
+    let shared = variable("XDG_DATA_DIRS").unwrap_or("/usr/local/share:/usr/share".into());
+    let shared = std::env::split_paths(&shared).map(|folder| folder.join("fonts"));
+    shared.chain(dirs::font_dir()).chain(["/System/Library/Fonts".into()]).collect()
+}
+
+fn terminal(mode: TerminalMode, flags: &SandboxFlags, limits: Limits) -> TerminalConfig {
+    TerminalConfig {
+        mode,
+        shell: variable("CODE_EXEC_EXECUTABLE").unwrap_or("/bin/bash".into()),
+        search_path: std::env::var_os("PATH").unwrap_or_default(),
+        init_commands: variable("CODE_EXEC_INIT_COMMANDS").unwrap_or_default(),
+        temp_dir: std::env::temp_dir(),
+        time_limit: limits.max_timeout,
+        max_memory: limits.max_memory,
+        timezone: flags.timezone.clone(),
+    }
+}
+
+fn code_execution(is_serving: bool) -> anyhow::Result<CodeExecutionConfig> {
+    let seconds = |name: &str, default: u64| {
+        let Some(text) = variable(name).filter(|_| is_serving) else { return Ok(Duration::from_secs(default)) };
+        let wait = text.trim().parse().ok().and_then(|seconds| Duration::try_from_secs_f64(seconds).ok());
+        wait.filter(|wait| !wait.is_zero()).with_context(|| format!("{name}={text}: give a number of seconds above 0"))
+    };
+    Ok(CodeExecutionConfig {
+        first_output_wait: seconds("CODE_EXEC_FIRST_OUTPUT_TIMEOUT", 30)?,
+        between_output_wait: seconds("CODE_EXEC_BETWEEN_OUTPUT_TIMEOUT", 15)?,
+        dialog_wait: seconds("CODE_EXEC_DIALOG_TIMEOUT", 5)?,
+        longest_wait: seconds("CODE_EXEC_MAX_EXEC_TIMEOUT", 180)?,
+        log_dir: variable("CODE_EXEC_LOG_DIR").map(PathBuf::from),
+    })
+}
+
+fn transport(flags: &TransportFlags, is_serving: bool) -> anyhow::Result<TransportConfig> {
+    let has_http = is_serving && (flags.sse || flags.streamable);
+    Ok(TransportConfig {
+        stdio: flags.stdio || !has_http,
+        http: has_http.then(|| http(flags)).transpose()?,
+        token_file: flags.token_file.clone(),
+        drain_timeout: Duration::from_secs(flags.drain_timeout.into()),
+    })
+}
+
+fn http(flags: &TransportFlags) -> anyhow::Result<HttpConfig> {
+    Ok(HttpConfig {
+        sse: flags.sse,
+        streamable: flags.streamable,
+        host: flags.host.clone().or_else(|| variable("MCP_HOST")).filter(|host| host != "localhost"),
+        port: flags.port.map_or_else(port_from_environment, Ok)?,
+        tokens: tokens(flags)?,
+        no_auth: flags.no_auth,
+        allowed_origins: flags.allow_origin.clone(),
+        public_hosts: flags.public_host.clone(),
+    })
+}
+
+fn port_from_environment() -> anyhow::Result<u16> {
+    let Some((name, text)) = ["MCP_PORT", "PORT"].into_iter().find_map(|name| Some((name, variable(name)?))) else {
+        return Ok(DEFAULT_PORT);
+    };
+    let port = text.trim().parse().ok();
+    port.with_context(|| format!("{name}={text} is no port; give a number up to 65535, or use --port"))
+}
+
+fn tokens(flags: &TransportFlags) -> anyhow::Result<Vec<TokenSource>> {
+    let mut sources: Vec<_> =
+        flags.token.iter().map(|token| TokenSource { name: "--token".into(), text: token.clone() }).collect();
+    if let Some(path) = &flags.token_file {
+        let name = format!("--token-file {}", path.display());
+        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
+        sources.push(TokenSource { name, text });
+    }
+    if sources.is_empty() && !flags.no_auth {
+        sources.extend(variable("MCP_AUTH_TOKEN").map(|text| TokenSource { name: "MCP_AUTH_TOKEN".into(), text }));
+    }
+    Ok(sources)
+}

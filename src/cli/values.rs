@@ -1,0 +1,74 @@
+//! How the values of flags are written.
+
+use std::time::Duration;
+
+use clap::ValueEnum;
+use clap::builder::PossibleValue;
+
+use crate::config::{TerminalMode, ToolSet};
+
+impl ValueEnum for ToolSet {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Native, Self::Pyodide, Self::E2b, Self::Eryx, Self::CodeExecution, Self::Scraper, Self::All]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (name, help) = match self {
+            Self::Native => ("native", "This server's own five"),
+            Self::Pyodide => ("pyodide", "Those of mcp-pyodide"),
+            Self::E2b => ("e2b", "That of E2B's server"),
+            Self::Eryx => ("eryx", "That of `eryx serve`"),
+            Self::CodeExecution => ("code-execution", "Those of code-execution-mcp"),
+            Self::Scraper => ("scraper", "That of python-executor"),
+            Self::All => ("all", "Every set"),
+        };
+        Some(PossibleValue::new(name).help(help))
+    }
+}
+
+impl ValueEnum for TerminalMode {
+    fn value_variants<'a>() -> &'a [Self] {
+        &[Self::Sandboxed, Self::Host]
+    }
+
+    fn to_possible_value(&self) -> Option<PossibleValue> {
+        let (name, help) = match self {
+            Self::Sandboxed => ("sandboxed", "Confined to the mounts and the system's programs, with no network"),
+            Self::Host => ("host", "Not confined: it can do all that you can"),
+        };
+        Some(PossibleValue::new(name).help(help))
+    }
+}
+
+pub fn count(text: &str) -> Result<usize, String> {
+    let count: Option<u32> = text.parse().ok().filter(|&count| count > 0);
+    count.map(|count| count as usize).ok_or(format!("give a whole number from 1 to {}", u32::MAX))
+}
+
+pub fn millis(text: &str) -> Result<Duration, String> {
+    count(text).map(|millis| Duration::from_millis(millis as u64))
+}
+
+pub fn zone(text: &str) -> Result<String, String> {
+    let zone = crate::zone::find(text).ok_or("give a name of the IANA database, such as Europe/Paris or UTC")?;
+    // The database takes any case, and the programs that read `TZ` do not.
+    Ok(zone.iana_name().unwrap_or(text).into())
+}
+
+pub fn memory(text: &str) -> Result<u64, String> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale: u64 = match unit.to_ascii_lowercase().as_str() {
+        "" | "b" => 1,
+        "kb" => 1000,
+        "mb" => 1_000_000,
+        "gb" => 1_000_000_000,
+        "k" | "ki" | "kib" => 1 << 10,
+        "m" | "mi" | "mib" => 1 << 20,
+        "g" | "gi" | "gib" => 1 << 30,
+        _ => return Err("give bytes, or a size such as 512MiB or 2GB".into()),
+    };
+    match number.trim().parse::<f64>().map(|number| (number * scale as f64) as u64) {
+        Ok(bytes) => Ok(bytes.min(1 << 40)),
+        Err(_) => Err("give bytes, or a size such as 512MiB or 2GB".into()),
+    }
+}

@@ -1,0 +1,217 @@
+//! All settings, as plain data. cli/ makes them from the flags and the environment, and hands each part its own.
+//!
+//! docs/configuration.md says what each means to a user.
+
+use std::collections::HashMap;
+use std::ffi::OsString;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper_util::client::proxy::matcher::Matcher;
+
+pub struct Config {
+    pub limits: Limits,
+    pub sessions: SessionConfig,
+    pub pool: PoolConfig,
+    /// None if the user has no cache folder and names none.
+    pub cache_dir: Option<PathBuf>,
+    pub mounts: MountConfig,
+    pub packages: PackageConfig,
+    pub network: NetworkConfig,
+    pub inner: InnerConfig,
+    pub browser: BrowserConfig,
+    /// Where the host keeps fonts.
+    pub font_folders: Vec<PathBuf>,
+    pub terminal: Option<TerminalConfig>,
+    pub tools: ToolConfig,
+    pub transport: TransportConfig,
+}
+
+/// What one call may take.
+#[derive(Clone, Copy)]
+pub struct Limits {
+    pub timeout: Duration,
+    pub max_timeout: Duration,
+    /// In bytes.
+    pub max_memory: u64,
+    /// In characters.
+    pub max_output: usize,
+}
+
+impl Limits {
+    /// The time limit of a call that asks for none.
+    pub fn default_timeout(&self) -> Duration {
+        self.timeout.min(self.max_timeout)
+    }
+}
+
+/// How many sessions and calls there may be.
+#[derive(Clone, Copy)]
+pub struct SessionConfig {
+    pub max_sessions: usize,
+    pub max_owner_sessions: Option<usize>,
+    pub max_queued: usize,
+    /// In calls a second.
+    pub max_rate: usize,
+    /// None keeps an unused session for ever.
+    pub idle_timeout: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub struct PoolConfig {
+    pub forking: Forking,
+    pub max_memory: u64,
+    /// None for UTC.
+    pub timezone: Option<String>,
+    /// Modules or packages.
+    pub preload: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Forking {
+    /// Each interpreter is a new process.
+    Off,
+    WithoutCheckpoints,
+    WithCheckpoints,
+}
+
+pub struct MountConfig {
+    /// As `-v` takes them.
+    pub volumes: Vec<String>,
+    pub data_dir: PathBuf,
+    /// What `~` stands for.
+    pub home: Option<PathBuf>,
+}
+
+pub struct PackageConfig {
+    /// A URL or a folder with the wheels of Pyodide's distribution.
+    pub base_url: String,
+    pub index_url: Option<String>,
+    /// pip's own setting, which serves if there is no `index_url`.
+    pub pip_index_url: Option<String>,
+    pub offline: bool,
+}
+
+pub struct NetworkConfig {
+    pub allows_public_hosts: bool,
+    /// As `--allow-host` takes them.
+    pub allowed_hosts: Vec<String>,
+    pub max_download_mib: u32,
+    pub proxies: Arc<Matcher>,
+}
+
+/// For the other MCP servers that code may call.
+pub struct InnerConfig {
+    /// If there are any, no config is discovered.
+    pub config_files: Vec<PathBuf>,
+    pub discovery: Discovery,
+    pub timeout: Duration,
+    pub home: Option<PathBuf>,
+    /// The server's environment, to which configs refer.
+    pub variables: HashMap<String, String>,
+}
+
+/// Which of other clients' configs are read.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Discovery {
+    Off,
+    InHome,
+    InHomeAndProject,
+}
+
+#[derive(Clone)]
+pub struct BrowserConfig {
+    pub enabled: bool,
+    /// A path, or a name on the search path. None looks for the usual names.
+    pub executable: Option<PathBuf>,
+    pub max_browsers: usize,
+    pub max_pages: usize,
+    pub idle_timeout: Duration,
+    /// How much longer than `idle_timeout` an unanswered call keeps the browser running.
+    pub longest_call: Duration,
+    /// For a browser's uploads and downloads together.
+    pub max_disk_mib: u32,
+    pub search_path: OsString,
+    pub temp_dir: PathBuf,
+    /// The variables that pass from the server to the driver and to Chromium.
+    pub inherited: Vec<(&'static str, OsString)>,
+}
+
+pub struct TerminalConfig {
+    pub mode: TerminalMode,
+    /// A path, or a name on the search path.
+    pub shell: String,
+    pub search_path: OsString,
+    /// Run in each new shell.
+    pub init_commands: String,
+    pub temp_dir: PathBuf,
+    /// For one command.
+    pub time_limit: Duration,
+    /// For each process of a sandboxed shell.
+    pub max_memory: u64,
+    pub timezone: Option<String>,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum TerminalMode {
+    Sandboxed,
+    Host,
+}
+
+#[derive(Clone)]
+pub struct ToolConfig {
+    /// The sets whose tools are listed.
+    pub listed: Vec<ToolSet>,
+    pub code_execution: CodeExecutionConfig,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum ToolSet {
+    Native,
+    Pyodide,
+    E2b,
+    Eryx,
+    CodeExecution,
+    Scraper,
+    All,
+}
+
+/// What code-execution-mcp's variables set for its tools. A wait that runs out ends the wait for a command, and
+/// never the command.
+#[derive(Clone)]
+pub struct CodeExecutionConfig {
+    pub first_output_wait: Duration,
+    pub between_output_wait: Duration,
+    pub dialog_wait: Duration,
+    pub longest_wait: Duration,
+    pub log_dir: Option<PathBuf>,
+}
+
+pub struct TransportConfig {
+    pub stdio: bool,
+    pub http: Option<HttpConfig>,
+    /// It is kept from guests even when there is no HTTP.
+    pub token_file: Option<PathBuf>,
+    pub drain_timeout: Duration,
+}
+
+pub struct HttpConfig {
+    pub sse: bool,
+    pub streamable: bool,
+    /// None for loopback.
+    pub host: Option<String>,
+    pub port: u16,
+    pub tokens: Vec<TokenSource>,
+    /// Whether the user accepts that anyone who can reach `host` may run code.
+    pub no_auth: bool,
+    pub allowed_origins: Vec<String>,
+    pub public_hosts: Vec<String>,
+}
+
+/// Bearer tokens, one a line.
+pub struct TokenSource {
+    /// The flag or variable that gave them, for an error's message.
+    pub name: String,
+    pub text: String,
+}

@@ -1,0 +1,8 @@
+//! Names that nobody can guess.
+
+/// 128 random bits, in hexadecimal.
+pub fn random_id() -> String {
+    let mut bits = [0; 16];
+    getrandom::fill(&mut bits).expect("the system has a source of randomness");
+    hex::encode(bits)
+}

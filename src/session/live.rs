@@ -1,0 +1,213 @@
+//! An interpreter that has a process: its worker, the checkpoint to go back to, and what it does between calls.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::{Instant, sleep_until};
+
+use super::explain::Recovery;
+use super::supervision::{Footing, Loss, WATCH_INTERVAL, over_memory, supervise};
+use super::{Call, Transcript};
+use crate::config::Limits;
+use crate::pool::Worker;
+use crate::wire::{Ending, Order, Role, Task};
+
+/// The processor time that leftovers may use between two calls, unless `--timeout` is less.
+const LEFTOVER_BUDGET: Duration = Duration::from_secs(5);
+/// How long a worker with nothing to do is left running, to rehearse and to spare a quick next call the waking.
+const LINGER: Duration = Duration::from_millis(200);
+
+pub struct Live {
+    worker: Worker,
+    backup: Backup,
+    activity: Activity,
+}
+
+/// What the session goes back to if it loses its worker.
+struct Backup {
+    /// A frozen fork of the worker. With none, the session goes back to a clean interpreter.
+    checkpoint: Option<Worker>,
+    /// How many finished calls that lacks.
+    calls_behind: u32,
+}
+
+/// What the worker does outside a call. Leftovers are the threads, tasks and timers that a call left behind.
+#[derive(Clone, Copy)]
+enum Activity {
+    /// It has no leftovers, and runs nothing.
+    Still,
+    /// It has no leftovers, and is yet to be frozen.
+    Lingering {
+        until: Instant,
+    },
+    LeftoversPaused,
+    /// `cpu` is the processor time that the worker had used when they were let go.
+    LeftoversRunning {
+        since: Instant,
+        cpu: Duration,
+    },
+}
+
+/// What can go wrong between calls.
+pub enum Trouble {
+    WorkerLost(Loss),
+    CheckpointDied,
+}
+
+impl Live {
+    /// `worker` has run no user's code.
+    pub fn new(worker: Worker) -> Self {
+        Self { worker, backup: Backup { checkpoint: None, calls_behind: 0 }, activity: Activity::Still }
+    }
+
+    pub fn has_leftovers(&self) -> bool {
+        matches!(self.activity, Activity::LeftoversPaused | Activity::LeftoversRunning { .. })
+    }
+
+    fn stand_still(&mut self, has_leftovers: bool) {
+        self.activity = if has_leftovers { Activity::LeftoversPaused } else { Activity::Still };
+    }
+
+    /// Runs `call`. After a loss, [`Self::roll_back`] must follow.
+    pub async fn run(&mut self, call: &Call, takes_checkpoints: bool, limits: Limits) -> Result<Ending, Loss> {
+        let can_undo = takes_checkpoints && self.backup.calls_behind == 0;
+        let footing = Footing { has_leftovers: self.has_leftovers(), can_undo };
+        match supervise(&mut self.worker, call, footing, limits).await? {
+            // The memory that the call took would stay taken.
+            (Ending::OutOfMemory, _) if can_undo => Err(Loss::OutOfMemory),
+            (ending, has_leftovers) => {
+                self.stand_still(has_leftovers);
+                // Keeping a call's output is part of that call.
+                if !matches!(call.task, Task::KeepOutput) {
+                    self.backup.calls_behind += 1;
+                }
+                Ok(ending)
+            }
+        }
+    }
+
+    /// Ends the worker, and finds out what `loss` really was. Also returns the interpreter that goes on, if any does.
+    pub async fn roll_back(self, loss: Loss) -> (Loss, Recovery, Option<Self>) {
+        let loss = loss.confirm(self.worker).await;
+        let Backup { checkpoint, calls_behind } = self.backup;
+        let Some(mut checkpoint) = checkpoint else {
+            return (loss, if calls_behind == 0 { Recovery::Whole } else { Recovery::Lost }, None);
+        };
+        let worker = match checkpoint.fork(Role::Session).await {
+            Ok(worker) => worker,
+            Err(error) => {
+                tracing::warn!("a rollback failed: {error:#}");
+                return (loss, Recovery::Lost, None);
+            }
+        };
+        checkpoint.process.freeze();
+        let backup = Backup { checkpoint: Some(checkpoint), calls_behind: 0 };
+        let recovery = if calls_behind == 0 { Recovery::Whole } else { Recovery::Behind(calls_behind) };
+        // Any leftovers of the checkpoint are not let go before the next call, as they may be what failed.
+        (loss, recovery, Some(Self { worker, backup, activity: Activity::Still }))
+    }
+
+    /// Makes the checkpoint current. The worker must be standing still.
+    pub async fn take_checkpoint(&mut self) {
+        if self.backup.checkpoint.is_some() && self.backup.calls_behind == 0 {
+            return;
+        }
+        match self.worker.fork(Role::Checkpoint).await {
+            Ok(mut copy) => {
+                copy.process.freeze();
+                self.backup = Backup { checkpoint: Some(copy), calls_behind: 0 };
+            }
+            Err(error) => tracing::warn!("a checkpoint failed: {error:#}"),
+        }
+    }
+
+    pub fn forget_checkpoint(&mut self) {
+        self.backup = Backup::missing();
+    }
+
+    /// Lets the leftovers go, or if there are none, lets the worker linger.
+    pub fn release(&mut self) {
+        let now = Instant::now();
+        if self.has_leftovers() {
+            let cpu = self.worker.process.usage().unwrap_or_default().cpu;
+            self.activity = Activity::LeftoversRunning { since: now, cpu };
+            self.worker.process.send(&Order::Resume, Bytes::new());
+        } else {
+            self.activity = Activity::Lingering { until: now + LINGER };
+        }
+    }
+
+    /// Has a lingering worker take the page faults that its checkpoint would cost the next call.
+    pub fn rehearse(&mut self) {
+        if self.backup.checkpoint.is_some() && matches!(self.activity, Activity::Lingering { .. }) {
+            self.worker.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
+        }
+    }
+
+    /// A copy for another session. The worker must be standing still.
+    pub async fn fork(&mut self) -> anyhow::Result<Self> {
+        Ok(Self { worker: self.worker.fork(Role::Session).await?, backup: Backup::missing(), activity: self.activity })
+    }
+
+    /// Between calls: gathers output in `unread` and holds the worker to its limits, until there is trouble.
+    /// Safe to cancel.
+    pub async fn watch(&mut self, unread: &Mutex<Transcript>, limits: Limits) -> Trouble {
+        let mut next_watch = Instant::now() + WATCH_INTERVAL;
+        loop {
+            let alarm = match self.activity {
+                Activity::Lingering { until } => Some(until),
+                Activity::LeftoversRunning { .. } => Some(next_watch),
+                Activity::Still | Activity::LeftoversPaused => None,
+            };
+            tokio::select! {
+                report = self.worker.next() => match report {
+                    Ok((report, blob)) if unread.lock().record(&report, &blob) => {}
+                    unexpected => return Trouble::WorkerLost(Loss::from_unexpected(unexpected)),
+                },
+                () = self.backup.checkpoint_death() => return Trouble::CheckpointDied,
+                () = sleep_until(alarm.unwrap_or(next_watch)), if alarm.is_some() => {}
+            }
+            // The clock decides and not the timer, which a flood of reports could keep from its turn.
+            match self.activity {
+                Activity::Lingering { until } if Instant::now() >= until => self.freeze(),
+                Activity::LeftoversRunning { since, cpu } if Instant::now() >= next_watch => {
+                    next_watch = Instant::now() + WATCH_INTERVAL;
+                    if over_memory(&self.worker, limits) {
+                        return Trouble::WorkerLost(Loss::OutOfMemory);
+                    }
+                    let budget = LEFTOVER_BUDGET.min(limits.timeout);
+                    let usage = self.worker.process.usage();
+                    if usage.map_or(since.elapsed(), |usage| usage.cpu.saturating_sub(cpu)) > budget {
+                        self.freeze();
+                        unread.lock().note(format!(
+                            "Code left running used its {budget:?} of processor time between calls, and was paused \
+                             until this one. Use `background` for long work."
+                        ));
+                    }
+                }
+                _ => {}
+            }
+        }
+    }
+
+    fn freeze(&mut self) {
+        self.worker.process.freeze();
+        self.stand_still(self.has_leftovers());
+    }
+}
+
+impl Backup {
+    /// For a worker that has state of its own and no checkpoint, which puts it at least one call ahead.
+    fn missing() -> Self {
+        Self { checkpoint: None, calls_behind: 1 }
+    }
+
+    /// A checkpoint is frozen and reports nothing, so anything on its socket is its end.
+    async fn checkpoint_death(&mut self) {
+        match &mut self.checkpoint {
+            Some(checkpoint) => drop(checkpoint.process.next().await),
+            None => std::future::pending().await,
+        }
+    }
+}
