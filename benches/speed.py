@@ -46,7 +46,13 @@ COMPUTE = {
         "43999",
     ),
 }
+FLOATS = "import numpy as np; a = np.linspace(1, 2, 2_000_000); b = np.empty_like(a)"
+FLOAT_WORK = {
+    "arithmetic": "np.multiply(a, a, out=b); np.add(b, a, out=b); np.divide(b, a, out=b); np.sqrt(b, out=b)",
+    "`log10` and `exp`": "np.log10(a, out=b); np.exp(b, out=b)",
+}
 BIG = 100_000_000
+MOST_IDLE_MB = 10
 
 samples: dict[tuple[str, str], list[float]] = defaultdict(list)
 folder = tempfile.TemporaryDirectory()
@@ -98,6 +104,19 @@ def compute(rounds: int) -> None:
                 # Close together and in no fixed order, as a shared machine's speed drifts.
                 for who, client in random.sample(list(clients.items()), len(clients)):
                     record(work, who, client.run(*cell))
+                    time.sleep(0.05)
+
+
+def floats(rounds: int) -> None:
+    """What looking for floating-point errors costs. Under Node, numpy does not look."""
+    with start(OURS) as ours, start("Node") as node:
+        for client in ours, node:
+            client.run(f"{FLOATS}; print(a.size)", "2000000")
+            client.settle()
+        for _ in range(2 * rounds):
+            for work, statements in FLOAT_WORK.items():
+                for who, client in random.sample([(OURS, ours), ("Node", node)], 2):
+                    record(work, who, client.run(f"for _ in range(10): {statements}\nprint(b.size)", "2000000"))
                     time.sleep(0.05)
 
 
@@ -160,6 +179,7 @@ ROWS: list[tuple[str, str, str, str, float | None]] = [
         for work in COMPUTE
         for who, most in [("Node", 1.1), ("Eryx", 0.75)]
     ),
+    *((f"{work} on 2 million floats, ten times", work, work, "Node", 1.2) for work in FLOAT_WORK),
     ("reading 100 MB from a mount", "read", "read", "CPython", 3),
     ("a call among 200 sessions, against 20", "call among 200", "call among 20", OURS, 1.25),
     ("memory a session among 200, against 20", "memory of 200", "memory of 20", OURS, 1.25),
@@ -174,27 +194,30 @@ def figure(work: str, who: str) -> str:
 
 
 def report() -> bool:
-    print("| Work | pyodide-mcp | Peer | Ratio | Target | Native CPython |\n|---|--:|---|--:|--:|--:|")
-    all_met = True
-
-    def verdict(value: float, most: float | None, unit: str = "") -> str:
-        nonlocal all_met
-        all_met &= (met := most is None or value <= most)
-        return "" if most is None else f"{most}{unit}" + ("" if met else " (missed)")
-
+    """Prints the table of docs/performance.md, and then each target that was missed. True if none was."""
+    print("| Work | pyodide-mcp | Peer | Ratio | Native CPython |\n|---|--:|---|--:|--:|")
+    missed = []
     for title, work, peers_work, peer, most in ROWS:
         if samples[work, OURS] and samples[peers_work, peer]:
             ratio = median(samples[work, OURS]) / median(samples[peers_work, peer])
             cells = [title, figure(work, OURS), f"{peer} {figure(peers_work, peer)}".removeprefix(f"{OURS} ")]
-            print("|", " | ".join([*cells, f"{ratio:.2g}", verdict(ratio, most), figure(work, "CPython")]), "|")
+            print("|", " | ".join([*cells, f"{ratio:.2g}", figure(work, "CPython")]), "|")
+            if most is not None and ratio > most:
+                missed.append(f"{title}: {ratio:.2g} of {peer}, where the target is {most}")
     for megabytes in samples["memory of 20", OURS]:
         title = "one more idle session with its checkpoint (proportional set size)"
-        print(f"| {title} | {figure('memory of 20', OURS)} | | | {verdict(megabytes, 10, ' MB')} | |")
-    return all_met
+        print(f"| {title} | {figure('memory of 20', OURS)} | | | |")
+        if megabytes > MOST_IDLE_MB:
+            missed.append(f"{title}: the target is {MOST_IDLE_MB} MB")
+    for line in missed:
+        print(f"\nMissed: {line}")
+    return not missed
 
 
 def main() -> int:
-    parts: dict[str, Callable[[int], None]] = {f.__name__: f for f in [starts, calls, compute, pandas, mounts, crowds]}
+    parts: dict[str, Callable[[int], None]] = {
+        part.__name__: part for part in [starts, calls, compute, floats, pandas, mounts, crowds]
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     parser.add_argument("--rounds", type=int, default=5)

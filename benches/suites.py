@@ -21,8 +21,8 @@ from pathlib import Path
 from harness import ROOT, TOOLS, Server
 
 PLAN = tomllib.loads(Path(__file__).with_suffix(".toml").read_text())
-LOCK = json.loads((ROOT / "pyodide-packages/bundle/pyodide-lock.json").read_text())["packages"]
-VERSIONS = {name: LOCK[name]["version"] for name in ("numpy", "pandas")}
+LOCK = json.loads((ROOT / "pyodide-packages/bundle/pyodide-lock.json").read_text())
+VERSIONS = {name: LOCK["packages"][name]["version"] for name in ("numpy", "pandas")}
 FOLDER = TOOLS / f"suites-{'-'.join(VERSIONS.values())}"
 PEERS = TOOLS / "peers"
 SECONDS_A_FILE = 900
@@ -32,7 +32,7 @@ Results = dict[str, tuple[str, str]]
 
 
 def pip(*arguments: object) -> None:
-    options = ["--quiet", "--only-binary=:all:", "--python-version=3.14"]
+    options = ["--quiet", "--only-binary=:all:", f"--python-version={LOCK['info']['python']}"]
     subprocess.run([sys.executable, "-m", "pip", *map(str, arguments), *options], check=True)
 
 
@@ -82,17 +82,19 @@ def results_of(side: str, run: Callable[[str, Path], bool], test_file: str, *, r
         finished.parent.mkdir(exist_ok=True)
         partial = finished.with_suffix(".partial")
         partial.write_text("")
-        size = -1
-        while size != (size := partial.stat().st_size) and not run(test_file, partial):
-            pass
+        # After a crash the file is run again, from the test after that one, for as long as that gets further.
+        size_before = 0
+        while not run(test_file, partial) and partial.stat().st_size > size_before:
+            size_before = partial.stat().st_size
         partial.rename(finished)
     return {test: (outcome, reason) for test, outcome, reason in map(json.loads, finished.read_text().splitlines())}
 
 
 def explanation(test: str) -> str | None:
-    """A name in suites.toml stands for the test with all its parameters."""
+    """A name in suites.toml stands for the test with all its parameters, or for all the tests of a class."""
     name = test.partition("[")[0].replace("_suite/", "/").replace("/tests/", "/")
-    return next((entry["reason"] for entry in PLAN["difference"] if name in entry["tests"]), None)
+    names = {name, name.rpartition("::")[0]}
+    return next((entry["reason"] for entry in PLAN["difference"] if names & set(entry["tests"])), None)
 
 
 def compare(test_file: str) -> collections.Counter[str]:

@@ -96,10 +96,12 @@ def test_long_output_keeps_its_head_and_tail_and_the_traceback(serve):
     assert client.ok("print('é' * 999)") == "é" * 999 + "\n"
     assert client.ok("print('a' * 500 + 'b' * 10**7 + 'c' * 499)") == (
         f"{'a' * 500}\n[... 10000000 characters cut ...]\n{'c' * 499}\n"
+        "[The whole output is in /home/pyodide/.output/1.txt]"
     )
     reply = client.run("print('x' * 5000); 1/0")
-    assert reply.endswith("ZeroDivisionError: division by zero\n")
-    assert len(reply) < 1100
+    shown = reply.removesuffix("[The whole output is in /home/pyodide/.output/2.txt]")
+    assert shown.endswith("ZeroDivisionError: division by zero\n")
+    assert len(shown) < 1100
 
 
 def test_the_description_states_the_real_limits(serve):

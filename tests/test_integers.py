@@ -37,6 +37,7 @@ EXACT = {
     "np.mgrid[:2, :1] * 2**40": "array([[[            0],\n        [1099511627776]],\n\n       [[            0],\n        [            0]]])",
     "np.meshgrid([1], [2])": "(array([[1]]), array([[2]]))",
     "np.matrix([[2**30]]) * 8": "matrix([[8589934592]])",
+    "np.iinfo(12).max": "9223372036854775807",
     "np.iinfo(int).max": "9223372036854775807",
     "np.issubdtype(np.arange(2).dtype, int)": "True",
     "np.where([True, False], 2**40, 0)": "array([1099511627776,             0])",
@@ -366,3 +367,14 @@ def test_sys_maxsize_is_noted_for_the_users_code_only(warm):
 def test_libraries_take_the_users_arrays_without_a_false_note(warm, library):
     reply = warm.ok(LIBRARY_DATA + textwrap.dedent(LIBRARY_WORK[library]), timeout_ms=PATIENCE_MS)
     assert reply.splitlines() == LIBRARY_OUTPUT[library]
+
+
+def test_an_override_knows_numpys_functions_by_identity(serve):
+    code = """
+        import numpy as np
+        class Wrapper:
+            def __array_function__(self, function, types, args, kwargs):
+                return function is np.sum, function is getattr(np, function.__name__), np.arange(3).dtype.name
+        np.sum(Wrapper())"""
+    client = serve().stdio.initialize()
+    assert client.ok(textwrap.dedent(code), timeout_ms=PATIENCE_MS) == "(True, True, 'int64')"

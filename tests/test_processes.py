@@ -99,3 +99,26 @@ def test_an_unwritable_cache_only_slows_the_start(serve, tmp_path):
     assert server.stdio.ok("6 * 7") == server.stdio.ok("6 * 7", session="second") == "42"
     assert "cannot write to the cache" in server.log
     assert server.log.count("making a snapshot") == 1
+
+
+def roles(server):
+    """What `ps` shows of each guest, up to the comma."""
+    titles = [" ".join(child.cmdline()).strip() for child in server.children()]
+    return sorted(title.split(",")[0].removeprefix("pyodide-mcp ") for title in titles if "," in title)
+
+
+def test_ps_shows_the_role_of_each_process(serve):
+    server = serve()
+    client = server.stdio.initialize()
+    client.ok("x = 1")
+    eventually(lambda: roles(server) == ["checkpoint", "session", "template"])
+    assert "session," in server.worker_of(client).cmdline()[0]
+    # The fork of a checkpoint that takes a killed worker's place is a session again.
+    assert "undone" in client.run("sum(range(10**12))", timeout_ms=100)
+    assert "session," in server.worker_of(client).cmdline()[0]
+
+
+def test_ps_shows_the_role_of_a_process_that_was_not_forked(serve):
+    server = serve("--no-fork")
+    server.stdio.initialize().ok("x = 1")
+    eventually(lambda: roles(server) == ["session"])

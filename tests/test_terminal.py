@@ -35,8 +35,8 @@ def plant_tree(server, sh):
     others = set(server.children())
     sh(TREE)
     eventually(lambda: len(set(server.children("sleep 60")) - others) == 3)
-    [supervisor] = set(server.children("__terminal")) - others
-    return [supervisor, *supervisor.children(recursive=True)]
+    [steward] = set(server.children("__terminal")) - others
+    return [steward, *steward.children(recursive=True)]
 
 
 def test_the_folder_variables_and_status_last(sh):

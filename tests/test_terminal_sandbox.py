@@ -1,10 +1,13 @@
 """What the sandboxed shell is refused. The host shell, which runs the same command, is each refusal's control."""
 
 import contextlib
+import json
 import shlex
+import shutil
 import socket
 import subprocess
 
+import harness
 import pytest
 from harness.contracts import Console, started
 
@@ -109,3 +112,20 @@ def test_the_temporary_folder_is_private(sh):
 def test_the_environment_is_its_own(sh):
     names = set(sh("env | cut -d= -f1").split()) - {"PWD", "OLDPWD", "SHLVL", "_"}
     assert names == {"PATH", "LANG", "TERM", "HOME", "TMPDIR", "PAGER", "GIT_PAGER"}
+
+
+@pytest.mark.parametrize("holds_a_secret", [True, False])
+def test_an_mcp_config_in_a_system_folder_is_kept_from_the_shell(tmp_path, holds_a_secret):
+    """The config is put there in a mount namespace of the test's own."""
+    entry = {"command": "false", **({"env": {"KEY": "hunter2"}} if holds_a_secret else {})}
+    (tmp_path / "configs").mkdir()
+    (tmp_path / "configs/mcp.json").write_text(json.dumps({"mcpServers": {"other": entry}}))
+    script = 'mount --bind configs /usr/src && exec "$@"'
+    launcher = ["--mount", "--map-root-user", "sh", "-c", script, "sh", harness.BINARY]
+    flags = ["--terminal", "sandboxed", "--mcp-config", "/usr/src/mcp.json"]
+    result = harness.command(*launcher, *flags, binary=shutil.which("unshare"), cwd=tmp_path)
+    if holds_a_secret:
+        assert result.returncode == 1
+        assert "the shell could read /usr: it would expose an MCP config (/usr/src/mcp.json)" in result.stderr
+    else:
+        assert result.returncode == 0, result.stderr

@@ -182,7 +182,7 @@ def _report_failure(error: BaseException) -> Ending:
         message = str(error)
     host.output("traceback", text)
     tracebacks.last = text
-    with contextlib.suppress(Exception):
+    with contextlib.suppress(BaseException):
         packages.autoload.advise(error)
         repairs.limits.advise(error)
     if isinstance(error, KeyboardInterrupt):

@@ -34,7 +34,11 @@ def warm(modules: list[str]) -> None:
     try:
         for module in modules:
             parent, _, name = module.rpartition(".")
-            __import__(parent or name, fromlist=[name] * bool(parent))
+            if parent:
+                # The name may be that of a function, and not of a module.
+                __import__(parent, fromlist=[name])
+            else:
+                __import__(name)
         for name, exercise in _EXERCISES.items():
             if name in sys.modules and name not in _exercised:
                 _exercised.add(name)

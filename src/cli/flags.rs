@@ -104,7 +104,8 @@ pub enum LogFormat {
 #[derive(Args)]
 pub struct SandboxFlags {
     /// A call's time limit
-    #[arg(long, global = true, value_name = "MS", default_value = "30000", value_parser = millis)]
+    // Command lines may shorten it to these, which --timezone would otherwise make ambiguous.
+    #[arg(long, global = true, aliases = ["ti", "tim", "time"], value_name = "MS", default_value = "30000", value_parser = millis)]
     pub timeout: Duration,
     /// The ceiling for timeout_ms, and the limit of background calls [default: 600000, or --timeout if longer]
     #[arg(long, global = true, value_name = "MS", value_parser = millis)]

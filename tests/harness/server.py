@@ -77,7 +77,7 @@ class Server:
         return self.stdio if transport == "stdio" else kinds[transport](self.port, **options)
 
     def children(self, role=""):
-        """Guests are `__template`, forks included, or `__worker`. The oldest comes first."""
+        """Those with `role` in their command line. `__template` is in that of its forks too. The oldest comes first."""
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):

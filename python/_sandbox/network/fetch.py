@@ -34,10 +34,9 @@ class _Reply:
     ) -> None:
         data = body.encode() if isinstance(body, str) else body and builtins.bytes(body)
         request = urllib.request.Request(url, data, dict(headers or {}), method=method.upper())
+        handlers = [] if redirect == "follow" else [_NoRedirects]
         try:
-            response = urllib.request.build_opener(*[_NoRedirects] * (redirect != "follow")).open(
-                request, timeout=timeout
-            )
+            response = urllib.request.build_opener(*handlers).open(request, timeout=timeout)
         except urllib.error.HTTPError as error:
             response = error
         with response:

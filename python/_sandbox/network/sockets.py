@@ -107,9 +107,12 @@ def readiness(descriptor: int, wanted: int) -> int:
     """Which of the selector events `wanted` hold. If none does, the calling fiber is woken when that may change."""
     if (link := _links.get(descriptor)) is None:
         return wanted
-    readable = wanted & selectors.EVENT_READ and link.is_readable()
-    writable = wanted & selectors.EVENT_WRITE and link.is_writable()
-    return selectors.EVENT_READ * bool(readable) | selectors.EVENT_WRITE * bool(writable)
+    ready = 0
+    if wanted & selectors.EVENT_READ and link.is_readable():
+        ready |= selectors.EVENT_READ
+    if wanted & selectors.EVENT_WRITE and link.is_writable():
+        ready |= selectors.EVENT_WRITE
+    return ready
 
 
 def _clients_only(*_: object, **__: object) -> NoReturn:

@@ -236,8 +236,10 @@ class _Context:
     def load_verify_locations(self, cafile: Any = None, capath: Any = None, cadata: Any = None) -> None:
         # Libraries pass certifi's bundle to mean the usual roots, and the host's include a company's own.
         self._trusts_host |= str(cafile).endswith("/certifi/cacert.pem")
-        for path in [cafile] * bool(cafile) + ([entry.path for entry in os.scandir(capath)] if capath else []):
-            self._trusted += _read(path)
+        if cafile:
+            self._trusted += _read(cafile)
+        if capath:
+            self._trusted += "".join(_read(entry.path) for entry in os.scandir(capath))
         if cadata:
             self._trusted += cadata + "\n" if isinstance(cadata, str) else ssl.DER_cert_to_PEM_cert(bytes(cadata))
 

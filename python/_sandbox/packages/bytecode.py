@@ -9,6 +9,7 @@ from typing import Any
 from .. import host, importing, optimiser
 from ..notebook import autoreload
 from ..paths import STANDARD_LIBRARY
+
 _LIBRARIES = "/lib/python"
 _zipimport: Any = zipimport
 

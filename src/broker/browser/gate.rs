@@ -193,7 +193,9 @@ impl Gate {
     fn own_launch(&mut self, mut asked: Parameters) -> Parameters {
         let mut launch = self.launch.as_object().cloned().unwrap_or_default();
         launch.extend(asked.remove_entry("slowMo"));
-        asked.retain(|name, value| *value != (name == "headless") && !name.starts_with("handleSIG"));
+        // Asking for what happens anyway needs no note: headless is on, and every other switch is off.
+        let is_so_anyway = |name: &str, value: &Value| value.as_bool() == Some(name == "headless");
+        asked.retain(|name, value| !is_so_anyway(name, value) && !name.starts_with("handleSIG"));
         if !asked.is_empty() {
             let names = asked.keys().map(String::as_str).collect::<Vec<_>>().join(", ");
             self.note(format!("The server decides how its headless Chromium starts, so launch() ignored: {names}."));

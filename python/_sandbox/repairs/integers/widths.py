@@ -43,9 +43,9 @@ def desktop_dtype(dtype: Any) -> Any:
 def _is_literal(code: str) -> bool:
     """Whether the user wrote this code. If it came from a dtype's `char` instead, it must keep its meaning here."""
     frame: FrameType | None = sys._getframe()
-    while frame and not is_users(frame):
+    while frame and not (is_users(frame) and _holds(frame.f_code.co_consts, code)):
         frame = frame.f_back
-    return frame is not None and _holds(frame.f_code.co_consts, code)
+    return frame is not None
 
 
 def _holds(constant: object, text: str) -> bool:
