@@ -64,9 +64,10 @@ class Client:
             except psutil.NoSuchProcess:
                 return object()
 
-        before = None
-        while before != (before := activity()):
+        before, now = None, activity()
+        while now != before:
             time.sleep(0.8)
+            before, now = now, activity()
 
     def __enter__(self) -> Self:
         return self

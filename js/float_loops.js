@@ -18,6 +18,8 @@ const FAULTS = DIVIDE | OVERFLOW | INVALID;
 
 /** @param {Operand} operand @param {number} value */
 function holds({ heap, start, stride, length }, value) {
+  // V8 searches with vector instructions.
+  if (stride === 1) return heap.subarray(start, start + length).includes(value);
   for (let at = start, left = length; left > 0; at += stride, left--) if (heap[at] === value) return true;
   return false;
 }

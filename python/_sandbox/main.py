@@ -87,7 +87,8 @@ def serve() -> None:
         task, blob = _next_task()
         ending = _perform(task, blob)
         busy = threads.any_running() or event_loop.session.has_work()
-        host.js.endTask(busy, *[] if ending["kind"] == "returned" else [json.dumps(ending)])
+        # The usual ending is left to JavaScript's default, which spares most calls `json.dumps`.
+        host.js.endTask(busy, None if ending["kind"] == "returned" else json.dumps(ending))
         optimiser.resume()
         optimiser.start()
         fibers.park()

@@ -12,7 +12,7 @@ const LONGEST_SIDE: f32 = 2000.0;
 pub fn draw(svg: &[u8], fonts: Vec<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
     let font = FontdbResolver::new(move || {
         let mut database = fontdb::Database::new();
-        fonts.into_iter().for_each(|font| _ = database.load_font_data(font));
+        fonts.into_iter().for_each(|font| database.load_font_data(font));
         // The serif family is also the last resort, and most drawings name a face without serifs.
         database.set_serif_family("DejaVu Sans");
         database.set_sans_serif_family("DejaVu Sans");
