@@ -22,7 +22,7 @@ impl App {
         let browsers = Browsers::new(config.browser.clone())?;
         let mut secrets = secrets(config, &cache, &inner, &browsers);
         let mounts = Mounts::new(&config.mounts, &secrets)?;
-        // Python may have the cache as a read-only mount, but a shell could run the programs in it.
+        // This comes after the mounts: Python may have the cache as a read-only one, and a sandboxed shell may not.
         secrets.add("the cache", Protection::Hidden, cache.dir().ok());
         let launcher =
             config.terminal.as_ref().map(|terminal| Launcher::new(terminal, &mounts, &secrets)).transpose()?;
