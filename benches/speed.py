@@ -34,6 +34,19 @@ GROUP_BY = (
     "print(sales.groupby('city')['sold'].sum().to_dict())",
     "{'Lima': 1499500, 'Oslo': 1498500, 'Pune': 1500500}",
 )
+CHART = (
+    "import io\n"
+    "import pandas as pd\n"
+    "import matplotlib.pyplot as plt\n"
+    "import seaborn as sns\n"
+    "from sklearn.linear_model import LinearRegression\n"
+    "data = pd.DataFrame({'x': range(100), 'y': range(0, 300, 3)})\n"
+    "model = LinearRegression().fit(data[['x']], data['y'])\n"
+    "sns.scatterplot(data, x='x', y='y')\n"
+    "plt.savefig(png := io.BytesIO()); plt.close()\n"
+    "print(round(model.coef_[0]), png.getvalue()[1:4].decode())",
+    "3 PNG",
+)
 COMPUTE = {
     "recursion": ("def fib(n): return n if n < 2 else fib(n - 1) + fib(n - 2)\nprint(fib(30))", "832040"),
     "dicts, json and re": (
@@ -52,7 +65,11 @@ FLOAT_WORK = {
     "`log10` and `exp`": "np.log10(a, out=b); np.exp(b, out=b)",
 }
 BIG = 100_000_000
-MOST_IDLE_MB = 10
+# The title of each row on memory, its work, and the most that it may be, in megabytes.
+MEMORY_ROWS = [
+    ("one more idle session with its checkpoint (proportional set size)", "memory of 20", 10),
+    ("the same under `--no-fork`", "memory without forks", 40),
+]
 
 samples: dict[tuple[str, str], list[float]] = defaultdict(list)
 folder = tempfile.TemporaryDirectory()
@@ -139,6 +156,48 @@ def pandas(rounds: int) -> None:
         new_sessions(client, "new pandas session", GROUP_BY, 5 * rounds)
 
 
+def charts(rounds: int) -> None:
+    for _ in range(rounds):
+        for who in [OURS, "CPython"]:
+            with start(who) as client:
+                record("first chart", who, client.first(*CHART))
+        with start(OURS) as client:
+            time.sleep(5 - (time.perf_counter() - client.began))
+            record("chart after 5 s", OURS, client.run(*CHART))
+
+
+def session_cost(client: Client, name: str) -> float:
+    """The processor time of the processes that a new session has, once it has made a call and gone quiet."""
+    client.run(*ANSWER, session=name)
+    client.settle()
+    titled = {process.pid: " ".join(process.cmdline()) for process in client.family()}
+    own = [pid for pid, title in titled.items() if " session" in title or " checkpoint" in title]
+    seconds = client.processor_seconds()
+    client.close_session(name)
+    client.settle()
+    return sum(seconds[pid] for pid in own)
+
+
+def early_sessions(rounds: int) -> None:
+    for _ in range(rounds):
+        with start(OURS) as client:
+            record("early session", OURS, session_cost(client, "early"))
+            record("late session", OURS, session_cost(client, "late"))
+
+
+def without_forks(rounds: int) -> None:
+    with start(OURS, "--no-fork") as client:
+        client.run(*ANSWER)
+        client.settle()
+        with_one, count = client.megabytes(), 2 * rounds
+        for name in range(count):
+            record("new session without forks", OURS, client.run(*ANSWER, session=name))
+        client.settle()
+        samples["memory without forks", OURS].append((client.megabytes() - with_one) / count)
+        for _ in range(20 * rounds):
+            record("back to back without forks", OURS, client.run(*ANSWER))
+
+
 def mounts(rounds: int) -> None:
     path = Path(folder.name, "big")
     path.write_bytes(os.urandom(BIG))
@@ -167,13 +226,18 @@ def crowds(rounds: int) -> None:
 # The title, the work, the peer's work, the peer, and the most that the ratio may be.
 ROWS: list[tuple[str, str, str, str, float | None]] = [
     ("process start to `initialize` reply", "initialize", "initialize", "Eryx", 0.05),
-    ("process start to first result", "first result", "first result", "Eryx", 0.5),
+    ("process start to first result", "first result", "first result", "Eryx", 0.25),
     ("`print(6*7)`, 50 ms after the last call", "call", "call", "Eryx", 0.5),
     ("the same back to back, `--no-checkpoints`", "back to back, unsaved", "back to back, unsaved", "Eryx", 0.5),
     ("the same back to back, with checkpoints", "back to back", "back to back", "Eryx", None),
     ("a new session's first result, against a boot", "new session", "first result", "Node", 0.01),
     ("a new session's pandas group-by, against a first one", "new pandas session", "first pandas result", "Node", 0.01),
-    ("process start to that pandas result", "first pandas result", "first pandas result", "Node", 0.5),
+    ("process start to that pandas result", "first pandas result", "first pandas result", "CPython", 2),
+    ("process start to a first chart", "first chart", "first chart", "CPython", 1.25),
+    ("that call 5 s after the start, against a start to it", "chart after 5 s", "first chart", "CPython", 0.4),
+    ("processor time of a session opened at once, against a later one", "early session", "late session", OURS, 2),
+    ("`--no-fork`: a new session's first result", "new session without forks", "first result", "Eryx", None),
+    ("`--no-fork`: calls back to back, with checkpoints", "back to back without forks", "back to back", "Eryx", None),
     *(
         (f"{work}, second run", work, work, who, most)
         for work in COMPUTE
@@ -204,11 +268,11 @@ def report() -> bool:
             print("|", " | ".join([*cells, f"{ratio:.2g}", figure(work, "CPython")]), "|")
             if most is not None and ratio > most:
                 missed.append(f"{title}: {ratio:.2g} of {peer}, where the target is {most}")
-    for megabytes in samples["memory of 20", OURS]:
-        title = "one more idle session with its checkpoint (proportional set size)"
-        print(f"| {title} | {figure('memory of 20', OURS)} | | | |")
-        if megabytes > MOST_IDLE_MB:
-            missed.append(f"{title}: the target is {MOST_IDLE_MB} MB")
+    for title, work, most in MEMORY_ROWS:
+        for megabytes in samples[work, OURS]:
+            print(f"| {title} | {figure(work, OURS)} | | | |")
+            if megabytes > most:
+                missed.append(f"{title}: the target is {most} MB")
     for line in missed:
         print(f"\nMissed: {line}")
     return not missed
@@ -216,7 +280,7 @@ def report() -> bool:
 
 def main() -> int:
     parts: dict[str, Callable[[int], None]] = {
-        part.__name__: part for part in [starts, calls, compute, floats, pandas, mounts, crowds]
+        part.__name__: part for part in [starts, calls, compute, floats, pandas, charts, early_sessions, mounts, crowds, without_forks]
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -227,6 +291,11 @@ def main() -> int:
             with start(who) as client:
                 # Fills the disk caches.
                 client.run(*(ANSWER if who == "Eryx" or "pandas" not in options.only else GROUP_BY))
+                client.settle()
+            if who in (OURS, "CPython") and "charts" in options.only:
+                with start(who) as client:
+                    client.run(*CHART, timeout_ms=300_000)
+                    client.settle()
         for name in options.only:
             parts[name](options.rounds)
     return int(not report())

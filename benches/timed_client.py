@@ -1,9 +1,11 @@
 """An MCP client on stdio that adds as little as it can to what it times, and checks every result."""
 
+import contextlib
 import json
 import subprocess
 import time
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any, Self
 
 import psutil
@@ -54,6 +56,14 @@ class Client:
     def megabytes(self) -> float:
         """The proportional set size of the server and all its processes."""
         return float(sum(process.memory_full_info().pss for process in self.family())) / 1e6
+
+    def processor_seconds(self) -> dict[int, float]:
+        """By process, to the nanosecond."""
+        times = {}
+        for process in self.family():
+            with contextlib.suppress(OSError):
+                times[process.pid] = int(Path(f"/proc/{process.pid}/schedstat").read_text().split()[0]) / 1e9
+        return times
 
     def settle(self) -> None:
         """Waits until the server has done nothing for a while, so that its background work is over."""

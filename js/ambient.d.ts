@@ -3,4 +3,7 @@ declare module "*/pyodide.asm.mjs";
 declare module "*/pyodide.mjs";
 
 declare const console: { error(line: string): void };
-declare const WebAssembly: { Module: new (...parameters: unknown[]) => object };
+declare const WebAssembly: {
+  Module: new (bytes: Uint8Array) => object;
+  Global: new (type: object, value: number) => { value: number };
+};

@@ -1,10 +1,16 @@
-// Starts Pyodide, either afresh to make a snapshot or from that snapshot.
+// Starts Pyodide: with a new Python, to make the first image, or without one, to restore an image in.
 
 import "./globals.js";
 import createPyodideModule from "../pyodide/pyodide.asm.mjs";
 import { loadPyodide } from "../pyodide/pyodide.mjs";
+import { alarmImports } from "./alarms.js";
 import { clockImports } from "./clock.js";
 import { floatFlagImports } from "./float_flags.js";
+import { FONT_FOLDER, watchFonts } from "./fonts.js";
+import { closureImports } from "./image/closures.js";
+import { expectMainModule, libraryImports, loaderHooks } from "./image/libraries.js";
+import { free } from "./image/pieces.js";
+import { folderAt, placeFile } from "./lazy_files.js";
 import { ops } from "./ops.js";
 import { strftimeImports } from "./strftime.js";
 import { zoneImports } from "./zone.js";
@@ -13,57 +19,92 @@ import { zoneImports } from "./zone.js";
 const LOCK = { info: JSON.parse(ops.op_from_utf8(ops.op_asset("lock-info.json"))), packages: {} };
 const [MAJOR, MINOR] = LOCK.info.python.split(".");
 const SOURCES = `/lib/python${MAJOR}.${MINOR}/site-packages`;
+const STANDARD_LIBRARY = `/lib/python${MAJOR}${MINOR}.zip`;
+
+/** The major number of the standard streams. An image names devices by number, so every process must have the same. */
+const STREAMS_DEVICE = 128;
+
+const OPTIONS = {
+  indexURL: "/",
+  lockFileContents: LOCK,
+  env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg", USER: "pyodide" },
+  _sysExecutable: "/usr/bin/python",
+};
+
+/** @type {Uint8Array} */
+let mainModule;
+
+/** How Pyodide's loader reads its files in a JavaScript shell. @param {string} path */
+function readbuffer(path) {
+  const bytes = ops.op_asset(path.slice(1));
+  if (path.endsWith(".wasm")) expectMainModule((mainModule = bytes));
+  return bytes.buffer;
+}
+Object.assign(globalThis, { readbuffer });
 
 /**
  * Emscripten's module, with our functions in place of some of its C library's. Compiled packages get them too.
- * @param {{ instantiateWasm(imports: { env: Record<string, any> }, receive: unknown): unknown }} settings
+ * @param {any} settings @returns {Promise<import("./types.js").Module>}
  */
-function createModule(settings) {
+async function createModule(settings) {
   const { instantiateWasm } = settings;
   // Emscripten makes its module out of the settings.
-  const module = () => /** @type {any} */ (settings);
+  const module = () => settings;
+  Object.assign(settings, loaderHooks(module));
+  /** @param {{ env: Record<string, any> }} imports @param {(instance: object, compiled: object) => void} receive */
   settings.instantiateWasm = (imports, receive) => {
     const { env } = imports;
-    const ours = { ...clockImports(module), ...zoneImports(module), ...strftimeImports(module), ...floatFlagImports(module, env) };
+    const ours = {
+      ...{ ...clockImports(module), ...alarmImports(env), ...zoneImports(module), ...strftimeImports(module) },
+      ...{ ...floatFlagImports(module, env), ...libraryImports(module, env), ...closureImports(module, env) },
+    };
     for (const [name, body] of Object.entries(ours)) env[name] = Object.assign(body, { sig: env[name]?.sig });
-    return instantiateWasm(imports, receive);
+    return instantiateWasm(imports, (/** @type {any} */ instance, /** @type {object} */ compiled) => {
+      free(mainModule);
+      settings.mainExports = instance.exports;
+      receive(instance, compiled);
+    });
   };
-  return createPyodideModule(settings);
+  await createPyodideModule(settings);
+  const { initializeStreams } = settings.API;
+  settings.API.initializeStreams = () => {
+    settings.FS.createDevice.major = STREAMS_DEVICE;
+    initializeStreams();
+  };
+  return settings;
 }
 
-/** @param {object} options @returns {Promise<import("./types.js").Pyodide>} */
-async function load(options) {
-  const pyodide = await loadPyodide({
-    indexURL: "/",
-    lockFileContents: LOCK,
-    createPyodideModule: createModule,
-    env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg", USER: "pyodide" },
-    _sysExecutable: "/usr/bin/python",
-    ...options,
-  });
-  // A snapshot holds memory, not files.
-  for (const path of ops.op_sources()) {
-    pyodide.FS.mkdirTree(pyodide.PATH.dirname(`${SOURCES}/${path}`));
-    pyodide.FS.writeFile(`${SOURCES}/${path}`, ops.op_asset(path), { canOwn: true });
-  }
+/** @returns {Promise<import("./types.js").Pyodide>} */
+export async function startWithPython() {
+  const pyodide = await loadPyodide({ ...OPTIONS, createPyodideModule: createModule });
+  const { PATH } = pyodide;
+  /** @param {string} path @param {string} asset */
+  const place = (path, asset) =>
+    placeFile(pyodide, folderAt(pyodide, PATH.dirname(path)), PATH.basename(path), ops.op_asset(asset).length, { asset });
+  place(STANDARD_LIBRARY, "python_stdlib.zip");
+  for (const source of ops.op_sources()) place(`${SOURCES}/${source}`, source);
+  watchFonts(pyodide, folderAt(pyodide, FONT_FOLDER));
   return pyodide;
 }
 
-export async function makeSnapshot() {
-  const pyodide = await load({ _makeSnapshot: true });
-  pyodide.runPython("__import__('_sandbox.main').main.prepare()");
-  return pyodide.makeMemorySnapshot();
-}
-
-/** @param {ArrayBuffer} snapshot */
-export function restore(snapshot) {
-  return load({
-    _loadSnapshot: snapshot,
-    /** Pyodide copies a snapshot in without making room for it. @param {any} settings */
-    async createPyodideModule(settings) {
-      const module = await createModule(settings);
-      if (snapshot.byteLength > module.HEAPU8.length + 65536) module.growMemory(snapshot.byteLength);
-      return module;
-    },
+/** @returns {Promise<import("./types.js").Pyodide>} */
+export async function startWithoutPython() {
+  /** @type {import("./types.js").Module} */
+  const module = await new Promise((resolve, reject) => {
+    // The loader is left waiting for its module, since all that it does after that needs a Python.
+    const create = (/** @type {object} */ settings) => {
+      createModule(Object.assign(settings, { noInitialRun: true })).then(resolve, reject);
+      return new Promise(() => {});
+    };
+    // An image brings the standard library.
+    loadPyodide({ ...OPTIONS, stdLibURL: "/nothing", createPyodideModule: create }).catch(reject);
   });
+  module._jslib_init();
+  // This is what Python's `main` would do, so that its return does not end the runtime.
+  module.runtimeKeepalivePush();
+  module.locateFile = (name) => {
+    throw new Error(`Failed to find dynamic library "${name}"`);
+  };
+  module.API.initializeStreams();
+  return module.API.makePublicAPI();
 }

@@ -6,7 +6,25 @@ import { ops } from "./ops.js";
 const EINVAL = 28;
 
 /** By WASI's number for it: the wall, monotonic, the process's and the thread's. Each gives microseconds. */
-const CLOCKS = [ops.op_wall_clock, () => ops.op_now() * 1e3, ops.op_processor_clock, threadTime];
+const HOST_CLOCKS = [ops.op_wall_clock, () => ops.op_now() * 1e3, ops.op_processor_clock, threadTime];
+const [WALL, MONOTONIC] = [0, 1];
+/** What is added to each, so that none goes back when an image comes from another process or machine. */
+let leads = HOST_CLOCKS.map(() => 0);
+const CLOCKS = HOST_CLOCKS.map((read, clock) => () => read() + leads[clock]);
+
+/** In milliseconds. */
+export function monotonic() {
+  return CLOCKS[MONOTONIC]() / 1e3;
+}
+
+export function save() {
+  return CLOCKS.map((read) => read());
+}
+
+/** @param {ReturnType<typeof save>} saved */
+export function restore(saved) {
+  leads = HOST_CLOCKS.map((read, clock) => (clock === WALL ? 0 : Math.max(0, saved[clock] - read())));
+}
 
 /** @param {() => import("./types.js").Module} module */
 export function clockImports(module) {

@@ -28,6 +28,18 @@ let threads = 0;
 let interrupted = false;
 /** @type {import("./types.js").Module} */
 let Module;
+/** The Python function at the bottom of each thread's stack. @type {import("./types.js").Entry} */
+let threadEntry;
+
+/** @param {import("./types.js").Entry} entry */
+export function setThreadEntry(entry) {
+  threadEntry = entry;
+}
+
+/** Leaves the main thread waiting for ever. It is that of a clean Python, which has no others and is being replaced. */
+export function clear() {
+  parked.clear();
+}
 
 /** @param {import("./types.js").Module} module */
 export function install(module) {
@@ -57,7 +69,7 @@ export function pollingSwitch() {
 }
 
 /** Polls only while there is a reason to. The order of steps cannot lose a signal that comes between them. */
-function updatePolling() {
+export function updatePolling() {
   Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 0;
   if (isInterrupted() || threads > 0) Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 1;
 }
@@ -123,14 +135,14 @@ export function unpark(id, first = false) {
   fiber.timer = tasks.schedule(fiber.resume, first ? -Infinity : 0);
 }
 
-/** Calls `entry` on a stack of its own. @param {import("./types.js").Entry} entry @param {number} id */
-export function spawn(entry, id) {
+/** Starts a thread on a stack of its own. @param {number} id */
+export function spawn(id) {
   threads++;
   updatePolling();
   tasks.schedule(() => {
     timeUsed.set(id, 0);
     beginTurn(id);
-    entry.callPromising(id).finally(() => {
+    threadEntry.callPromising(id).finally(() => {
       endTurn();
       timeUsed.delete(id);
       threads--;

@@ -4,6 +4,7 @@
 // computes both arms of some conditions, which sets one for a value that is thrown away.
 
 import { DIVIDE, INVALID, OVERFLOW, raiseFlags, takeFlags } from "./float_flags.js";
+import { journalled } from "./image/journal.js";
 
 /** By ufunc, the input at which it divides by zero and sets no flag. @type {Record<string, number>} */
 const POLES = { log10: 0, log1p: -1 };
@@ -52,35 +53,35 @@ export function serveFloatLoops(module) {
     return { heap, start, stride, length: HEAP32[sizes >>> 2], parts: "FD".includes(code) ? 2 : 1 };
   }
 
-  return {
-    /**
-     * @param {string} name @param {string} code @param {number} arity how many inputs the ufunc has
-     * @param {number} original a C function pointer @returns {number} one to use instead
-     */
-    correctFlags(name, code, arity, original) {
-      const numpys = module.wasmTable.get(original);
-      const places = [0, 1].slice(0, arity);
-      /** @param {number} args @param {number} sizes @param {number} steps @param {number} data */
-      const corrected = (args, sizes, steps, data) => {
-        const before = takeFlags();
-        const inputs = places.map((place) => operandOf(code, place, args, sizes, steps));
-        const output = operandOf(code, arity, args, sizes, steps);
-        const divides = name in POLES && holds(inputs[0], POLES[name]);
-        const overwritten = inputs.some((input) => input.start === output.start) ? tally(inputs) : null;
-        takeFlags();
-        numpys(args, sizes, steps, data);
-        let flags = takeFlags();
-        if (flags & FAULTS && !(name in POLES)) {
-          // A real fault leaves a NaN or an infinity where the inputs had none.
-          const made = tally([output]);
-          const given = made.nans + made.infinities > 0 ? (overwritten ?? tally(inputs)) : made;
-          if (made.nans <= given.nans) flags &= ~INVALID;
-          if (made.infinities <= given.infinities) flags &= ~(DIVIDE | OVERFLOW);
-        }
-        takeFlags();
-        raiseFlags(before | flags | (divides ? DIVIDE : 0));
-      };
-      return module.addFunction(corrected, "viiii");
-    },
-  };
+  /**
+   * @param {string} name @param {string} code @param {number} arity how many inputs the ufunc has
+   * @param {number} original a C function pointer @returns {number} one to use instead
+   */
+  function correctFlags(name, code, arity, original) {
+    const numpys = module.wasmTable.get(original);
+    const places = [0, 1].slice(0, arity);
+    /** @param {number} args @param {number} sizes @param {number} steps @param {number} data */
+    const corrected = (args, sizes, steps, data) => {
+      const before = takeFlags();
+      const inputs = places.map((place) => operandOf(code, place, args, sizes, steps));
+      const output = operandOf(code, arity, args, sizes, steps);
+      const divides = name in POLES && holds(inputs[0], POLES[name]);
+      const overwritten = inputs.some((input) => input.start === output.start) ? tally(inputs) : null;
+      takeFlags();
+      numpys(args, sizes, steps, data);
+      let flags = takeFlags();
+      if (flags & FAULTS && !(name in POLES)) {
+        // A real fault leaves a NaN or an infinity where the inputs had none.
+        const made = tally([output]);
+        const given = made.nans + made.infinities > 0 ? (overwritten ?? tally(inputs)) : made;
+        if (made.nans <= given.nans) flags &= ~INVALID;
+        if (made.infinities <= given.infinities) flags &= ~(DIVIDE | OVERFLOW);
+      }
+      takeFlags();
+      raiseFlags(before | flags | (divides ? DIVIDE : 0));
+    };
+    return module.addFunction(corrected, "viiii");
+  }
+
+  return { correctFlags: journalled("correctFlags", correctFlags) };
 }

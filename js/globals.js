@@ -1,5 +1,7 @@
 // The globals that Pyodide expects of a JavaScript shell. Never pose as Node: its glue would then spawn processes.
 
+import { monotonic } from "./clock.js";
+import { ForgetfulRegistry } from "./image/bridge.js";
 import { ops } from "./ops.js";
 import * as tasks from "./tasks.js";
 
@@ -60,8 +62,9 @@ function system(_, args) {
 Object.assign(globalThis, {
   TextEncoder,
   TextDecoder,
+  FinalizationRegistry: ForgetfulRegistry,
   console: { log, info: log, warn: log, error: log, debug: log },
-  performance: { now: ops.op_now },
+  performance: { now: monotonic },
   os: { system },
   clearTimeout: tasks.cancel,
   /** @param {(...args: unknown[]) => void} callback @param {number} delay @param {unknown[]} args */
@@ -70,8 +73,6 @@ Object.assign(globalThis, {
   atob: (text) => Array.from(Uint8Array.fromBase64(text), (byte) => String.fromCharCode(byte)).join(""),
   /** @param {string} text */
   btoa: (text) => Uint8Array.from(text, (character) => character.charCodeAt(0)).toBase64(),
-  /** @param {string} path */
-  readbuffer: (path) => ops.op_asset(path.slice(1)).buffer,
   // Pyodide recognises a shell by these two, and calls neither when it is given its lock file and module.
   read() {},
   load() {},

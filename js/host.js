@@ -14,13 +14,16 @@ let mainThread = 0;
 /** @type {Uint8Array} */
 let input = EMPTY;
 let isRehearsal = false;
+// These two say what V8 has compiled, so they stay with the process when its Python is replaced.
+let hasOptimised = false;
+/** @type {Set<string>} */
+const exercised = new Set();
 
-/** @param {string} header @param {Uint8Array} blob */
-export function receive(header, blob) {
-  const { type, id } = JSON.parse(header);
-  if (type === "answer" || type === "refusal") return settle(id, { header, blob });
+/** @param {{ type: string, id: number }} order @param {{ header: string, blob: Uint8Array }} frame */
+export function receive({ type, id }, frame) {
+  if (type === "answer" || type === "refusal") return settle(id, frame);
   if (type === "forked") return failAll();
-  if (type === "task") inbox.push({ header, blob });
+  if (type === "task") inbox.push(frame);
   if (type === "task" || type === "resume") tasks.hold(false);
   if (!tasks.isHeld()) fibers.unpark(mainThread, true);
 }
@@ -42,23 +45,30 @@ function endTask(busy, ending = '{"kind":"returned"}') {
   input = EMPTY;
   mute(false);
   if (!isRehearsal) ops.op_send(`{"type":"done","ending":${ending},"busy":${busy || !tasks.isEmpty()}}`, EMPTY);
+  isRehearsal = false;
   tasks.hold(true);
 }
 
-/** @param {import("./types.js").Entry} threadEntry @param {object} services */
-export function createHost(threadEntry, services) {
+/** @param {object} services */
+export function createHost(services) {
   return {
     ...services,
     ...requests,
     /** @param {number} id */
     setMainThread: (id) => void (mainThread = id),
-    /** @param {number} id */
-    spawn: (id) => fibers.spawn(threadEntry, id),
+    spawn: fibers.spawn,
     park: fibers.park,
     unpark: fibers.unpark,
     takeInterrupt: fibers.takeInterrupt,
     deferInterrupt: fibers.deferInterrupt,
-    optimise: ops.op_optimise,
+    /** @param {boolean} on */
+    optimise(on) {
+      hasOptimised ||= on;
+      ops.op_optimise(on);
+    },
+    hasOptimised: () => hasOptimised,
+    /** Whether this process has yet to do the exercise of that name. @param {string} name */
+    isFirstTime: (name) => !exercised.has(name) && Boolean(exercised.add(name)),
     setZone,
     /** @param {string} format @param {string} zone @param {number[]} tm */
     strftime: (format, zone, ...tm) => strftime(format, tm, zone),

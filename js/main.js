@@ -1,18 +1,24 @@
 // The entry points that the process calls (src/guest/engine.rs).
 
-import { makeSnapshot, restore } from "./boot.js";
+import { startWithoutPython, startWithPython } from "./boot.js";
 import * as fibers from "./fibers.js";
 import { serveFloatLoops } from "./float_loops.js";
 import { redirectConsole } from "./globals.js";
 import { createHost, receive } from "./host.js";
-import { mountAll } from "./mounts.js";
-import { patchNumpyOnLoad } from "./numpy_patch.js";
+import { restore, save } from "./image/interpreter.js";
+import { References } from "./image/references.js";
+import { serveMounts } from "./mounts.js";
 import { ops } from "./ops.js";
 import { rearm, serveChecks } from "./overflow.js";
 import * as tasks from "./tasks.js";
 import { serveWheels } from "./wheels.js";
 import { EMPTY, output, report } from "./wire.js";
 import { watchWrites } from "./writes.js";
+
+/** @type {import("./image/interpreter.js").Interpreter} */
+let interpreter;
+/** What the server has said that an image must not decide. @type {{ timezone: string | null, max_memory: number }} */
+let settings;
 
 /** @param {any} error */
 function die(error) {
@@ -23,43 +29,61 @@ function die(error) {
   ops.op_exit(1);
 }
 
-/**
- * @param {string} order the JSON of the order to boot
- * @param {ArrayBuffer | undefined} snapshot
- * @returns {Promise<Uint8Array>} the byte that the signal handler sets
- */
-export async function boot(order, snapshot) {
-  if (!snapshot) {
-    report({ type: "snapshot" }, await makeSnapshot());
-    return ops.op_exit(0);
-  }
-  const pyodide = await restore(snapshot);
-  snapshot.transfer(0);
+/** @param {import("./types.js").Pyodide} pyodide */
+function connectStreams(pyodide) {
   pyodide.setStdin({ read: () => 0 });
   pyodide.setStdout({ write: (/** @type {Uint8Array} */ bytes) => output("stdout", bytes) });
   pyodide.setStderr({ write: (/** @type {Uint8Array} */ bytes) => output("stderr", bytes) });
+}
+
+/**
+ * @param {string} header the JSON of the order to boot
+ * @returns {Promise<Uint8Array>} the byte that the signal handler sets
+ */
+export async function boot(header) {
+  const order = (settings = JSON.parse(header));
+  const makesImage = order.role === "image_maker";
+  // It runs Python for seconds, which is time enough for V8's optimiser to pay.
+  if (makesImage) ops.op_optimise(true);
+  const pyodide = await (makesImage ? startWithPython() : startWithoutPython());
+  connectStreams(pyodide);
   // Pyodide's own handler would tell the user to report a bug to its maintainers.
   pyodide._api.fatal_error = die;
-  const { mounts, timezone, max_memory } = JSON.parse(order);
-  mountAll(pyodide, mounts);
-  patchNumpyOnLoad();
   fibers.install(pyodide._module);
 
-  const python = pyodide.pyimport("_sandbox.main");
   const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module) };
-  const services = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...loops };
-  const settings = { timezone: timezone ?? undefined, maxMemory: max_memory };
-  const host = createHost(python.thread_entry.copy(), { ...services, ...settings });
-  python.attach(host);
-  python.serve.callPromising().then(die, die);
+  const mounts = serveMounts(pyodide, order.mounts);
+  const host = createHost({ ...serveWheels(pyodide), ...watchWrites(pyodide), ...loops });
+  const references = new References(pyodide._module, { host, ops, pyodide, api: pyodide._api, globalThis });
+  interpreter = { pyodide, mounts, references };
+  if (makesImage) pyodide.pyimport("_sandbox.main").prepare(host);
   redirectConsole((line) => output("stderr", ops.op_to_utf8(`${line}\n`)));
   return fibers.pollingSwitch();
 }
 
-/** @param {string} header @param {ArrayBuffer | undefined} blob */
-export function deliver(header, blob) {
+/** Starts the main thread of a Python that has just been restored. */
+function serve() {
+  const python = interpreter.pyodide.pyimport("_sandbox.main");
+  fibers.setThreadEntry(python.thread_entry.copy());
+  python.serve.callPromising(settings.timezone ?? undefined, settings.max_memory).then(die, die);
+}
+
+/** @param {string} header @param {ArrayBuffer | undefined} buffer */
+export function deliver(header, buffer) {
+  const [order, blob] = [JSON.parse(header), buffer ? new Uint8Array(buffer) : EMPTY];
   rearm();
-  receive(header, blob ? new Uint8Array(blob) : EMPTY);
+  try {
+    if (order.type === "save") {
+      save(interpreter, blob);
+    } else if (order.type === "restore") {
+      restore(interpreter, blob);
+      serve();
+    } else {
+      receive(order, { header, blob });
+    }
+  } catch (error) {
+    die(error);
+  }
 }
 
 export function turn() {

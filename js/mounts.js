@@ -5,12 +5,14 @@ import { call, CHUNK, EMPTY } from "./wire.js";
 /** @typedef {any} Node Emscripten's */
 /** @typedef {any} Stream Emscripten's */
 
+/** A file or folder on a mount. @typedef {{ point: string, path: string, mode: number }} Place */
+
 const FOLDER = 0o040755;
 const [O_WRONLY, O_ACCMODE, O_APPEND, O_PATH] = [1, 3, 1024, 1 << 21];
 const [SEEK_CUR, SEEK_END] = [1, 2];
 
 /** @param {import("./types.js").Pyodide} pyodide @param {string[]} points */
-export function mountAll({ FS, ERRNO_CODES, _module: Module }, points) {
+export function serveMounts({ FS, ERRNO_CODES, _module: Module }, points) {
   /** Any other exception that is thrown through C would be fatal. @param {string} code */
   const errno = (code) => new FS.ErrnoError(ERRNO_CODES[code] ?? ERRNO_CODES.EIO);
 
@@ -161,8 +163,24 @@ export function mountAll({ FS, ERRNO_CODES, _module: Module }, points) {
     parent.node_ops === node_ops && FS.isDir(parent.mode) ? node_ops.lookup(parent, name) : lookupNode(parent, name);
   FS.open = (/** @type {string} */ path, /** @type {number} */ flags, mode = 0o666) => open(path, flags, (creationMode = mode & 0o777));
 
-  points.forEach((point, index) => {
-    FS.mkdirTree(point);
+  /** @param {string} point @param {number} index */
+  function mount(point, index) {
+    let path = "";
+    for (const name of point.split("/").slice(1)) {
+      path += `/${name}`;
+      if (!FS.analyzePath(path).exists) FS.mkdir(path).leadsToMount = true;
+    }
     FS.mount({ mount: () => makeNode(null, "/", FOLDER) }, { index }, point);
-  });
+  }
+
+  return {
+    mountAll: () => points.forEach(mount),
+    /** Undefined for a node that is not on a mount. @param {Node} node @returns {Place | undefined} */
+    placeOf: (node) => (node.node_ops === node_ops ? { point: node.mount.mountpoint, path: pathOf(node), mode: node.mode } : undefined),
+    /** It does not ask whether that still exists: an open file is known to the server by its handle. @param {Place} place */
+    nodeAt({ point, path, mode }) {
+      const root = FS.lookupPath(point).node;
+      return path ? Object.assign(path.split("/").reduce((parent, name) => makeNode(parent, name, FOLDER), root), { mode }) : root;
+    },
+  };
 }

@@ -6,7 +6,7 @@
 
 import { CLEAR, DIVIDE, INVALID, OVERFLOW } from "./float_flags.js";
 import { report } from "./wire.js";
-import { CODE, FUNCTIONS, leb, nameOf, occurrences, WasmFile } from "./wasm_file.js";
+import { CODE, FUNCTIONS, leb, occurrences, WasmFile } from "./wasm_file.js";
 
 const [NOP, END, RETURN, CALL, DROP, LOCAL_GET, CONSTANT] = [0x01, 0x0b, 0x0f, 0x10, 0x1a, 0x20, 0x41];
 
@@ -90,7 +90,7 @@ function patchCore(file) {
 const PATCHES = { PyInit__multiarray_umath: patchCore, PyInit__umath_linalg: patchLinearAlgebra };
 
 /** @param {Uint8Array} bytes of a shared library @returns {Uint8Array} */
-function patched(bytes) {
+export function patched(bytes) {
   const file = new WasmFile(bytes);
   const patch = Object.entries(PATCHES).find(([name]) => file.exports(name))?.[1];
   if (!patch) return bytes;
@@ -105,16 +105,4 @@ function patched(bytes) {
     report({ type: "note", text });
     return bytes;
   }
-}
-
-/** Emscripten compiles each library with this constructor. */
-export function patchNumpyOnLoad() {
-  WebAssembly.Module = new Proxy(WebAssembly.Module, {
-    construct(Module, [source, ...rest]) {
-      const bytes = ArrayBuffer.isView(source) && new Uint8Array(source.buffer, source.byteOffset, source.byteLength);
-      // A shared library's first section is the loader's.
-      const isLibrary = bytes && occurrences(bytes.subarray(8, 24), nameOf("dylink.0")).length > 0;
-      return new Module(isLibrary ? patched(bytes) : source, ...rest);
-    },
-  });
 }

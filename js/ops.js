@@ -17,6 +17,10 @@
  * @property {(svg: Uint8Array, fonts: Uint8Array[]) => { png?: Uint8Array, error?: string }} op_draw_svg
  * @property {() => number} op_take_float_flags
  * @property {(id: number, step: object, input: Uint8Array) => { state: object, bytes: Uint8Array }} op_tls
+ * @property {(bytes: Uint8Array) => Uint8Array} op_chunk_digests
+ * @property {(heap: Uint8Array, runs: object[]) => boolean} op_map_lent
+ * @property {(into: Uint8Array, offset: number) => boolean} op_read_lent
+ * @property {(module: object) => Uint8Array} op_wasm_bytes
  * @property {() => boolean} op_interrupted
  * @property {(on: boolean) => void} op_optimise
  * @property {() => number} op_now
@@ -36,7 +40,8 @@
 const realm = globalThis;
 const all = realm.Deno.core.ops;
 const ours = `send await_answer digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
-  processor_clock zone_offset random asset sources from_utf8 to_utf8 log exit`.split(/\s+/);
+  processor_clock zone_offset random asset sources from_utf8 to_utf8 log exit chunk_digests map_lent read_lent
+  wasm_bytes`.split(/\s+/);
 
 export const ops = /** @type {Ops} */ (Object.fromEntries(ours.map((name) => [`op_${name}`, all[`op_${name}`]])));
 

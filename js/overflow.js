@@ -3,6 +3,7 @@
 // Pointers and strides are in bytes, and the data is aligned.
 
 import { withoutFlags } from "./float_flags.js";
+import { journalled } from "./image/journal.js";
 import { report } from "./wire.js";
 
 /** @typedef {(heap: Int32Array, ...parameters: number[]) => boolean} Loop says whether it overflowed */
@@ -113,8 +114,7 @@ const CHECKS = {
 
 /** @param {import("./types.js").Module} module */
 export function serveChecks(module) {
-  return {
-    noteOverflow: note,
+  const makers = {
     /** @param {string} name @param {number} original a C function pointer @returns {number} one to use instead */
     checkOverflow(name, original) {
       const loop = CHECKS[name] ?? arithmetic(name);
@@ -134,5 +134,10 @@ export function serveChecks(module) {
       const numpys = module.wasmTable.get(original);
       return module.addFunction((self, given) => (given >>> 0 === other ? common | 0 : numpys(self, given)), "iii");
     },
+  };
+  return {
+    noteOverflow: note,
+    checkOverflow: journalled("checkOverflow", makers.checkOverflow),
+    overridePromotion: journalled("overridePromotion", makers.overridePromotion),
   };
 }

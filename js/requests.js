@@ -1,7 +1,7 @@
 // Requests to the broker during which other threads go on (python/_sandbox/broker.py).
 
 import * as fibers from "./fibers.js";
-import { ask, EMPTY } from "./wire.js";
+import { ask, EMPTY, lastRequestId } from "./wire.js";
 
 /** @typedef {{ header: string, blob: Uint8Array }} Frame */
 
@@ -24,6 +24,24 @@ export function failAll() {
   for (const id of pending.keys()) settle(id, { header: JSON.stringify({ code: "ECONNRESET", message }), blob: EMPTY });
 }
 
+/** @param {import("./image/pieces.js").PieceWriter} writer */
+export function save(writer) {
+  const answers = [...pending].map(([id, { answer }]) => ({ id, header: answer?.header, piece: answer && writer.add(answer.blob) }));
+  return { answers, forks, lastId: lastRequestId() };
+}
+
+/** A restored image is as a fork is. @param {ReturnType<typeof save>} saved @param {import("./image/pieces.js").PieceReader} reader */
+export function restore(saved, reader) {
+  pending.clear();
+  for (const { id, header, piece } of saved.answers) {
+    const answer = header === undefined || piece === undefined ? undefined : { header, blob: reader.read(piece) };
+    pending.set(id, { waiting: new Set(), answer });
+  }
+  lastRequestId(saved.lastId);
+  forks = saved.forks;
+  failAll();
+}
+
 export const requests = {
   /** @param {string} request @param {Uint8Array} blob */
   ask(request, blob = EMPTY) {
@@ -39,6 +57,6 @@ export const requests = {
   },
   /** @param {number} id */
   forget: (id) => void pending.delete(id),
-  /** How many forks lie between this process and the template. */
+  /** How many forks and restores lie behind this Python. */
   forks: () => forks,
 };

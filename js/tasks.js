@@ -31,6 +31,12 @@ export function hold(value) {
   held = value;
 }
 
+/** Drops all work, for a Python that is being replaced. */
+export function clear() {
+  queue.length = 0;
+  held = false;
+}
+
 export function isHeld() {
   return held;
 }

@@ -1,13 +1,13 @@
-// As much of WebAssembly's binary format as js/numpy_patch.js needs.
+// As much of WebAssembly's binary format as js/numpy_patch.js and js/image/libraries.js need.
 
-export const [IMPORTS, FUNCTIONS, EXPORTS, CODE] = [2, 3, 7, 10];
+export const [IMPORTS, FUNCTIONS, EXPORTS, ELEMENTS, CODE] = [2, 3, 7, 9, 10];
 const HEADER_LENGTH = 8;
 
 /** An unsigned number as the format writes it. @param {number} value @returns {number[]} */
 export const leb = (value) => (value < 0x80 ? [value] : [(value & 0x7f) | 0x80, ...leb(value >>> 7)]);
 
 /** @param {string} text in ASCII @returns {number[]} a name as the format writes it */
-export const nameOf = (text) => [text.length, ...Array.from(text, (character) => character.charCodeAt(0))];
+const nameOf = (text) => [text.length, ...Array.from(text, (character) => character.charCodeAt(0))];
 
 /** Each place at which `bytes` has `wanted`. @param {Uint8Array} bytes @param {number[]} wanted */
 export function occurrences(bytes, wanted) {
@@ -66,6 +66,15 @@ export class WasmFile {
   /** @param {string} name */
   exports(name) {
     return occurrences(this.section(EXPORTS), nameOf(name)).length > 0;
+  }
+
+  /** The indices of the functions that it puts in the table, in order. The linker writes them as one segment. */
+  elements() {
+    const reader = new Reader(this.section(ELEMENTS));
+    if (reader.number() === 0) return new Uint32Array(0);
+    // These are the segment's kind, and where it begins: an instruction, its operand and `end`.
+    for (let skipped = 0; skipped < 4; skipped++) reader.number();
+    return new Uint32Array(Math.min(reader.number(), reader.bytes.length)).map(() => reader.number());
   }
 
   importedFunctions() {

@@ -13,6 +13,11 @@ export function report(message, blob = EMPTY) {
 
 let lastRequest = 0;
 
+/** The id of the last request, after making sure that it is no less than `least`. */
+export function lastRequestId(least = 0) {
+  return (lastRequest = Math.max(lastRequest, least));
+}
+
 /** Sends a request and returns its id. @param {string} request as JSON @param {Uint8Array} blob */
 export function ask(request, blob = EMPTY) {
   lastRequest = (lastRequest + 1) >>> 0;

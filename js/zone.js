@@ -9,6 +9,18 @@ const [HOUR, DAY] = [3600, 86_400];
 export const TM = { second: 0, minute: 1, hour: 2, day: 3, month: 4, year: 5, weekday: 6, yearDay: 7, isSummer: 8, offset: 9, zone: 10 };
 
 let zone = "UTC";
+/** Abbreviations as C strings, which must never be freed. @type {Map<string, number>} */
+let names = new Map();
+
+export function save() {
+  return { zone, names: [...names] };
+}
+
+/** @param {ReturnType<typeof save>} saved */
+export function restore(saved) {
+  zone = saved.zone;
+  names = new Map(saved.names);
+}
 
 /** False if there is no such zone, which leaves UTC, as in glibc. @param {string} name */
 export function setZone(name) {
@@ -44,9 +56,6 @@ export function timeOf(tm) {
 
 /** @param {() => import("./types.js").Module} module */
 export function zoneImports(module) {
-  /** Abbreviations as C strings, which must never be freed. @type {Map<string, number>} */
-  const names = new Map();
-
   /** @param {number} time @param {number} pointer to a `struct tm` */
   function fill(time, pointer) {
     const { seconds, isSummer, abbreviation } = offsetAt(time);

@@ -58,8 +58,8 @@ def getrlimit(resource: int, /) -> tuple[int, int]:
         raise ValueError("invalid resource specified")
     module = pyodide_js._module
     limits = {
-        RLIMIT_AS: host.js.maxMemory,
-        RLIMIT_DATA: host.js.maxMemory,
+        RLIMIT_AS: host.max_memory,
+        RLIMIT_DATA: host.max_memory,
         RLIMIT_STACK: module._emscripten_stack_get_base() - module._emscripten_stack_get_end(),
         RLIMIT_NOFILE: module.FS.MAX_OPEN_FDS,
         RLIMIT_CORE: 0,

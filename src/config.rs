@@ -15,7 +15,7 @@ pub struct Config {
     pub sessions: SessionConfig,
     pub pool: PoolConfig,
     /// None if the user has no cache folder and names none.
-    pub cache_dir: Option<PathBuf>,
+    pub cache: CacheConfig,
     pub mounts: MountConfig,
     pub packages: PackageConfig,
     pub network: NetworkConfig,
@@ -60,7 +60,9 @@ pub struct SessionConfig {
 
 #[derive(Clone)]
 pub struct PoolConfig {
-    pub forking: Forking,
+    /// If not, each interpreter is a new process, and a checkpoint is an image.
+    pub forks: bool,
+    pub takes_checkpoints: bool,
     pub max_memory: u64,
     /// None for UTC.
     pub timezone: Option<String>,
@@ -68,12 +70,11 @@ pub struct PoolConfig {
     pub preload: Vec<String>,
 }
 
-#[derive(Clone, Copy, PartialEq)]
-pub enum Forking {
-    /// Each interpreter is a new process.
-    Off,
-    WithoutCheckpoints,
-    WithCheckpoints,
+pub struct CacheConfig {
+    pub dir: Option<PathBuf>,
+    pub max_bytes: u64,
+    /// Whether wheels and index pages stay when the cache is pruned, as they could not be downloaded again.
+    pub keeps_packages: bool,
 }
 
 pub struct MountConfig {

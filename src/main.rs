@@ -8,6 +8,7 @@ mod cli;
 mod config;
 mod crypto;
 mod guest;
+mod image;
 mod metrics;
 mod os;
 mod picture;

@@ -5,8 +5,10 @@ from typing import Any
 
 from pyodide.ffi import to_js
 
-# Set after the snapshot is restored, because a snapshot cannot hold JavaScript objects.
+# None while the first image is being made, as there is no broker to ask for anything then.
 js: Any = None
+# The server's limit, in bytes.
+max_memory = 0
 
 _CHUNK = 1 << 20
 

@@ -1,4 +1,4 @@
-"""The main fiber: takes tasks from the server, one after another, for the life of the process."""
+"""The main fiber: takes tasks from the server, one after another, until the process ends or is given another Python."""
 
 import contextlib
 import functools
@@ -29,12 +29,13 @@ from . import (
     streams,
     threads,
     tracebacks,
+    waking,
     warmup,
 )
 
 Ending = dict[str, object]
 
-# In the snapshot, because most sessions would import them.
+# In the first image, because most sessions would import them.
 _COMMON_MODULES = [
     "csv",
     "datetime",
@@ -52,8 +53,8 @@ thread_entry = threads.entry
 _reseed_once = functools.cache(warmup.reseed)
 
 
-def prepare() -> None:
-    """Does, before the snapshot is taken, all that needs no host."""
+def prepare(js: Any) -> None:
+    """Makes a new Python into the one that the first image holds."""
     threads.install()
     event_loop.install()
     tracebacks.install()
@@ -70,28 +71,27 @@ def prepare() -> None:
     sys.argv[:] = [""]
     for name in _COMMON_MODULES:
         importlib.import_module(name)
+    # Each look-up on a JavaScript object would make a new proxy.
+    host.js = SimpleNamespace({name: getattr(js, name) for name in js.object_keys()})
+    repairs.clocks.tzset()
+    cell.namespace.pop("_pyodide_core", None)
     warmup.freeze()
 
 
-def attach(js: Any) -> None:
-    # Each look-up on a JavaScript object would make a new proxy.
-    host.js = SimpleNamespace({name: getattr(js, name) for name in js.object_keys()})
-    js.setMainThread(fibers.MAIN)
-    repairs.clocks.enter_servers_zone()
-    cell.namespace.pop("_pyodide_core", None)
-
-
-def serve() -> None:
+def serve(timezone: str | None, max_memory: int) -> None:
+    """Runs from each restore on. The restore counts as the first task."""
+    host.js.setMainThread(fibers.MAIN)
     event_loop.enter()
+    waking.wake(timezone, max_memory)
+    ending: Ending = {"kind": "returned"}
     while True:
-        task, blob = _next_task()
-        ending = _perform(task, blob)
         busy = threads.any_running() or event_loop.session.has_work()
+        waking.remember_tracers()
         # The usual ending is left to JavaScript's default, which spares most calls `json.dumps`.
         host.js.endTask(busy, None if ending["kind"] == "returned" else json.dumps(ending))
-        optimiser.resume()
-        optimiser.start()
+        optimiser.between_tasks()
         fibers.park()
+        ending = _perform(*_next_task())
 
 
 def _next_task() -> tuple[dict[str, Any], bytes]:
@@ -137,6 +137,7 @@ def _run_code(task: dict[str, Any], source: bytes) -> Ending:
             cell.run_cell(source)
 
     _reseed_once()
+    optimiser.before_code()
     streams.reopen()
     ending = _attempt(run)
     if ending["kind"] not in ("interrupted", "out_of_memory"):

@@ -134,6 +134,17 @@ def any_running() -> bool:
     return bool(_running)
 
 
+def abandon_all() -> list[threading.Thread | None]:
+    """Counts every other thread as ended, since its stack is gone. Returns them: None for one that has no object."""
+    abandoned = []
+    for ident, (_, handle) in _running.items():
+        handle._set_done()
+        abandoned.append(vars(threading)["_active"].pop(ident, None))
+    _running.clear()
+    _errands.clear()
+    return abandoned
+
+
 def join_all() -> None:
     """Waits for the threads that CPython would wait for at exit."""
     while waited := [t for t in threading.enumerate() if not t.daemon and t is not threading.current_thread()]:

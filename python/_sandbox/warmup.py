@@ -1,4 +1,4 @@
-"""What a template does before sessions are forked from it (src/pool/templates.rs).
+"""What a template does before sessions are forked from it or an image is saved from it (src/pool/builder.rs).
 
 V8 compiles each function at its first call and optimises it once it is hot, and both block. The
 exercises pay for that ahead. They must leave nothing that a session could notice.
@@ -19,10 +19,11 @@ from . import host
 
 # Generators that seeded themselves before the fork, which every session would otherwise share.
 _generators: weakref.WeakSet[random.Random] = weakref.WeakSet()
-_exercised: set[str] = set()
 
 
 def warm(modules: list[str]) -> None:
+    """Reports whether it imported anything."""
+    modules_before = len(sys.modules)
     generator_class: Any = random.Random
     seed = generator_class.seed
 
@@ -40,12 +41,12 @@ def warm(modules: list[str]) -> None:
             else:
                 __import__(name)
         for name, exercise in _EXERCISES.items():
-            if name in sys.modules and name not in _exercised:
-                _exercised.add(name)
+            if name in sys.modules and host.js.isFirstTime(name):
                 exercise(sys.modules[name])
     finally:
         generator_class.seed = seed
     host.js.takeWritten()
+    host.report("payload", json.dumps(len(sys.modules) > modules_before).encode(), size=None)
     freeze()
 
 

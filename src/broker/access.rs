@@ -114,6 +114,7 @@ impl Access {
                 answering(async move { broker.packages.serve_resolver(request, &downloads).await })
             }
             Request::Resolver(_) => return Err(Refusal::new("EPERM", "only the resolver may ask that")),
+            Request::Kept { .. } => return Err(Refusal::new("EPERM", "no image is being restored")),
             // These may need another interpreter, so the pool serves them, for the guests that may ask.
             Request::Install(_) | Request::Bytecode { .. } | Request::PrepareBrowser => {
                 return Err(Refusal::new("EPERM", "this interpreter cannot install packages"));

@@ -14,6 +14,8 @@ use crate::config::MountConfig;
 const DATA: &str = "/mnt/data";
 /// Python itself lives in these.
 const RESERVED: &[&str] = &["/lib", "/usr/lib", "/dev", "/proc"];
+/// Where libraries look for modules, settings and fonts as they are imported.
+const CONSULTED: &[&str] = &[WORKING_FOLDER, "/etc", "/usr"];
 const WORKING_FOLDER: &str = "/home/pyodide";
 
 pub struct Mounts(Vec<Arc<Mount>>);
@@ -72,6 +74,10 @@ impl Mounts {
 
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Mount>> {
         self.0.iter()
+    }
+
+    pub fn can_affect_imports(&self) -> bool {
+        self.iter().any(|mount| CONSULTED.iter().any(|folder| mount.overlaps(folder)))
     }
 
     /// The mount that holds an absolute guest path, and the path within it.

@@ -17,7 +17,7 @@ pub struct App {
 
 impl App {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
-        let cache = Cache::new(config.cache_dir.clone());
+        let cache = Cache::new(&config.cache);
         let inner = InnerServers::load(&config.inner)?;
         let browsers = Browsers::new(config.browser.clone())?;
         let mut secrets = secrets(config, &cache, &inner, &browsers);
@@ -43,6 +43,7 @@ impl App {
 impl Drop for App {
     fn drop(&mut self) {
         self.pool.nursery.shut_down();
+        self.cache.prune_if_grown();
     }
 }
 

@@ -5,7 +5,7 @@ use std::process::ExitCode;
 
 use super::App;
 use crate::broker::HOW_TO_GET_CHROMIUM;
-use crate::config::{Config, Forking};
+use crate::config::Config;
 use crate::session::{Call, Interpreter, Outcome};
 use crate::wire::{Layer, Task};
 
@@ -86,12 +86,18 @@ async fn python(app: &App, config: &Config, report: &mut Report) -> bool {
     }
     report.ok("python", transcript.stdout.render(usize::MAX));
 
-    if config.pool.forking != Forking::WithCheckpoints {
-        report.warn("checkpoints", "off, so a call that must be killed loses its session. They need Linux, without --no-fork or --no-checkpoints.");
+    if !config.pool.takes_checkpoints {
+        report.warn("checkpoints", "off (--no-checkpoints), so a call that must be killed loses its session.");
     } else if let Err(error) = interpreter.fork(&parking_lot::Mutex::new(transcript.take())).await {
-        report.fail("checkpoints", format!("{error:#}. Raise the limit on processes, or use --no-fork."));
-    } else {
+        let mend = match config.pool.forks {
+            true => "Raise the limit on processes, or use --no-fork.",
+            false => "Make room in the cache's folder, or choose another with --cache-dir.",
+        };
+        report.fail("checkpoints", format!("{error:#}. {mend}"));
+    } else if config.pool.forks {
         report.ok("checkpoints", "a confined worker can fork");
+    } else {
+        report.ok("checkpoints", "a worker can be saved as an image and restored");
     }
     true
 }
@@ -129,7 +135,7 @@ fn confinement(app: &App, report: &mut Report) {
         (Layer::MemoryLimit, "Use Linux with /proc mounted, or limit the server's memory from outside."),
         (Layer::ForkGate, "Use Linux 5.5 or later, outside any other seccomp supervisor, or use --no-fork."),
     ];
-    let forks = app.pool.nursery.forking() != Forking::Off;
+    let forks = app.pool.nursery.forks();
     for (layer, mend) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || forks) {
         match app.pool.nursery.gaps().iter().find(|gap| gap.layer == layer) {
             None => report.ok("confinement", format!("workers run with {layer}")),

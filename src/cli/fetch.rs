@@ -18,8 +18,11 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
     app.cache.scratch().context("cannot write to the cache; choose another with --cache-dir")?;
     let downloads = Downloads::default();
     let resolve = async {
-        let mut resolution =
-            app.pool.installer.resolve(Wanted { requirements: packages, ..Wanted::default() }, &downloads).await?;
+        let mut resolution = app
+            .pool
+            .installer
+            .resolve(Wanted { requirements: packages.clone(), ..Wanted::default() }, &downloads)
+            .await?;
         let installed = resolution.wheels.iter().map(|wheel| (wheel.name.clone(), wheel.version.clone())).collect();
         let extras = Wanted { requirements: Packages::loaded_on_demand(&resolution), installed, ..Wanted::default() };
         match app.pool.installer.resolve(extras, &downloads).await {
@@ -42,6 +45,7 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
     for wheel in resolution.wheels {
         writeln!(std::io::stdout(), "{} {}", wheel.name, wheel.version)?;
     }
+    app.pool.builder.make_images(&packages).await;
     Ok(ExitCode::SUCCESS)
 }
 

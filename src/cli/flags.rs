@@ -31,7 +31,7 @@ pub enum Command {
     Serve,
     /// Run code once in the sandbox, with Python's exit status
     Run(Script),
-    /// Fill the cache with packages and their dependencies, for use with --offline
+    /// Fill the cache with packages, their dependencies and their images, for --offline or a quick start
     Fetch {
         /// Names or requirement specifiers, such as pandas or 'tabulate<0.10'
         #[arg(required = true, value_name = "PACKAGE")]
@@ -134,9 +134,12 @@ pub struct SandboxFlags {
     /// The local time zone of the code, such as Europe/Paris [default: UTC]
     #[arg(long, global = true, value_name = "ZONE", value_parser = zone)]
     pub timezone: Option<String>,
-    /// Where snapshots and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
+    /// Where images and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
     #[arg(long, global = true, value_name = "PATH")]
     pub cache_dir: Option<PathBuf>,
+    /// The size of the cache; what has gone unused for longest is deleted first
+    #[arg(long, global = true, value_name = "BYTES", default_value = "4GiB", value_parser = memory)]
+    pub max_cache: u64,
     /// Mount a host folder; repeatable
     #[arg(short, long, global = true, value_name = "SRC:DST[:ro|:rw]")]
     pub volume: Vec<String>,
@@ -160,7 +163,7 @@ pub struct SandboxFlags {
     /// Keep no copy of a session to go back to when a call has to be killed
     #[arg(long, global = true)]
     pub no_checkpoints: bool,
-    /// Start each session as a new process; implies --no-checkpoints
+    /// Start each session as a new process, and keep checkpoints as images
     #[arg(long, global = true)]
     pub no_fork: bool,
     /// Which tools are listed; all can be called

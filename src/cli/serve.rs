@@ -47,7 +47,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         registry: registry.clone(),
         broker: app.broker.clone(),
         limits: config.limits,
-        forking: config.pool.forking,
+        takes_checkpoints: config.pool.takes_checkpoints,
         config: config.tools.clone(),
     });
 
@@ -80,12 +80,16 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
 
 fn start_background_work(app: &App) {
     let pool = app.pool.clone();
-    tokio::spawn(async move { pool.templates.keep_building().await });
+    tokio::spawn(async move { pool.builder.keep_building().await });
     app.broker.inner.start_all();
-    std::thread::spawn(|| {
+    let cache = app.cache.clone();
+    std::thread::spawn(move || {
+        // The limit may have been lowered since the last start. This waits so as not to slow a first call.
+        std::thread::sleep(TIDYING);
+        cache.prune();
         loop {
-            std::thread::sleep(TIDYING);
             crate::os::release_memory();
+            std::thread::sleep(TIDYING);
         }
     });
 }

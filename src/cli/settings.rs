@@ -6,9 +6,10 @@ use std::time::Duration;
 use anyhow::Context;
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::flags::{Cli, SandboxFlags, TransportFlags};
+use super::flags::{Cli, Command, SandboxFlags, TransportFlags};
 use super::reach::ReachFlags;
 use crate::config::*;
+use crate::os::CAN_FORK;
 
 const DEFAULT_PORT: u16 = 3020;
 const USUAL_MAX_TIMEOUT: Duration = Duration::from_secs(600);
@@ -45,12 +46,17 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             idle_timeout: (flags.idle_timeout > 0).then(|| Duration::from_secs(flags.idle_timeout)),
         },
         pool: PoolConfig {
-            forking: forking(flags),
+            forks: CAN_FORK && !flags.no_fork,
+            takes_checkpoints: !flags.no_checkpoints,
             max_memory: flags.max_memory,
             timezone: flags.timezone.clone(),
             preload: flags.preload.clone(),
         },
-        cache_dir: path_from(&flags.cache_dir, "PYODIDE_CACHE_DIR").or_else(usual_cache),
+        cache: CacheConfig {
+            dir: path_from(&flags.cache_dir, "PYODIDE_CACHE_DIR").or_else(usual_cache),
+            max_bytes: flags.max_cache,
+            keeps_packages: flags.offline || matches!(cli.command, Some(Command::Fetch { .. })),
+        },
         mounts: MountConfig {
             volumes: flags.volume.clone(),
             data_dir: path_from(&flags.data_dir, "PYODIDE_DATA_DIR").unwrap_or("data".into()),
@@ -75,16 +81,6 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
         tools: ToolConfig { listed: flags.tools.clone(), code_execution: code_execution(is_serving)? },
         transport: transport(&cli.transport, is_serving)?,
     })
-}
-
-fn forking(flags: &SandboxFlags) -> Forking {
-    if flags.no_fork || !crate::os::CAN_FORK {
-        Forking::Off
-    } else if flags.no_checkpoints {
-        Forking::WithoutCheckpoints
-    } else {
-        Forking::WithCheckpoints
-    }
 }
 
 fn inner(flags: &ReachFlags) -> InnerConfig {

@@ -8,12 +8,12 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use deno_core::{JsRuntime, ModuleSpecifier, RuntimeOptions, StaticModuleLoader, v8};
 
-use super::{channel, interrupt, ops, optimiser};
+use super::{channel, image, interrupt, ops, optimiser};
 use crate::{assets, wire};
 
 const WASM_PAGE: u64 = 64 << 10;
 
-pub type Store = v8::SharedRef<v8::BackingStore>;
+type Store = v8::SharedRef<v8::BackingStore>;
 
 pub struct Engine {
     exports: v8::Global<v8::Object>,
@@ -45,9 +45,9 @@ impl Engine {
         Ok(Self { exports, platform, runtime })
     }
 
-    /// Starts Python and returns the size of its heap. Given no snapshot, sends one and exits.
-    pub fn boot(&mut self, order: &str, snapshot: Option<Store>) -> anyhow::Result<u64> {
-        let promise = self.call("boot", order, snapshot)?;
+    /// Starts Pyodide and returns the size of its heap.
+    pub fn boot(&mut self, order: &str) -> anyhow::Result<u64> {
+        let promise = self.call("boot", order, None)?;
         loop {
             self.turn()?;
             deno_core::scope!(scope, &mut self.runtime);
@@ -61,6 +61,7 @@ impl Engine {
                     let heap_len = heap.byte_length() as u64;
                     // SAFETY: the store is leaked below, and V8 grows WebAssembly memory in place.
                     unsafe { interrupt::install(switch.data().cast()) };
+                    image::set_heap(heap.data().context("no heap")?.cast());
                     std::mem::forget(heap);
                     return Ok(heap_len);
                 }
@@ -101,7 +102,7 @@ impl Engine {
     }
 }
 
-pub fn store(bytes: Vec<u8>) -> Option<Store> {
+fn store(bytes: Vec<u8>) -> Option<Store> {
     (!bytes.is_empty()).then(|| v8::ArrayBuffer::new_backing_store_from_vec(bytes).make_shared())
 }
 
@@ -129,7 +130,7 @@ fn specifier(path: &str) -> ModuleSpecifier {
 }
 
 fn modules() -> StaticModuleLoader {
-    let ours = assets::JS.files().map(|file| ("js", file));
+    let ours = assets::JS.files().chain(assets::JS.dirs().flat_map(|dir| dir.files())).map(|file| ("js", file));
     let pyodide = assets::PYODIDE.files().map(|file| ("pyodide", file));
     StaticModuleLoader::new(
         ours.chain(pyodide)

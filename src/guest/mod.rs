@@ -7,6 +7,7 @@ mod clock;
 mod engine;
 mod float_flags;
 mod hashing;
+mod image;
 mod interrupt;
 mod ops;
 mod optimiser;
@@ -24,21 +25,17 @@ use engine::Engine;
 pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
     // SAFETY: this is the only call, and `entry` is a copy.
     let mut title = unsafe { Title::take() };
-    // SAFETY: this process has one thread. The clock must not depend on the host, as snapshots are shared.
+    // SAFETY: this process has one thread. The clock must not depend on the host, as images are shared.
     unsafe { std::env::set_var("TZ", "UTC") };
     let (mut gaps, fork_gate) = confine::before_engine(may_fork);
     channel::greet(fork_gate);
 
     let boot = channel::receive(None).context("no order to boot")?;
-    let Order::Boot { role, snapshot_len, max_memory, .. } = boot.order else {
-        bail!("the first order was not to boot")
-    };
+    let Order::Boot { role, max_memory, .. } = boot.order else { bail!("the first order was not to boot") };
     title.set(&format!("pyodide-mcp {role}, started as {entry}"));
     let mut engine = Engine::start(max_memory)?;
-    let heap_len = match boot.gift {
-        Some(file) => engine.boot(&boot.header, Some(map(file.into(), snapshot_len)?))?,
-        None => engine.boot(&boot.header, engine::store(boot.blob))?,
-    };
+    let heap_len = engine.boot(&boot.header)?;
+    // This comes before any image is read, since a session's is as hostile as its code.
     gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
     channel::report(&Report::Ready { gaps }, &[]);
 
@@ -57,15 +54,11 @@ pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
                     engine.deliver(r#"{"type":"forked"}"#, Vec::new())?;
                 }
             }
+            Some(Frame { order: Order::Restore { lent_len }, gift: Some(file), header, blob }) => {
+                image::with_lent_file(file.into(), lent_len, || engine.deliver(&header, blob))??;
+            }
             Some(frame) => engine.deliver(&frame.header, frame.blob)?,
             None => {}
         }
     }
-}
-
-/// The first `len` bytes of a file of the cache, without a copy.
-fn map(file: std::fs::File, len: usize) -> anyhow::Result<engine::Store> {
-    // SAFETY: the cache replaces its files and never changes one, and writes to this mapping stay private.
-    let bytes = unsafe { memmap2::MmapOptions::new().len(len).map_copy(&file) }?;
-    Ok(deno_core::v8::ArrayBuffer::new_backing_store_from_bytes(Box::new(bytes)).make_shared())
 }

@@ -1,13 +1,14 @@
 //! All that JavaScript can ask of its process.
 //!
 //! The user's code can call each op with any arguments, so none has any power of its own: they
-//! compute, or reach the socket, the clocks, random bytes and files that are embedded in the binary.
+//! compute, or reach the socket, the clocks, random bytes, the files that are embedded in the binary and
+//! the image that is being restored.
 
-use deno_core::{JsBuffer, ToJsBuffer, op2};
+use deno_core::{JsBuffer, ToJsBuffer, op2, v8};
 
-use super::{channel, clock, float_flags, hashing, interrupt, optimiser, svg, tls};
+use super::{channel, clock, float_flags, hashing, image, interrupt, optimiser, svg, tls};
 use crate::assets;
-use crate::wire::Order;
+use crate::wire::{self, Order, Run};
 
 deno_core::extension!(
     guest,
@@ -20,6 +21,10 @@ deno_core::extension!(
         op_draw_svg,
         op_take_float_flags,
         op_tls,
+        op_chunk_digests,
+        op_map_lent,
+        op_read_lent,
+        op_wasm_bytes,
         op_interrupted,
         op_optimise,
         op_now,
@@ -73,6 +78,33 @@ struct TlsOutcome {
 fn op_tls(id: u32, #[serde] step: tls::Step, #[buffer] input: &[u8]) -> TlsOutcome {
     let (state, bytes) = tls::step(id, step, input);
     TlsOutcome { state, bytes: bytes.into() }
+}
+
+/// The digest of each chunk of `bytes`, one after another.
+#[op2]
+#[buffer]
+fn op_chunk_digests(#[buffer] bytes: &[u8]) -> Vec<u8> {
+    bytes.chunks(wire::CHUNK).flat_map(|chunk| wire::digest(chunk).to_le_bytes()).collect()
+}
+
+/// See [`image::map_lent`]. False if that fails.
+#[op2]
+fn op_map_lent(#[buffer] heap: &mut [u8], #[serde] runs: Vec<Run>) -> bool {
+    image::map_lent(heap, &runs).is_some()
+}
+
+/// See [`image::read_lent`]. False if that fails.
+#[op2(fast)]
+fn op_read_lent(#[buffer] into: &mut [u8], offset: f64) -> bool {
+    image::read_lent(into, offset as usize).is_some()
+}
+
+/// What a module was compiled from. V8 keeps that anyway. Empty for anything but a module.
+#[op2]
+#[buffer]
+fn op_wasm_bytes(module: v8::Local<v8::Value>) -> Vec<u8> {
+    let module = module.try_cast::<v8::WasmModuleObject>();
+    module.map(|module| module.get_compiled_module().get_wire_bytes_ref().to_vec()).unwrap_or_default()
 }
 
 /// False if the parameters are invalid.

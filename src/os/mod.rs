@@ -4,7 +4,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
-pub use system::{CAN_FORK, Title, confine, monitor, shell};
+pub use system::{CAN_FORK, Title, confine, memory_file, monitor, shell};
 
 /// The size asked for a guest's stack.
 pub const GUEST_STACK: u64 = 128 << 20;

@@ -1,6 +1,18 @@
 //! Systems other than Linux: each guest is a new process, confined by WebAssembly and V8 alone.
 
+use std::fs::File;
+use std::io;
+
+use tempfile::NamedTempFile;
+
 pub const CAN_FORK: bool = false;
+
+/// A file without a name: a descriptor to write it, and one that can only read.
+pub fn memory_file(on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(File, File)> {
+    let file = on_disk().or_else(|_| NamedTempFile::new())?;
+    let read_only = File::open(file.path())?;
+    Ok((file.into_file(), read_only))
+}
 
 /// `ps` goes on showing the command line that the process was started with.
 pub struct Title;

@@ -46,7 +46,7 @@ impl Compiler {
         // The hash becomes part of a file's name, so it must be one that the server knows.
         let filename = match &wheel {
             Some(sha256) => {
-                self.broker.packages.wheel(sha256)?;
+                ensure!(self.broker.packages.knows(sha256), "no such wheel");
                 format!("/lib/python{PYTHON_VERSION}/site-packages/{path}")
             }
             None => format!("/lib/python{}.zip/{path}", PYTHON_VERSION.replace('.', "")),
@@ -81,7 +81,7 @@ impl Compiler {
         let mut worker = match desk.worker.take() {
             Some(worker) => worker,
             // It gets no installer: a request for bytecode would wait for the very job that made it.
-            None => Worker::new(self.nursery.process(Role::Compiler).await?, Role::Compiler, self.broker.clone(), None),
+            None => self.nursery.worker(Role::Compiler).await?,
         };
         let bytecode = worker.perform(Task::Compile { filename }, source.into()).await?;
         desk.worker = Some(worker);

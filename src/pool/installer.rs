@@ -4,17 +4,21 @@ use std::sync::Arc;
 
 use anyhow::{bail, ensure};
 use bytes::Bytes;
+use futures::future::{BoxFuture, try_join_all};
+use futures::{FutureExt, StreamExt, stream};
 use serde_json::json;
 
 use super::compiler::Compiler;
+use super::consultation::Consultation;
 use super::resolver::Resolver;
 use super::{Nursery, Preloaded, Worker};
 use crate::broker::packages::{PLAYWRIGHT, catalogue};
-use crate::broker::{Answer, Broker, Downloads, Refusal};
+use crate::broker::{Access, Answer, Broker, Downloads, Refusal, Work, answering};
 use crate::cache::Cache;
-use crate::wire::{Resolution, Role, Wanted};
+use crate::wire::{Request, Resolution, Role, Wanted};
 
 const MOST_REQUIREMENTS: usize = 200;
+const MOST_CHECKS_AT_ONCE: usize = 16;
 
 pub struct Installer {
     nursery: Arc<Nursery>,
@@ -26,13 +30,35 @@ pub struct Installer {
 
 impl Installer {
     pub(super) fn new(nursery: Arc<Nursery>, broker: Arc<Broker>, cache: Cache, preloaded: Preloaded) -> Self {
-        let compiler = Arc::new(Compiler::new(nursery.clone(), broker.clone(), cache));
-        Self { nursery, broker, preloaded, resolver: Resolver::default(), compiler }
+        let compiler = Arc::new(Compiler::new(nursery.clone(), broker.clone(), cache.clone()));
+        Self { nursery, broker, preloaded, resolver: Resolver::new(cache), compiler }
     }
 
     /// An interpreter that has run no user's code, and that can install packages.
     pub(super) async fn worker(self: &Arc<Self>, role: Role) -> anyhow::Result<Worker> {
-        Ok(Worker::new(self.nursery.process(role).await?, role, self.broker.clone(), Some(self.clone())))
+        let mut worker = self.nursery.worker(role).await?;
+        worker.installer = Some(self.clone());
+        Ok(worker)
+    }
+
+    /// Whether each of these requests would get the same answer now.
+    pub(super) fn would_repeat(
+        self: &Arc<Self>,
+        consultations: &[Consultation],
+        downloads: &Downloads,
+    ) -> BoxFuture<'static, bool> {
+        let (installer, consultations) = (self.clone(), consultations.to_vec());
+        let mut access = Access::new(self.broker.clone(), Role::Resolver);
+        access.downloads = downloads.clone();
+        let repeats = move |consultation: Consultation| {
+            let work = match consultation.request() {
+                Some(Request::Install(wanted)) => installer.start_install(wanted, access.downloads.clone()),
+                Some(request) => access.start(request, Bytes::new()),
+                None => Err(Refusal::new("EINVAL", "the request is malformed")),
+            };
+            async move { consultation.matches(&async { work?.await }.await) }
+        };
+        stream::iter(consultations).map(repeats).buffer_unordered(MOST_CHECKS_AT_ONCE).all(std::future::ready).boxed()
     }
 
     /// Chooses wheels, and leaves each of them open in the store.
@@ -62,11 +88,16 @@ impl Installer {
         Ok(wanted)
     }
 
+    pub(super) fn start_install(self: &Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Work, Refusal> {
+        self.broker.browsers.check_imports(&wanted)?;
+        Ok(answering(self.clone().install(wanted, downloads)))
+    }
+
     /// What a session needs to install `wanted`: the files of each wheel.
-    pub(super) async fn install(self: Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Answer, Refusal> {
+    async fn install(self: Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Answer, Refusal> {
         let Resolution { wheels, urls, notes } = self.resolve(wanted, &downloads).await?;
-        let packages = wheels.iter().map(|choice| self.broker.packages.describe(choice));
-        let packages = packages.collect::<Result<Vec<_>, _>>()?;
+        let packages =
+            try_join_all(wheels.iter().map(|choice| self.broker.packages.describe(choice, &downloads))).await?;
         Ok(Answer::value(json!({"packages": packages, "urls": urls, "notes": notes})))
     }
 
@@ -83,7 +114,7 @@ impl Installer {
     pub(super) async fn prepare_browser(self: Arc<Self>, downloads: Downloads) -> Result<(), Refusal> {
         let obtain = async {
             self.resolve(Wanted { requirements: vec![PLAYWRIGHT.into()], ..Wanted::default() }, &downloads).await?;
-            self.broker.packages.playwright()
+            self.broker.packages.playwright(&downloads).await
         };
         self.broker.browsers.prepare(obtain).await
     }

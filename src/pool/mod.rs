@@ -1,20 +1,30 @@
 //! Clean interpreters: where sessions get theirs, and the work that clean ones do for all sessions.
 
+mod builder;
+mod checkpoint;
 mod compiler;
+mod consultation;
+mod imaging;
 mod installer;
 mod nursery;
+mod opening;
 mod preloaded;
 mod recipe;
 mod resolver;
 mod shelf;
+mod stockroom;
 mod templates;
 mod worker;
 
 use std::sync::Arc;
 
+pub use builder::Builder;
+pub use checkpoint::{Checkpoint, Copier, Successor};
 pub use installer::Installer;
 pub use nursery::Nursery;
+pub use opening::Opening;
 use preloaded::Preloaded;
+use stockroom::Stockroom;
 pub use templates::Templates;
 pub use worker::Worker;
 
@@ -26,16 +36,22 @@ use crate::config::PoolConfig;
 pub struct Pool {
     pub nursery: Arc<Nursery>,
     pub installer: Arc<Installer>,
-    pub templates: Templates,
+    pub templates: Arc<Templates>,
+    pub builder: Builder,
+    pub copier: Copier,
 }
 
 impl Pool {
     pub fn new(config: &PoolConfig, cache: Cache, broker: Arc<Broker>) -> anyhow::Result<Self> {
         let preloaded = Preloaded::new(&config.preload)?;
-        let mount_points = broker.mounts.iter().map(|mount| mount.point.clone()).collect();
-        let nursery = Nursery::new(config.clone(), cache.clone(), mount_points)?;
-        let installer = Arc::new(Installer::new(nursery.clone(), broker, cache, preloaded.clone()));
-        let templates = Templates::new(nursery.clone(), installer.clone(), preloaded);
-        Ok(Self { nursery, installer, templates })
+        let shares_images = !broker.mounts.can_affect_imports();
+        let stockroom = shares_images.then(|| Stockroom::new(cache.clone(), config.timezone.clone()));
+        let nursery = Nursery::new(config.clone(), cache.clone(), broker.clone())?;
+        let installer = Arc::new(Installer::new(nursery.clone(), broker, cache.clone(), preloaded.clone()));
+        let templates = Arc::new(Templates::new(installer.clone(), preloaded, stockroom));
+        let copier = Copier::new(installer.clone(), cache.clone(), config.clone());
+        let builder =
+            Builder { nursery: nursery.clone(), templates: templates.clone(), cache, max_memory: config.max_memory };
+        Ok(Self { nursery, installer, templates, builder, copier })
     }
 }

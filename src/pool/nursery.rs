@@ -1,6 +1,5 @@
-//! Where clean interpreters come from: a snapshot, a template booted from it, and forks of that.
+//! Where clean interpreters come from: the base image, a template restored from it, and forks of that.
 
-use std::fs::File;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
@@ -9,58 +8,64 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 
-use crate::assets::GUEST_FINGERPRINT;
-use crate::cache::Cache;
-use crate::config::{Forking, PoolConfig};
+use super::Worker;
+use crate::broker::Broker;
+use crate::cache::{Cache, key};
+use crate::config::PoolConfig;
+use crate::image::Image;
 use crate::process::{Family, Process, TEMPLATE_ENTRY, WORKER_ENTRY};
 use crate::wire::{Gap, Order, Report, Role};
 
-const SNAPSHOT_PREFIX: &str = "snapshot-";
+/// The maker's limit is not the server's, as servers with other limits share its image.
+const MAKERS_MEMORY: u64 = 1 << 30;
 
 pub struct Nursery {
     family: Arc<Family>,
     cache: Cache,
     config: PoolConfig,
-    mount_points: Vec<String>,
-    template: Mutex<Option<Process>>,
+    broker: Arc<Broker>,
+    /// What the others are forked from. Where there is no forking, this is instead a spare for the next session.
+    first: Mutex<Option<Worker>>,
     booted_cold: Notify,
-    /// Locked while the snapshot is made. Holds it when the cache cannot.
-    uncached_snapshot: Mutex<Option<Bytes>>,
+    /// A Python that has only just started. It is locked while it is loaded or made.
+    base: Mutex<Option<Arc<Image>>>,
     gaps: OnceLock<Vec<Gap>>,
     is_failing: AtomicBool,
 }
 
-enum Snapshot {
-    /// The snapshot is the first `len` bytes of the file.
-    Cached {
-        file: File,
-        len: usize,
-    },
-    InMemory(Bytes),
-}
-
 impl Nursery {
-    pub fn new(config: PoolConfig, cache: Cache, mount_points: Vec<String>) -> anyhow::Result<Arc<Self>> {
+    pub fn new(config: PoolConfig, cache: Cache, broker: Arc<Broker>) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
             family: Family::new().context("cannot start a process")?,
             cache,
             config,
-            mount_points,
-            template: Mutex::default(),
+            broker,
+            first: Mutex::default(),
             booted_cold: Notify::new(),
-            uncached_snapshot: Mutex::default(),
+            base: Mutex::default(),
             gaps: OnceLock::new(),
             is_failing: AtomicBool::new(false),
         }))
     }
 
-    /// An interpreter that has run no user's code.
-    pub(super) async fn process(self: &Arc<Self>, role: Role) -> anyhow::Result<Process> {
+    /// An interpreter that has run no user's code, and that cannot install packages.
+    pub(super) async fn worker(self: &Arc<Self>, role: Role) -> anyhow::Result<Worker> {
         // Others may be waiting for the same boot, so it goes on if this caller gives up.
         let nursery = self.clone();
-        let process = tokio::spawn(async move { nursery.make_process(role).await }).await?;
-        self.is_failing.store(process.is_err(), Ordering::Relaxed);
-        process
+        let worker = tokio::spawn(async move { nursery.make_worker(role).await }).await?;
+        self.is_failing.store(worker.is_err(), Ordering::Relaxed);
+        worker
+    }
+
+    /// Boots the first interpreter before any session asks for one.
+    pub(super) async fn prepare(&self) -> anyhow::Result<()> {
+        let mut first = self.first.lock().await;
+        if first.is_none() {
+            let booted = if self.forks() { self.boot_template().await } else { self.boot(Role::Session).await };
+            self.is_failing.store(booted.is_err(), Ordering::Relaxed);
+            *first = Some(booted?);
+        }
+        Ok(())
     }
 
     /// Whether the last attempt to make an interpreter failed.
@@ -68,35 +73,36 @@ impl Nursery {
         self.is_failing.load(Ordering::Relaxed)
     }
 
-    async fn make_process(&self, role: Role) -> anyhow::Result<Process> {
-        if self.forking() == Forking::Off {
-            return self.boot(WORKER_ENTRY, role).await;
+    async fn make_worker(&self, role: Role) -> anyhow::Result<Worker> {
+        let mut first = self.first.lock().await;
+        if !self.forks() {
+            let spare = first.take_if(|_| role == Role::Session);
+            drop(first);
+            return if let Some(spare) = spare { Ok(spare) } else { self.boot(role).await };
         }
-        let mut slot = self.template.lock().await;
-        if let Some(template) = slot.as_mut() {
+        if let Some(template) = first.as_mut() {
             match template.fork(role).await {
-                Ok(process) => return Ok(process),
+                Ok(worker) => return Ok(worker),
                 Err(error) => tracing::warn!("starting a new template, as the old one failed: {error:#}"),
             }
         }
-        *slot = None;
-        let template = slot.insert(self.boot(TEMPLATE_ENTRY, Role::Template).await?);
-        self.booted_cold.notify_one();
-        template.fork(role).await
+        *first = None;
+        first.insert(self.boot_template().await?).fork(role).await
     }
 
-    pub fn forking(&self) -> Forking {
-        self.config.forking
+    pub fn forks(&self) -> bool {
+        self.config.forks
     }
 
-    /// Ends once for each template that is booted from the snapshot.
+    /// Ends once for each template that is booted.
     pub(super) async fn booted_cold(&self) {
         self.booted_cold.notified().await;
     }
 
-    /// Makes a clean process the template that the others are forked from.
-    pub(super) async fn promote(&self, process: Process) {
-        *self.template.lock().await = Some(process);
+    /// Makes a clean worker the template that the others are forked from.
+    pub(super) async fn promote(&self, mut worker: Worker) {
+        worker.installer = None;
+        *self.first.lock().await = Some(worker);
     }
 
     /// The layers of confinement that are missing. Known once a worker has started.
@@ -109,78 +115,83 @@ impl Nursery {
         self.family.end();
     }
 
-    async fn boot(&self, entry: &str, role: Role) -> anyhow::Result<Process> {
-        let (process, snapshot) = tokio::try_join!(Process::spawn(&self.family, entry), self.snapshot(true))?;
-        let was_cached = matches!(snapshot, Snapshot::Cached { .. });
-        match self.boot_from(process, snapshot, role).await {
-            Err(_) if was_cached => {
-                self.boot_from(Process::spawn(&self.family, entry).await?, self.snapshot(false).await?, role).await
-            }
-            outcome => outcome,
-        }
+    async fn boot_template(&self) -> anyhow::Result<Worker> {
+        let mut template = self.boot(Role::Template).await?;
+        // V8 compiles what every call needs, which each of the first sessions would otherwise do for itself.
+        template.rehearse().await?;
+        self.booted_cold.notify_one();
+        Ok(template)
     }
 
-    async fn boot_from(&self, mut process: Process, snapshot: Snapshot, role: Role) -> anyhow::Result<Process> {
-        let order = |snapshot_len| Order::Boot {
-            role,
-            snapshot_len,
-            max_memory: self.config.max_memory,
-            mounts: self.mount_points.clone(),
-            timezone: self.config.timezone.clone(),
-        };
-        match snapshot {
-            Snapshot::Cached { file, len } => process.give(&order(len), file.into()),
-            Snapshot::InMemory(bytes) => process.send(&order(bytes.len()), bytes),
+    async fn boot(&self, role: Role) -> anyhow::Result<Worker> {
+        let start = || self.start(role, self.config.max_memory);
+        let (mut worker, (base, is_from_cache)) = tokio::try_join!(start(), self.base_image())?;
+        match worker.restore(&base).await {
+            Ok(_) => {}
+            Err(_) if is_from_cache => {
+                let base = self.base.lock().await.insert(self.make_base_image().await?).clone();
+                worker = start().await?;
+                worker.restore(&base).await.context("Python did not start")?;
+            }
+            Err(error) => return Err(error.context("Python did not start")),
         }
-        let (Report::Ready { gaps }, _) = first_report(&mut process).await? else { bail!("Python did not start") };
+        Ok(worker)
+    }
+
+    /// A new process, confined. Only the image maker has a Python.
+    async fn start(&self, role: Role, max_memory: u64) -> anyhow::Result<Worker> {
+        let entry = if self.forks() && role == Role::Template { TEMPLATE_ENTRY } else { WORKER_ENTRY };
+        let mut process = Process::spawn(&self.family, entry).await?;
+        let mounts = self.broker.mounts.iter().map(|mount| mount.point.clone()).collect();
+        process.send(&Order::Boot { role, max_memory, mounts, timezone: self.config.timezone.clone() }, Bytes::new());
+        match process.next().await.context("Python did not start")? {
+            (Report::Ready { .. }, _) if role == Role::ImageMaker => {}
+            (Report::Ready { gaps }, _) => self.note_gaps(gaps),
+            (Report::Fatal { message, .. }, _) => bail!("Python did not start: {message}"),
+            _ => bail!("Python did not start"),
+        }
+        Ok(Worker::new(process, role, self.broker.clone()))
+    }
+
+    fn note_gaps(&self, gaps: Vec<Gap>) {
         self.gaps.get_or_init(|| {
             for Gap { layer, reason } in &gaps {
                 tracing::warn!("workers run without {layer}: {reason}; see `pyodide-mcp doctor`");
             }
             gaps
         });
-        Ok(process)
     }
 
-    async fn snapshot(&self, use_cache: bool) -> anyhow::Result<Snapshot> {
-        let mut uncached = self.uncached_snapshot.lock().await;
-        if let Some(snapshot) = uncached.clone() {
-            return Ok(Snapshot::InMemory(snapshot));
+    /// Also returns whether it has just come from the cache.
+    async fn base_image(&self) -> anyhow::Result<(Arc<Image>, bool)> {
+        let mut base = self.base.lock().await;
+        if let Some(image) = base.clone() {
+            return Ok((image, false));
         }
-        let name = format!("{SNAPSHOT_PREFIX}{GUEST_FINGERPRINT}");
-        let (cache, entry) = (self.cache.clone(), name.clone());
-        if use_cache && let Some((file, len)) = spawn_blocking(move || cache.open(&entry)).await? {
-            return Ok(Snapshot::Cached { file, len });
-        }
+        let cache = self.cache.clone();
+        Ok(match spawn_blocking(move || Image::load::<()>(&cache, &base_name())).await? {
+            Some((image, ())) => (base.insert(image.into()).clone(), true),
+            None => (base.insert(self.make_base_image().await?).clone(), false),
+        })
+    }
 
-        tracing::info!("making a snapshot of Python; later starts reuse it");
-        let mut maker = Process::spawn(&self.family, WORKER_ENTRY).await?;
-        maker.trust();
-        let order = Order::Boot {
-            role: Role::SnapshotMaker,
-            snapshot_len: 0,
-            max_memory: 1 << 30,
-            mounts: Vec::new(),
-            timezone: None,
-        };
-        maker.send(&order, Bytes::new());
-        let (Report::Snapshot, snapshot) = first_report(&mut maker).await? else { bail!("Python made no snapshot") };
+    async fn make_base_image(&self) -> anyhow::Result<Arc<Image>> {
+        tracing::info!("making an image of Python; later starts reuse it");
+        let mut image = Image::clean(&self.cache).context("cannot make a file for Python's image")?;
+        let mut maker = self.start(Role::ImageMaker, MAKERS_MEMORY).await?;
+        maker.save(&mut image, MAKERS_MEMORY).await.context("Python made no image")?;
 
-        let (cache, content) = (self.cache.clone(), snapshot.clone());
-        let stored = spawn_blocking(move || cache.write(&name, &content).map(|()| cache.prune(SNAPSHOT_PREFIX, &name)));
-        if let Err(error) = stored.await? {
+        let (cache, image) = (self.cache.clone(), Arc::new(image));
+        let stored = image.clone();
+        if let Err(error) = spawn_blocking(move || stored.store(&cache, &base_name(), ())).await? {
             tracing::warn!(
                 "cannot write to the cache, so every start is slow: {error}; choose another with --cache-dir"
             );
-            *uncached = Some(snapshot.clone());
         }
-        Ok(Snapshot::InMemory(snapshot))
+        Ok(image)
     }
 }
 
-async fn first_report(process: &mut Process) -> anyhow::Result<(Report, Bytes)> {
-    match process.next().await.context("Python did not start")? {
-        (Report::Fatal { message, .. }, _) => bail!("Python did not start: {message}"),
-        report => Ok(report),
-    }
+fn base_name() -> String {
+    format!("{}.base", key("base"))
 }

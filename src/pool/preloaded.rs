@@ -2,7 +2,7 @@
 
 use anyhow::ensure;
 
-use super::recipe::{is_module_name, top};
+use super::opening::{is_module_name, top};
 use crate::broker::packages::catalogue;
 
 #[derive(Clone)]

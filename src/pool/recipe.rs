@@ -1,99 +1,73 @@
-//! The imports with which a cell begins.
-//!
-//! A template that made some of them first is in the state that the cell would reach by itself, which is
-//! why it cannot be told from a plain one. So the reading stops at anything that is not an import.
+//! What an image or a template is known by: the imports of packages that it has made.
 
+use std::collections::BTreeSet;
+
+use serde::{Deserialize, Serialize};
+
+use super::opening::top;
 use crate::broker::packages::catalogue;
 
-/// More than any cell's imports take.
-const LONGEST_HEAD: usize = 8 << 10;
-/// These are often written between imports, and change nothing here.
-const HARMLESS: &[&str] = &["%matplotlib inline", "matplotlib.use('agg')", "matplotlib.use(\"agg\")"];
-
-/// The modules that a template has imported, in order.
-pub type Recipe = Vec<String>;
-
-pub fn is_module_name(text: &str) -> bool {
-    text.split('.').all(|part| {
-        part.starts_with(|c: char| c.is_ascii_alphabetic())
-            && part.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-    })
+/// A library looks for others as it is imported, so in general the order of imports matters. It does not among the
+/// packages that pyodide-packages/imports.toml lists as `any_order`.
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Recipe {
+    /// The first imports, for as long as they are of those packages, and what they import in turn.
+    any_order: BTreeSet<String>,
+    in_order: Vec<String>,
 }
 
-pub fn top(module: &str) -> &str {
-    module.split('.').next().unwrap_or(module)
-}
-
-/// Each module in order. `from a import b` counts as `a.b` where `b` may be a module.
-pub fn leading(source: &[u8]) -> Vec<String> {
-    let head = String::from_utf8_lossy(&source[..source.len().min(LONGEST_HEAD)]);
-    // A PEP 723 header, wherever it stands, may pin any of them.
-    if source.windows(12).any(|text| text == b"# /// script") {
-        return Vec::new();
-    }
-    let (mut modules, mut in_brackets) = (Vec::new(), false);
-    for line in head.split_inclusive('\n').filter(|line| line.ends_with('\n') || source.len() <= LONGEST_HEAD) {
-        let code = line.split('#').next().unwrap_or_default().trim_end();
-        if in_brackets {
-            in_brackets = !code.contains(')');
-            continue;
-        }
-        if code.starts_with(char::is_whitespace) {
-            break;
-        }
-        for statement in code.split(';').map(str::trim).filter(|statement| !statement.is_empty()) {
-            match imported_by(statement) {
-                Some(found) => modules.extend(found),
-                None if HARMLESS.contains(&statement.to_ascii_lowercase().as_str()) => {}
-                None => return modules,
-            }
-            in_brackets = statement.contains('(') && !statement.contains(')');
-        }
-    }
-    modules
-}
-
-fn imported_by(statement: &str) -> Option<Vec<String>> {
-    let first_word = |text: &str| text.split_whitespace().next().unwrap_or_default().to_owned();
-    let modules = match statement.split_once(' ')? {
-        ("import", names) => names.split(',').map(first_word).collect(),
-        ("from", rest) => {
-            let (module, names) = rest.split_once(" import ")?;
-            let (module, name) = (module.trim(), first_word(names.split(',').next()?));
-            let is_submodule = !module.contains('.') && name.starts_with(|c: char| c.is_ascii_lowercase());
-            vec![if is_submodule { format!("{module}.{name}") } else { module.into() }]
-        }
-        _ => return None,
-    };
-    modules.iter().all(|module| module == "__future__.annotations" || is_module_name(module)).then_some(modules)
-}
-
-/// What a template for `modules` is known by: the steps that a shared interpreter may take towards them.
-///
-/// The order is kept, because a library looks for others as it is imported. A package that another of them
-/// needs is left out, as it is installed with that one whatever the order.
-pub fn recipe(modules: &[String], is_preloaded: impl Fn(&str) -> bool) -> Recipe {
-    let locked = |module: &str| catalogue::locked(catalogue::provider(top(module))?);
-    // Of the rest, those that no package provides are the standard library's.
-    let shared: Vec<_> = modules
-        .iter()
-        .filter(|module| is_preloaded(top(module)) || catalogue::provider(top(module)).is_some())
-        .take_while(|module| is_preloaded(top(module)) || locked(module).is_some())
-        .collect();
-    let needed: Vec<_> =
-        shared.iter().filter_map(|module| locked(module)).flat_map(|package| &package.depends).collect();
-    let mut steps = Vec::new();
-    for module in shared {
-        let package = catalogue::provider(top(module));
-        if !needed.iter().any(|name| Some(catalogue::canonical(name).as_str()) == package) {
-            for step in [top(module), module] {
-                if !steps.iter().any(|known| known == step) {
-                    steps.push(step.to_owned());
-                }
+impl Recipe {
+    /// `modules` are of packages, and not of the standard library.
+    pub fn new<'a>(modules: impl IntoIterator<Item = &'a str>) -> Self {
+        let mut recipe = Self::default();
+        for step in modules.into_iter().flat_map(|module| [top(module), module]) {
+            if recipe.in_order.is_empty() && catalogue::imported_with(top(step)).is_some() {
+                recipe.add_in_any_order(step);
+            } else if !recipe.steps().any(|known| known == step) {
+                recipe.in_order.push(step.into());
             }
         }
+        recipe
     }
-    steps
+
+    fn add_in_any_order(&mut self, module: &str) {
+        if self.any_order.insert(module.into()) {
+            self.add_in_any_order(top(module));
+            catalogue::imported_with(module).into_iter().flatten().for_each(|other| self.add_in_any_order(other));
+        }
+    }
+
+    /// The modules to import, in an order that gives the cell's results.
+    pub fn steps(&self) -> impl Iterator<Item = &str> {
+        self.any_order.iter().chain(&self.in_order).map(String::as_str)
+    }
+
+    pub fn len(&self) -> usize {
+        self.steps().count()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Whether an interpreter that has made these imports is on the way to making `other`'s.
+    pub fn leads_to(&self, other: &Self) -> bool {
+        match self.in_order.is_empty() {
+            true => self.any_order.is_subset(&other.any_order),
+            false => self.any_order == other.any_order && other.in_order.starts_with(&self.in_order),
+        }
+    }
+
+    /// The part that other cells are likeliest to share: the well-known modules that it begins with.
+    pub fn core(&self) -> Self {
+        let known = self.any_order.iter().filter(|module| catalogue::imported_with(module).is_some());
+        Self { any_order: known.cloned().collect(), in_order: Vec::new() }
+    }
+
+    /// For the log. The rest of a module's name is a session's text, which the log must not hold.
+    pub fn top_names(&self) -> String {
+        self.steps().filter(|step| !step.contains('.')).collect::<Vec<_>>().join(", ")
+    }
 }
 
 #[cfg(test)]
@@ -101,29 +75,21 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_recipe_holds_only_what_the_cell_would_import_first() {
-        for (cell, expected) in [
-            ("import pandas as pd", "pandas"),
-            ("# plan\r\nimport os, numpy as np\r\n\r\nimport pandas; x = 1; import scipy", "pandas"),
-            ("from matplotlib import pyplot as plt", "matplotlib matplotlib.pyplot"),
-            ("import matplotlib\nmatplotlib.use('Agg')\nimport matplotlib.pyplot", "matplotlib matplotlib.pyplot"),
-            ("from sklearn.svm import (\n  SVC,\n)\nfrom PIL import Image", "sklearn sklearn.svm PIL"),
-            ("from __future__ import annotations\nimport numpy", "numpy"),
-            ("import numpy\nimport openpyxl\nimport regex", "numpy"),
-            ("import micropip\nawait micropip.install('six==1.16')\nimport six", "micropip"),
-            ("%pip install six==1.16\nimport six", ""),
-            ("import six\n# /// script\n# dependencies = ['six==1.16']\n# ///", ""),
-            ("if False:\n    import numpy", ""),
-            ("  import numpy", ""),
-            ("import numpy.f2py.__main__", ""),
-            ("'''\nimport numpy\n'''", ""),
+    fn order_matters_except_among_the_listed_packages() {
+        for (made, wanted, fits) in [
+            ("pandas matplotlib.pyplot", "matplotlib.pyplot numpy pandas", true),
+            ("pandas", "sklearn.svm seaborn", true),
+            ("sklearn.svm", "sklearn.tree", false),
+            ("pandas", "numpy", false),
+            ("numpy", "numpy pyarrow pandas", true),
+            ("pandas", "numpy pyarrow pandas", false),
+            ("pandas pyarrow", "pyarrow pandas", false),
+            ("pandas six", "pandas scipy six", false),
+            ("six regex", "six regex joblib", true),
+            ("six regex", "regex six", false),
         ] {
-            assert_eq!(recipe(&leading(cell.as_bytes()), |_| false).join(" "), expected, "{cell}");
+            let [made_recipe, wanted_recipe] = [made, wanted].map(|modules| Recipe::new(modules.split(' ')));
+            assert_eq!(made_recipe.leads_to(&wanted_recipe), fits, "{made} for {wanted}");
         }
-    }
-
-    #[test]
-    fn a_preloaded_package_need_not_be_in_the_lock() {
-        assert_eq!(recipe(&leading(b"import openpyxl, regex"), |name| name == "openpyxl"), ["openpyxl", "regex"]);
     }
 }

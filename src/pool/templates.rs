@@ -1,41 +1,41 @@
-//! Templates that have done ahead what a new session would wait for: V8's optimising, and imports.
-//!
-//! They are built in the background by clean workers. Only a module's name ever comes from a session.
+//! Gives each session an interpreter that has made as many of its first imports as any has: a fork of a template, or
+//! one restored from an image. Asks for those that are missing, which `builder.rs` makes.
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
+use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
-use tokio::time::sleep;
 use tokio_util::task::TaskTracker;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::recipe::{self, Recipe};
-use super::shelf::{LONGEST_UNUSED, Shelf};
-use super::{Installer, Nursery, Preloaded, Worker};
-use crate::config::Forking;
-use crate::wire::{Order, Role, Task};
+use super::opening::{Opening, top};
+use super::recipe::Recipe;
+use super::shelf::{Form, Shelf, Template, Wish};
+use super::stockroom::{Stock, Stockroom};
+use super::{Installer, Preloaded, Worker};
+use crate::broker::Downloads;
+use crate::broker::packages::catalogue;
+use crate::wire::Role;
 
-/// Building waits for a moment without calls, looking this often, but not for ever.
-const LULL: Duration = Duration::from_millis(500);
-const MOST_LULLS: usize = 20;
-const REHEARSALS: usize = 500;
+/// How long a session waits to learn that an image is up to date. An ordinary import would at least show its progress.
+const CHECKING_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct Templates {
-    nursery: Arc<Nursery>,
-    installer: Arc<Installer>,
-    preloaded: Preloaded,
-    shelf: Mutex<Shelf>,
-    wished: Notify,
-    calls_in_progress: TaskTracker,
+    pub(super) installer: Arc<Installer>,
+    pub(super) preloaded: Preloaded,
+    /// None if this server's imports could differ from another's, so that it must share no images.
+    pub(super) stockroom: Option<Stockroom>,
+    pub(super) shelf: Mutex<Shelf>,
+    pub(super) wished: Notify,
+    pub(super) calls_in_progress: TaskTracker,
 }
 
 impl Templates {
-    pub(super) fn new(nursery: Arc<Nursery>, installer: Arc<Installer>, preloaded: Preloaded) -> Self {
+    pub(super) fn new(installer: Arc<Installer>, preloaded: Preloaded, stockroom: Option<Stockroom>) -> Self {
         let (shelf, wished, calls_in_progress) = Default::default();
-        Self { nursery, installer, preloaded, shelf, wished, calls_in_progress }
+        Self { installer, preloaded, stockroom, shelf, wished, calls_in_progress }
     }
 
     /// Counts a call as in progress for as long as the result is kept. Building keeps out of its way.
@@ -43,129 +43,126 @@ impl Templates {
         self.calls_in_progress.token()
     }
 
-    /// A clean interpreter for a session whose first code is `source`.
-    pub async fn worker_for(&self, source: &[u8]) -> anyhow::Result<Worker> {
-        let recipe = self.recipe(&recipe::leading(source));
-        // Cells differ most in their later imports, so the first one gets a template of its own.
-        if let Some(first) = recipe.get(..1) {
-            self.wish(first);
-        }
-        self.wish(&recipe);
-        self.fork_nearest(&recipe, Role::Session).await
+    pub fn read_opening(&self, source: &[u8]) -> Opening {
+        Opening::read(source, |name| self.is_package(name) || self.installer.broker.packages.is_standard(name))
     }
 
-    /// Builds templates for as long as the server runs.
-    pub async fn keep_building(&self) {
-        // This boots the first template before any session asks for one.
-        if let Err(error) = self.installer.worker(Role::Session).await {
-            tracing::error!("{error:#}");
-        }
-        if self.nursery.forking() == Forking::Off {
-            if !self.preloaded.modules().is_empty() {
-                tracing::warn!("--preload has no effect where sessions cannot be forked");
-            }
-            return;
-        }
-        self.standing_recipes().iter().for_each(|recipe| self.wish(recipe));
-        loop {
-            tokio::select! {
-                biased;
-                () = self.nursery.booted_cold() => self.warm_the_base().await,
-                () = self.wished.notified() => self.grant_wishes().await,
-                () = sleep(LONGEST_UNUSED / 10) => self.shelf.lock().forget_failures(),
-            }
-            self.drop_unused();
+    /// A clean interpreter for a session that begins by importing `modules`.
+    pub async fn worker_for(&self, modules: &[String]) -> anyhow::Result<Worker> {
+        let wanted = self.recipe(modules);
+        self.wish_for_session(modules, &wanted);
+        let found = if wanted.is_empty() { None } else { self.session_from(|made| made.leads_to(&wanted)).await };
+        match found {
+            Some(worker) => Ok(worker),
+            None => self.installer.worker(Role::Session).await,
         }
     }
 
-    fn recipe(&self, modules: &[String]) -> Recipe {
-        recipe::recipe(modules, |name| self.preloaded.provider(name).is_some())
+    /// For a session that has only imported `done`, and now imports `next`: a clean interpreter that is further on.
+    pub async fn worker_further_on(&self, done: &[String], next: &[String]) -> Option<Worker> {
+        let modules = [done, next].concat();
+        let (reached, wanted) = (self.recipe(done), self.recipe(&modules));
+        // Where a mount can stand in for a module, importing it again may not be harmless.
+        if reached == wanted || self.stockroom.is_none() {
+            return None;
+        }
+        self.wish_for_session(&modules, &wanted);
+        self.session_from(|made| *made != reached && reached.leads_to(made) && made.leads_to(&wanted)).await
     }
 
-    /// Each module of `--preload` alone, and all together.
-    fn standing_recipes(&self) -> Vec<Recipe> {
-        let modules = self.preloaded.modules();
-        modules.chunks(1).chain([&modules[..]]).map(|modules| self.recipe(modules)).collect()
+    fn is_package(&self, name: &str) -> bool {
+        catalogue::provider(name).is_some() || self.preloaded.provider(name).is_some()
     }
 
-    fn wish(&self, recipe: &[String]) {
-        if self.shelf.lock().wish(recipe) {
+    pub(super) fn recipe(&self, modules: &[String]) -> Recipe {
+        Recipe::new(modules.iter().map(String::as_str).filter(|module| self.is_package(top(module))))
+    }
+
+    fn wish_for_session(&self, modules: &[String], wanted: &Recipe) {
+        // Cells differ most in their later imports and their submodules, so what is left without those gets an image.
+        let first = Recipe::new(modules.iter().map(|module| top(module)).find(|name| self.is_package(name)));
+        for part in [first, wanted.core()].into_iter().filter(|part| part != wanted) {
+            self.wish(part, Form::Image);
+        }
+        self.wish(wanted.clone(), Form::Template);
+    }
+
+    pub(super) fn wish(&self, recipe: Recipe, form: Form) {
+        if self.shelf.lock().wish(Wish { recipe, form }) {
             self.wished.notify_one();
         }
     }
 
-    fn drop_unused(&self) {
-        self.shelf.lock().drop_unused(&self.standing_recipes());
+    async fn session_from(&self, fits: impl Fn(&Recipe) -> bool) -> Option<Worker> {
+        let (worker, stock) = self.furthest(fits, Role::Session).await?;
+        self.stockroom.iter().for_each(|stockroom| stockroom.count_use(&stock.recipe));
+        Some(worker)
     }
 
-    async fn fork_nearest(&self, recipe: &[String], role: Role) -> anyhow::Result<Worker> {
+    /// A worker from the template or image that has made the most imports, of those that `fit`.
+    pub(super) async fn furthest(&self, fits: impl Fn(&Recipe) -> bool, role: Role) -> Option<(Worker, Arc<Stock>)> {
+        let cached = self.cached_recipes().await;
         loop {
-            let Some(template) = self.shelf.lock().nearest(recipe) else { break };
-            // A fork that was ordered must be seen through, even if this caller gives up.
-            let parent = template.clone();
-            match tokio::spawn(async move { parent.lock().await.fork(role).await }).await? {
-                Ok(worker) => return Ok(worker),
-                Err(error) => tracing::warn!("dropping a template that failed: {error:#}"),
-            }
-            self.shelf.lock().remove(&template);
-        }
-        self.installer.worker(role).await
-    }
-
-    async fn wait_for_lull(&self) {
-        for _ in 0..MOST_LULLS {
-            sleep(LULL).await;
-            if self.calls_in_progress.is_empty() {
-                return;
-            }
-        }
-    }
-
-    async fn grant_wishes(&self) {
-        loop {
-            let Some(recipe) = self.shelf.lock().next_wish() else { return };
-            self.wait_for_lull().await;
-            let built = self.build(&recipe).await;
-            // The rest of a module's name is a session's text, which the log must not hold.
-            let names = recipe.iter().filter(|step| !step.contains('.')).cloned().collect::<Vec<_>>().join(", ");
-            match &built {
-                Ok(_) => tracing::info!("a template is ready for {names}"),
-                Err(error) if self.standing_recipes().contains(&recipe) => {
-                    tracing::warn!("cannot preload {names}: {error:#}");
+            let (template, recipe) = {
+                let mut shelf = self.shelf.lock();
+                let usable = cached.iter().filter(|recipe| fits(recipe) && !shelf.unusable.contains(recipe));
+                let recipe = usable.max_by_key(|recipe| recipe.len());
+                let is_as_far = |made: &Recipe| recipe.is_none_or(|recipe| made.len() >= recipe.len());
+                (shelf.best(|made| fits(made) && is_as_far(made)), recipe)
+            };
+            if let Some(template) = template {
+                match self.copy_template(&template, role).await {
+                    Ok(worker) => return Some((worker, template.stock)),
+                    Err(error) => tracing::warn!("dropping a template that failed: {error:#}"),
                 }
-                Err(_) => tracing::info!("no template can be made for {names}"),
+                self.shelf.lock().remove(&template.stock.recipe);
+            } else {
+                let recipe = recipe?;
+                match self.restore_cached(recipe, role).await {
+                    Ok(found) => return Some(found),
+                    Err(error) => tracing::info!("not using the image for {}: {error:#}", recipe.top_names()),
+                }
+                self.shelf.lock().unusable.insert(recipe.clone());
             }
-            self.shelf.lock().end_wish(built.ok());
-            self.drop_unused();
         }
     }
 
-    async fn build(&self, recipe: &[String]) -> anyhow::Result<Worker> {
-        let mut worker = self.fork_nearest(recipe, Role::Template).await?;
-        worker.perform(Task::Warm { modules: recipe.to_vec() }, Bytes::new()).await?;
+    /// The most used comes first.
+    pub(super) async fn cached_recipes(&self) -> Vec<Recipe> {
+        match &self.stockroom {
+            Some(stockroom) => stockroom.recipes().await,
+            None => Vec::new(),
+        }
+    }
+
+    async fn copy_template(&self, template: &Template, role: Role) -> anyhow::Result<Worker> {
+        match template.parent.clone() {
+            // A fork that was ordered must be seen through, even if this caller gives up.
+            Some(parent) => tokio::spawn(async move { parent.lock().await.fork(role).await }).await?,
+            None => self.restore(&template.stock, role).await,
+        }
+    }
+
+    pub(super) async fn restore(&self, stock: &Stock, role: Role) -> anyhow::Result<Worker> {
+        let mut worker = self.installer.worker(role).await?;
+        worker.restore(&stock.image).await?;
         Ok(worker)
     }
 
-    /// Replaces the template that the others are built on with one in which V8 has optimised the interpreter.
-    async fn warm_the_base(&self) {
-        // Wait only briefly: until the template is warm, every new session pays for optimising.
-        sleep(LULL).await;
-        match self.build_base().await {
-            Ok(worker) => {
-                self.nursery.promote(worker.process).await;
-                tracing::info!("the template is warm");
-            }
-            Err(error) => tracing::warn!("the template stays cold: {error:#}"),
-        }
-    }
-
-    async fn build_base(&self) -> anyhow::Result<Worker> {
-        let mut worker = self.build(&[]).await?;
-        // V8 optimises the cell runner's JavaScript only after many calls.
-        for _ in 0..REHEARSALS {
-            worker.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
-            worker.perform(Task::Pause, Bytes::new()).await?;
-        }
-        Ok(worker)
+    async fn restore_cached(&self, recipe: &Recipe, role: Role) -> anyhow::Result<(Worker, Arc<Stock>)> {
+        let stockroom = self.stockroom.as_ref().context("images are not shared")?;
+        let stock = stockroom.load(recipe).await.context("it is missing or damaged")?;
+        // This also opens the image's wheels, whose files its sessions will ask for.
+        let check = async {
+            let is_current = self.installer.would_repeat(&stock.consultations, &Downloads::default());
+            let is_current = tokio::time::timeout(CHECKING_PATIENCE, is_current);
+            ensure!(
+                is_current.await.context("its packages are slow to come")?,
+                "an import would install other releases"
+            );
+            Ok(())
+        };
+        let (worker, ()) = tokio::try_join!(self.restore(&stock, role), check)?;
+        Ok((worker, stock.into()))
     }
 }

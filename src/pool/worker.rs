@@ -11,8 +11,10 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 
 use super::Installer;
+use super::consultation::Consultation;
 use crate::broker::terminal::Terminal;
-use crate::broker::{Access, Answer, Broker, Downloads, Refusal, Served, Work, answering};
+use crate::broker::{Access, Answer, Broker, Refusal, Served, Work, answering};
+use crate::image::Image;
 use crate::process::{Broken, Process};
 use crate::wire::{Ending, Malformed, Order, Report, Request, Role, Stream, Task};
 
@@ -26,11 +28,16 @@ const CLEAN_TASK_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Worker {
     pub process: Process,
-    access: Access,
+    pub(super) access: Access,
     /// None for a worker that may not install packages.
-    installer: Option<Arc<Installer>>,
-    /// Each yields its id too.
-    requests: FuturesUnordered<BoxFuture<'static, (u32, Result<Served, Refusal>)>>,
+    pub(super) installer: Option<Arc<Installer>>,
+    /// The clean image that its interpreter started from.
+    pub(super) base: Option<Arc<Image>>,
+    /// The image that it is restoring, and so may read.
+    pub(super) restoring: Option<Arc<Image>>,
+    /// These are gathered only if this is set.
+    pub(super) consultations: Option<Vec<Consultation>>,
+    requests: FuturesUnordered<BoxFuture<'static, Completed>>,
     heavy_slots: Arc<Semaphore>,
     carried_bytes: Arc<Semaphore>,
     /// The request that is installing, and since when.
@@ -38,16 +45,26 @@ pub struct Worker {
     time_installing: Duration,
 }
 
+struct Completed {
+    id: u32,
+    /// See [`Consultation::subject`].
+    subject: Option<String>,
+    served: Result<Served, Refusal>,
+}
+
 impl Worker {
-    pub(super) fn new(process: Process, role: Role, broker: Arc<Broker>, installer: Option<Arc<Installer>>) -> Self {
-        Self::with_access(process, Access::new(broker, role), installer)
+    pub(super) fn new(process: Process, role: Role, broker: Arc<Broker>) -> Self {
+        Self::with_access(process, Access::new(broker, role))
     }
 
-    fn with_access(process: Process, access: Access, installer: Option<Arc<Installer>>) -> Self {
+    fn with_access(process: Process, access: Access) -> Self {
         Self {
             process,
             access,
-            installer,
+            installer: None,
+            base: None,
+            restoring: None,
+            consultations: None,
             requests: FuturesUnordered::new(),
             heavy_slots: Semaphore::new(MOST_HEAVY_REQUESTS).into(),
             carried_bytes: Semaphore::new(MOST_CARRIED_BYTES).into(),
@@ -57,8 +74,9 @@ impl Worker {
     }
 
     /// The copy shares the open files. Requests in progress are not copied, and fail there.
-    pub async fn fork(&mut self, role: Role) -> anyhow::Result<Self> {
-        Ok(Self::with_access(self.process.fork(role).await?, self.access.fork(role), self.installer.clone()))
+    pub(super) async fn fork(&mut self, role: Role) -> anyhow::Result<Self> {
+        let copy = Self::with_access(self.process.fork(role).await?, self.access.fork(role));
+        Ok(Self { installer: self.installer.clone(), base: self.base.clone(), ..copy })
     }
 
     /// Says where its `!command` goes.
@@ -66,31 +84,29 @@ impl Worker {
         self.access.terminal = terminal;
     }
 
-    /// Has its downloads show among those of whoever it works for.
-    pub(super) fn report_downloads_to(&mut self, downloads: Downloads) {
-        self.access.downloads = downloads;
-    }
-
     /// The next report that is not a request. Those are served meanwhile. Safe to cancel.
     pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
         loop {
             tokio::select! {
                 biased;
-                Some((id, served)) = self.requests.next() => self.answer(id, served),
+                Some(completed) = self.requests.next() => self.answer(completed),
                 report = self.process.next() => match report? {
                     (Report::Request { .. }, _) if self.process.backlog() > MOST_UNTAKEN_BYTES => return Err(Malformed::Flood.into()),
-                    (Report::Request { id, request }, blob) => match self.admit(id, request, blob) {
-                        Ok(work) => self.requests.push(work.map(move |served| (id, served)).boxed()),
-                        Err(refusal) => self.answer(id, Err(refusal)),
-                    },
+                    (Report::Request { id, request }, blob) => self.take_request(id, request, blob),
                     other => return Ok(other),
                 },
             }
         }
     }
 
+    /// Has a clean worker go through the motions of a call.
+    pub(super) async fn rehearse(&mut self) -> anyhow::Result<()> {
+        self.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
+        self.perform(Task::Pause, Bytes::new()).await.map(drop)
+    }
+
     /// For a clean worker: does a task and returns its payload.
-    pub(super) async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
+    pub async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
         // What an import shows or leaves running belongs to the session that makes it.
         let must_be_quiet = matches!(task, Task::Warm { .. });
         self.process.send(&Order::Task(task), input);
@@ -126,7 +142,18 @@ impl Worker {
         })
     }
 
-    fn answer(&mut self, id: u32, served: Result<Served, Refusal>) {
+    fn take_request(&mut self, id: u32, request: Request, blob: Bytes) {
+        let subject = self.consultations.as_ref().and_then(|_| Consultation::subject(&request));
+        match self.admit(id, request, blob) {
+            Ok(work) => self.requests.push(work.map(move |served| Completed { id, subject, served }).boxed()),
+            Err(refusal) => self.answer(Completed { id, subject, served: Err(refusal) }),
+        }
+    }
+
+    fn answer(&mut self, Completed { id, subject, served }: Completed) {
+        if let (Some(consultations), Some(request)) = (&mut self.consultations, subject) {
+            consultations.push(Consultation::new(request, &served));
+        }
         if let Some((_, since)) = self.installing.take_if(|(request, _)| *request == id) {
             self.time_installing += since.elapsed();
         }
@@ -163,13 +190,13 @@ impl Worker {
 
     /// The installer serves what may need another interpreter, and the broker all the rest.
     fn start(&mut self, id: u32, request: Request, blob: Bytes) -> Result<Work, Refusal> {
+        if let (&Request::Kept { offset, len }, Some(image)) = (&request, self.restoring.clone()) {
+            return Ok(answering(async move { Ok(Answer::blob(image.read(offset, len).await?)) }));
+        }
         let Some(installer) = self.installer.clone() else { return self.access.start(request, blob) };
         let downloads = self.access.downloads.clone();
         let installation = match request {
-            Request::Install(wanted) => {
-                self.access.broker.browsers.check_imports(&wanted)?;
-                answering(installer.install(wanted, downloads))
-            }
+            Request::Install(wanted) => installer.start_install(wanted, downloads)?,
             Request::Bytecode { wheel, path } => {
                 answering(async move { Ok(Answer::blob(installer.bytecode(wheel, path, downloads).await?)) })
             }

@@ -21,7 +21,6 @@ pub struct Link {
     inbox: BytesMut,
     outbox: VecDeque<Outgoing>,
     reads: u32,
-    pub max_blob: usize,
 }
 
 struct Outgoing {
@@ -40,7 +39,7 @@ pub enum Broken {
 
 impl Link {
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket, inbox: BytesMut::new(), outbox: VecDeque::new(), reads: 0, max_blob: wire::MAX_BLOB }
+        Self { socket, inbox: BytesMut::new(), outbox: VecDeque::new(), reads: 0 }
     }
 
     /// Who is at the other end, by the kernel's word, and the descriptor that it sent.
@@ -63,7 +62,7 @@ impl Link {
     /// The next report. Safe to cancel.
     pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
         loop {
-            if let Some(frame) = wire::decode(&mut self.inbox, self.max_blob)? {
+            if let Some(frame) = wire::decode(&mut self.inbox)? {
                 if frame.1.len() > READ_SIZE {
                     // Lets the grown buffer go with the blob.
                     self.inbox = BytesMut::from(&self.inbox[..]);

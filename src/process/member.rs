@@ -57,7 +57,7 @@ impl Process {
         let link = Link::new(socket);
         let mut birth = Birth { family: family.clone(), parent, accounted_for: false };
         family.permit_fork(parent);
-        self.give(&Order::Fork { role }, theirs);
+        self.give(&Order::Fork { role }, Bytes::new(), theirs);
         let greeting = tokio::select! {
             biased;
             greeting = link.greeting() => greeting.context("the system refused a fork")?,
@@ -77,8 +77,8 @@ impl Process {
     }
 
     /// Sends an order with a descriptor.
-    pub fn give(&mut self, order: &Order, gift: OwnedFd) {
-        self.link.send(order, Bytes::new(), Some(gift));
+    pub fn give(&mut self, order: &Order, blob: Bytes, gift: OwnedFd) {
+        self.link.send(order, blob, Some(gift));
         self.thaw();
     }
 
@@ -95,11 +95,6 @@ impl Process {
     /// Sends without thawing the process.
     pub fn post(&mut self, order: &Order, blob: Bytes) {
         self.link.send(order, blob, None);
-    }
-
-    /// Lifts the bound on blobs, for a process that runs no user's code.
-    pub fn trust(&mut self) {
-        self.link.max_blob = usize::MAX;
     }
 
     pub fn interrupt(&mut self) {

@@ -68,11 +68,11 @@ impl Call {
     }
 
     /// The code that runs before anything else is done, if any does.
-    pub(super) fn opening_code(&self) -> &[u8] {
+    pub(super) fn opening_code(&self) -> Option<&[u8]> {
         match &self.task {
-            Task::Cell { packages, .. } if packages.is_empty() => &self.input,
-            Task::Script { .. } => &self.input,
-            _ => &[],
+            Task::Cell { packages, .. } if packages.is_empty() => Some(&self.input),
+            Task::FreshCell | Task::RichCell | Task::Script { .. } => Some(&self.input),
+            _ => None,
         }
     }
 

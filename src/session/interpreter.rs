@@ -3,18 +3,19 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::explain::{self, Recovery};
 use super::live::{Live, Trouble};
+use super::prelude::Prelude;
 use super::supervision::Loss;
 use super::{Call, Fault, Outcome, Transcript};
-use crate::config::{Forking, Limits};
+use crate::config::Limits;
 use crate::metrics::METRICS;
-use crate::pool::Pool;
-use crate::wire::Task;
+use crate::pool::{Opening, Pool};
+use crate::wire::{Ending, Task};
 
 /// How long a worker may take to write the file of a long output.
 const KEEPING_PATIENCE: Duration = Duration::from_secs(5);
@@ -23,6 +24,8 @@ pub struct Interpreter {
     pool: Arc<Pool>,
     limits: Limits,
     state: State,
+    /// None once the session has done anything but import.
+    prelude: Option<Prelude>,
 }
 
 enum State {
@@ -33,7 +36,7 @@ enum State {
 
 impl Interpreter {
     pub fn new(pool: Arc<Pool>, limits: Limits) -> Self {
-        Self { pool, limits, state: State::Unstarted }
+        Self { pool, limits, state: State::Unstarted, prelude: None }
     }
 
     /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
@@ -41,6 +44,9 @@ impl Interpreter {
         let _in_progress = self.pool.templates.count_call();
         let outcome = self.perform(call).await;
         self.keep_long_output(call).await;
+        if let State::Live(live) = &mut self.state {
+            live.notes.drain(..).for_each(|note| call.transcript.lock().note(note));
+        }
         call.finish(outcome);
     }
 
@@ -49,7 +55,7 @@ impl Interpreter {
         let takes_checkpoints = self.takes_checkpoints();
         let State::Live(live) = &mut self.state else { return };
         if takes_checkpoints {
-            live.take_checkpoint().await;
+            live.take_checkpoint(&self.pool.copier).await;
         }
         live.release();
     }
@@ -63,17 +69,13 @@ impl Interpreter {
 
     /// Copies the state. Follow it with [`Self::settle`], on both.
     pub async fn fork(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<Self> {
-        ensure!(
-            self.pool.nursery.forking() != Forking::Off,
-            "sessions cannot be forked under --no-fork, or on systems other than Linux"
-        );
         let pause = Call::new(Task::Pause, Bytes::new(), self.limits);
         *pause.transcript.lock() = unread.lock().take();
         self.run(&pause).await;
         *unread.lock() = Transcript { outcome: None, ..pause.transcript.into_inner() };
         let State::Live(live) = &mut self.state else { bail!("cannot start Python") };
-        let copy = live.fork().await.context("cannot fork")?;
-        Ok(Self { pool: self.pool.clone(), limits: self.limits, state: State::Live(copy.into()) })
+        let copy = live.fork(&self.pool.copier).await.context("cannot fork")?;
+        Ok(Self { pool: self.pool.clone(), limits: self.limits, state: State::Live(copy.into()), prelude: None })
     }
 
     /// Between calls: waits for something to need attention. Safe to cancel. Pass the result to [`Self::mend`].
@@ -104,7 +106,7 @@ impl Interpreter {
     }
 
     fn takes_checkpoints(&self) -> bool {
-        self.pool.nursery.forking() == Forking::WithCheckpoints
+        self.pool.copier.takes_checkpoints()
     }
 
     async fn perform(&mut self, call: &Call) -> Outcome {
@@ -131,15 +133,29 @@ impl Interpreter {
 
     /// Runs `call` on the worker, which is started if need be.
     async fn attempt(&mut self, call: &Call) -> Result<Outcome, Loss> {
-        let (takes_checkpoints, limits) = (self.takes_checkpoints(), self.limits);
+        let (takes_checkpoints, limits, templates) = (self.takes_checkpoints(), self.limits, &self.pool.templates);
+        let may_use_template = matches!(self.state, State::Unstarted) || self.prelude.is_some();
+        let code = call.opening_code().filter(|_| may_use_template);
+        let opening = code.map_or_else(Opening::default, |code| templates.read_opening(code));
+        let mut prelude = self.prelude.take();
+        if let (State::Live(live), Some(prelude)) = (&mut self.state, &prelude)
+            && let Some(worker) = prelude.worker_further_on(templates, &opening).await
+        {
+            live.replace_worker(worker);
+        }
         loop {
             match &mut self.state {
-                State::Unstarted => match self.pool.templates.worker_for(call.opening_code()).await {
-                    Ok(worker) => self.state = State::Live(Live::new(worker).into()),
+                State::Unstarted => match templates.worker_for(&opening.modules).await {
+                    Ok(worker) => {
+                        (self.state, prelude) = (State::Live(Live::new(worker).into()), Some(Prelude::default()))
+                    }
                     Err(error) => return Ok(Outcome::failed(Fault::Other, format!("Cannot start Python: {error:#}."))),
                 },
                 State::Live(live) => {
                     let ending = live.run(call, takes_checkpoints, limits).await?;
+                    if ending == Ending::Returned && !live.has_leftovers() {
+                        self.prelude = prelude.and_then(|prelude| prelude.after(call, opening));
+                    }
                     return Ok(explain::ended_call(call, ending, limits));
                 }
             }
@@ -151,7 +167,8 @@ impl Interpreter {
         let State::Live(live) = std::mem::replace(&mut self.state, State::Unstarted) else {
             return (loss, Recovery::Whole);
         };
-        let (loss, recovery, successor) = live.roll_back(loss).await;
+        self.prelude = None;
+        let (loss, recovery, successor) = live.roll_back(loss, &self.pool.copier).await;
         if let Some(successor) = successor {
             self.state = State::Live(successor.into());
         }

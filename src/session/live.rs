@@ -10,8 +10,8 @@ use super::explain::Recovery;
 use super::supervision::{Footing, Loss, WATCH_INTERVAL, over_memory, supervise};
 use super::{Call, Transcript};
 use crate::config::Limits;
-use crate::pool::Worker;
-use crate::wire::{Ending, Order, Role, Task};
+use crate::pool::{Checkpoint, Copier, Successor, Worker};
+use crate::wire::{Ending, Order, Task};
 
 /// The processor time that leftovers may use between two calls, unless `--timeout` is less.
 const LEFTOVER_BUDGET: Duration = Duration::from_secs(5);
@@ -22,12 +22,14 @@ pub struct Live {
     worker: Worker,
     backup: Backup,
     activity: Activity,
+    /// For the next reply: what did not come back when the worker was restored from an image.
+    pub notes: Vec<String>,
 }
 
 /// What the session goes back to if it loses its worker.
 struct Backup {
-    /// A frozen fork of the worker. With none, the session goes back to a clean interpreter.
-    checkpoint: Option<Worker>,
+    /// With none, the session goes back to a clean interpreter.
+    checkpoint: Option<Checkpoint>,
     /// How many finished calls that lacks.
     calls_behind: u32,
 }
@@ -58,7 +60,17 @@ pub enum Trouble {
 impl Live {
     /// `worker` has run no user's code.
     pub fn new(worker: Worker) -> Self {
-        Self { worker, backup: Backup { checkpoint: None, calls_behind: 0 }, activity: Activity::Still }
+        let backup = Backup { checkpoint: None, calls_behind: 0 };
+        Self { worker, backup, activity: Activity::Still, notes: Vec::new() }
+    }
+
+    fn succeed(Successor { worker, restored }: Successor, backup: Backup, activity: Activity) -> Self {
+        Self { worker, backup, activity, notes: restored.map(|restored| restored.notes).unwrap_or_default() }
+    }
+
+    /// `worker` must be in the same state as the one that it replaces, and have no leftovers.
+    pub fn replace_worker(&mut self, worker: Worker) {
+        (self.worker, self.activity) = (worker, Activity::Still);
     }
 
     pub fn has_leftovers(&self) -> bool {
@@ -88,36 +100,32 @@ impl Live {
     }
 
     /// Ends the worker, and finds out what `loss` really was. Also returns the interpreter that goes on, if any does.
-    pub async fn roll_back(self, loss: Loss) -> (Loss, Recovery, Option<Self>) {
+    pub async fn roll_back(self, loss: Loss, copier: &Copier) -> (Loss, Recovery, Option<Self>) {
         let loss = loss.confirm(self.worker).await;
         let Backup { checkpoint, calls_behind } = self.backup;
         let Some(mut checkpoint) = checkpoint else {
             return (loss, if calls_behind == 0 { Recovery::Whole } else { Recovery::Lost }, None);
         };
-        let worker = match checkpoint.fork(Role::Session).await {
-            Ok(worker) => worker,
+        let successor = match copier.revive(&mut checkpoint).await {
+            Ok(successor) => successor,
             Err(error) => {
                 tracing::warn!("a rollback failed: {error:#}");
                 return (loss, Recovery::Lost, None);
             }
         };
-        checkpoint.process.freeze();
         let backup = Backup { checkpoint: Some(checkpoint), calls_behind: 0 };
         let recovery = if calls_behind == 0 { Recovery::Whole } else { Recovery::Behind(calls_behind) };
         // Any leftovers of the checkpoint are not let go before the next call, as they may be what failed.
-        (loss, recovery, Some(Self { worker, backup, activity: Activity::Still }))
+        (loss, recovery, Some(Self::succeed(successor, backup, Activity::Still)))
     }
 
     /// Makes the checkpoint current. The worker must be standing still.
-    pub async fn take_checkpoint(&mut self) {
+    pub async fn take_checkpoint(&mut self, copier: &Copier) {
         if self.backup.checkpoint.is_some() && self.backup.calls_behind == 0 {
             return;
         }
-        match self.worker.fork(Role::Checkpoint).await {
-            Ok(mut copy) => {
-                copy.process.freeze();
-                self.backup = Backup { checkpoint: Some(copy), calls_behind: 0 };
-            }
+        match copier.renew(&mut self.backup.checkpoint, &mut self.worker).await {
+            Ok(()) => self.backup.calls_behind = 0,
             Err(error) => tracing::warn!("a checkpoint failed: {error:#}"),
         }
     }
@@ -140,14 +148,19 @@ impl Live {
 
     /// Has a lingering worker take the page faults that its checkpoint would cost the next call.
     pub fn rehearse(&mut self) {
-        if self.backup.checkpoint.is_some() && matches!(self.activity, Activity::Lingering { .. }) {
+        let shares_pages = self.backup.checkpoint.as_ref().is_some_and(Checkpoint::shares_pages);
+        if shares_pages && matches!(self.activity, Activity::Lingering { .. }) {
             self.worker.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
         }
     }
 
     /// A copy for another session. The worker must be standing still.
-    pub async fn fork(&mut self) -> anyhow::Result<Self> {
-        Ok(Self { worker: self.worker.fork(Role::Session).await?, backup: Backup::missing(), activity: self.activity })
+    pub async fn fork(&mut self, copier: &Copier) -> anyhow::Result<Self> {
+        let successor = copier.duplicate(&mut self.worker).await?;
+        let has_leftovers = successor.restored.as_ref().map_or(self.has_leftovers(), |restored| restored.has_leftovers);
+        let mut copy = Self::succeed(successor, Backup::missing(), Activity::Still);
+        copy.stand_still(has_leftovers);
+        Ok(copy)
     }
 
     /// Between calls: gathers output in `unread` and holds the worker to its limits, until there is trouble.
@@ -203,10 +216,9 @@ impl Backup {
         Self { checkpoint: None, calls_behind: 1 }
     }
 
-    /// A checkpoint is frozen and reports nothing, so anything on its socket is its end.
     async fn checkpoint_death(&mut self) {
         match &mut self.checkpoint {
-            Some(checkpoint) => drop(checkpoint.process.next().await),
+            Some(checkpoint) => checkpoint.death().await,
             None => std::future::pending().await,
         }
     }

@@ -7,6 +7,7 @@ mod call;
 mod explain;
 mod interpreter;
 mod live;
+mod prelude;
 mod printed;
 mod quota;
 mod registry;

@@ -25,7 +25,7 @@ use rmcp::{ErrorData, RoleServer, ServerHandler};
 use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
-use crate::config::{Forking, Limits, ToolConfig, ToolSet};
+use crate::config::{Limits, ToolConfig, ToolSet};
 use crate::metrics::METRICS;
 use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
@@ -37,7 +37,7 @@ pub struct Toolbox {
     pub registry: Arc<Registry>,
     pub broker: Arc<Broker>,
     pub limits: Limits,
-    pub forking: Forking,
+    pub takes_checkpoints: bool,
     pub config: ToolConfig,
 }
 

@@ -6,7 +6,6 @@ use rmcp::model::CallToolResult;
 use super::schema::{Kind, Schema};
 use super::{Invocation, Tool, Toolbox, reply};
 use crate::assets::PYTHON_VERSION;
-use crate::config::Forking;
 use crate::session::Call;
 use crate::wire::Task;
 
@@ -36,7 +35,7 @@ fn describe(toolbox: &Toolbox) -> Schema {
     let mounts = toolbox.broker.mounts.summary();
     let network = toolbox.broker.network.summary();
     let browser = toolbox.broker.browsers.summary();
-    let undo = if toolbox.forking == Forking::WithCheckpoints { "; one that must be killed is undone" } else { "" };
+    let undo = if toolbox.takes_checkpoints { "; one that must be killed is undone" } else { "" };
     let description = format!(
         "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \

@@ -10,7 +10,7 @@ use super::Report;
 pub const PREFIX_LEN: usize = 8;
 /// The most that the header of a report may hold.
 const MAX_HEADER: usize = 1 << 20;
-/// The most that the blob of a report may hold, unless the process is a clean one.
+/// The most that the blob of a report may hold.
 pub const MAX_BLOB: usize = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
@@ -43,10 +43,10 @@ pub fn head(message: &impl Serialize, blob_len: usize) -> Vec<u8> {
 }
 
 /// Takes one report and its blob off `buffer`, or nothing while the frame is incomplete.
-pub fn decode(buffer: &mut BytesMut, max_blob: usize) -> Result<Option<(Report, Bytes)>, Malformed> {
+pub fn decode(buffer: &mut BytesMut) -> Result<Option<(Report, Bytes)>, Malformed> {
     let Some(prefix) = buffer.first_chunk() else { return Ok(None) };
     let (header_len, blob_len) = lengths(*prefix);
-    if header_len > MAX_HEADER || blob_len > max_blob {
+    if header_len > MAX_HEADER || blob_len > MAX_BLOB {
         return Err(Malformed::TooLarge(header_len + blob_len));
     }
     if buffer.len() < PREFIX_LEN + header_len + blob_len {
@@ -79,7 +79,7 @@ mod tests {
             input = rest;
             loop {
                 let before = buffer.len();
-                match decode(&mut buffer, MAX_BLOB) {
+                match decode(&mut buffer) {
                     Ok(Some((_, blob))) => {
                         assert!(buffer.len() + blob.len() + PREFIX_LEN < before);
                         blobs.push(blob);
@@ -133,7 +133,7 @@ mod tests {
         for (header, blob, accepted) in
             [(MAX_HEADER, MAX_BLOB, true), (MAX_HEADER + 1, 0, false), (2, MAX_BLOB + 1, false)]
         {
-            assert_eq!(decode(&mut BytesMut::from(&prefix(header, blob)[..]), MAX_BLOB).is_ok(), accepted);
+            assert_eq!(decode(&mut BytesMut::from(&prefix(header, blob)[..])).is_ok(), accepted);
         }
     }
 
@@ -141,6 +141,6 @@ mod tests {
     fn deep_nesting_is_an_error() {
         let header = format!(r#"{{"type":"started","x":{}"#, "[".repeat(100_000));
         let input = [&prefix(header.len(), 0), header.as_bytes()].concat();
-        assert!(decode(&mut BytesMut::from(&input[..]), MAX_BLOB).is_err());
+        assert!(decode(&mut BytesMut::from(&input[..])).is_err());
     }
 }

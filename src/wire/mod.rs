@@ -4,9 +4,11 @@
 //! bounds its frames before buffering them, and their content is only ever a claim.
 
 mod frame;
+mod image;
 mod request;
 
 pub use frame::*;
+pub use image::*;
 pub use request::*;
 use serde::{Deserialize, Serialize};
 
@@ -20,12 +22,10 @@ pub const INTERRUPT: rustix::process::Signal = rustix::process::Signal::INT;
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Order {
-    /// Starts Python from the snapshot in the blob, or in the cache's file that travels with this frame.
-    /// With neither, makes that snapshot.
+    /// Starts Pyodide, and then confines the process. Python itself is started only in a [`Role::ImageMaker`]: the
+    /// others get theirs by [`Order::Restore`].
     Boot {
         role: Role,
-        /// The cache's file holds more than the snapshot, at its end.
-        snapshot_len: usize,
         max_memory: u64,
         /// Where the mounts appear. Requests name a mount by its index here.
         mounts: Vec<String>,
@@ -36,6 +36,14 @@ pub enum Order {
     Fork {
         role: Role,
     },
+    /// Replaces the interpreter with an image, and ends as a task does, with [`Report::Done`]. The blob is the JSON of
+    /// a [`Layout`], and the file that it calls lent travels with this frame.
+    Restore {
+        lent_len: usize,
+    },
+    /// Reports an image of the interpreter, which must be standing still: each [`Report::Chunk`], and then
+    /// [`Report::Saved`]. The blob is the digests of the chunks that need not be sent.
+    Save,
     Task(Task),
     /// Lets threads and tasks that a call left behind go on.
     Resume,
@@ -57,8 +65,8 @@ pub enum Order {
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Boots Python once, to make the snapshot from which the others start.
-    SnapshotMaker,
+    /// Starts Python, to make the image from which the others start.
+    ImageMaker,
     /// Has run no user's code, and is forked to make others.
     Template,
     /// Runs a session's calls.
@@ -72,7 +80,7 @@ pub enum Role {
 impl std::fmt::Display for Role {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(match self {
-            Self::SnapshotMaker => "snapshot maker",
+            Self::ImageMaker => "image maker",
             Self::Template => "template",
             Self::Session => "session",
             Self::Checkpoint => "checkpoint",
@@ -119,7 +127,8 @@ pub enum Task {
     Compile {
         filename: String,
     },
-    /// For a clean worker: imports `modules` and exercises them, to become a template.
+    /// For a clean worker: imports `modules` and exercises them, to become a template. Reports as the payload whether
+    /// any was new to it, in JSON.
     Warm {
         modules: Vec<String>,
     },
@@ -133,8 +142,13 @@ pub enum Task {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
-    /// The blob is a snapshot of the booted interpreter.
-    Snapshot,
+    /// The blob is a chunk of the image that is being saved.
+    Chunk,
+    /// The blob lists the image's pieces: for each its length, as a little-endian `u64`, and its chunks' digests.
+    Saved {
+        /// False if the interpreter holds something that will not come back.
+        is_whole: bool,
+    },
     /// Booted and confined, but for `gaps`.
     Ready {
         gaps: Vec<Gap>,

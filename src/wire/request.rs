@@ -29,6 +29,11 @@ pub enum Request {
         wheel: Option<String>,
         path: String,
     },
+    /// Bytes of the image that is being restored, from where its [`Layout`](super::Layout) says that they are kept.
+    Kept {
+        offset: u64,
+        len: usize,
+    },
     /// Whether the session has a terminal.
     HasShell,
     /// Starts the blob in the session's shell, or follows that command. The answer's blob is its new output.

@@ -13,6 +13,8 @@ _PROCESSOR_CLOCKS = {"process_time": time.CLOCK_PROCESS_CPUTIME_ID, "thread_time
 _PLAIN_FORMAT = re.compile(r"(?:[^%]|%[aAbBdHIjmMpSyY%])*+")
 _YEAR = (365 * 24 + 6) * 3600
 _musls_strftime, _get_clock_info = time.strftime, time.get_clock_info
+# None for UTC.
+_servers_zone: str | None = None
 
 
 def process_time() -> float:
@@ -51,7 +53,7 @@ def times() -> os.times_result:
 
 def tzset() -> None:
     """Initialize, or reinitialize, the local timezone to the value stored in os.environ['TZ']."""
-    zone = os.environ.get("TZ", host.js.timezone) or "UTC"
+    zone = os.environ.get("TZ", _servers_zone) or "UTC"
     if not host.js.setZone(zone):
         host.note(f"TZ={zone} is no known time zone, so local time is UTC. Use a name such as Asia/Tokyo.")
     # As CPython has it, standard time is whichever of January and July is further west.
@@ -86,8 +88,13 @@ def install() -> None:
     builtin.provide(os, times=times)
 
 
-def enter_servers_zone() -> None:
-    """The zone is not in the snapshot, which servers share."""
-    if host.js.timezone:
-        os.environ["TZ"] = host.js.timezone
-    tzset()
+def enter_servers_zone(zone: str | None) -> None:
+    """Servers with different zones share images. A zone that the code has chosen for itself stays."""
+    global _servers_zone
+    before, _servers_zone = _servers_zone, zone
+    if zone != before and os.environ.get("TZ") == before:
+        if zone:
+            os.environ["TZ"] = zone
+        else:
+            del os.environ["TZ"]
+        tzset()

@@ -22,6 +22,8 @@ struct Curated {
     imports: HashMap<String, String>,
     companions: HashMap<String, Vec<String>>,
     on_demand: HashMap<String, Vec<String>>,
+    any_order: HashMap<String, Vec<String>>,
+    usual_modules: HashMap<String, String>,
     cannot_run: HashMap<String, Substitute>,
 }
 
@@ -76,6 +78,18 @@ pub fn module_of(package: &str) -> Option<&'static str> {
     let name = canonical(package);
     let curated = CURATED.imports.iter().filter(|(_, provider)| **provider == name).map(|(module, _)| module).min();
     curated.or_else(|| LOCK.get(&name)?.imports.first()).map(String::as_str)
+}
+
+/// The module that a cell which uses a package is likeliest to import, if importing that installs the package.
+pub fn usual_module(package: &str) -> Option<&'static str> {
+    let name = canonical(package);
+    let usual = CURATED.usual_modules.get(&name).map(String::as_str).or_else(|| module_of(&name))?;
+    (provider(usual.split('.').next()?) == Some(&name)).then_some(usual)
+}
+
+/// None unless the module is one of those that may be imported in any order. Otherwise, which of them it imports.
+pub fn imported_with(module: &str) -> Option<&'static [String]> {
+    CURATED.any_order.get(module).map(Vec::as_slice)
 }
 
 /// What to use in place of a well-known package that cannot run here.

@@ -28,6 +28,25 @@ const MICROPIP: &str = "micropip";
 /// Likewise. Only the resolver installs this copy.
 const RESOLVELIB: &str = "resolvelib";
 
+/// The modules without a file that cells commonly import.
+const BUILT_IN: &[&str] = &[
+    "array",
+    "atexit",
+    "binascii",
+    "builtins",
+    "cmath",
+    "errno",
+    "gc",
+    "itertools",
+    "math",
+    "mmap",
+    "select",
+    "sys",
+    "time",
+    "unicodedata",
+    "zlib",
+];
+
 pub struct Packages {
     store: Store,
     /// Where the lock's wheels are.
@@ -82,21 +101,32 @@ impl Packages {
         blocking(move || library.read(&path)).await
     }
 
-    pub fn wheel(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
+    /// Whether a top-level module is surely the standard library's.
+    pub fn is_standard(&self, name: &str) -> bool {
+        let has = |path: String| self.standard_library.has(&path);
+        BUILT_IN.contains(&name) || has(format!("{name}.py")) || has(format!("{name}/__init__.py"))
+    }
+
+    /// Whether a wheel of that hash has been resolved.
+    pub fn knows(&self, sha256: &str) -> bool {
+        [MICROPIP, RESOLVELIB].contains(&sha256) || self.store.knows(sha256)
+    }
+
+    async fn wheel(&self, sha256: &str, downloads: &Downloads) -> anyhow::Result<Arc<Wheel>> {
         match sha256 {
             MICROPIP => Ok(self.micropip.clone()),
             RESOLVELIB => Ok(self.resolvelib.clone()),
-            _ => self.store.opened(sha256).context("no such wheel"),
+            _ => self.store.get(sha256, downloads).await,
         }
     }
 
-    /// A file of a wheel. If the cache's copy has been damaged since it was opened, the wheel is fetched again.
+    /// A file of a wheel. If the cache's copy has been damaged or pruned since it was checked, the wheel is fetched again.
     pub async fn member(&self, sha256: &str, path: &str, downloads: &Downloads) -> anyhow::Result<Vec<u8>> {
         let read = |wheel: Arc<Wheel>| {
             let path = path.to_owned();
             blocking(move || wheel.read(&path))
         };
-        let wheel = self.wheel(sha256)?;
+        let wheel = self.wheel(sha256, downloads).await?;
         match read(wheel.clone()).await {
             Err(_) if wheel.has(path) => read(self.store.replace(sha256, &wheel, downloads).await?).await,
             outcome => outcome,
@@ -104,10 +134,10 @@ impl Packages {
     }
 
     /// What a guest needs to install a wheel.
-    pub fn describe(&self, choice: &Choice) -> anyhow::Result<Value> {
+    pub async fn describe(&self, choice: &Choice, downloads: &Downloads) -> anyhow::Result<Value> {
         let Choice { name, version, sha256 } = choice;
         let is_library = catalogue::locked(name).is_some_and(|package| package.install_dir == "dynlib");
-        let files = json!(self.wheel(sha256)?.files().collect::<Vec<_>>());
+        let files = json!(self.wheel(sha256, downloads).await?.files().collect::<Vec<_>>());
         Ok(json!({"name": name, "version": version, "wheel": sha256, "library": is_library, "files": files}))
     }
 

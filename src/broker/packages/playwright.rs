@@ -9,7 +9,7 @@ use anyhow::Context;
 use serde::Deserialize;
 
 use super::catalogue::{self, Locked};
-use super::{Packages, Wheel};
+use super::{Downloads, Packages, Wheel};
 use crate::cache::Cache;
 
 pub const PLAYWRIGHT: &str = "playwright";
@@ -43,8 +43,8 @@ pub struct PlaywrightWheel {
 
 impl Packages {
     /// Fails unless Playwright has been resolved.
-    pub fn playwright(&self) -> anyhow::Result<PlaywrightWheel> {
+    pub async fn playwright(&self, downloads: &Downloads) -> anyhow::Result<PlaywrightWheel> {
         let sha256 = &catalogue::locked(PLAYWRIGHT).context("Playwright has no driver for this system")?.sha256;
-        Ok(PlaywrightWheel { sha256, wheel: self.wheel(sha256)?, cache: self.store.cache.clone() })
+        Ok(PlaywrightWheel { sha256, wheel: self.wheel(sha256, downloads).await?, cache: self.store.cache.clone() })
     }
 }

@@ -52,7 +52,7 @@ impl Packages {
             ResolverRequest::Advice { name } => return Ok(Answer::value(catalogue::advice(&name))),
             ResolverRequest::Resolvelib => {
                 let choice = Choice { name: RESOLVELIB.into(), version: String::new(), sha256: RESOLVELIB.into() };
-                return Ok(Answer::value(self.describe(&choice)?));
+                return Ok(Answer::value(self.describe(&choice, downloads).await?));
             }
             ResolverRequest::Page { url } => {
                 let (address, page) = self.page(&parse(&url)?, downloads).await?;

@@ -1,6 +1,6 @@
 //! Wheels by SHA-256: open, in the cache, or still to be downloaded.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::PathBuf;
@@ -18,6 +18,8 @@ use super::wheel::Wheel;
 use crate::broker::blocking;
 use crate::cache::{Cache, key};
 
+/// How many wheels have their lists of files in memory. Any other is read from the cache again when it is needed.
+const MOST_OPEN: usize = 128;
 const CANNOT_WRITE: &str = "cannot write to the cache";
 
 #[derive(Clone)]
@@ -29,15 +31,23 @@ pub enum Location {
 pub struct Store {
     pub cache: Cache,
     pub downloader: Downloader,
-    wheels: Mutex<HashMap<String, Arc<OnceCell<Opened>>>>,
+    /// By hash, each wheel that [`Self::obtain`] has returned: its name, and where to get it again.
+    sources: Mutex<HashMap<String, (String, Location)>>,
+    /// The one that was used last is at the back.
+    open: Mutex<VecDeque<(String, Slot)>>,
 }
 
-/// A wheel, and where to get it again.
-#[derive(Clone)]
-struct Opened {
-    wheel: Arc<Wheel>,
-    name: String,
-    from: Location,
+type Slot = Arc<OnceCell<Arc<Wheel>>>;
+
+/// Whether a wheel keeps its file open. That makes it safe from pruning.
+#[derive(Clone, Copy, PartialEq)]
+enum Hold {
+    OnlyIfUncached,
+    Always,
+}
+
+fn entry(sha256: &str) -> String {
+    format!("wheels/{sha256}")
 }
 
 fn sha256_of(mut file: &File) -> io::Result<String> {
@@ -53,32 +63,45 @@ fn sha256_of(mut file: &File) -> io::Result<String> {
 
 impl Store {
     pub fn new(cache: Cache, downloader: Downloader) -> Self {
-        Self { cache, downloader, wheels: Mutex::default() }
+        Self { cache, downloader, sources: Mutex::default(), open: Mutex::default() }
+    }
+
+    pub fn knows(&self, sha256: &str) -> bool {
+        self.sources.lock().contains_key(sha256)
     }
 
     /// A wheel that [`Self::obtain`] has returned before.
-    pub fn opened(&self, sha256: &str) -> Option<Arc<Wheel>> {
-        self.wheels.lock().get(sha256)?.get().map(|opened| opened.wheel.clone())
+    pub async fn get(&self, sha256: &str, downloads: &Downloads) -> anyhow::Result<Arc<Wheel>> {
+        self.reopen(sha256, Hold::OnlyIfUncached, downloads).await
     }
 
-    /// Gets a wheel again whose file no longer reads as it did when its hash was checked.
+    /// Gets a wheel again whose file is gone, or no longer reads as it did when its hash was checked.
     pub async fn replace(
         &self,
         sha256: &str,
         damaged: &Arc<Wheel>,
         downloads: &Downloads,
     ) -> anyhow::Result<Arc<Wheel>> {
-        let Opened { wheel, name, from } = self.slot(sha256).get().cloned().context("no such wheel")?;
-        if !Arc::ptr_eq(&wheel, damaged) {
-            return Ok(wheel);
-        }
-        let fresh = self.load_or_download(&name, &from, sha256, downloads).await?;
-        self.wheels.lock().insert(sha256.into(), Arc::new(fresh.clone().into()));
-        Ok(fresh.wheel)
+        self.open.lock().retain(|(_, slot)| !slot.get().is_some_and(|wheel| Arc::ptr_eq(wheel, damaged)));
+        // If the cache is too small for it, it must not be downloaded again for each of its files.
+        self.reopen(sha256, Hold::Always, downloads).await
     }
 
-    fn slot(&self, sha256: &str) -> Arc<OnceCell<Opened>> {
-        self.wheels.lock().entry(sha256.into()).or_default().clone()
+    async fn reopen(&self, sha256: &str, hold: Hold, downloads: &Downloads) -> anyhow::Result<Arc<Wheel>> {
+        let (name, from) = self.sources.lock().get(sha256).cloned().context("no such wheel")?;
+        let fill = || self.load_or_download(&name, &from, sha256, hold, downloads);
+        Ok(self.slot(sha256).get_or_try_init(fill).await?.clone())
+    }
+
+    fn slot(&self, sha256: &str) -> Slot {
+        let mut open = self.open.lock();
+        let known = open.iter().rposition(|(hash, _)| hash == sha256).and_then(|place| open.remove(place));
+        let (hash, slot) = known.unwrap_or_else(|| (sha256.into(), Slot::default()));
+        open.push_back((hash, slot.clone()));
+        if open.len() > MOST_OPEN {
+            open.pop_front();
+        }
+        slot
     }
 
     /// The wheel and its hash. Where the index states none, that of the first download is remembered.
@@ -94,17 +117,24 @@ impl Store {
             Location::Local(_) => String::new(),
         };
         let remembered = || String::from_utf8(self.cache.read(&memo)?).ok();
-        let Some(sha256) = sha256.map(str::to_ascii_lowercase).or_else(remembered) else {
-            let (sha256, wheel) = self.download(name, from, None, downloads).await?;
-            let _ = self.slot(&sha256).set(Opened { wheel: wheel.clone(), name: name.into(), from: from.clone() });
-            let _ = self.cache.write(&memo, sha256.as_bytes());
-            return Ok((sha256, wheel));
+        let hold = Hold::OnlyIfUncached;
+        let (sha256, wheel) = match sha256.map(str::to_ascii_lowercase).or_else(remembered) {
+            None => {
+                let (sha256, wheel) = self.download(name, from, None, hold, downloads).await?;
+                let _ = self.slot(&sha256).set(wheel.clone());
+                let _ = self.cache.write(&memo, sha256.as_bytes());
+                (sha256, wheel)
+            }
+            Some(sha256) if sha256.len() != 64 || hex::decode(&sha256).is_err() => {
+                return Err(anyhow::anyhow!("the index gives a malformed SHA-256 for {name}").into());
+            }
+            Some(sha256) => {
+                let fill = || self.load_or_download(name, from, &sha256, hold, downloads);
+                let wheel = self.slot(&sha256).get_or_try_init(fill).await?.clone();
+                (sha256, wheel)
+            }
         };
-        if sha256.len() != 64 || hex::decode(&sha256).is_err() {
-            return Err(anyhow::anyhow!("the index gives a malformed SHA-256 for {name}").into());
-        }
-        let fill = || self.load_or_download(name, from, &sha256, downloads);
-        let wheel = self.slot(&sha256).get_or_try_init(fill).await?.wheel.clone();
+        self.sources.lock().insert(sha256.clone(), (name.into(), from.clone()));
         Ok((sha256, wheel))
     }
 
@@ -113,21 +143,22 @@ impl Store {
         name: &str,
         from: &Location,
         sha256: &str,
+        hold: Hold,
         downloads: &Downloads,
-    ) -> Result<Opened, Failure> {
-        let wheel = match self.load(sha256).await {
-            Ok(wheel) => wheel,
-            Err(_) => self.download(name, from, Some(sha256.into()), downloads).await?.1,
-        };
-        Ok(Opened { wheel, name: name.into(), from: from.clone() })
+    ) -> Result<Arc<Wheel>, Failure> {
+        match self.load(sha256, hold).await {
+            Ok(wheel) => Ok(wheel),
+            Err(_) => Ok(self.download(name, from, Some(sha256.into()), hold, downloads).await?.1),
+        }
     }
 
-    async fn load(&self, sha256: &str) -> anyhow::Result<Arc<Wheel>> {
-        let (path, sha256) = (self.cache.dir()?.join("wheels").join(sha256), sha256.to_owned());
+    async fn load(&self, sha256: &str, hold: Hold) -> anyhow::Result<Arc<Wheel>> {
+        let (cache, sha256) = (self.cache.clone(), sha256.to_owned());
         blocking(move || {
-            let file = File::open(path)?;
+            let file = cache.open(&entry(&sha256))?;
             ensure!(sha256_of(&file)? == sha256, "the cached copy is damaged");
-            Ok(Wheel::open(io::BufReader::new(file))?.into())
+            let wheel = Wheel::open(io::BufReader::new(file))?;
+            Ok(Arc::new(if hold == Hold::Always { wheel } else { wheel.close(cache, entry(&sha256)) }))
         })
         .await
     }
@@ -137,6 +168,7 @@ impl Store {
         name: &str,
         from: &Location,
         expected: Option<String>,
+        hold: Hold,
         downloads: &Downloads,
     ) -> Result<(String, Arc<Wheel>), Failure> {
         let cache = self.cache.clone();
@@ -148,8 +180,9 @@ impl Store {
                     ensure!(sha256 == expected, "its SHA-256 is {sha256}, and should be {expected}");
                 }
                 let wheel = Wheel::open(io::BufReader::new(scratch.reopen()?))?;
-                // If the cache cannot keep it, the open file serves until the server ends.
-                let _ = cache.keep(scratch, &format!("wheels/{sha256}"));
+                let is_cached = cache.keep(scratch, &entry(&sha256)).is_ok();
+                let closes = is_cached && hold == Hold::OnlyIfUncached;
+                let wheel = if closes { wheel.close(cache, entry(&sha256)) } else { wheel };
                 Ok((sha256, Arc::new(wheel)))
             };
             Ok(blocking(check_and_keep).await?)

@@ -1,11 +1,15 @@
 //! A wheel whose hash was checked. It is never unpacked on the host: guests ask for one file at a time.
 
 use std::collections::BTreeMap;
-use std::io::{Cursor, Read, Seek};
+use std::io::{BufReader, Cursor, Read, Seek};
+use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 use zip::ZipArchive;
+use zip::read::ZipArchiveMetadata;
+
+use crate::cache::Cache;
 
 const LARGEST_FILE: u64 = 256 << 20;
 
@@ -13,9 +17,19 @@ pub trait Source: Read + Seek + Send {}
 impl<T: Read + Seek + Send> Source for T {}
 
 pub struct Wheel {
-    archive: Mutex<ZipArchive<Box<dyn Source>>>,
+    archive: Archive,
     /// By the path at which it is installed: each file's index in the archive, and its size.
     files: BTreeMap<String, (usize, u64)>,
+}
+
+enum Archive {
+    Open(Mutex<ZipArchive<Box<dyn Source>>>),
+    /// It is opened for each read, and so holds no descriptor.
+    Cached {
+        cache: Cache,
+        entry: String,
+        directory: Arc<ZipArchiveMetadata>,
+    },
 }
 
 /// Where a member goes, relative to site-packages. None for scripts, headers and data.
@@ -46,7 +60,16 @@ impl Wheel {
                 bail!("it holds {folder:.200} as both a file and a folder");
             }
         }
-        Ok(Self { archive: Mutex::new(archive), files })
+        Ok(Self { archive: Archive::Open(archive.into()), files })
+    }
+
+    /// Closes its file, of which the cache has a copy as `entry`.
+    pub fn close(self, cache: Cache, entry: String) -> Self {
+        let Archive::Open(archive) = self.archive else { return self };
+        Self {
+            archive: Archive::Cached { cache, entry, directory: archive.into_inner().metadata() },
+            files: self.files,
+        }
     }
 
     pub fn embedded(name: &str) -> Self {
@@ -65,7 +88,15 @@ impl Wheel {
     pub fn read(&self, path: &str) -> anyhow::Result<Vec<u8>> {
         let &(index, size) = self.files.get(path).context("the wheel has no such file")?;
         let mut bytes = Vec::with_capacity(size as usize);
-        self.archive.lock().by_index(index)?.take(size + 1).read_to_end(&mut bytes)?;
+        match &self.archive {
+            Archive::Open(archive) => archive.lock().by_index(index)?.take(size + 1).read_to_end(&mut bytes)?,
+            Archive::Cached { cache, entry, directory } => {
+                let file = BufReader::new(cache.open(entry)?);
+                // SAFETY: the entry is named by its hash. If it was damaged since, the member's checksum fails.
+                let mut archive = unsafe { ZipArchive::unsafe_new_with_metadata(file, directory.clone()) };
+                archive.by_index(index)?.take(size + 1).read_to_end(&mut bytes)?
+            }
+        };
         ensure!(bytes.len() as u64 == size, "the wheel misstates the size of {path}");
         Ok(bytes)
     }

@@ -7,6 +7,19 @@ mod shell_filter;
 mod title;
 mod warden;
 
+use std::fs::File;
+use std::io;
+use std::os::fd::AsRawFd;
+
+use rustix::fs::{MemfdFlags, memfd_create};
+use tempfile::NamedTempFile;
 pub use title::Title;
 
 pub const CAN_FORK: bool = true;
+
+/// A file without a name: a descriptor to write it, and one that can only read. Here it needs no disk.
+pub fn memory_file(_on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(File, File)> {
+    let file = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
+    let read_only = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    Ok((file, read_only))
+}

@@ -1,4 +1,6 @@
-//! Puts the pinned Pyodide files in `OUT_DIR`, and fingerprints all that a snapshot is made from.
+//! Puts the pinned Pyodide files in `OUT_DIR`, patched, and fingerprints all that an image is made from.
+
+mod patches;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -40,10 +42,13 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let embedded = out.join("pyodide");
     fs::create_dir_all(&embedded)?;
     let embed = |wanted: Wanted, name: &str| -> Result<(), Box<dyn std::error::Error>> {
-        if verified(&embedded.join(name), wanted.sha256).is_none() {
-            fs::write(embedded.join(name), obtain(&wanted, &out.join("fetched"))?)?;
-        }
-        Ok(())
+        let original = obtain(&wanted, &out.join("fetched"))?;
+        let bytes = match name {
+            "pyodide.asm.mjs" => patches::patch_glue(String::from_utf8(original)?)?.into_bytes(),
+            "pyodide.asm.wasm" => patches::export_tables(&original)?,
+            _ => original,
+        };
+        Ok(fs::write(embedded.join(name), bytes)?)
     };
 
     let pin: Pin = serde_json::from_slice(&fs::read(PIN)?)?;
@@ -68,7 +73,7 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
 
     let mut fingerprint = Sha256::new();
-    for source in [PIN, "js", "python"] {
+    for source in [PIN, patches::GLUE_PATCHES, "build", "js", "python"] {
         println!("cargo::rerun-if-changed={source}");
         hash_tree(Path::new(source), &mut fingerprint)?;
     }

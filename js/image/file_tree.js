@@ -1,0 +1,96 @@
+// The files that are in memory: all but those of mounts and of /proc.
+
+import { watchFonts } from "../fonts.js";
+import { makeLazy } from "../lazy_files.js";
+
+/** @typedef {any} Node Emscripten's */
+
+/**
+ * @typedef {object} SavedNode
+ * @property {string} name
+ * @property {number} id is kept, as SQLite takes a new one to mean that its file was moved
+ * @property {number} mode
+ * @property {number[]} times of access, modification and change
+ * @property {SavedNode[]} [children]
+ * @property {boolean} [awaitsFonts]
+ * @property {number} [piece] a file's content
+ * @property {object} [origin] or where that is to be had (lazy_files.js)
+ * @property {number} [size]
+ * @property {string} [link]
+ * @property {number} [device]
+ */
+
+/** Emscripten makes this folder at its start, and it has no state. */
+const PROC = "proc";
+
+/** @param {any} FS @param {Node} node @param {import("./pieces.js").PieceWriter} writer @returns {SavedNode} */
+export function saveNode(FS, node, writer) {
+  const { name, id, mode } = node;
+  const saved = { name, id, mode, times: [node.atime, node.mtime, node.ctime] };
+  if (FS.isLink(mode)) return { ...saved, link: node.link };
+  if (FS.isChrdev(mode)) return { ...saved, device: node.rdev };
+  if (node.origin) return { ...saved, origin: node.origin, size: node.usedBytes };
+  if (FS.isFile(mode)) return { ...saved, piece: writer.add(node.contents.subarray(0, node.usedBytes)) };
+  const children = Object.values(node.contents ?? {}).filter((child) => !isLeftOut(FS, child));
+  return { ...saved, awaitsFonts: node.awaitsFonts, children: children.map((child) => saveNode(FS, child, writer)) };
+}
+
+/** Folders that only lead to mounts are left out, as another server has other mounts. @param {any} FS @param {Node} node @returns {boolean} */
+function isLeftOut(FS, node) {
+  if (node.leadsToMount) return Object.values(node.contents).every((child) => isLeftOut(FS, child));
+  return node.parent === FS.root && node.name === PROC;
+}
+
+export class TreeBuilder {
+  /** @param {import("../types.js").Pyodide} pyodide @param {import("./pieces.js").PieceReader} reader */
+  constructor(pyodide, reader) {
+    this.pyodide = pyodide;
+    this.reader = reader;
+    /** All that it has made, by id. @type {Map<number, Node>} */
+    this.nodes = new Map();
+  }
+
+  /** Replaces all that is in the root folder. @param {SavedNode} saved */
+  replaceRoot(saved) {
+    const { FS } = this.pyodide;
+    const proc = FS.root.contents[PROC];
+    FS.nameTable.fill(undefined);
+    FS.root.mount.mounts = [];
+    FS.root.contents = proc ? { [PROC]: proc } : {};
+    /** @param {Node} node */
+    const index = (node) => [FS.hashAddNode(node), Object.values(node.contents ?? {}).forEach(index)];
+    if (proc) index(proc);
+    this.fill(FS.root, saved);
+  }
+
+  /** For a file that is open but has no name any more. @param {SavedNode} saved */
+  addDeleted(saved) {
+    const { FS } = this.pyodide;
+    const parent = Object.assign(new FS.FSNode(FS.root, "", FS.root.mode, 0), { contents: {} });
+    FS.destroyNode(this.add(parent, saved));
+  }
+
+  /** @param {Node} parent @param {SavedNode} saved */
+  add(parent, saved) {
+    const { FS } = this.pyodide;
+    const node = FS.filesystems.MEMFS.createNode(parent, saved.name, saved.mode, saved.device ?? 0);
+    node.id = saved.id;
+    return this.fill(node, saved);
+  }
+
+  /** @param {Node} node @param {SavedNode} saved */
+  fill(node, { mode, times, children, awaitsFonts, piece, origin, size, link }) {
+    for (const child of children ?? []) this.add(node, child);
+    if (awaitsFonts) watchFonts(this.pyodide, node);
+    if (origin) makeLazy(this.pyodide, node, size ?? 0, origin);
+    if (link !== undefined) node.link = link;
+    if (piece !== undefined) {
+      node.contents = this.reader.read(piece);
+      node.usedBytes = node.contents.length;
+    }
+    node.mode = mode;
+    [node.atime, node.mtime, node.ctime] = times;
+    this.nodes.set(node.id, node);
+    return node;
+  }
+}

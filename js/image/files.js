@@ -1,0 +1,98 @@
+// The file system as a whole: its tree, the working folder, and the open descriptors with their offsets.
+
+import { saveNode, TreeBuilder } from "./file_tree.js";
+
+/** @typedef {any} Node Emscripten's */
+/** @typedef {any} Stream Emscripten's */
+/** @typedef {ReturnType<typeof import("../mounts.js").serveMounts>} Mounts */
+
+/** What a descriptor is open on. @typedef {{ id: number } | { pipe: number } | { mounted: import("../mounts.js").Place }} Target */
+
+const PIPE_MODE = 0o010000;
+
+/** The place of `item` in `list`, to which it is added if need be. @template T @param {T[]} list @param {T} item */
+const placeIn = (list, item) => (list.includes(item) ? list.indexOf(item) : list.push(item) - 1);
+
+/** @param {any} FS @param {Node} node */
+function isInTree(FS, node) {
+  for (; node !== FS.root; node = node.parent) {
+    const isSaved = !node.leadsToMount && node.parent !== node && !(node.parent === FS.root && node.name === "proc");
+    if (!isSaved || node.parent.contents?.[node.name] !== node) return false;
+  }
+  return true;
+}
+
+/** @param {import("../types.js").Pyodide} pyodide @param {Mounts} mounts @param {import("./pieces.js").PieceWriter} writer */
+export function save({ FS }, mounts, writer) {
+  /** What duplicates of a descriptor have in common: flags, the offset and the server's handle. @type {object[]} */
+  const shared = [];
+  /** @type {any[]} */
+  const pipes = [];
+  /** @type {Node[]} */
+  const deleted = [];
+
+  /** @param {Node} node @returns {Target} */
+  function targetOf(node) {
+    if (node.pipe) return { pipe: placeIn(pipes, node.pipe) };
+    const mounted = mounts.placeOf(node);
+    if (mounted || FS.isSocket(node.mode)) writer.isWhole = false;
+    if (mounted) return { mounted };
+    // Emscripten's own sockets cannot connect here, so nothing is lost with one.
+    if (FS.isSocket(node.mode)) return { id: FS.lookupPath("/dev/null").node.id };
+    if (!isInTree(FS, node)) placeIn(deleted, node);
+    return { id: node.id };
+  }
+
+  /** @param {any} pipe */
+  function savePipe({ refcnt, buckets }) {
+    const unread = buckets.flatMap((/** @type {any} */ { buffer, roffset, offset }) => [...buffer.subarray(roffset, offset)]);
+    return { refcnt, piece: writer.add(Uint8Array.from(unread)) };
+  }
+
+  const streams = /** @type {Stream[]} */ (FS.streams).filter(Boolean).map((stream) => {
+    const { fd, path, seekable, getdents } = stream;
+    return { plain: { fd, path, seekable, getdents }, shared: placeIn(shared, stream.shared), target: targetOf(stream.node) };
+  });
+  return {
+    // The tree is a piece of its own, as it is large and seldom changes.
+    tree: writer.addJson(saveNode(FS, FS.root, writer)),
+    deleted: deleted.map((node) => saveNode(FS, node, writer)),
+    pipes: pipes.map(savePipe),
+    streams,
+    shared,
+    workingFolder: FS.cwd(),
+    nextInode: FS.nextInode,
+  };
+}
+
+/**
+ * @param {import("../types.js").Pyodide} pyodide @param {Mounts} mounts
+ * @param {ReturnType<typeof save>} saved @param {import("./pieces.js").PieceReader} reader
+ */
+export function restore(pyodide, mounts, saved, reader) {
+  const { FS } = pyodide;
+  const { PIPEFS } = pyodide._module;
+  const builder = new TreeBuilder(pyodide, reader);
+  // What is made from here on must not get the id of something that was saved.
+  FS.nextInode = Math.max(FS.nextInode, saved.nextInode);
+  builder.replaceRoot(reader.readJson(saved.tree));
+  for (const node of saved.deleted) if (!builder.nodes.has(node.id)) builder.addDeleted(node);
+  mounts.mountAll();
+  FS.currentPath = saved.workingFolder;
+
+  const pipes = saved.pipes.map(({ refcnt, piece }) => {
+    const node = Object.assign(new FS.FSNode(PIPEFS.root, PIPEFS.nextname(), PIPE_MODE, 0), { stream_ops: PIPEFS.stream_ops });
+    node.pipe = { refcnt, buckets: [], timestamp: new Date() };
+    const unread = reader.read(piece);
+    PIPEFS.stream_ops.write({ node }, unread, 0, unread.length);
+    return node;
+  });
+
+  FS.streams = [];
+  for (const { plain, shared, target } of saved.streams) {
+    const node = "pipe" in target ? pipes[target.pipe] : "id" in target ? builder.nodes.get(target.id) : mounts.nodeAt(target.mounted);
+    const stream = FS.createStream({ ...plain, node, shared: saved.shared[shared], stream_ops: node.stream_ops }, plain.fd);
+    // Opening a device only finds its functions.
+    if (FS.isChrdev(node.mode)) stream.stream_ops.open(stream);
+  }
+}

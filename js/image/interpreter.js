@@ -1,0 +1,77 @@
+// Saves the interpreter as an image, and replaces it with one. docs/images.md says what an image holds.
+
+import * as alarms from "../alarms.js";
+import * as clock from "../clock.js";
+import * as fibers from "../fibers.js";
+import * as requests from "../requests.js";
+import * as tasks from "../tasks.js";
+import * as zone from "../zone.js";
+import * as bridge from "./bridge.js";
+import * as closures from "./closures.js";
+import * as files from "./files.js";
+import * as libraries from "./libraries.js";
+import { PieceReader, PieceWriter } from "./pieces.js";
+import { abandonStacks } from "./stacks.js";
+
+/**
+ * @typedef {object} Interpreter
+ * @property {import("../types.js").Pyodide} pyodide
+ * @property {import("./files.js").Mounts} mounts
+ * @property {import("./references.js").References} references
+ */
+
+/** @param {Interpreter} interpreter @param {PieceWriter} writer */
+function describe({ pyodide, mounts, references }, writer) {
+  return {
+    // Memory goes first, so that its chunks lie on whole pages of the server's file and can be mapped.
+    memory: writer.add(pyodide._module.HEAPU8),
+    libraries: libraries.save(writer),
+    closures: closures.save(),
+    references: references.save(writer),
+    files: files.save(pyodide, mounts, writer),
+    requests: requests.save(writer),
+    clocks: clock.save(),
+    alarms: alarms.save(),
+    zone: zone.save(),
+  };
+}
+
+/**
+ * Python must be standing still. It takes no part, and goes on unchanged.
+ * @param {Interpreter} interpreter @param {Uint8Array} digests of the chunks that the server has
+ */
+export function save(interpreter, digests) {
+  const writer = new PieceWriter(digests);
+  writer.addJson(describe(interpreter, writer));
+  writer.finish();
+}
+
+/**
+ * The process may be running another Python, if that has loaded only the first of this one's libraries. It then keeps
+ * the machine code that V8 has made so far. Nothing runs afterwards until `serve` is called.
+ * @param {Interpreter} interpreter @param {Uint8Array} layout
+ */
+export function restore({ pyodide, mounts, references }, layout) {
+  const module = pyodide._module;
+  const reader = new PieceReader(layout);
+  /** @type {ReturnType<typeof describe>} */
+  const saved = reader.readJson(reader.pieces.length - 1);
+  tasks.clear();
+  fibers.clear();
+  bridge.dropProxies();
+
+  const size = reader.pieces[saved.memory].len;
+  if (size > module.HEAPU8.length && !module.growMemory(size)) throw new RangeError("allocation failed: the image is too large");
+  libraries.restore(saved.libraries, reader);
+  reader.replaceMemory(saved.memory, module.HEAPU8);
+  abandonStacks(module);
+  closures.restore(saved.closures);
+  files.restore(pyodide, mounts, saved.files, reader);
+  requests.restore(saved.requests, reader);
+  clock.restore(saved.clocks);
+  alarms.restore(saved.alarms);
+  zone.restore(saved.zone);
+  fibers.updatePolling();
+  references.restore(saved.references);
+  bridge.connect(pyodide);
+}

@@ -1,0 +1,88 @@
+// The addresses of the symbols that libraries take from one another: the global offset table.
+//
+// Emscripten's own gives an address to every export of every library, and scans them all after each one. That is most
+// of the time of a start and of an import. This one works on the few that are asked for, with the same results.
+
+/**
+ * Where a library's own functions are in the table: `elements` has the index of each, from the slot `base` on.
+ * @typedef {{ base: number, elements: Uint32Array }} Placement
+ */
+/** @typedef {Record<string, any>} Exports */
+
+const UNRESOLVED = -1;
+
+export class Symbols {
+  /** @param {import("../types.js").Loader} emscriptens @param {() => import("../types.js").Table} table */
+  constructor(emscriptens, table) {
+    this.emscriptens = emscriptens;
+    this.table = table;
+    /** The functions whose slots are known. Emscripten's `addFunction` keeps it too. @type {WeakMap<Function, number>} */
+    this.slots = new WeakMap();
+    /** The first library to export each name. @type {Map<string, Exports>} */
+    this.providers = new Map();
+    /** @type {WeakMap<Exports, Placement>} */
+    this.placements = new WeakMap();
+    /** @type {Map<string, { value: number }>} */
+    this.entries = new Map();
+    /** The names that have no address yet, and whether each must get one. @type {Map<string, boolean>} */
+    this.unresolved = new Map();
+  }
+
+  /** @param {Exports} exports @param {Placement} placement */
+  addLibrary(exports, placement) {
+    this.placements.set(exports, placement);
+    for (const name in exports) if (!this.providers.has(name)) this.providers.set(name, exports);
+  }
+
+  /** The global that a library imports to learn an address. @param {string} name @param {boolean} isRequired */
+  entry(name, isRequired) {
+    if (!this.entries.has(name)) {
+      const address = this.exportedAddress(name) ?? UNRESOLVED;
+      this.entries.set(name, new WebAssembly.Global({ value: "i32", mutable: true }, address));
+      if (address === UNRESOLVED) this.unresolved.set(name, false);
+    }
+    if (isRequired && this.unresolved.has(name)) this.unresolved.set(name, true);
+    return this.entries.get(name);
+  }
+
+  /** Gives the remaining entries their addresses, once the library that imports them has added its own exports. */
+  resolve() {
+    let missing;
+    for (const [name, isRequired] of this.unresolved) {
+      const address = this.exportedAddress(name) ?? this.addressOf(this.emscriptens.resolveGlobalSymbol(name).sym);
+      /** @type {{ value: number }} */ (this.entries.get(name)).value = address ?? 0;
+      if (address === undefined && isRequired) {
+        missing ??= name;
+        this.entries.delete(name);
+      }
+    }
+    this.unresolved.clear();
+    if (missing) throw new Error(`Dynamic linking error: undefined symbol '${missing}'`);
+  }
+
+  /** @param {string} name */
+  exportedAddress(name) {
+    const provider = this.providers.get(name);
+    return provider && !this.emscriptens.isInternalSym(name) ? this.addressOf(provider[name], provider) : undefined;
+  }
+
+  /** @param {any} symbol a function, or data's address @param {Exports} [library] @returns {number | undefined} */
+  addressOf(symbol, library) {
+    if (typeof symbol !== "function") return symbol?.valueOf();
+    return this.slotOf(symbol, library) ?? this.emscriptens.addFunction(symbol, symbol.sig);
+  }
+
+  /**
+   * A function must have one address only, so the slot that its library gave it comes before a new one.
+   * @param {Function} exported @param {Exports} [library] @returns {number | undefined}
+   */
+  slotOf(exported, library) {
+    const placement = library && this.placements.get(library);
+    if (placement && !this.slots.has(exported)) {
+      // A WebAssembly function's name is its index.
+      const place = placement.elements.indexOf(Number(exported.name));
+      if (place >= 0 && this.table().get(placement.base + place) === exported) this.slots.set(exported, placement.base + place);
+    }
+    return this.slots.get(exported);
+  }
+}

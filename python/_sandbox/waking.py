@@ -1,0 +1,74 @@
+"""What Python puts right when it comes back from an image (js/image/), which holds its memory but no thread's stack."""
+
+import gc
+import sys
+import threading
+from typing import Any
+
+from . import host, optimiser, threads
+from .repairs import clocks
+
+_MOST_NAMED = 5
+_LOST = "the thread that was doing this was lost when the session was restored"
+
+# CPython keeps these with the main thread's stack.
+_tracers: tuple[Any, Any] = (None, None)
+
+
+def remember_tracers() -> None:
+    """Call this at the end of each task, as an image may be saved then."""
+    global _tracers
+    _tracers = sys.gettrace(), sys.getprofile()
+
+
+def wake(timezone: str | None, max_memory: int) -> None:
+    host.max_memory = max_memory
+    clocks.enter_servers_zone(timezone)
+    optimiser.enter_process()
+    if threads.any_running():
+        _bury_threads()
+    sys.settrace(_tracers[0])
+    sys.setprofile(_tracers[1])
+
+
+def _bury_threads() -> None:
+    """Ends every thread but the main one. Pools get new threads, so only work that had begun is lost."""
+    pools: Any = sys.modules.get("concurrent.futures.thread")
+    pool_threads = set(pools._threads_queues) if pools else set()
+    lost = [f"the thread {_name(thread)}" for thread in threads.abandon_all() if thread not in pool_threads]
+    objects = gc.get_objects()
+    # `notify` would wake one of these in place of a thread that exists.
+    for condition in _of_type(objects, threading.Condition):
+        condition._waiters.clear()
+    if pool_threads:
+        running = [future for future in _of_type(objects, pools._base.Future) if future.running()]
+        for executor in _of_type(objects, pools.ThreadPoolExecutor):
+            _restaff(executor)
+        for future in running:
+            future.set_exception(RuntimeError(_LOST))
+        lost += [f"{len(running)} running task(s) of a thread pool"] if running else []
+    if lost:
+        more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
+        host.note(f"Threads cannot be restored, so these have ended: {', '.join(lost[:_MOST_NAMED])}{more}.")
+
+
+def _name(thread: threading.Thread | None) -> str:
+    return repr(thread.name) if thread else "of _thread.start_new_thread"
+
+
+def _of_type(objects: list[Any], kind: type) -> list[Any]:
+    """`isinstance` would run the code of objects that pose as others."""
+    return [thing for thing in objects if issubclass(type(thing), kind)]
+
+
+def _restaff(executor: Any) -> None:
+    # A thread may have been holding the old queue's lock.
+    waiting = [item for item in executor._work_queue._queue if item is not None]
+    executor._work_queue = type(executor._work_queue)()
+    executor._idle_semaphore = threading.Semaphore(0)
+    executor._threads.clear()
+    for item in waiting:
+        executor._work_queue.put(item)
+        executor._adjust_thread_count()
+    if executor._shutdown:
+        executor._work_queue.put(None)

@@ -1,0 +1,64 @@
+//! A file of chunks, one after another. It is only ever added to.
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use tokio::task::spawn_blocking;
+
+use crate::wire::{Digest, digest};
+
+const LONGEST_READ: usize = 4 << 20;
+
+pub struct Pack {
+    pub(super) file: Arc<File>,
+    pub(super) places: HashMap<Digest, Place>,
+    pub(super) len: u64,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Place {
+    pub offset: u64,
+    pub len: u64,
+}
+
+impl Pack {
+    pub fn new(file: File) -> Self {
+        Self { file: file.into(), places: HashMap::new(), len: 0 }
+    }
+
+    pub fn len(&self) -> u64 {
+        self.len
+    }
+
+    pub fn find(&self, digest: Digest) -> Option<Place> {
+        self.places.get(&digest).copied()
+    }
+
+    pub fn digests(&self) -> impl Iterator<Item = Digest> {
+        self.places.keys().copied()
+    }
+
+    /// Adds all of them or none.
+    pub async fn append(&mut self, chunks: Vec<Bytes>) -> io::Result<()> {
+        let (file, start) = (self.file.clone(), self.len);
+        let write = move || {
+            file.write_all_at(&chunks.concat(), start)?;
+            io::Result::Ok(chunks.iter().map(|chunk| (digest(chunk), chunk.len() as u64)).collect::<Vec<_>>())
+        };
+        for (digest, len) in spawn_blocking(write).await?? {
+            self.places.insert(digest, Place { offset: self.len, len });
+            self.len += len;
+        }
+        Ok(())
+    }
+
+    pub async fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+        let (file, mut bytes) = (self.file.clone(), vec![0; len.min(LONGEST_READ)]);
+        spawn_blocking(move || file.read_exact_at(&mut bytes, offset).map(|()| bytes)).await?
+    }
+}

@@ -1,0 +1,112 @@
+//! Copies of a session's worker: forks where the system has them, and otherwise images.
+
+use std::sync::Arc;
+
+use anyhow::Context;
+
+use super::imaging::Restored;
+use super::{Installer, Worker};
+use crate::broker::Access;
+use crate::cache::Cache;
+use crate::config::PoolConfig;
+use crate::image::Image;
+use crate::wire::Role;
+
+/// A worker's state at the end of a call, to go back to.
+pub struct Checkpoint(Form);
+
+enum Form {
+    /// It is frozen.
+    Fork(Worker),
+    /// `access` holds the files that the worker had open.
+    Image { image: Arc<Image>, access: Access },
+}
+
+/// A worker that goes on from another's state.
+pub struct Successor {
+    pub worker: Worker,
+    /// None for a fork, which has all that the other had.
+    pub restored: Option<Restored>,
+}
+
+impl Checkpoint {
+    /// A fork is frozen and reports nothing, so anything on its socket is its end. An image has none.
+    pub async fn death(&mut self) {
+        match &mut self.0 {
+            Form::Fork(worker) => drop(worker.process.next().await),
+            Form::Image { .. } => std::future::pending().await,
+        }
+    }
+
+    /// Whether the worker that it was taken from must copy each page that it writes from now on.
+    pub fn shares_pages(&self) -> bool {
+        matches!(self.0, Form::Fork(_))
+    }
+}
+
+/// In each method, the worker must be standing still.
+pub struct Copier {
+    installer: Arc<Installer>,
+    cache: Cache,
+    config: PoolConfig,
+}
+
+impl Copier {
+    pub(super) fn new(installer: Arc<Installer>, cache: Cache, config: PoolConfig) -> Self {
+        Self { installer, cache, config }
+    }
+
+    pub fn takes_checkpoints(&self) -> bool {
+        self.config.takes_checkpoints
+    }
+
+    /// Makes `checkpoint` one of `worker` as it is now. After a failure it is as it was.
+    pub async fn renew(&self, checkpoint: &mut Option<Checkpoint>, worker: &mut Worker) -> anyhow::Result<()> {
+        if self.config.forks {
+            let mut copy = worker.fork(Role::Checkpoint).await?;
+            copy.process.freeze();
+            *checkpoint = Some(Checkpoint(Form::Fork(copy)));
+            return Ok(());
+        }
+        let base = worker.base.clone().context("the worker came from no image")?;
+        let open_files = worker.access.fork(Role::Checkpoint);
+        if let Some(Checkpoint(Form::Image { image, access })) = checkpoint
+            && let Some(image) = Arc::get_mut(image).filter(|image| image.is_worth_updating(&base))
+        {
+            worker.save(image, self.config.max_memory).await?;
+            *access = open_files;
+            return Ok(());
+        }
+        let mut image = Image::for_session(base, &self.cache)?;
+        worker.save(&mut image, self.config.max_memory).await?;
+        *checkpoint = Some(Checkpoint(Form::Image { image: image.into(), access: open_files }));
+        Ok(())
+    }
+
+    /// A worker in the state of `checkpoint`, which stays.
+    pub async fn revive(&self, checkpoint: &mut Checkpoint) -> anyhow::Result<Successor> {
+        match &mut checkpoint.0 {
+            Form::Fork(parent) => {
+                let worker = parent.fork(Role::Session).await?;
+                parent.process.freeze();
+                Ok(Successor { worker, restored: None })
+            }
+            Form::Image { image, access } => {
+                let mut worker = self.installer.worker(Role::Session).await?;
+                worker.access = access.fork(Role::Session);
+                let restored = worker.restore(image).await?;
+                Ok(Successor { worker, restored: Some(restored) })
+            }
+        }
+    }
+
+    /// A copy of `worker` for another session.
+    pub async fn duplicate(&self, worker: &mut Worker) -> anyhow::Result<Successor> {
+        if self.config.forks {
+            return Ok(Successor { worker: worker.fork(Role::Session).await?, restored: None });
+        }
+        let mut checkpoint = None;
+        self.renew(&mut checkpoint, worker).await?;
+        self.revive(checkpoint.as_mut().context("no image was saved")?).await
+    }
+}
