@@ -280,7 +280,8 @@ def report() -> bool:
 
 def main() -> int:
     parts: dict[str, Callable[[int], None]] = {
-        part.__name__: part for part in [starts, calls, compute, floats, pandas, charts, early_sessions, mounts, crowds, without_forks]
+        part.__name__: part
+        for part in [starts, calls, compute, floats, pandas, charts, early_sessions, mounts, crowds, without_forks]
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))

@@ -44,8 +44,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let embed = |wanted: Wanted, name: &str| -> Result<(), Box<dyn std::error::Error>> {
         let original = obtain(&wanted, &out.join("fetched"))?;
         let bytes = match name {
-            "pyodide.asm.mjs" => patches::patch_glue(String::from_utf8(original)?)?.into_bytes(),
-            "pyodide.asm.wasm" => patches::export_tables(&original)?,
+            "pyodide.asm.mjs" | "pyodide.mjs" => patches::patch_glue(name, String::from_utf8(original)?)?.into_bytes(),
+            "pyodide.asm.wasm" => {
+                fs::write(embedded.join("elements.wasm"), patches::only_elements(&original)?)?;
+                patches::export_tables(&original)?
+            }
             _ => original,
         };
         Ok(fs::write(embedded.join(name), bytes)?)

@@ -1,18 +1,16 @@
-//! The changes to Pyodide's runtime that images need.
+//! The changes to Pyodide's runtime that images and a quick start need.
 
+use std::collections::HashMap;
 use std::error::Error;
 
 pub const GLUE_PATCHES: &str = "pyodide-packages/glue.toml";
 
 const EXPORT_SECTION: u8 = 7;
+const ELEMENT_SECTION: u8 = 9;
+const HEADER_LEN: usize = 8;
 const TABLE: u8 = 1;
 /// The tables in which Pyodide keeps Python's references into JavaScript, by their index in the module.
 const REFERENCE_TABLES: [(&str, u8); 2] = [("hiwire_immortal_table", 1), ("hiwire_table", 2)];
-
-#[derive(serde::Deserialize)]
-struct Patches {
-    patch: Vec<Patch>,
-}
 
 #[derive(serde::Deserialize)]
 struct Patch {
@@ -21,9 +19,9 @@ struct Patch {
     replace: String,
 }
 
-pub fn patch_glue(mut glue: String) -> Result<String, Box<dyn Error>> {
-    let patches: Patches = toml::from_str(&std::fs::read_to_string(GLUE_PATCHES)?)?;
-    for Patch { why, find, replace } in patches.patch {
+pub fn patch_glue(file: &str, mut glue: String) -> Result<String, Box<dyn Error>> {
+    let mut patches: HashMap<String, Vec<Patch>> = toml::from_str(&std::fs::read_to_string(GLUE_PATCHES)?)?;
+    for Patch { why, find, replace } in patches.remove(file).unwrap_or_default() {
         let count = glue.matches(&find).count();
         if count != 1 {
             return Err(format!("{GLUE_PATCHES}: `{find}` occurs {count} times, and must occur once ({why})").into());
@@ -35,20 +33,32 @@ pub fn patch_glue(mut glue: String) -> Result<String, Box<dyn Error>> {
 
 /// Exports [`REFERENCE_TABLES`], so that js/image/references.js can read and replace their entries.
 pub fn export_tables(module: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
-    let (header, mut rest) = module.split_at(8);
-    let mut patched = header.to_vec();
-    while let Some((&id, after_id)) = rest.split_first() {
-        rest = after_id;
+    rewrite(module, |id, content| {
+        Ok(Some(if id == EXPORT_SECTION { with_table_exports(content)? } else { content.into() }))
+    })
+}
+
+/// The module with only the section that lists its table's functions, which is all that JavaScript reads of it.
+pub fn only_elements(module: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
+    rewrite(module, |id, content| Ok((id == ELEMENT_SECTION).then(|| content.into())))
+}
+
+/// `change` is given each section's id and content. It returns the new content, or None to leave the section out.
+fn rewrite(
+    module: &[u8],
+    change: impl Fn(u8, &[u8]) -> Result<Option<Vec<u8>>, Box<dyn Error>>,
+) -> Result<Vec<u8>, Box<dyn Error>> {
+    let (header, mut rest) = module.split_at(HEADER_LEN);
+    let mut rewritten = header.to_vec();
+    while let Some(&id) = rest.split_off_first() {
         let len = leb128::read::unsigned(&mut rest)? as usize;
-        let mut content = rest.split_off(..len).ok_or("Pyodide's module is cut short")?.to_vec();
-        if id == EXPORT_SECTION {
-            content = with_table_exports(&content)?;
+        if let Some(content) = change(id, rest.split_off(..len).ok_or("Pyodide's module is cut short")?)? {
+            rewritten.push(id);
+            leb128::write::unsigned(&mut rewritten, content.len() as u64)?;
+            rewritten.extend(content);
         }
-        patched.push(id);
-        leb128::write::unsigned(&mut patched, content.len() as u64)?;
-        patched.extend(content);
     }
-    Ok(patched)
+    Ok(rewritten)
 }
 
 fn with_table_exports(mut entries: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {

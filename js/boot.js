@@ -1,15 +1,12 @@
 // Starts Pyodide: with a new Python, to make the first image, or without one, to restore an image in.
 
 import "./globals.js";
-import createPyodideModule from "../pyodide/pyodide.asm.mjs";
 import { loadPyodide } from "../pyodide/pyodide.mjs";
-import { alarmImports } from "./alarms.js";
 import { clockImports } from "./clock.js";
 import { floatFlagImports } from "./float_flags.js";
 import { FONT_FOLDER, watchFonts } from "./fonts.js";
 import { closureImports } from "./image/closures.js";
 import { expectMainModule, libraryImports, loaderHooks } from "./image/libraries.js";
-import { free } from "./image/pieces.js";
 import { folderAt, placeFile } from "./lazy_files.js";
 import { ops } from "./ops.js";
 import { strftimeImports } from "./strftime.js";
@@ -31,22 +28,25 @@ const OPTIONS = {
   _sysExecutable: "/usr/bin/python",
 };
 
-/** @type {Uint8Array} */
-let mainModule;
+/** Emscripten's function, which makes its module. @typedef {(settings: object) => Promise<unknown>} Glue */
 
-/** How Pyodide's loader reads its files in a JavaScript shell. @param {string} path */
-function readbuffer(path) {
-  const bytes = ops.op_asset(path.slice(1));
-  if (path.endsWith(".wasm")) expectMainModule((mainModule = bytes));
-  return bytes.buffer;
-}
-Object.assign(globalThis, { readbuffer });
+// Pyodide's loader calls these.
+Object.assign(globalThis, {
+  /** @param {string} path */
+  readbuffer: (path) => (path.endsWith(".wasm") ? new ArrayBuffer(0) : ops.op_asset(path.slice(1)).buffer),
+  /** @param {object} imports */
+  instantiateMainModule(imports) {
+    expectMainModule(ops.op_asset("elements.wasm"));
+    const module = ops.op_take_main_module();
+    return { module, instance: new WebAssembly.Instance(module, imports) };
+  },
+});
 
 /**
  * Emscripten's module, with our functions in place of some of its C library's. Compiled packages get them too.
- * @param {any} settings @returns {Promise<import("./types.js").Module>}
+ * @param {Glue} glue @param {any} settings @returns {Promise<import("./types.js").Module>}
  */
-async function createModule(settings) {
+async function createModule(glue, settings) {
   const { instantiateWasm } = settings;
   // Emscripten makes its module out of the settings.
   const module = () => settings;
@@ -55,17 +55,16 @@ async function createModule(settings) {
   settings.instantiateWasm = (imports, receive) => {
     const { env } = imports;
     const ours = {
-      ...{ ...clockImports(module), ...alarmImports(env), ...zoneImports(module), ...strftimeImports(module) },
+      ...{ ...clockImports(module), ...zoneImports(module), ...strftimeImports(module) },
       ...{ ...floatFlagImports(module, env), ...libraryImports(module, env), ...closureImports(module, env) },
     };
     for (const [name, body] of Object.entries(ours)) env[name] = Object.assign(body, { sig: env[name]?.sig });
     return instantiateWasm(imports, (/** @type {any} */ instance, /** @type {object} */ compiled) => {
-      free(mainModule);
       settings.mainExports = instance.exports;
       receive(instance, compiled);
     });
   };
-  await createPyodideModule(settings);
+  await glue(settings);
   const { initializeStreams } = settings.API;
   settings.API.initializeStreams = () => {
     settings.FS.createDevice.major = STREAMS_DEVICE;
@@ -74,9 +73,9 @@ async function createModule(settings) {
   return settings;
 }
 
-/** @returns {Promise<import("./types.js").Pyodide>} */
-export async function startWithPython() {
-  const pyodide = await loadPyodide({ ...OPTIONS, createPyodideModule: createModule });
+/** @param {Glue} glue @returns {Promise<import("./types.js").Pyodide>} */
+export async function startWithPython(glue) {
+  const pyodide = await loadPyodide({ ...OPTIONS, createPyodideModule: createModule.bind(null, glue) });
   const { PATH } = pyodide;
   /** @param {string} path @param {string} asset */
   const place = (path, asset) =>
@@ -87,13 +86,13 @@ export async function startWithPython() {
   return pyodide;
 }
 
-/** @returns {Promise<import("./types.js").Pyodide>} */
-export async function startWithoutPython() {
+/** @param {Glue} glue @returns {Promise<import("./types.js").Pyodide>} */
+export async function startWithoutPython(glue) {
   /** @type {import("./types.js").Module} */
   const module = await new Promise((resolve, reject) => {
     // The loader is left waiting for its module, since all that it does after that needs a Python.
     const create = (/** @type {object} */ settings) => {
-      createModule(Object.assign(settings, { noInitialRun: true })).then(resolve, reject);
+      createModule(glue, Object.assign(settings, { noInitialRun: true })).then(resolve, reject);
       return new Promise(() => {});
     };
     // An image brings the standard library.

@@ -38,14 +38,15 @@ function connectStreams(pyodide) {
 
 /**
  * @param {string} header the JSON of the order to boot
+ * @param {import("./boot.js").Glue} glue
  * @returns {Promise<Uint8Array>} the byte that the signal handler sets
  */
-export async function boot(header) {
+export async function boot(header, glue) {
   const order = (settings = JSON.parse(header));
   const makesImage = order.role === "image_maker";
   // It runs Python for seconds, which is time enough for V8's optimiser to pay.
   if (makesImage) ops.op_optimise(true);
-  const pyodide = await (makesImage ? startWithPython() : startWithoutPython());
+  const pyodide = await (makesImage ? startWithPython(glue) : startWithoutPython(glue));
   connectStreams(pyodide);
   // Pyodide's own handler would tell the user to report a bug to its maintainers.
   pyodide._api.fatal_error = die;

@@ -14,7 +14,6 @@ pub struct Config {
     pub limits: Limits,
     pub sessions: SessionConfig,
     pub pool: PoolConfig,
-    /// None if the user has no cache folder and names none.
     pub cache: CacheConfig,
     pub mounts: MountConfig,
     pub packages: PackageConfig,
@@ -71,6 +70,7 @@ pub struct PoolConfig {
 }
 
 pub struct CacheConfig {
+    /// None if the user has no cache folder and names none.
     pub dir: Option<PathBuf>,
     pub max_bytes: u64,
     /// Whether wheels and index pages stay when the cache is pruned, as they could not be downloaded again.

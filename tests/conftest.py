@@ -2,7 +2,7 @@ import contextlib
 
 import pytest
 from harness import Server
-from harness.packages import SOURCE
+from harness.packages import SOURCE, cache_without_packages
 
 ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
 
@@ -12,6 +12,12 @@ def serve(tmp_path):
     """Starts servers that end with the test."""
     with contextlib.ExitStack() as stack:
         yield lambda *arguments, **options: stack.enter_context(Server(*arguments, **{"cwd": tmp_path, **options}))
+
+
+@pytest.fixture
+def no_images(tmp_path):
+    """Flags for a server that has no template but the plain one, whatever other tests have left in the cache."""
+    return ["--cache-dir", cache_without_packages(tmp_path / "cache-without-images")]
 
 
 @pytest.fixture(scope="session")

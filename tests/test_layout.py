@@ -9,7 +9,7 @@ ROOT = Path(__file__).parent.parent
 SOURCE = ROOT / "src"
 
 # Each imports only from those after it, and from the leaves.
-LAYERS = ["main", "cli", "transport", "tools", "session", "pool", "broker", "process", "guest"]
+LAYERS = ["main", "cli", "transport", "tools", "session", "pool", "broker", "image", "process", "guest"]
 # These import only one another.
 LEAVES = [
     "assets",
@@ -99,5 +99,5 @@ def test_the_manual_lists_the_layers_in_order():
 def test_pythons_version_is_named_by_the_lock_file_alone(serve):
     major, minor = serve().stdio.initialize().ok("import sys; print(*sys.version_info[:2])").split()
     version = re.compile(rf"(?i)python[ -]?(version )?{major}\.?{minor}|\"{major}\.{minor}")
-    sources = [ROOT / "build.rs", *SOURCE.rglob("*.rs"), *ROOT.glob("js/*.js"), *ROOT.glob("python/**/*.py")]
+    sources = [*ROOT.glob("build/*.rs"), *SOURCE.rglob("*.rs"), *ROOT.glob("js/**/*.js"), *ROOT.glob("python/**/*.py")]
     assert [str(path.relative_to(ROOT)) for path in sources if version.search(path.read_text())] == []

@@ -4,15 +4,42 @@ import tomllib
 from pathlib import Path
 
 import pytest
+from harness import Server, command
 
 CASES = tomllib.loads(Path(__file__).with_name("python-cases.toml").read_text(encoding="utf-8"))["case"]
+each_case = pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
 
 
-@pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
-def test_case(client, case):
+@pytest.fixture(scope="module")
+def server_without_forks(tmp_path_factory):
+    """Its sessions that begin by importing the data stack are restored from images that have made those imports."""
+    assert command("fetch", "numpy", "pandas", "matplotlib").returncode == 0
+    with Server("--no-fork", "--streamable", "--port", "0", cwd=tmp_path_factory.mktemp("no-fork")) as server:
+        yield server
+
+
+def run(client, case, code):
     # With an empty cache, a package's modules are compiled as they are imported.
-    options = {"timeout_ms": 200_000} if case.get("packages") else {}
-    reply = [client.run(code, **options) for code in case["calls"]][-1]
+    return client.run(code, **{"timeout_ms": 200_000} if case.get("packages") else {})
+
+
+@each_case
+def test_case(client, case):
+    check(case, [run(client, case, code) for code in case["calls"]][-1])
+
+
+@each_case
+def test_case_without_forks_and_with_a_restore_between_calls(server_without_forks, case):
+    client = server_without_forks.connect("streamable").initialize()
+    *first, last = case["calls"]
+    for code in first:
+        run(client, case, code)
+        assert "This call was undone" in client.run("__import__('os').abort()")
+    check(case, run(client, case, last))
+    client.close()
+
+
+def check(case, reply):
     assert reply.is_error == case.get("error", False), reply
     for text in case.get("expect", []):
         assert text in reply, reply

@@ -68,7 +68,7 @@ def test_the_binary_works_alone_with_an_empty_cache_and_no_network(tmp_path):
         "--net", "--map-root-user", alone, *SIX_SEVENS, binary=shutil.which("unshare"), env=env, cwd=tmp_path
     )
     assert (done.stdout, done.stderr) == ("42\n", "")
-    assert list(tmp_path.glob(".cache/pyodide-mcp/snapshot-*"))
+    assert list(tmp_path.glob(".cache/pyodide-mcp/images-*/*.base"))
 
 
 def test_two_servers_fill_one_cache_and_damage_is_repaired(serve, tmp_path):
@@ -77,18 +77,18 @@ def test_two_servers_fill_one_cache_and_damage_is_repaired(serve, tmp_path):
     assert [server.stdio.ok("6 * 7") for server in servers] == ["42", "42"]
     for server in servers:
         server.stop()
-    [snapshot] = cache.glob("snapshot-*")
+    [image] = cache.glob("images-*/*.base")
 
     def rebuilds():
-        before = snapshot.stat().st_ino
+        before = image.stat().st_ino
         assert command("--cache-dir", cache, *SIX_SEVENS).stdout == "42\n"
-        return snapshot.stat().st_ino != before
+        return image.stat().st_ino != before
 
     assert not rebuilds()
-    content = bytearray(snapshot.read_bytes())
+    content = bytearray(image.read_bytes())
     content[len(content) // 8] ^= 1
     for damaged in [content, content[:1000]]:
-        snapshot.write_bytes(damaged)
+        image.write_bytes(damaged)
         assert rebuilds()
     assert not rebuilds()
 
@@ -98,7 +98,7 @@ def test_an_unwritable_cache_only_slows_the_start(serve, tmp_path):
     server = serve("--cache-dir", tmp_path / "file/cache", "--no-fork")
     assert server.stdio.ok("6 * 7") == server.stdio.ok("6 * 7", session="second") == "42"
     assert "cannot write to the cache" in server.log
-    assert server.log.count("making a snapshot") == 1
+    assert server.log.count("making an image") == 1
 
 
 def roles(server):
@@ -107,8 +107,8 @@ def roles(server):
     return sorted(title.split(",")[0].removeprefix("pyodide-mcp ") for title in titles if "," in title)
 
 
-def test_ps_shows_the_role_of_each_process(serve):
-    server = serve()
+def test_ps_shows_the_role_of_each_process(serve, no_images):
+    server = serve(*no_images)
     client = server.stdio.initialize()
     client.ok("x = 1")
     eventually(lambda: roles(server) == ["checkpoint", "session", "template"])

@@ -31,14 +31,23 @@ GLUTTONS = {
     "JavaScript objects": "import js; js.eval('globalThis.h = []; for (;;) h.push(new Array(1e4).fill(0.5))')",
     "files": "f = open('big', 'wb')\nwhile True: f.write(bytes(10**7))",
 }
+WAYS = {"forks": [], "forks of an image with imports": ["--preload", "numpy"], "no forks": ["--no-fork"]}
 
 
-@pytest.fixture(scope="module")
-def server(tmp_path_factory):
-    with Server(
-        "--streamable", "--port", "0", "--max-memory", "256MiB", cwd=tmp_path_factory.mktemp("small")
-    ) as server:
+@pytest.fixture(scope="module", params=WAYS)
+def server(request, tmp_path_factory):
+    flags = ["--streamable", "--port", "0", "--max-memory", "256MiB", *WAYS[request.param]]
+    with Server(*flags, cwd=tmp_path_factory.mktemp("small")) as server:
+        if "--preload" in flags:
+            server.logs("a template is ready for numpy")
         yield server
+
+
+@pytest.fixture
+def client(server, client):
+    if "--preload" in server.process.args:
+        client.ok("import numpy")
+    return client
 
 
 @pytest.fixture
@@ -126,11 +135,11 @@ def test_a_first_call_that_is_killed_leaves_a_clean_session(client):
 def test_an_interrupt_runs_cleanup_and_shows_the_line(client):
     reply = client.run("import asyncio\ntry: await asyncio.sleep(99)\nfinally: print('cleanup')", timeout_ms=300)
     assert reply.startswith("cleanup\n")
-    assert 'File "<cell-1>", line 2' in reply
+    assert '>", line 2, in <module>' in reply
 
 
-def test_killing_the_template_harms_no_session(serve):
-    server = serve()
+def test_killing_the_template_harms_no_session(serve, no_images):
+    server = serve(*no_images)
     template = server.template()
     server.stdio.ok("x = 41")
     template.kill()
@@ -140,8 +149,9 @@ def test_killing_the_template_harms_no_session(serve):
     server.logs("the template is warm", times=2)
 
 
-def test_a_killed_checkpoint_is_taken_again(serve):
-    server = serve()
+def test_a_killed_checkpoint_is_taken_again(serve, no_images):
+    server = serve(*no_images)
+    server.logs("the template is warm")
     server.stdio.ok("x = 41")
     worker = server.worker_of(server.stdio)
     eventually(lambda: worker.status() == psutil.STATUS_STOPPED)
@@ -152,15 +162,16 @@ def test_a_killed_checkpoint_is_taken_again(serve):
     assert server.stdio.ok("x + 1") == "42"
 
 
-@pytest.mark.parametrize("flag", ["--no-checkpoints", "--no-fork"])
-def test_without_checkpoints_the_loss_is_stated(serve, flag):
-    client = serve(flag).stdio
+@pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no forks"])
+def test_without_checkpoints_the_loss_is_stated(serve, flags):
+    client = serve("--no-checkpoints", *flags).stdio
     client.ok("x = 41")
     assert KEPT in client.run("while True: pass", timeout_ms=200)
     assert client.ok("x + 1") == "42"
     assert "state is lost" in client.run("sum(range(10**12))", timeout_ms=200)
     assert client.ok("'x' in globals()") == "False"
-    assert client.manage("fork").is_error == (flag == "--no-fork")
+    client.ok("y = 41")
+    assert client.ok("y + 1", session=client.manage("fork").handle) == "42"
 
 
 def test_fork_copies_a_session(client):

@@ -30,12 +30,19 @@ export function saveNode(FS, node, writer) {
   if (FS.isLink(mode)) return { ...saved, link: node.link };
   if (FS.isChrdev(mode)) return { ...saved, device: node.rdev };
   if (node.origin) return { ...saved, origin: node.origin, size: node.usedBytes };
-  if (FS.isFile(mode)) return { ...saved, piece: writer.add(node.contents.subarray(0, node.usedBytes)) };
+  if (FS.isFile(mode)) {
+    // Emscripten's own array may be of signed bytes.
+    const content = new Uint8Array(node.contents.buffer, node.contents.byteOffset, node.usedBytes);
+    return { ...saved, piece: writer.add(content) };
+  }
   const children = Object.values(node.contents ?? {}).filter((child) => !isLeftOut(FS, child));
   return { ...saved, awaitsFonts: node.awaitsFonts, children: children.map((child) => saveNode(FS, child, writer)) };
 }
 
-/** Folders that only lead to mounts are left out, as another server has other mounts. @param {any} FS @param {Node} node @returns {boolean} */
+/**
+ * Folders that only lead to mounts are left out, as another server has other mounts.
+ * @param {any} FS @param {Node} node @returns {boolean}
+ */
 function isLeftOut(FS, node) {
   if (node.leadsToMount) return Object.values(node.contents).every((child) => isLeftOut(FS, child));
   return node.parent === FS.root && node.name === PROC;

@@ -1,10 +1,10 @@
 // Saves the interpreter as an image, and replaces it with one. docs/images.md says what an image holds.
 
-import * as alarms from "../alarms.js";
 import * as clock from "../clock.js";
 import * as fibers from "../fibers.js";
 import * as requests from "../requests.js";
 import * as tasks from "../tasks.js";
+import { report } from "../wire.js";
 import * as zone from "../zone.js";
 import * as bridge from "./bridge.js";
 import * as closures from "./closures.js";
@@ -31,7 +31,6 @@ function describe({ pyodide, mounts, references }, writer) {
     files: files.save(pyodide, mounts, writer),
     requests: requests.save(writer),
     clocks: clock.save(),
-    alarms: alarms.save(),
     zone: zone.save(),
   };
 }
@@ -41,9 +40,13 @@ function describe({ pyodide, mounts, references }, writer) {
  * @param {Interpreter} interpreter @param {Uint8Array} digests of the chunks that the server has
  */
 export function save(interpreter, digests) {
-  const writer = new PieceWriter(digests);
-  writer.addJson(describe(interpreter, writer));
-  writer.finish();
+  try {
+    const writer = new PieceWriter(digests);
+    writer.addJson(describe(interpreter, writer));
+    writer.finish();
+  } catch (error) {
+    report({ type: "not_saved", message: String(error).slice(0, 300).toWellFormed() });
+  }
 }
 
 /**
@@ -69,7 +72,6 @@ export function restore({ pyodide, mounts, references }, layout) {
   files.restore(pyodide, mounts, saved.files, reader);
   requests.restore(saved.requests, reader);
   clock.restore(saved.clocks);
-  alarms.restore(saved.alarms);
   zone.restore(saved.zone);
   fibers.updatePolling();
   references.restore(saved.references);

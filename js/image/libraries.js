@@ -40,11 +40,7 @@ function loadLibrary(readFile, instantiate) {
     const { buffer, byteOffset, byteLength } = readFile();
     return compile(patched(new Uint8Array(buffer, byteOffset, byteLength)));
   });
-  if (readSaved) {
-    const bytes = readSaved(number);
-    compile(bytes);
-    free(bytes);
-  }
+  if (readSaved) compile(readSaved(number));
   loading.push(libraries[number].elements);
   try {
     return instantiate(libraries[number].module);
@@ -132,9 +128,16 @@ export function save(writer) {
   return { pieces, journal: writer.addJson(journal.save()) };
 }
 
-/** This writes to memory, which must be large enough. @param {ReturnType<typeof save>} saved @param {import("./pieces.js").PieceReader} reader */
+/**
+ * This writes to memory, which must be large enough.
+ * @param {ReturnType<typeof save>} saved @param {import("./pieces.js").PieceReader} reader
+ */
 export function restore(saved, reader) {
-  readSaved = (number) => reader.read(saved.pieces[number]);
+  const lengths = saved.pieces.map((piece) => reader.pieces[piece].len);
+  // V8 copies each, so one buffer serves for all. New ones would cost a page fault for each page.
+  const buffer = new Uint8Array(Math.max(0, ...lengths));
+  readSaved = (number) => reader.read(saved.pieces[number], buffer.subarray(0, lengths[number]).fill(0));
   journal.restore(reader.readJson(saved.journal));
   readSaved = null;
+  free(buffer);
 }

@@ -78,10 +78,9 @@ export class PieceReader {
     this.pieces = JSON.parse(ops.op_from_utf8(layout));
   }
 
-  /** @param {number} number */
-  read(number) {
-    const { len, lent, kept } = this.pieces[number];
-    const bytes = new Uint8Array(len);
+  /** @param {number} number @param {Uint8Array} bytes zeros, as many as the piece has bytes */
+  read(number, bytes = new Uint8Array(this.pieces[number].len)) {
+    const { lent, kept } = this.pieces[number];
     for (const run of lent) {
       if (!ops.op_read_lent(bytes.subarray(run.at, run.at + run.len), run.offset)) throw new Error("the image is cut short");
     }

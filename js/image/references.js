@@ -88,7 +88,10 @@ export class References {
   }
 }
 
-/** A table cannot shrink, so any places left over are emptied. @param {import("../types.js").Table} table @param {number} first @param {unknown[]} values */
+/**
+ * A table cannot shrink, so any places left over are emptied.
+ * @param {import("../types.js").Table} table @param {number} first @param {unknown[]} values
+ */
 function replaceEntries(table, first, values) {
   table.grow(Math.max(0, first + values.length - table.length));
   for (let place = first; place < table.length; place++) table.set(place, values[place - first] ?? null);

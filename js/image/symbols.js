@@ -49,7 +49,7 @@ export class Symbols {
   resolve() {
     let missing;
     for (const [name, isRequired] of this.unresolved) {
-      const address = this.exportedAddress(name) ?? this.addressOf(this.emscriptens.resolveGlobalSymbol(name).sym);
+      const address = this.exportedAddress(name) ?? this.hostAddress(name);
       /** @type {{ value: number }} */ (this.entries.get(name)).value = address ?? 0;
       if (address === undefined && isRequired) {
         missing ??= name;
@@ -58,6 +58,13 @@ export class Symbols {
     }
     this.unresolved.clear();
     if (missing) throw new Error(`Dynamic linking error: undefined symbol '${missing}'`);
+  }
+
+  /** @param {string} name */
+  hostAddress(name) {
+    // The main module lists hundreds of these. There is no WebGL here, and each address would cost a module.
+    if (name.startsWith("emscripten_gl")) return 0;
+    return this.addressOf(this.emscriptens.resolveGlobalSymbol(name).sym);
   }
 
   /** @param {string} name */

@@ -134,12 +134,12 @@ def any_running() -> bool:
     return bool(_running)
 
 
-def abandon_all() -> list[threading.Thread | None]:
-    """Counts every other thread as ended, since its stack is gone. Returns them: None for one that has no object."""
-    abandoned = []
+def abandon_all() -> dict[int, threading.Thread | None]:
+    """Counts every other thread as ended, since its stack is gone. Returns them by id, with any object of theirs."""
+    abandoned = {}
     for ident, (_, handle) in _running.items():
         handle._set_done()
-        abandoned.append(vars(threading)["_active"].pop(ident, None))
+        abandoned[ident] = vars(threading)["_active"].pop(ident, None)
     _running.clear()
     _errands.clear()
     return abandoned

@@ -6,7 +6,7 @@ import threading
 from typing import Any
 
 from . import host, optimiser, threads
-from .repairs import clocks
+from .repairs import clocks, processes
 
 _MOST_NAMED = 5
 _LOST = "the thread that was doing this was lost when the session was restored"
@@ -32,21 +32,29 @@ def wake(timezone: str | None, max_memory: int) -> None:
 
 
 def _bury_threads() -> None:
-    """Ends every thread but the main one. Pools get new threads, so only work that had begun is lost."""
-    pools: Any = sys.modules.get("concurrent.futures.thread")
-    pool_threads = set(pools._threads_queues) if pools else set()
-    lost = [f"the thread {_name(thread)}" for thread in threads.abandon_all() if thread not in pool_threads]
+    """Ends every thread but the main one. Pools get new threads, so of theirs only work that had begun is lost."""
+    abandoned = threads.abandon_all()
+    for ident in processes.alarm.restart():
+        abandoned.pop(ident, None)
     objects = gc.get_objects()
     # `notify` would wake one of these in place of a thread that exists.
-    for condition in _of_type(objects, threading.Condition):
+    for condition in _of_type(objects, "threading", "Condition"):
         condition._waiters.clear()
-    if pool_threads:
-        running = [future for future in _of_type(objects, pools._base.Future) if future.running()]
-        for executor in _of_type(objects, pools.ThreadPoolExecutor):
-            _restaff(executor)
-        for future in running:
-            future.set_exception(RuntimeError(_LOST))
-        lost += [f"{len(running)} running task(s) of a thread pool"] if running else []
+
+    running = [future for future in _of_type(objects, "concurrent.futures._base", "Future") if future.running()]
+    pool_threads = set(getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ()))
+    for executor in _of_type(objects, "concurrent.futures.thread", "ThreadPoolExecutor"):
+        _restaff(executor)
+    for future in running:
+        future.set_exception(RuntimeError(_LOST))
+    lost_tasks = len(running)
+    for pool in _of_type(objects, "multiprocessing.pool", "Pool"):
+        if pool._state != "INIT":
+            pool_threads.update(pool._pool, [pool._worker_handler, pool._task_handler, pool._result_handler])
+            lost_tasks += _restart(pool)
+
+    lost = [f"the thread {_name(thread)}" for thread in abandoned.values() if thread not in pool_threads]
+    lost += [f"{lost_tasks} running task(s) of a pool"] if lost_tasks else []
     if lost:
         more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
         host.note(f"Threads cannot be restored, so these have ended: {', '.join(lost[:_MOST_NAMED])}{more}.")
@@ -56,9 +64,10 @@ def _name(thread: threading.Thread | None) -> str:
     return repr(thread.name) if thread else "of _thread.start_new_thread"
 
 
-def _of_type(objects: list[Any], kind: type) -> list[Any]:
-    """`isinstance` would run the code of objects that pose as others."""
-    return [thing for thing in objects if issubclass(type(thing), kind)]
+def _of_type(objects: list[Any], module: str, name: str) -> list[Any]:
+    kind = getattr(sys.modules.get(module), name, None)
+    # `isinstance` would run the code of objects that pose as others.
+    return [thing for thing in objects if issubclass(type(thing), kind)] if kind else []
 
 
 def _restaff(executor: Any) -> None:
@@ -72,3 +81,20 @@ def _restaff(executor: Any) -> None:
         executor._adjust_thread_count()
     if executor._shutdown:
         executor._work_queue.put(None)
+
+
+def _restart(pool: Any) -> int:
+    """Fails the jobs of one of `multiprocessing`'s pools, and returns how many it had."""
+    jobs = list(pool._cache.values()) if pool._state != "TERMINATE" else []
+    for job in jobs:
+        if hasattr(job, "_event"):
+            job._success, job._value = False, RuntimeError(_LOST)
+            job._event.set()
+        else:
+            job._set(job._index, (False, RuntimeError(_LOST)))
+            job._set_length(job._index)
+    if pool._state == "RUN":
+        pool._terminate.cancel()
+        start = sys.modules["multiprocessing.pool"].Pool.__init__
+        start(pool, pool._processes, pool._initializer, pool._initargs, context=pool._ctx)
+    return len(jobs)

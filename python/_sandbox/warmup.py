@@ -40,6 +40,8 @@ def warm(modules: list[str]) -> None:
                 __import__(parent, fromlist=[name])
             else:
                 __import__(name)
+        if not modules:
+            _python()
         for name, exercise in _EXERCISES.items():
             if name in sys.modules and host.js.isFirstTime(name):
                 exercise(sys.modules[name])
@@ -65,7 +67,7 @@ def reseed() -> None:
     vars(sys.modules["uuid"])["_node"] = None
 
 
-def _python(_builtins: Any) -> None:
+def _python() -> None:
     class Point:
         def __init__(self, x: int) -> None:
             self.x = x
@@ -106,7 +108,6 @@ def _pyplot(_pyplot: Any) -> None:
 
 
 _EXERCISES: dict[str, Callable[[Any], None]] = {
-    "builtins": _python,
     "numpy": _numpy,
     "pandas": _pandas,
     "matplotlib.pyplot": _pyplot,

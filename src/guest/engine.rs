@@ -8,12 +8,24 @@ use std::time::Duration;
 use anyhow::{Context, anyhow, bail};
 use deno_core::{JsRuntime, ModuleSpecifier, RuntimeOptions, StaticModuleLoader, v8};
 
+use super::runtime::{self, Glue};
 use super::{channel, image, interrupt, ops, optimiser};
 use crate::{assets, wire};
 
 const WASM_PAGE: u64 = 64 << 10;
 
-type Store = v8::SharedRef<v8::BackingStore>;
+pub struct Booted {
+    pub heap_len: u64,
+    /// See [`Glue::new_cache`].
+    pub code_cache: Vec<u8>,
+}
+
+/// What an export of js/main.js is given, after a string.
+enum Argument<'a> {
+    Nothing,
+    Bytes(Vec<u8>),
+    Value(&'a v8::Global<v8::Value>),
+}
 
 pub struct Engine {
     exports: v8::Global<v8::Object>,
@@ -29,6 +41,7 @@ impl Engine {
         let platform = v8::new_single_threaded_default_platform(false).make_shared();
         JsRuntime::init_platform(Some(platform.clone()));
         optimiser::hold_back();
+        runtime::start_compiling().context("cannot start a thread")?;
         let mut runtime = JsRuntime::try_new(RuntimeOptions {
             extensions: vec![ops::guest::init()],
             module_loader: Some(Rc::new(modules())),
@@ -45,9 +58,13 @@ impl Engine {
         Ok(Self { exports, platform, runtime })
     }
 
-    /// Starts Pyodide and returns the size of its heap.
-    pub fn boot(&mut self, order: &str) -> anyhow::Result<u64> {
-        let promise = self.call("boot", order, None)?;
+    /// Starts Pyodide.
+    pub fn boot(&mut self, order: &str, code_cache: &[u8]) -> anyhow::Result<Booted> {
+        let glue = {
+            deno_core::scope!(scope, &mut self.runtime);
+            Glue::compile(scope, code_cache)?
+        };
+        let promise = self.call("boot", order, Argument::Value(&glue.function))?;
         loop {
             self.turn()?;
             deno_core::scope!(scope, &mut self.runtime);
@@ -63,47 +80,52 @@ impl Engine {
                     unsafe { interrupt::install(switch.data().cast()) };
                     image::set_heap(heap.data().context("no heap")?.cast());
                     std::mem::forget(heap);
-                    return Ok(heap_len);
+                    return Ok(Booted { heap_len, code_cache: glue.new_cache(scope) });
                 }
             }
         }
     }
 
     pub fn deliver(&mut self, header: &str, blob: Vec<u8>) -> anyhow::Result<()> {
-        self.call("deliver", header, store(blob)).map(drop)
+        self.call("deliver", header, if blob.is_empty() { Argument::Nothing } else { Argument::Bytes(blob) }).map(drop)
+    }
+
+    pub fn tidy(&mut self) {
+        self.runtime.v8_isolate().low_memory_notification();
+        crate::os::release_memory();
     }
 
     /// Runs one piece of due work. Returns how long until there is more, if there will be.
     pub fn turn(&mut self) -> anyhow::Result<Option<Duration>> {
         while v8::Platform::pump_message_loop(&self.platform, self.runtime.v8_isolate(), false) {}
-        self.call("turn", "", None)?;
-        let delay = self.call("delay", "", None)?;
+        self.call("turn", "", Argument::Nothing)?;
+        let delay = self.call("delay", "", Argument::Nothing)?;
         deno_core::scope!(scope, &mut self.runtime);
         let millis = v8::Local::new(scope, delay).try_cast::<v8::Number>()?.value();
         Ok(Duration::try_from_secs_f64(millis / 1e3).ok())
     }
 
     /// Calls an export of js/main.js, and then the microtasks that it queued.
-    fn call(&mut self, name: &str, text: &str, bytes: Option<Store>) -> anyhow::Result<v8::Global<v8::Value>> {
+    fn call(&mut self, name: &str, text: &str, argument: Argument) -> anyhow::Result<v8::Global<v8::Value>> {
         deno_core::scope!(scope, &mut self.runtime);
         v8::tc_scope!(let scope, scope);
         let key = v8::String::new(scope, name).context("no string")?;
         let function = v8::Local::new(scope, &self.exports).get(scope, key.into()).context("no export")?;
         let text = v8::String::new(scope, text).context("no string")?;
-        let bytes = match bytes {
-            None => v8::undefined(scope).into(),
-            Some(store) => v8::ArrayBuffer::with_backing_store(scope, &store).into(),
+        let argument = match argument {
+            Argument::Nothing => v8::undefined(scope).into(),
+            Argument::Bytes(bytes) => {
+                let store = v8::ArrayBuffer::new_backing_store_from_vec(bytes).make_shared();
+                v8::ArrayBuffer::with_backing_store(scope, &store).into()
+            }
+            Argument::Value(value) => v8::Local::new(scope, value),
         };
         let this = v8::undefined(scope).into();
-        let result = function.try_cast::<v8::Function>()?.call(scope, this, &[text.into(), bytes]);
+        let result = function.try_cast::<v8::Function>()?.call(scope, this, &[text.into(), argument]);
         let result = result.ok_or_else(|| anyhow!("{:?}", scope.exception().map(|e| e.to_rust_string_lossy(scope))))?;
         scope.perform_microtask_checkpoint();
         Ok(v8::Global::new(scope, result))
     }
-}
-
-fn store(bytes: Vec<u8>) -> Option<Store> {
-    (!bytes.is_empty()).then(|| v8::ArrayBuffer::new_backing_store_from_vec(bytes).make_shared())
 }
 
 fn flags(max_memory: u64) -> String {
@@ -114,6 +136,8 @@ fn flags(max_memory: u64) -> String {
         // A fork copies only the calling thread.
         "--single-threaded",
         optimiser::SWITCHABLE,
+        // Little of what a start or a restore allocates is garbage, so collecting would only delay it.
+        "--initial-old-space-size=64",
         // Recursion through C must reach Python's own check before it exhausts V8's stack.
         &format!("--stack-size={stack_kib}"),
         // Each Python thread has such a stack, and one of full size would count against the memory limit.

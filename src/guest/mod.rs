@@ -1,6 +1,6 @@
 //! What runs inside a guest process, whatever its role: V8, its ops, and the loop that takes orders.
 //!
-//! It has one thread, so that it can fork, and one descriptor: the socket to the server.
+//! Once it has booted it has one thread, so that it can fork, and one descriptor: the socket to the server.
 
 mod channel;
 mod clock;
@@ -11,6 +11,7 @@ mod image;
 mod interrupt;
 mod ops;
 mod optimiser;
+mod runtime;
 mod svg;
 mod tls;
 
@@ -19,7 +20,7 @@ use anyhow::{Context, bail};
 use crate::os::{Title, confine};
 use crate::wire::{Order, Report};
 use channel::Frame;
-use engine::Engine;
+use engine::{Booted, Engine};
 
 /// Runs until the server closes the socket. `entry` is the argument that the process was started with.
 pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
@@ -34,10 +35,11 @@ pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
     let Order::Boot { role, max_memory, .. } = boot.order else { bail!("the first order was not to boot") };
     title.set(&format!("pyodide-mcp {role}, started as {entry}"));
     let mut engine = Engine::start(max_memory)?;
-    let heap_len = engine.boot(&boot.header)?;
+    let Booted { heap_len, code_cache } = engine.boot(&boot.header, &boot.blob)?;
     // This comes before any image is read, since a session's is as hostile as its code.
     gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
-    channel::report(&Report::Ready { gaps }, &[]);
+    channel::report(&Report::Ready { gaps }, &code_cache);
+    drop((boot.blob, code_cache));
 
     loop {
         let delay = engine.turn()?;
@@ -57,6 +59,7 @@ pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
             Some(Frame { order: Order::Restore { lent_len }, gift: Some(file), header, blob }) => {
                 image::with_lent_file(file.into(), lent_len, || engine.deliver(&header, blob))??;
             }
+            Some(Frame { order: Order::Tidy, .. }) => engine.tidy(),
             Some(frame) => engine.deliver(&frame.header, frame.blob)?,
             None => {}
         }

@@ -6,7 +6,7 @@
 
 use deno_core::{JsBuffer, ToJsBuffer, op2, v8};
 
-use super::{channel, clock, float_flags, hashing, image, interrupt, optimiser, svg, tls};
+use super::{channel, clock, float_flags, hashing, image, interrupt, optimiser, runtime, svg, tls};
 use crate::assets;
 use crate::wire::{self, Order, Run};
 
@@ -25,6 +25,7 @@ deno_core::extension!(
         op_map_lent,
         op_read_lent,
         op_wasm_bytes,
+        op_take_main_module,
         op_interrupted,
         op_optimise,
         op_now,
@@ -105,6 +106,14 @@ fn op_read_lent(#[buffer] into: &mut [u8], offset: f64) -> bool {
 fn op_wasm_bytes(module: v8::Local<v8::Value>) -> Vec<u8> {
     let module = module.try_cast::<v8::WasmModuleObject>();
     module.map(|module| module.get_compiled_module().get_wire_bytes_ref().to_vec()).unwrap_or_default()
+}
+
+/// Pyodide's own module, at the first call. After that, null.
+#[op2]
+fn op_take_main_module<'a>(scope: &mut v8::PinScope<'a, '_>) -> v8::Local<'a, v8::Value> {
+    let module =
+        runtime::take_main_module().and_then(|module| v8::WasmModuleObject::from_compiled_module(scope, &module));
+    module.map_or(v8::null(scope).into(), Into::into)
 }
 
 /// False if the parameters are invalid.

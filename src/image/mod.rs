@@ -66,6 +66,11 @@ impl Image {
         Ok(Self { pieces: Vec::new(), pack: Pack::new(file), kind: Kind::Session { base } })
     }
 
+    /// The same in memory, for when the disk is full.
+    pub fn for_session_in_memory(base: Arc<Image>, cache: &Cache) -> io::Result<Self> {
+        Ok(Self { kind: Kind::Session { base }, ..Self::clean(cache)? })
+    }
+
     /// The clean image that this is, or that it builds on.
     pub fn base(self: &Arc<Self>) -> Arc<Self> {
         match &self.kind {
@@ -102,7 +107,7 @@ impl Image {
 
     /// Begins to replace the image. It stays as it was unless [`Update::finish`] succeeds.
     pub fn update(&mut self, max_memory: u64) -> Update<'_> {
-        Update { image: self, room: max_memory + ALLOWANCE, waiting: Vec::new() }
+        Update { image: self, room: max_memory + ALLOWANCE, waiting: Vec::new(), written: Ok(()) }
     }
 
     /// What to lend to a guest that restores it, and the length of that.
@@ -148,6 +153,8 @@ pub struct Update<'a> {
     room: u64,
     /// Chunks that are yet to be written.
     waiting: Vec<Bytes>,
+    /// After a failure, as on a full disk, the rest is still taken, so that the guest can go on.
+    written: io::Result<()>,
 }
 
 impl Update<'_> {
@@ -161,14 +168,18 @@ impl Update<'_> {
             self.room.checked_sub(chunk.len().max(Self::LEAST_COST) as u64).context("the image is too large")?;
         self.waiting.push(chunk);
         if self.waiting.len() == Self::BATCH {
-            self.image.pack.append(std::mem::take(&mut self.waiting)).await?;
+            let batch = std::mem::take(&mut self.waiting);
+            if self.written.is_ok() {
+                self.written = self.image.pack.append(batch).await;
+            }
         }
         Ok(())
     }
 
     /// `list` is the blob of [`crate::wire::Report::Saved`].
     pub async fn finish(self, mut list: Bytes) -> anyhow::Result<()> {
-        let Self { image, waiting, .. } = self;
+        let Self { image, waiting, written, .. } = self;
+        written?;
         image.pack.append(waiting).await?;
         let mut pieces = Vec::new();
         while list.has_remaining() {

@@ -16,7 +16,7 @@ use super::{Nursery, Templates, Worker};
 use crate::broker::packages::catalogue;
 use crate::cache::Cache;
 use crate::image::Image;
-use crate::wire::{Role, Task};
+use crate::wire::{Order, Role, Task};
 
 /// Building waits for a moment without calls, looking this often, but not for ever.
 const LULL: Duration = Duration::from_millis(500);
@@ -41,6 +41,11 @@ impl Builder {
         }
         let mut recipes = templates.cached_recipes().await;
         recipes.truncate(FAVOURITES);
+        // A first call is likeliest to wait for the most used imports, so they come before the warming of the base.
+        if let Some(favourite) = recipes.first() {
+            templates.wish(favourite.clone(), Form::Template);
+            self.grant_next_wish().await;
+        }
         self.standing_recipes().into_iter().chain(recipes).for_each(|recipe| templates.wish(recipe, Form::Template));
         loop {
             tokio::select! {
@@ -53,14 +58,15 @@ impl Builder {
         }
     }
 
-    /// Makes the cache hold an image for each of `packages` that a session could import by a known name, and one for
-    /// those of them that are imported together in any order.
+    /// Makes the cache hold an image for each of `packages` that a session could import by a known name. Of those that
+    /// may be imported in any order, it also makes one for the first two together, the first three, and so on.
     pub async fn make_images(&self, packages: &[String]) {
         let modules: Vec<_> = packages.iter().filter_map(|package| catalogue::usual_module(package)).collect();
-        let together = modules.iter().copied().filter(|module| catalogue::imported_with(module).is_some());
+        let in_any_order: Vec<_> =
+            modules.iter().copied().filter(|module| catalogue::imported_with(module).is_some()).collect();
         let mut recipes: Vec<_> = modules.iter().map(|&module| Recipe::new([module])).collect();
-        recipes.push(Recipe::new(together));
-        recipes.sort_by_key(Recipe::len);
+        recipes.extend((2..=in_any_order.len()).map(|count| Recipe::new(in_any_order[..count].iter().copied())));
+        recipes.sort_by_cached_key(|recipe| (recipe.len(), recipe.top_names()));
         recipes.dedup();
         for recipe in recipes.into_iter().filter(|recipe| !recipe.is_empty()) {
             if let Err(error) = self.build(&recipe).await {
@@ -69,10 +75,11 @@ impl Builder {
         }
     }
 
-    /// Each module of `--preload` alone, and all together.
+    /// Each module of `--preload` alone, those that may be imported in any order together, and all together.
     fn standing_recipes(&self) -> Vec<Recipe> {
         let modules = self.templates.preloaded.modules();
-        modules.chunks(1).chain([&modules[..]]).map(|modules| self.templates.recipe(modules)).collect()
+        let all = self.templates.recipe(&modules);
+        modules.chunks(1).map(|module| self.templates.recipe(module)).chain([all.core(), all]).collect()
     }
 
     fn drop_unused(&self) {
@@ -89,24 +96,28 @@ impl Builder {
     }
 
     async fn grant_wishes(&self) {
-        loop {
-            let Some(wish) = self.templates.shelf.lock().next_wish() else { return };
-            self.wait_for_lull().await;
-            let names = wish.recipe.top_names();
-            match self.grant(&wish).await {
-                Ok(()) if wish.form == Form::Template => tracing::info!("a template is ready for {names}"),
-                Ok(()) => {}
-                Err(error) => {
-                    match self.standing_recipes().contains(&wish.recipe) {
-                        true => tracing::warn!("cannot preload {names}: {error:#}"),
-                        false => tracing::info!("no template can be made for {names}"),
-                    }
-                    self.templates.shelf.lock().decline(wish.recipe);
+        while self.grant_next_wish().await {}
+    }
+
+    /// False if there was none.
+    async fn grant_next_wish(&self) -> bool {
+        let Some(wish) = self.templates.shelf.lock().next_wish() else { return false };
+        self.wait_for_lull().await;
+        let names = wish.recipe.top_names();
+        match self.grant(&wish).await {
+            Ok(()) if wish.form == Form::Template => tracing::info!("a template is ready for {names}"),
+            Ok(()) => {}
+            Err(error) => {
+                match self.standing_recipes().contains(&wish.recipe) {
+                    true => tracing::warn!("cannot preload {names}: {error:#}"),
+                    false => tracing::info!("no template can be made for {names}"),
                 }
+                self.templates.shelf.lock().decline(wish.recipe);
             }
-            self.templates.shelf.lock().end_wish();
-            self.drop_unused();
         }
+        self.templates.shelf.lock().end_wish();
+        self.drop_unused();
+        true
     }
 
     async fn grant(&self, Wish { recipe, form }: &Wish) -> anyhow::Result<()> {
@@ -132,6 +143,7 @@ impl Builder {
             None => templates.restore(&stock, Role::Template).await?,
         };
         warm(&mut worker, &stock.recipe).await?;
+        tidy(&mut worker).await?;
         templates.shelf.lock().put(stock, Some(worker));
         Ok(())
     }
@@ -185,6 +197,7 @@ impl Builder {
         for _ in 0..REHEARSALS {
             worker.rehearse().await?;
         }
+        tidy(&mut worker).await?;
         Ok(worker)
     }
 }
@@ -193,4 +206,10 @@ impl Builder {
 async fn warm(worker: &mut Worker, recipe: &Recipe) -> anyhow::Result<bool> {
     let task = Task::Warm { modules: recipe.steps().map(String::from).collect() };
     Ok(serde_json::from_slice(&worker.perform(task, Bytes::new()).await?)?)
+}
+
+/// Spares each fork of `worker` a collection of its garbage, which would copy the pages that they share.
+async fn tidy(worker: &mut Worker) -> anyhow::Result<()> {
+    worker.process.send(&Order::Tidy, Bytes::new());
+    worker.rehearse().await
 }

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use anyhow::Context;
+use anyhow::{Context, bail};
+use bytes::Bytes;
 
 use super::imaging::Restored;
 use super::{Installer, Worker};
@@ -10,7 +11,7 @@ use crate::broker::Access;
 use crate::cache::Cache;
 use crate::config::PoolConfig;
 use crate::image::Image;
-use crate::wire::Role;
+use crate::wire::{Order, Role};
 
 /// A worker's state at the end of a call, to go back to.
 pub struct Checkpoint(Form);
@@ -72,15 +73,30 @@ impl Copier {
         let open_files = worker.access.fork(Role::Checkpoint);
         if let Some(Checkpoint(Form::Image { image, access })) = checkpoint
             && let Some(image) = Arc::get_mut(image).filter(|image| image.is_worth_updating(&base))
+            && self.save(worker, image).await?
         {
-            worker.save(image, self.config.max_memory).await?;
             *access = open_files;
             return Ok(());
         }
-        let mut image = Image::for_session(base, &self.cache)?;
-        worker.save(&mut image, self.config.max_memory).await?;
-        *checkpoint = Some(Checkpoint(Form::Image { image: image.into(), access: open_files }));
-        Ok(())
+        for make in [Image::for_session, Image::for_session_in_memory] {
+            if let Ok(mut image) = make(base.clone(), &self.cache)
+                && self.save(worker, &mut image).await?
+            {
+                // What its start left behind is a large part of a process that is not a fork.
+                worker.process.send(&Order::Tidy, Bytes::new());
+                *checkpoint = Some(Checkpoint(Form::Image { image: image.into(), access: open_files }));
+                return Ok(());
+            }
+        }
+        bail!("there is no room for its image")
+    }
+
+    /// False if the image's file could not be written.
+    async fn save(&self, worker: &mut Worker, image: &mut Image) -> anyhow::Result<bool> {
+        match worker.save(image, self.config.max_memory).await {
+            Err(error) if error.is::<std::io::Error>() => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
     }
 
     /// A worker in the state of `checkpoint`, which stays.

@@ -29,23 +29,16 @@ impl Worker {
     /// back. After a failure the image is as it was.
     pub(super) async fn save(&mut self, image: &mut Image, max_memory: u64) -> anyhow::Result<bool> {
         self.process.send(&Order::Save, image.digests());
-        let mut update = Ok(image.update(max_memory));
+        let mut update = image.update(max_memory);
         let mut patience = SAVE_PATIENCE;
         loop {
             let asked = Instant::now();
             let report = timeout(patience, self.next()).await.context("the interpreter took too long to save")??;
             patience = patience.checked_sub(asked.elapsed()).context("the interpreter took too long to save")?;
             match report {
-                // After a failure, as on a full disk, the rest is still taken, so that the worker can go on.
-                (Report::Chunk, chunk) => {
-                    if let Ok(going) = &mut update
-                        && let Err(error) = going.add(chunk).await
-                    {
-                        update = Err(error);
-                    }
-                }
-                (Report::Saved { is_whole }, list) => return update?.finish(list).await.map(|()| is_whole),
-                (Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
+                (Report::Chunk, chunk) => update.add(chunk).await?,
+                (Report::Saved { is_whole }, list) => return update.finish(list).await.map(|()| is_whole),
+                (Report::NotSaved { message } | Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
                 _ => bail!("a message came out of turn"),
             }
         }

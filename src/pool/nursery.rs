@@ -4,7 +4,6 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, bail};
-use bytes::Bytes;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 
@@ -143,10 +142,19 @@ impl Nursery {
         let entry = if self.forks() && role == Role::Template { TEMPLATE_ENTRY } else { WORKER_ENTRY };
         let mut process = Process::spawn(&self.family, entry).await?;
         let mounts = self.broker.mounts.iter().map(|mount| mount.point.clone()).collect();
-        process.send(&Order::Boot { role, max_memory, mounts, timezone: self.config.timezone.clone() }, Bytes::new());
+        // V8 takes a cache only with the flags that it was made under, and the limit is one of those.
+        let code_entry = format!("{}/{}.code", Image::folder(), key(max_memory.to_string()));
+        let code_cache = self.cache.read(&code_entry).unwrap_or_default();
+        process
+            .send(&Order::Boot { role, max_memory, mounts, timezone: self.config.timezone.clone() }, code_cache.into());
         match process.next().await.context("Python did not start")? {
             (Report::Ready { .. }, _) if role == Role::ImageMaker => {}
-            (Report::Ready { gaps }, _) => self.note_gaps(gaps),
+            (Report::Ready { gaps }, code_cache) => {
+                self.note_gaps(gaps);
+                if !code_cache.is_empty() {
+                    let _ = self.cache.write(&code_entry, &code_cache);
+                }
+            }
             (Report::Fatal { message, .. }, _) => bail!("Python did not start: {message}"),
             _ => bail!("Python did not start"),
         }

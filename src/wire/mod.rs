@@ -23,7 +23,7 @@ pub const INTERRUPT: rustix::process::Signal = rustix::process::Signal::INT;
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Order {
     /// Starts Pyodide, and then confines the process. Python itself is started only in a [`Role::ImageMaker`]: the
-    /// others get theirs by [`Order::Restore`].
+    /// others get theirs by [`Order::Restore`]. The blob is empty, or that of an earlier [`Report::Ready`].
     Boot {
         role: Role,
         max_memory: u64,
@@ -48,6 +48,8 @@ pub enum Order {
     /// Lets threads and tasks that a call left behind go on.
     Resume,
     Nudge,
+    /// Collects garbage and gives its memory back to the system. It reports nothing.
+    Tidy,
     /// The result of a request, with any bytes in the blob.
     Answer {
         id: u32,
@@ -127,7 +129,7 @@ pub enum Task {
     Compile {
         filename: String,
     },
-    /// For a clean worker: imports `modules` and exercises them, to become a template. Reports as the payload whether
+    /// For a clean worker: imports `modules` and exercises them, or with none Python itself, to become a template. Reports as the payload whether
     /// any was new to it, in JSON.
     Warm {
         modules: Vec<String>,
@@ -149,7 +151,11 @@ pub enum Report {
         /// False if the interpreter holds something that will not come back.
         is_whole: bool,
     },
-    /// Booted and confined, but for `gaps`.
+    /// In place of [`Report::Saved`]. The interpreter goes on.
+    NotSaved {
+        message: String,
+    },
+    /// Booted and confined, but for `gaps`. Any blob is V8's cache of Pyodide's JavaScript, for later boots.
     Ready {
         gaps: Vec<Gap>,
     },

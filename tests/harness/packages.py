@@ -12,6 +12,7 @@ import struct
 import threading
 import urllib.parse
 import zipfile
+from pathlib import Path
 
 from .server import CACHE, TOOLS
 
@@ -35,12 +36,25 @@ def wheel(name, version="1.0", requires=(), extras=(), files=None, tag="py3-none
 
 
 def cache_without_packages(folder, compiled=False):
-    """A new cache that starts fast: it has the shared one's snapshot, and if `compiled` its wheels' bytecode."""
+    """A new cache that starts fast: it has the shared one's base image, and if `compiled` its wheels' bytecode."""
+
+    def left_out(parent, names):
+        if Path(parent).name.startswith("images-"):
+            return [name for name in names if not name.endswith((".base", ".code"))]
+        patterns = ["wheels", "index", "hashes", "playwright-*", "resolutions-*", ".partial-*"]
+        return shutil.ignore_patterns(*patterns, *[] if compiled else ["?" * 64])(parent, names)
+
     folder.mkdir(exist_ok=True)
     if CACHE.exists():
-        ignore = shutil.ignore_patterns("wheels", "index", "hashes", ".partial-*", *[] if compiled else ["?" * 64])
-        shutil.copytree(CACHE, folder, ignore=ignore, dirs_exist_ok=True)
+        shutil.copytree(CACHE, folder, ignore=left_out, dirs_exist_ok=True)
     return folder
+
+
+def images_in(cache):
+    """Those with imports made, from the smallest to the largest."""
+    return sorted(
+        (card.with_suffix("") for card in cache.glob("images-*/*.card")), key=lambda path: path.stat().st_size
+    )
 
 
 class Index(http.server.ThreadingHTTPServer):

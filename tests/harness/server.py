@@ -93,7 +93,7 @@ class Server:
         eventually(is_logged, patience=240)
 
     def template(self):
-        """The process that new sessions are forked from. Ask before there is any."""
+        """The process that new sessions are forked from. Ask before there is any, with a cache without images."""
         self.logs("the template is warm")
         return eventually(lambda: len(found := self.children("__template")) == 1 and found[0])
 
@@ -102,16 +102,23 @@ class Server:
 
         def clocks():
             with contextlib.suppress(psutil.Error):
-                return {child: child.cpu_times().user for child in self.children("__")}
+                return {child: child.cpu_times().user for child in self.children("pyodide-mcp session")}
 
-        if "--no-fork" not in self.process.args:
-            self.logs("the template is warm")
         client.ok("import time", **arguments)
         before = eventually(clocks)
         client.ok("_end = time.monotonic() + 0.4\nwhile time.monotonic() < _end: pass", **arguments)
         client.ok("pass", **arguments)
         after = eventually(clocks)
         return max(after.keys() & before.keys(), key=lambda child: after[child] - before[child])
+
+    def unnamed_file_sizes(self):
+        """Those of the files on disk that the server has open and has deleted."""
+        sizes = []
+        for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
+            with contextlib.suppress(OSError):
+                if str(link.readlink()).endswith("(deleted)") and "memfd:" not in str(link.readlink()):
+                    sizes.append(link.stat().st_size)
+        return sizes
 
     def stop(self):
         self.process.terminate()

@@ -49,6 +49,13 @@ class _Alarm:
     def alarm(self, seconds: int, /) -> int:
         return math.ceil(self.setitimer(0, seconds)[0])
 
+    def restart(self) -> list[int]:
+        """After a restore, which has ended the threads that were waiting for it. Returns their ids."""
+        ended, self._waiters = self._waiters, []
+        if self._due is not None:
+            threads.start_new_thread(self._wait, (self._due,))
+        return ended
+
     def _wait(self, due: float) -> None:
         if not fibers.wait_until(lambda: self._due != due, self._waiters, due - time.monotonic()):
             self.setitimer(0, self._interval, self._interval)
@@ -60,6 +67,9 @@ class _Alarm:
             handler(signal.SIGALRM, sys._getframe())
         elif handler != signal.SIG_IGN:
             raise SystemExit("Alarm clock")
+
+
+alarm = _Alarm()
 
 
 def _on_threads(part: str) -> hooks.Hook:
@@ -82,7 +92,6 @@ def install() -> None:
     loop: Any = asyncio.BaseEventLoop
     popen.__init__ = loop.subprocess_exec = loop.subprocess_shell = _refuse
     vars(os).update(system=_refuse, fork=_refuse, execv=_refuse, execve=_refuse)
-    alarm = _Alarm()
     vars(signal).update(alarm=alarm.alarm, setitimer=alarm.setitimer, getitimer=alarm.getitimer, ITIMER_REAL=0)
     # joblib would find for itself that it must run jobs in turn, and warn.
     os.environ["JOBLIB_MULTIPROCESSING"] = "0"

@@ -16,7 +16,7 @@ _PARTS = ["patching", "calls", "widths", "rules", "indices", "arrays", "overflow
 
 
 def _import_with_numpy(part: str) -> None:
-    """Compiles a part now, into the snapshot, since that takes far longer than running it."""
+    """Compiles a part now, into the base image, since that takes far longer than running it."""
     spec: Any = importlib.util.find_spec(f"{__name__}.{part}")
     code = spec.loader.get_code(spec.name)
 

@@ -1,0 +1,72 @@
+//! Compiles Pyodide's runtime, which is most of the time that a new process takes to start.
+
+use std::cell::RefCell;
+use std::thread::JoinHandle;
+
+use anyhow::Context;
+use deno_core::v8::{self, script_compiler};
+
+use crate::assets;
+
+const GLUE: &str = "pyodide.asm.mjs";
+
+thread_local! {
+    static COMPILING: RefCell<Option<JoinHandle<Option<v8::CompiledWasmModule>>>> = const { RefCell::new(None) };
+}
+
+/// Has another thread validate the main WebAssembly module, while this one reads the JavaScript.
+pub fn start_compiling() -> std::io::Result<()> {
+    let compile = || {
+        let mut isolate = v8::Isolate::new(v8::CreateParams::default());
+        v8::scope!(let scope, &mut isolate);
+        let context = v8::Context::new(scope, v8::ContextOptions::default());
+        let scope = &mut v8::ContextScope::new(scope, context);
+        Some(v8::WasmModuleObject::compile(scope, assets::pyodide_file("pyodide.asm.wasm"))?.get_compiled_module())
+    };
+    COMPILING.set(Some(std::thread::Builder::new().spawn(compile)?));
+    Ok(())
+}
+
+/// Waits for that thread's end, after which the process has one thread again. Only the first call gets the module.
+pub fn take_main_module() -> Option<v8::CompiledWasmModule> {
+    COMPILING.take()?.join().ok()?
+}
+
+/// Emscripten's JavaScript.
+pub struct Glue {
+    /// It makes Emscripten's module.
+    pub function: v8::Global<v8::Value>,
+    /// None if the cache that it was given served.
+    uncached: Option<v8::Global<v8::UnboundScript>>,
+}
+
+impl Glue {
+    /// `cache` is empty, or what [`Self::new_cache`] gave in an earlier process.
+    pub fn compile(scope: &mut v8::PinScope, cache: &[u8]) -> anyhow::Result<Self> {
+        let text = v8::String::new_from_utf8(scope, assets::pyodide_file(GLUE), v8::NewStringType::Normal);
+        let text = text.context("no string")?;
+        let name = v8::String::new(scope, GLUE).context("no string")?;
+        let origin = v8::ScriptOrigin::new(scope, name.into(), 0, 0, false, 0, None, false, false, false, None);
+        let (mut source, options) = match cache {
+            [] => {
+                (script_compiler::Source::new(text, Some(&origin)), script_compiler::CompileOptions::NoCompileOptions)
+            }
+            _ => (
+                script_compiler::Source::new_with_cached_data(text, Some(&origin), v8::CachedData::new(cache)),
+                script_compiler::CompileOptions::ConsumeCodeCache,
+            ),
+        };
+        let script = script_compiler::compile(scope, &mut source, options, script_compiler::NoCacheReason::NoReason);
+        let script = script.context("Pyodide's JavaScript does not compile")?;
+        let function = script.run(scope).context("Pyodide's JavaScript does not run")?;
+        let is_cached = source.get_cached_data().is_some_and(|data| !data.rejected());
+        let uncached = (!is_cached).then(|| v8::Global::new(scope, script.get_unbound_script(scope)));
+        Ok(Self { function: v8::Global::new(scope, function), uncached })
+    }
+
+    /// The bytecode of all that has run so far. Empty if there is a good cache already.
+    pub fn new_cache(&self, scope: &mut v8::PinScope) -> Vec<u8> {
+        let cache = self.uncached.as_ref().and_then(|script| v8::Local::new(scope, script).create_code_cache());
+        cache.map(|cache| cache.to_vec()).unwrap_or_default()
+    }
+}
