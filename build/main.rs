@@ -1,5 +1,7 @@
 //! Puts the pinned Pyodide files in `OUT_DIR`, patched, and fingerprints all that an image is made from.
 
+#![allow(clippy::print_stdout, reason = "that is how a build script speaks to cargo")]
+
 mod patches;
 
 use std::collections::BTreeMap;

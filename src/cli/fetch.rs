@@ -45,7 +45,10 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
     for wheel in resolution.wheels {
         writeln!(std::io::stdout(), "{} {}", wheel.name, wheel.version)?;
     }
+    let spinner = ProgressBar::new_spinner().with_message("importing them, to make images");
+    spinner.enable_steady_tick(Duration::from_millis(100));
     app.pool.builder.make_images(&packages).await;
+    spinner.finish_and_clear();
     Ok(ExitCode::SUCCESS)
 }
 

@@ -18,7 +18,7 @@ pub struct Checkpoint(Form);
 
 enum Form {
     /// It is frozen.
-    Fork(Worker),
+    Fork(Box<Worker>),
     /// `access` holds the files that the worker had open.
     Image { image: Arc<Image>, access: Access },
 }
@@ -66,7 +66,7 @@ impl Copier {
         if self.config.forks {
             let mut copy = worker.fork(Role::Checkpoint).await?;
             copy.process.freeze();
-            *checkpoint = Some(Checkpoint(Form::Fork(copy)));
+            *checkpoint = Some(Checkpoint(Form::Fork(copy.into())));
             return Ok(());
         }
         let base = worker.base.clone().context("the worker came from no image")?;

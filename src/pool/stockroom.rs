@@ -78,11 +78,13 @@ fn read_card(cache: &Cache, name: &str) -> Option<Card> {
     (Card::name(&card.recipe, &card.timezone) == name).then_some(card)
 }
 
+type WeakStock = (Weak<Image>, Vec<Consultation>);
+
 pub struct Stockroom {
     cache: Cache,
     timezone: Option<String>,
     /// Those that are in memory, so that all who restore one share its pages. It is locked while one is loaded.
-    loaded: Mutex<HashMap<Recipe, (Weak<Image>, Vec<Consultation>)>>,
+    loaded: Mutex<HashMap<Recipe, WeakStock>>,
 }
 
 impl Stockroom {
