@@ -41,9 +41,9 @@ impl Builder {
         }
         let mut recipes = templates.cached_recipes().await;
         recipes.truncate(FAVOURITES);
-        // A first call is likeliest to wait for the most used imports, so they come before the warming of the base.
-        if let Some(favourite) = recipes.first() {
-            templates.wish(favourite.clone(), Form::Template);
+        // A first call would wait longest for the largest of them, so that comes even before the warming of the base.
+        if let Some(largest) = recipes.iter().rev().max_by_key(|recipe| recipe.len()) {
+            templates.wish(largest.clone(), Form::Template);
             self.grant_next_wish().await;
         }
         self.standing_recipes().into_iter().chain(recipes).for_each(|recipe| templates.wish(recipe, Form::Template));
