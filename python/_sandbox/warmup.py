@@ -47,6 +47,8 @@ def warm(modules: list[str]) -> None:
                 exercise(sys.modules[name])
     finally:
         generator_class.seed = seed
+    # Every session begins with this, so it too is worth compiling.
+    reseed()
     host.js.takeWritten()
     host.report("payload", json.dumps(len(sys.modules) > modules_before).encode(), size=None)
     freeze()
@@ -93,9 +95,16 @@ def _numpy(np: Any) -> None:
 
 def _pandas(pd: Any) -> None:
     read = pd.read_csv(io.StringIO("k,n,x\n" + "a,1,0.5\nb,2,\n" * 5))
-    for frame in read, pd.DataFrame({"k": list("abab"), "n": range(4), "x": [0.5, 1, 2, 3]}):
+    for frame in read, pd.DataFrame({"k": list("abab") * 50, "n": range(200), "x": [0.5, 1, 2, 3] * 50}):
         groups = frame.groupby("k")
-        repr((groups["n"].sum(), groups.agg(["mean", "count"]), frame[frame.n > 1].sort_values("x"), frame.describe()))
+        repr(
+            (
+                groups["n"].sum().to_dict(),
+                groups.agg(["mean", "count"]),
+                frame[frame.n > 1].sort_values("x"),
+                frame.describe(),
+            )
+        )
 
 
 def _pyplot(_pyplot: Any) -> None:

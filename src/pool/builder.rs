@@ -16,7 +16,7 @@ use super::{Nursery, Templates, Worker};
 use crate::broker::packages::catalogue;
 use crate::cache::Cache;
 use crate::image::Image;
-use crate::wire::{Order, Role, Task};
+use crate::wire::{Role, Task};
 
 /// Building waits for a moment without calls, looking this often, but not for ever.
 const LULL: Duration = Duration::from_millis(500);
@@ -137,14 +137,18 @@ impl Builder {
             templates.shelf.lock().put(stock, None);
             return Ok(());
         }
+        self.shelve(stock, worker).await
+    }
+
+    /// Makes a template of `worker`, in which the image has been restored, or with none, of a new one.
+    async fn shelve(&self, stock: Arc<Stock>, worker: Option<Worker>) -> anyhow::Result<()> {
         // A new image is restored like any other, so that sessions are the same before and after a restart.
         let mut worker = match worker {
             Some(worker) => worker,
-            None => templates.restore(&stock, Role::Template).await?,
+            None => self.templates.restore(&stock, Role::Template).await?,
         };
         warm(&mut worker, &stock.recipe).await?;
-        tidy(&mut worker).await?;
-        templates.shelf.lock().put(stock, Some(worker));
+        self.templates.shelf.lock().put(stock, Some(worker));
         Ok(())
     }
 
@@ -186,7 +190,15 @@ impl Builder {
                 self.nursery.promote(worker).await;
                 tracing::info!("the template is warm");
             }
-            Err(error) => tracing::warn!("the template stays cold: {error:#}"),
+            Err(error) => return tracing::warn!("the template stays cold: {error:#}"),
+        }
+        // Those that were built on the cold one lack its optimised code, which each of their sessions would make.
+        let earlier = self.templates.shelf.lock().stocks();
+        for stock in earlier {
+            self.wait_for_lull().await;
+            if let Err(error) = self.shelve(stock, None).await {
+                tracing::warn!("a template stays cold: {error:#}");
+            }
         }
     }
 
@@ -197,7 +209,6 @@ impl Builder {
         for _ in 0..REHEARSALS {
             worker.rehearse().await?;
         }
-        tidy(&mut worker).await?;
         Ok(worker)
     }
 }
@@ -206,10 +217,4 @@ impl Builder {
 async fn warm(worker: &mut Worker, recipe: &Recipe) -> anyhow::Result<bool> {
     let task = Task::Warm { modules: recipe.steps().map(String::from).collect() };
     Ok(serde_json::from_slice(&worker.perform(task, Bytes::new()).await?)?)
-}
-
-/// Spares each fork of `worker` a collection of its garbage, which would copy the pages that they share.
-async fn tidy(worker: &mut Worker) -> anyhow::Result<()> {
-    worker.process.send(&Order::Tidy, Bytes::new());
-    worker.rehearse().await
 }

@@ -98,6 +98,10 @@ impl Shelf {
         Some(template.clone())
     }
 
+    pub fn stocks(&self) -> Vec<Arc<Stock>> {
+        self.ready.iter().map(|template| template.stock.clone()).collect()
+    }
+
     pub fn remove(&mut self, recipe: &Recipe) {
         self.ready.retain(|template| template.stock.recipe != *recipe);
     }
