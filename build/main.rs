@@ -95,6 +95,8 @@ fn publish_lock_info(embedded: &Path) -> Result<String, Box<dyn std::error::Erro
     let full = lock["info"]["python"].as_str();
     let (version, _) = full.and_then(|full| full.rsplit_once('.')).ok_or("the lock file has no version of Python")?;
     println!("cargo::rustc-env=PYTHON_VERSION={version}");
+    let abi = lock["info"]["abi_version"].as_str().ok_or("the lock file has no version of the ABI")?;
+    println!("cargo::rustc-env=PACKAGE_ABI={version}-{abi}");
     Ok(version.into())
 }
 

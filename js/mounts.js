@@ -173,13 +173,16 @@ export function serveMounts({ FS, ERRNO_CODES, _module: Module }, points) {
     FS.mount({ mount: () => makeNode(null, "/", FOLDER) }, { index }, point);
   }
 
+  /** The root of a mount that this server does not have, and refuses all requests for. @param {string} mountpoint */
+  const vanishedRoot = (mountpoint) => Object.assign(makeNode(null, "/", FOLDER), { mount: { mountpoint, opts: { index: points.length } } });
+
   return {
     mountAll: () => points.forEach(mount),
     /** Undefined for a node that is not on a mount. @param {Node} node @returns {Place | undefined} */
     placeOf: (node) => (node.node_ops === node_ops ? { point: node.mount.mountpoint, path: pathOf(node), mode: node.mode } : undefined),
     /** It does not ask whether that still exists: an open file is known to the server by its handle. @param {Place} place */
     nodeAt({ point, path, mode }) {
-      const root = FS.lookupPath(point).node;
+      const root = points.includes(point) ? FS.lookupPath(point).node : vanishedRoot(point);
       return path ? Object.assign(path.split("/").reduce((parent, name) => makeNode(parent, name, FOLDER), root), { mode }) : root;
     },
   };

@@ -98,6 +98,9 @@ provide_test_programs() {
   [ "$(uname)" != Linux ] || [ -n "$(find /usr/share/fonts -name 'NotoSansCJK*' 2>/dev/null)" ] || missing+=(fonts-noto-cjk)
   [ ${#missing[@]} = 0 ] || apt_install "${missing[@]}"
 
+  # An S3 server.
+  command -v minio >/dev/null || conda minio minio-server=2025.01.20.14.49.07 || fail "install minio, or micromamba to get it"
+
   # The conformance suite needs Node 22.
   [ ! -x "$tools/node/bin/node" ] || return 0
   if node -e 'process.exit(+(parseInt(process.versions.node) < 22))'; then

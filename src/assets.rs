@@ -1,11 +1,13 @@
 //! The files embedded in the binary.
 
+use std::collections::BTreeMap;
+
 use include_dir::{Dir, include_dir};
 
 /// The Pyodide runtime and lock file, as checked and patched by `build/main.rs`.
-pub static PYODIDE: Dir = include_dir!("$OUT_DIR/pyodide");
-pub static JS: Dir = include_dir!("$CARGO_MANIFEST_DIR/js");
-pub static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
+static PYODIDE: Dir = include_dir!("$OUT_DIR/pyodide");
+static JS: Dir = include_dir!("$CARGO_MANIFEST_DIR/js");
+static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
 
 /// The major and minor version. `build/main.rs` reads it from Pyodide's lock file.
 pub const PYTHON_VERSION: &str = env!("PYTHON_VERSION");
@@ -13,6 +15,21 @@ pub const PYTHON_VERSION: &str = env!("PYTHON_VERSION");
 pub const RUNTIME_FINGERPRINT: &str = env!("RUNTIME_FINGERPRINT");
 /// Changes with anything that an image is made from.
 pub const GUEST_FINGERPRINT: &str = env!("GUEST_FINGERPRINT");
+/// Changes when compiled packages must be built anew.
+pub const PACKAGE_ABI: &str = env!("PACKAGE_ABI");
+
+/// All that a guest runs, by path.
+pub fn guest_files() -> BTreeMap<String, &'static [u8]> {
+    fn walk(top: &str, dir: &'static Dir, files: &mut BTreeMap<String, &'static [u8]>) {
+        files.extend(dir.files().map(|file| (format!("{top}/{}", file.path().display()), file.contents())));
+        dir.dirs().filter(|dir| !dir.path().ends_with("__pycache__")).for_each(|dir| walk(top, dir, files));
+    }
+    let mut files = BTreeMap::new();
+    for (top, dir) in [("js", &JS), ("python", &PYTHON), ("pyodide", &PYODIDE)] {
+        walk(top, dir, &mut files);
+    }
+    files
+}
 
 pub fn pyodide_file(name: &str) -> &'static [u8] {
     PYODIDE.get_file(name).expect("the build embeds each pinned file").contents()

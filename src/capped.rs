@@ -1,5 +1,13 @@
 //! A stream of text of which only the head and the tail are kept.
 
+/// Appends `section` on a line of its own.
+pub fn append(text: &mut String, section: &str) {
+    if !section.is_empty() && !text.is_empty() && !text.ends_with('\n') {
+        text.push('\n');
+    }
+    text.push_str(section);
+}
+
 /// Decodes UTF-8 that may be split anywhere. Bytes that are not UTF-8 become U+FFFD.
 #[derive(Default)]
 pub struct Decoder {

@@ -13,6 +13,9 @@ use hyper_util::client::proxy::matcher::Matcher;
 pub struct Config {
     pub limits: Limits,
     pub sessions: SessionConfig,
+    /// None if sessions are not saved.
+    pub store: Option<StoreConfig>,
+    pub private_files: PrivateFiles,
     pub pool: PoolConfig,
     pub cache: CacheConfig,
     pub mounts: MountConfig,
@@ -53,8 +56,47 @@ pub struct SessionConfig {
     pub max_queued: usize,
     /// In calls a second.
     pub max_rate: usize,
-    /// None keeps an unused session for ever.
+    /// None keeps an unused session in memory for ever.
     pub idle_timeout: Option<Duration>,
+}
+
+#[derive(Clone)]
+pub struct StoreConfig {
+    pub location: StoreLocation,
+    /// None keeps an unused session for ever.
+    pub keep: Option<Duration>,
+    pub max_owner_bytes: u64,
+}
+
+#[derive(Clone)]
+pub enum StoreLocation {
+    Folder(PathBuf),
+    Bucket(BucketConfig),
+}
+
+#[derive(Clone)]
+pub struct BucketConfig {
+    pub name: String,
+    pub prefix: String,
+    /// The server's `AWS_*` variables.
+    pub variables: Vec<(String, String)>,
+}
+
+/// What guests should not see, beside what other settings name.
+pub struct PrivateFiles {
+    /// Where sessions are saved by default, if any have been. This server may not be using it.
+    pub usual_store: Option<PathBuf>,
+    /// The files from which credentials for a bucket are read.
+    pub bucket_tokens: Vec<PathBuf>,
+}
+
+impl std::fmt::Display for StoreLocation {
+    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
+        match self {
+            Self::Folder(path) => path.display().fmt(f),
+            Self::Bucket(BucketConfig { name, prefix, .. }) => write!(f, "s3://{name}/{prefix}"),
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -191,6 +233,8 @@ pub struct CodeExecutionConfig {
 
 pub struct TransportConfig {
     pub stdio: bool,
+    /// That of the client on stdio.
+    pub workspace: Option<String>,
     pub http: Option<HttpConfig>,
     /// It is kept from guests even when there is no HTTP.
     pub token_file: Option<PathBuf>,

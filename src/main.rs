@@ -18,6 +18,7 @@ mod random;
 mod screen;
 mod session;
 mod stderr;
+mod store;
 mod tools;
 mod transport;
 mod wire;

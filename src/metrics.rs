@@ -16,6 +16,8 @@ pub struct Metrics {
     pub calls_in_progress: Gauge,
     pub sessions: Gauge,
     pub losses: Family<Labels<1>, Counter>,
+    pub saves: Family<Labels<1>, Counter>,
+    pub resumes: Family<Labels<1>, Counter>,
     pub refusals: Family<[(&'static str, u16); 1], Counter>,
 }
 
@@ -25,6 +27,8 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
     calls_in_progress: Gauge::default(),
     sessions: Gauge::default(),
     losses: Family::default(),
+    saves: Family::default(),
+    resumes: Family::default(),
     refusals: Family::default(),
 });
 
@@ -35,8 +39,10 @@ impl Metrics {
         all.register("calls", "Tool calls that have ended", self.calls.clone());
         all.register("call_duration_seconds", "From a call's arrival to its reply", self.durations.clone());
         all.register("calls_in_progress", "Tool calls that await their reply", self.calls_in_progress.clone());
-        all.register("sessions", "Sessions that exist", self.sessions.clone());
+        all.register("sessions", "Sessions that are awake", self.sessions.clone());
         all.register("worker_losses", "Workers that died or had to be killed", self.losses.clone());
+        all.register("saves", "Attempts to save a session", self.saves.clone());
+        all.register("resumes", "Attempts to resume a saved session", self.resumes.clone());
         all.register("http_refusals", "HTTP requests that were refused", self.refusals.clone());
         let mut text = String::new();
         prometheus_client::encoding::text::encode(&mut text, &all).expect("a string takes any text");

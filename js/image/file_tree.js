@@ -29,6 +29,7 @@ export function saveNode(FS, node, writer) {
   const saved = { name, id, mode, times: [node.atime, node.mtime, node.ctime] };
   if (FS.isLink(mode)) return { ...saved, link: node.link };
   if (FS.isChrdev(mode)) return { ...saved, device: node.rdev };
+  if (node.origin?.wheel) writer.wheels.add(node.origin.wheel);
   if (node.origin) return { ...saved, origin: node.origin, size: node.usedBytes };
   if (FS.isFile(mode)) {
     // Emscripten's own array may be of signed bytes.

@@ -26,6 +26,8 @@ export class PieceWriter {
     this.summaries = [];
     /** False once something has been met that will not come back. */
     this.isWhole = true;
+    /** The wheels that hold the content of its files. @type {Set<string>} */
+    this.wheels = new Set();
   }
 
   /** @param {Uint8Array} bytes */
@@ -67,7 +69,7 @@ export class PieceWriter {
       list.set(digests, at + LENGTH_FIELD);
       at += LENGTH_FIELD + digests.length;
     }
-    report({ type: "saved", is_whole: this.isWhole }, list);
+    report({ type: "saved", is_whole: this.isWhole, wheels: [...this.wheels] }, list);
   }
 }
 

@@ -1,6 +1,6 @@
 //! One guest's share of the broker: what it has open, and the serving of its requests.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use tokio::sync::Semaphore;
 use super::browser::Connection;
 use super::files::OpenFile;
 use super::network::{self, Socket};
+use super::reopening::{Files, SavedFiles};
 use super::terminal::{self, Terminal};
 use super::{Answer, Broker, Downloads, Refusal, blocking};
 use crate::wire::{BrowserAction, HandleAction, PathAction, Request, Role, SocketAction};
@@ -26,7 +27,7 @@ pub struct Access {
     /// What is being downloaded for it.
     pub downloads: Downloads,
     /// Copied at a fork, so closing a file in a call that is undone is undone too.
-    files: HashMap<u32, Arc<OpenFile>>,
+    files: Files,
     /// Not copied: in a fork, a connection fails rather than being used twice.
     sockets: HashMap<u32, Arc<Socket>>,
     /// Not copied either, so a browser ends with the process that started it.
@@ -69,6 +70,28 @@ impl Access {
     /// The access of a fork, which shares the open files.
     pub fn fork(&self, role: Role) -> Self {
         Self { files: self.files.clone(), last_handle: self.last_handle, ..Self::new(self.broker.clone(), role) }
+    }
+
+    /// Its open files, for the store.
+    pub fn save_files(&self) -> impl Future<Output = anyhow::Result<SavedFiles>> + use<> {
+        let (broker, files, last_handle) = (self.broker.clone(), self.files.clone(), self.last_handle);
+        blocking(move || Ok(SavedFiles::new(&files, last_handle, &broker.mounts)))
+    }
+
+    /// Replaces its open files. Returns a note on those that did not come back.
+    pub async fn reopen_files(&mut self, saved: SavedFiles) -> anyhow::Result<Option<String>> {
+        let broker = self.broker.clone();
+        self.last_handle = saved.last_handle;
+        let (files, note) = blocking(move || anyhow::Ok(saved.reopen(&broker.mounts))).await?;
+        self.files = files;
+        Ok(note)
+    }
+
+    /// Names what it has open that no copy of its guest will have.
+    pub fn perishables(&self) -> Vec<String> {
+        let peers: BTreeSet<_> = self.sockets.values().map(|socket| &socket.peer).collect();
+        let connections = peers.into_iter().map(|peer| format!("the connection to {peer}"));
+        self.browsers.values().take(1).map(|_| "the browser".into()).chain(connections).collect()
     }
 
     /// What was opened gets a handle, which is the answer.

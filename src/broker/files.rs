@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use serde_json::{Value, json};
 
+use super::reopening::Opened;
 use super::secrets::resolve;
 use super::{Answer, Mount};
 use crate::wire::{Change, HandleAction, Listing, PathAction};
@@ -20,6 +21,7 @@ pub struct OpenFile {
     file: File,
     /// Whether its mount is writable. The kernel allows some changes even through a read-only descriptor.
     changeable: bool,
+    pub(super) opened: Opened,
 }
 
 pub enum Content {
@@ -107,7 +109,8 @@ impl Mount {
             ReadLink => Answer::value(self.link_target(&root, path)?),
             Open { read, write, append } => {
                 let file = open(&root, path, OpenOptions::new().read(read).write(write).append(append))?;
-                return Ok((Answer::default(), Some(OpenFile { file, changeable: self.writable })));
+                let opened = Opened { point: self.point.clone(), path: path.into(), read, write, append };
+                return Ok((Answer::default(), Some(OpenFile { file, changeable: self.writable, opened })));
             }
             Create { mode } => {
                 let file = open(&root, path, OpenOptions::new().write(true).create_new(true).mode(mode & 0o777))?;
@@ -141,6 +144,13 @@ impl Mount {
     /// Works out links that end inside the mount, as cap-std refuses any that is absolute. It still checks the result.
     fn follow(&self, path: &Path) -> PathBuf {
         resolve(&self.source.join(path)).strip_prefix(&self.source).unwrap_or(path).into()
+    }
+
+    /// Whether `open` is still at the path by which it was opened.
+    pub(super) fn has(&self, open: &OpenFile) -> bool {
+        let identity = |meta: io::Result<Metadata>| meta.ok().map(|meta| (meta.dev(), meta.ino()));
+        let at_path = identity(self.root(false).and_then(|root| root.metadata(within(&open.opened.path))));
+        at_path.is_some() && at_path == identity(Metadata::from_file(&open.file))
     }
 
     pub fn is_link(&self, path: &str) -> bool {

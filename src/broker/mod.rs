@@ -9,6 +9,7 @@ mod mounts;
 mod network;
 pub mod packages;
 mod refusal;
+mod reopening;
 mod secrets;
 pub mod terminal;
 
@@ -24,6 +25,7 @@ pub use mounts::{Mount, Mounts};
 pub use network::Network;
 pub use packages::{Downloads, Packages};
 pub use refusal::Refusal;
+pub use reopening::SavedFiles;
 pub use secrets::{Protection, Secrets};
 use serde_json::Value;
 

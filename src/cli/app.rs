@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::broker::terminal::Launcher;
 use crate::broker::{Broker, Browsers, Fonts, InnerServers, Mounts, Network, Packages, Protection, Secrets};
 use crate::cache::Cache;
-use crate::config::Config;
+use crate::config::{Config, StoreLocation};
 use crate::pool::Pool;
 
 /// Dropping this ends every guest process.
@@ -22,6 +22,7 @@ impl App {
         let browsers = Browsers::new(config.browser.clone())?;
         let mut secrets = secrets(config, &cache, &inner, &browsers);
         let mounts = Mounts::new(&config.mounts, &secrets)?;
+        warn_of_exposed_saves(config, &mounts);
         // This comes after the mounts: Python may have the cache as a read-only one, and a sandboxed shell may not.
         secrets.add("the cache", Protection::Hidden, cache.dir().ok());
         let launcher =
@@ -47,12 +48,36 @@ impl Drop for App {
     }
 }
 
+/// Sessions that other servers saved. Refusing the mount would stop a command line that has always worked.
+fn warn_of_exposed_saves(config: &Config, mounts: &Mounts) {
+    let mut saves = Secrets::default();
+    saves.add(
+        "sessions that were saved with --workspace",
+        Protection::Hidden,
+        config.private_files.usual_store.as_deref(),
+    );
+    for mount in mounts.iter() {
+        if let Err(error) = saves.check(&mount.source, mount.writable) {
+            tracing::warn!("the mount at {} is unsafe: {error}", mount.point);
+        }
+    }
+}
+
 /// What neither a mount nor a sandboxed shell may expose.
 fn secrets(config: &Config, cache: &Cache, inner: &InnerServers, browsers: &Browsers) -> Secrets {
     use Protection::{Hidden, ReadOnly};
     let mut secrets = Secrets::default();
     secrets.add("the server's memory and environment", Hidden, Some("/proc".as_ref()));
     secrets.add("the token file", Hidden, config.transport.token_file.as_deref());
+    match config.store.as_ref().map(|store| &store.location) {
+        Some(StoreLocation::Folder(folder)) => secrets.add("the saved sessions", Hidden, Some(folder)),
+        Some(StoreLocation::Bucket(_)) => {
+            for file in &config.private_files.bucket_tokens {
+                secrets.add("the store's credentials", Hidden, Some(file));
+            }
+        }
+        None => {}
+    }
     secrets.add("the cache", ReadOnly, cache.dir().ok());
     secrets.add("this program", ReadOnly, std::env::current_exe().ok().as_deref());
     // They hold every session's commands.

@@ -7,6 +7,7 @@ use super::App;
 use crate::broker::HOW_TO_GET_CHROMIUM;
 use crate::config::Config;
 use crate::session::{Call, Interpreter, Outcome};
+use crate::store::Store;
 use crate::wire::{Layer, Task};
 
 #[derive(Default)]
@@ -43,6 +44,14 @@ pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
         Ok(dir) => report.ok("cache", format!("{} is writable", dir.display())),
         Err(error) => {
             report.warn("cache", format!("{error}. Every start is slow. Choose a writable folder with --cache-dir."))
+        }
+    }
+    if let Some(store) = &config.store {
+        match Store::new(store)?.check().await {
+            Ok(()) => report.ok("store", format!("sessions can be saved in {}", store.location)),
+            Err(error) => {
+                report.fail("store", format!("{}: {error:#}. Mend it, or choose another with --state.", store.location))
+            }
         }
     }
     for mount in app.broker.mounts.iter() {

@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::reach::ReachFlags;
-use super::values::{count, memory, millis, zone};
+use super::values::{count, days, memory, millis, workspace, zone};
 use crate::config::{TerminalMode, ToolSet};
 
 #[derive(Parser)]
@@ -20,9 +20,12 @@ pub struct Cli {
     pub transport: TransportFlags,
     #[command(flatten, next_help_heading = "Sandbox")]
     pub sandbox: SandboxFlags,
+    #[command(flatten, next_help_heading = SAVING)]
+    pub store: StoreFlags,
 }
 
 const SERVING: &str = "Serving";
+const SAVING: &str = "Saved sessions";
 const LEAST_MEMORY: u64 = 48 << 20;
 
 #[derive(Subcommand)]
@@ -37,10 +40,41 @@ pub enum Command {
         #[arg(required = true, value_name = "PACKAGE")]
         packages: Vec<String>,
     },
+    /// Show or delete saved sessions
+    #[command(subcommand)]
+    Sessions(SessionsCommand),
     /// Report what works on this machine, and how to mend what does not
     Doctor,
     /// Print a shell's script for completing this command line
     Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum SessionsCommand {
+    /// Show the saved sessions of all owners, or with --workspace those of one workspace
+    List,
+    /// Delete saved sessions, or with --workspace alone all of one workspace
+    Delete {
+        /// Ids as `list` shows them, or names or handles
+        #[arg(value_name = "SESSION")]
+        sessions: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct StoreFlags {
+    /// On stdio: keep the sessions under this name, for the next process that is given it
+    #[arg(long, global = true, value_name = "NAME", value_parser = workspace)]
+    pub workspace: Option<String>,
+    /// Where sessions are saved [env: PYODIDE_STATE] [default: nowhere; with --workspace, the user's data folder]
+    #[arg(long, global = true, value_name = "DIR|s3://BUCKET/PREFIX")]
+    pub state: Option<String>,
+    /// How long a saved session is kept unused; 0 keeps it for ever [default: 30]
+    #[arg(long, global = true, value_name = "DAYS", value_parser = days)]
+    pub keep: Option<Duration>,
+    /// The saved bytes of one owner [default: 10GiB]
+    #[arg(long, global = true, value_name = "BYTES", value_parser = memory)]
+    pub max_state: Option<u64>,
 }
 
 #[derive(Args)]
@@ -116,10 +150,11 @@ pub struct SandboxFlags {
     /// A reply's length; its head and tail are kept
     #[arg(long, global = true, value_name = "CHARS", default_value = "24000", value_parser = count)]
     pub max_output: usize,
-    /// Sessions in all
-    #[arg(long, global = true, value_name = "N", default_value = "256", value_parser = count)]
+    /// Sessions that are awake, in all
+    // Command lines may shorten it to this, which --max-state would otherwise make ambiguous.
+    #[arg(long, global = true, alias = "max-s", value_name = "N", default_value = "256", value_parser = count)]
     pub max_sessions: usize,
-    /// Sessions of one owner [default: --max-sessions]
+    /// Sessions of one owner that are awake [default: --max-sessions]
     #[arg(long, global = true, value_name = "N", value_parser = count)]
     pub max_owner_sessions: Option<usize>,
     /// Calls of one owner that may wait behind others
@@ -128,7 +163,7 @@ pub struct SandboxFlags {
     /// Calls of one owner a second, averaged over ten seconds
     #[arg(long, global = true, value_name = "N", default_value = "1000", value_parser = count)]
     pub max_rate: usize,
-    /// How long an unused session is kept; 0 keeps it for ever
+    /// How long an unused session stays in memory; 0 is for ever
     #[arg(long, global = true, value_name = "SECONDS", default_value = "3600")]
     pub idle_timeout: u64,
     /// The local time zone of the code, such as Europe/Paris [default: UTC]
@@ -188,7 +223,7 @@ impl Cli {
         if let Some(name @ ("run" | "fetch")) = matches.subcommand_name() {
             conflict = command
                 .get_arguments()
-                .filter(|arg| arg.get_help_heading() == Some(SERVING))
+                .filter(|arg| matches!(arg.get_help_heading(), Some(SERVING | SAVING)))
                 .find(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
                 .map(|arg| format!("{arg} is for serving and has no effect on `{name}`; leave it out"));
         }

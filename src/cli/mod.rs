@@ -8,6 +8,7 @@ mod log;
 mod reach;
 mod run;
 mod serve;
+mod sessions;
 mod settings;
 mod values;
 
@@ -30,6 +31,7 @@ pub fn main() -> anyhow::Result<ExitCode> {
             None | Some(Command::Serve) => serve::serve(&config).await,
             Some(Command::Run(script)) => run::run(&config, script).await,
             Some(Command::Fetch { packages }) => fetch::fetch(&config, packages).await,
+            Some(Command::Sessions(command)) => sessions::sessions(&config, command).await,
             Some(Command::Doctor) => doctor::doctor(&config).await,
             Some(Command::Completions { shell }) => completions(shell),
         }

@@ -51,7 +51,7 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
             match fault {
                 Fault::Timeout => TIMED_OUT,
                 Fault::Interrupted => INTERRUPTED,
-                Fault::OutOfMemory | Fault::Other => 1,
+                Fault::OutOfMemory | Fault::NoSession | Fault::Other => 1,
             }
         }
     }))

@@ -11,12 +11,15 @@ use tokio_util::sync::CancellationToken;
 
 use super::App;
 use crate::config::Config;
-use crate::session::Registry;
+use crate::session::{Registry, Workspace};
+use crate::store::Store;
 use crate::tools::Toolbox;
 use crate::transport::{Listener, stdio};
 
 /// How long clients have to take their last replies.
 const FAREWELL: Duration = Duration::from_secs(2);
+/// How long sessions have to be saved at the end.
+const LAST_SAVES: Duration = Duration::from_secs(60);
 /// How often freed memory is given back to the system.
 const TIDYING: Duration = Duration::from_secs(10);
 
@@ -42,7 +45,14 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         app.broker.network.close_port(port);
     }
     start_background_work(&app);
-    let registry = Registry::new(app.pool.clone(), app.broker.launcher.clone(), config.limits, config.sessions);
+    let store = config.store.as_ref().map(Store::new).transpose()?;
+    if let (Some(store), Some(config)) = (&store, &config.store) {
+        tracing::info!("sessions are saved in {}", config.location);
+        tokio::spawn(store.clone().keep_sweeping());
+    }
+    let launcher = app.broker.launcher.clone();
+    let registry = Registry::new(app.pool.clone(), store.clone(), launcher, config.limits, config.sessions);
+    let workspace = config.transport.workspace.as_deref().map(Workspace::parse).transpose()?.flatten();
     let toolbox = Arc::new(Toolbox {
         registry: registry.clone(),
         broker: app.broker.clone(),
@@ -54,7 +64,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     let stop = CancellationToken::new();
     let over_stdio = async {
         if config.transport.stdio {
-            stdio::serve(toolbox.clone(), stop.cancelled()).await;
+            stdio::serve(toolbox.clone(), workspace, stop.cancelled()).await;
             stop.cancel();
         }
     };
@@ -75,7 +85,19 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         ((), outcome) = futures::future::join(over_stdio, over_http) => outcome,
         () = shutdown => Ok(()),
     };
+    if let Some(store) = store {
+        save_all(&registry, &store).await;
+    }
     outcome.map(|()| ExitCode::SUCCESS)
+}
+
+/// No signal cuts this short, as clients send one soon after they have closed the input.
+async fn save_all(registry: &Registry, store: &Store) {
+    registry.close_all();
+    if tokio::time::timeout(LAST_SAVES, registry.saved_all()).await.is_err() {
+        tracing::warn!("some sessions were not saved in {LAST_SAVES:?}, and keep their earlier saves");
+    }
+    let _ = tokio::time::timeout(FAREWELL, store.leave()).await;
 }
 
 fn start_background_work(app: &App) {

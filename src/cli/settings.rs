@@ -1,9 +1,9 @@
 //! Makes the [`Config`] from the flags and the environment. A flag wins over its variable.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, bail, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 
 use super::flags::{Cli, Command, SandboxFlags, TransportFlags};
@@ -12,6 +12,8 @@ use crate::config::*;
 use crate::os::CAN_FORK;
 
 const DEFAULT_PORT: u16 = 3020;
+const USUAL_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
+const USUAL_MAX_STATE: u64 = 10 << 30;
 const USUAL_MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// All that Playwright's driver and Chromium see of the server's environment.
 const BROWSER_VARIABLES: &[&str] = &["LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
@@ -45,6 +47,8 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             max_rate: flags.max_rate,
             idle_timeout: (flags.idle_timeout > 0).then(|| Duration::from_secs(flags.idle_timeout)),
         },
+        store: store(cli)?,
+        private_files: private_files(),
         pool: PoolConfig {
             forks: CAN_FORK && !flags.no_fork,
             takes_checkpoints: !flags.no_checkpoints,
@@ -79,8 +83,58 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
         font_folders: font_folders(),
         terminal: flags.terminal.filter(|_| is_serving).map(|mode| terminal(mode, flags, limits)),
         tools: ToolConfig { listed: flags.tools.clone(), code_execution: code_execution(is_serving)? },
-        transport: transport(&cli.transport, is_serving)?,
+        transport: transport(cli)?,
     })
+}
+
+fn usual_state_folder() -> Option<PathBuf> {
+    Some(dirs::data_dir()?.join("pyodide-mcp/sessions"))
+}
+
+fn store(cli: &Cli) -> anyhow::Result<Option<StoreConfig>> {
+    let flags = &cli.store;
+    let is_implied = flags.workspace.is_some() || matches!(cli.command, Some(Command::Sessions(_)));
+    let location =
+        match flags.state.clone().filter(|text| !text.trim().is_empty()).or_else(|| variable("PYODIDE_STATE")) {
+            Some(text) => store_location(text.trim()).with_context(|| format!("--state {text}"))?,
+            None if is_implied => StoreLocation::Folder(
+                usual_state_folder().context("this user has no data folder; name one with --state")?,
+            ),
+            None if flags.keep.is_some() || flags.max_state.is_some() => {
+                bail!("--keep and --max-state are for saved sessions; say where those go with --state")
+            }
+            None => return Ok(None),
+        };
+    let keep = Some(flags.keep.unwrap_or(USUAL_KEEP)).filter(|keep| !keep.is_zero());
+    Ok(Some(StoreConfig { location, keep, max_owner_bytes: flags.max_state.unwrap_or(USUAL_MAX_STATE) }))
+}
+
+fn store_location(text: &str) -> anyhow::Result<StoreLocation> {
+    if let Some(rest) = text.strip_prefix("s3://") {
+        let (name, prefix) = rest.split_once('/').unwrap_or((rest, ""));
+        ensure!(!name.is_empty(), "name the bucket, as in s3://BUCKET/PREFIX");
+        let names = std::env::vars_os().filter_map(|(name, _)| name.into_string().ok());
+        let variables =
+            names.filter(|name| name.starts_with("AWS_")).filter_map(|name| Some((name.clone(), variable(&name)?)));
+        let (name, prefix) = (name.into(), prefix.trim_matches('/').into());
+        return Ok(StoreLocation::Bucket(BucketConfig { name, prefix, variables: variables.collect() }));
+    }
+    ensure!(!text.contains("://"), "give a folder, or s3://BUCKET/PREFIX");
+    // Clients start the server without a shell.
+    let folder = match (Path::new(text).strip_prefix("~"), dirs::home_dir()) {
+        (Ok(rest), Some(home)) => home.join(rest),
+        _ => std::path::absolute(text)?,
+    };
+    ensure!(folder.is_dir() || !folder.exists(), "it is not a folder");
+    Ok(StoreLocation::Folder(folder))
+}
+
+fn private_files() -> PrivateFiles {
+    let token_files = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
+    PrivateFiles {
+        usual_store: usual_state_folder().filter(|folder| folder.exists()),
+        bucket_tokens: token_files.into_iter().filter_map(variable).map(PathBuf::from).collect(),
+    }
 }
 
 fn inner(flags: &ReachFlags) -> InnerConfig {
@@ -149,10 +203,18 @@ fn code_execution(is_serving: bool) -> anyhow::Result<CodeExecutionConfig> {
     })
 }
 
-fn transport(flags: &TransportFlags, is_serving: bool) -> anyhow::Result<TransportConfig> {
-    let has_http = is_serving && (flags.sse || flags.streamable);
+fn transport(cli: &Cli) -> anyhow::Result<TransportConfig> {
+    let (flags, workspace) = (&cli.transport, cli.store.workspace.clone());
+    let has_http = cli.is_serving() && (flags.sse || flags.streamable);
+    let stdio = flags.stdio || !has_http;
+    ensure!(
+        stdio || workspace.is_none(),
+        "--workspace is for stdio. Over HTTP each client names its own, with the header X-Workspace or with \
+         ?workspace=NAME in the URL, and --state has them saved"
+    );
     Ok(TransportConfig {
-        stdio: flags.stdio || !has_http,
+        stdio,
+        workspace,
         http: has_http.then(|| http(flags)).transpose()?,
         token_file: flags.token_file.clone(),
         drain_timeout: Duration::from_secs(flags.drain_timeout.into()),

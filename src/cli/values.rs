@@ -6,6 +6,7 @@ use clap::ValueEnum;
 use clap::builder::PossibleValue;
 
 use crate::config::{TerminalMode, ToolSet};
+use crate::session::Workspace;
 
 impl ValueEnum for ToolSet {
     fn value_variants<'a>() -> &'a [Self] {
@@ -47,6 +48,16 @@ pub fn count(text: &str) -> Result<usize, String> {
 
 pub fn millis(text: &str) -> Result<Duration, String> {
     count(text).map(|millis| Duration::from_millis(millis as u64))
+}
+
+pub fn days(text: &str) -> Result<Duration, String> {
+    let days = text.parse().ok().and_then(|days: f64| Duration::try_from_secs_f64(days * 24.0 * 3600.0).ok());
+    days.ok_or("give a number of days, such as 30 or 0.5".into())
+}
+
+pub fn workspace(text: &str) -> Result<String, String> {
+    let workspace = Workspace::parse(text).map_err(|error| error.to_string())?;
+    workspace.map(|workspace| workspace.name().into()).ok_or("give a name".into())
 }
 
 pub fn zone(text: &str) -> Result<String, String> {

@@ -9,8 +9,8 @@ use anyhow::{Context, anyhow, bail};
 use deno_core::{JsRuntime, ModuleSpecifier, RuntimeOptions, StaticModuleLoader, v8};
 
 use super::runtime::{self, Glue};
-use super::{channel, image, interrupt, ops, optimiser};
-use crate::{assets, wire};
+use super::{channel, files, image, interrupt, ops, optimiser};
+use crate::wire;
 
 const WASM_PAGE: u64 = 64 << 10;
 
@@ -34,20 +34,27 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn start(max_memory: u64) -> anyhow::Result<Self> {
+    /// With `seal`, the guest's files are not this build's. It is called before V8 reads any of them.
+    pub fn start(max_memory: u64, seal: Option<impl FnOnce()>) -> anyhow::Result<Self> {
         v8::V8::set_flags_from_string(&flags(max_memory));
         // Guard pages then stand in for a check on each access to WebAssembly's memory.
         v8::V8::enable_web_assembly_trap_handler(true);
         let platform = v8::new_single_threaded_default_platform(false).make_shared();
         JsRuntime::init_platform(Some(platform.clone()));
         optimiser::hold_back();
-        runtime::start_compiling().context("cannot start a thread")?;
+        if seal.is_none() {
+            runtime::start_compiling().context("cannot start a thread")?;
+        }
         let mut runtime = JsRuntime::try_new(RuntimeOptions {
             extensions: vec![ops::guest::init()],
             module_loader: Some(Rc::new(modules())),
             ..Default::default()
         })?;
         runtime.v8_isolate().set_oom_error_handler(on_out_of_memory);
+        interrupt::install();
+        if let Some(seal) = seal {
+            seal();
+        }
 
         let main = futures::executor::block_on(runtime.load_main_es_module(&specifier("js/main.js")))?;
         let evaluation = runtime.mod_evaluate(main);
@@ -77,7 +84,7 @@ impl Engine {
                     let heap = switch.buffer(scope).context("no heap")?.get_backing_store();
                     let heap_len = heap.byte_length() as u64;
                     // SAFETY: the store is leaked below, and V8 grows WebAssembly memory in place.
-                    unsafe { interrupt::install(switch.data().cast()) };
+                    unsafe { interrupt::set_polling_switch(switch.data().cast()) };
                     image::set_heap(heap.data().context("no heap")?.cast());
                     std::mem::forget(heap);
                     return Ok(Booted { heap_len, code_cache: glue.new_cache(scope) });
@@ -154,15 +161,8 @@ fn specifier(path: &str) -> ModuleSpecifier {
 }
 
 fn modules() -> StaticModuleLoader {
-    let ours = assets::JS.files().chain(assets::JS.dirs().flat_map(|dir| dir.files())).map(|file| ("js", file));
-    let pyodide = assets::PYODIDE.files().map(|file| ("pyodide", file));
-    StaticModuleLoader::new(
-        ours.chain(pyodide)
-            .filter(|(_, file)| file.path().extension().is_some_and(|ext| ext == "js" || ext == "mjs"))
-            .filter_map(|(dir, file)| {
-                Some((specifier(&format!("{dir}/{}", file.path().display())), file.contents_utf8()?))
-            }),
-    )
+    let scripts = files::all().iter().filter(|(path, _)| path.ends_with(".js") || path.ends_with(".mjs"));
+    StaticModuleLoader::new(scripts.filter_map(|(path, text)| Some((specifier(path), std::str::from_utf8(text).ok()?))))
 }
 
 unsafe extern "C" fn on_out_of_memory(_: *const std::ffi::c_char, _: &v8::OomDetails) {

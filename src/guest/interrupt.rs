@@ -9,18 +9,23 @@ static PENDING: AtomicBool = AtomicBool::new(false);
 /// `Py_EMSCRIPTEN_SIGNAL_HANDLING`, in WebAssembly memory.
 static POLLING_SWITCH: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
 
-/// # Safety
-/// `polling_switch` must stay writable for the life of the process.
-pub unsafe fn install(polling_switch: *mut u8) {
-    POLLING_SWITCH.store(polling_switch, SeqCst);
-    // SAFETY: the handler only stores to an atomic and to `polling_switch`.
+pub fn install() {
+    // SAFETY: the handler only stores to an atomic and to the polling switch.
     unsafe { libc::signal(crate::wire::INTERRUPT.as_raw(), on_signal as *const () as libc::sighandler_t) };
+}
+
+/// # Safety
+/// `switch` must stay writable for the life of the process.
+pub unsafe fn set_polling_switch(switch: *mut u8) {
+    POLLING_SWITCH.store(switch, SeqCst);
 }
 
 extern "C" fn on_signal(_: libc::c_int) {
     PENDING.store(true, SeqCst);
-    // SAFETY: `install` set the pointer before this handler, and its caller keeps it valid.
-    unsafe { POLLING_SWITCH.load(SeqCst).write_volatile(1) };
+    if let Some(switch) = std::ptr::NonNull::new(POLLING_SWITCH.load(SeqCst)) {
+        // SAFETY: whoever set the pointer keeps it valid.
+        unsafe { switch.write_volatile(1) };
+    }
 }
 
 /// Whether a signal came since the last time this was asked.

@@ -5,6 +5,7 @@
 mod channel;
 mod clock;
 mod engine;
+mod files;
 mod float_flags;
 mod hashing;
 mod image;
@@ -22,6 +23,9 @@ use crate::wire::{Order, Report};
 use channel::Frame;
 use engine::{Booted, Engine};
 
+/// What Pyodide's start takes beside its heap. It is added to the limit of a process that is sealed before that.
+const ROOM_TO_BOOT: u64 = 64 << 20;
+
 /// Runs until the server closes the socket. `entry` is the argument that the process was started with.
 pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
     // SAFETY: this is the only call, and `entry` is a copy.
@@ -32,12 +36,23 @@ pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
     channel::greet(fork_gate);
 
     let boot = channel::receive(None).context("no order to boot")?;
-    let Order::Boot { role, max_memory, .. } = boot.order else { bail!("the first order was not to boot") };
+    let Order::Boot { role, max_memory, brings_bundle, .. } = boot.order else {
+        bail!("the first order was not to boot")
+    };
     title.set(&format!("pyodide-mcp {role}, started as {entry}"));
-    let mut engine = Engine::start(max_memory)?;
-    let Booted { heap_len, code_cache } = engine.boot(&boot.header, &boot.blob)?;
-    // This comes before any image is read, since a session's is as hostile as its code.
-    gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
+    // The seal comes before anything from the store is run or read, since that is as hostile as a session's code.
+    let (mut engine, code_cache) = if brings_bundle {
+        files::adopt(&boot.blob)?;
+        let seal = || gaps.extend(confine::seal(may_fork, max_memory + ROOM_TO_BOOT));
+        let mut engine = Engine::start(max_memory, Some(seal))?;
+        engine.boot(&boot.header, &[])?;
+        (engine, Vec::new())
+    } else {
+        let mut engine = Engine::start(max_memory, None::<fn()>)?;
+        let Booted { heap_len, code_cache } = engine.boot(&boot.header, &boot.blob)?;
+        gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
+        (engine, code_cache)
+    };
     channel::report(&Report::Ready { gaps }, &code_cache);
     drop((boot.blob, code_cache));
 

@@ -3,11 +3,12 @@
 //! The user's code can call each op with any arguments, so none has any power of its own: they
 //! compute, or reach the socket, the clocks, random bytes, the files that are embedded in the binary and
 //! the image that is being restored.
+//!
+//! Saved sessions run earlier builds' JavaScript, so an op is never removed, and never changes its meaning.
 
 use deno_core::{JsBuffer, ToJsBuffer, op2, v8};
 
-use super::{channel, clock, float_flags, hashing, image, interrupt, optimiser, runtime, svg, tls};
-use crate::assets;
+use super::{channel, clock, files, float_flags, hashing, image, interrupt, optimiser, runtime, svg, tls};
 use crate::wire::{self, Order, Run};
 
 deno_core::extension!(
@@ -111,9 +112,7 @@ fn op_wasm_bytes(module: v8::Local<v8::Value>) -> Vec<u8> {
 /// Pyodide's own module, at the first call. After that, null.
 #[op2]
 fn op_take_main_module<'a>(scope: &mut v8::PinScope<'a, '_>) -> v8::Local<'a, v8::Value> {
-    let module =
-        runtime::take_main_module().and_then(|module| v8::WasmModuleObject::from_compiled_module(scope, &module));
-    module.map_or(v8::null(scope).into(), Into::into)
+    runtime::take_main_module(scope).map_or(v8::null(scope).into(), Into::into)
 }
 
 /// False if the parameters are invalid.
@@ -215,21 +214,15 @@ fn op_random(#[buffer] into: &mut [u8]) {
 #[op2]
 #[buffer]
 fn op_asset(#[string] name: &str) -> Vec<u8> {
-    let file = assets::PYODIDE.get_file(name).or_else(|| assets::PYTHON.get_file(name));
-    file.map(|file| file.contents().to_vec()).unwrap_or_default()
+    let file = ["pyodide", "python"].into_iter().find_map(|top| files::all().get(&format!("{top}/{name}")));
+    file.map(|content| content.to_vec()).unwrap_or_default()
 }
 
 /// The paths of all files in python/.
 #[op2]
 #[serde]
 fn op_sources() -> Vec<String> {
-    fn walk(dir: &include_dir::Dir, paths: &mut Vec<String>) {
-        paths.extend(dir.files().map(|file| file.path().display().to_string()));
-        dir.dirs().filter(|dir| !dir.path().ends_with("__pycache__")).for_each(|dir| walk(dir, paths));
-    }
-    let mut paths = Vec::new();
-    walk(&assets::PYTHON, &mut paths);
-    paths
+    files::all().keys().filter_map(|path| path.strip_prefix("python/")).map(String::from).collect()
 }
 
 #[op2]

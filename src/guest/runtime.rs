@@ -6,12 +6,20 @@ use std::thread::JoinHandle;
 use anyhow::Context;
 use deno_core::v8::{self, script_compiler};
 
-use crate::assets;
+use super::files;
 
 const GLUE: &str = "pyodide.asm.mjs";
+const MAIN_MODULE: &str = "pyodide/pyodide.asm.wasm";
+
+/// Where the main WebAssembly module stands.
+enum MainModule {
+    Uncompiled,
+    Compiling(JoinHandle<Option<v8::CompiledWasmModule>>),
+    Taken,
+}
 
 thread_local! {
-    static COMPILING: RefCell<Option<JoinHandle<Option<v8::CompiledWasmModule>>>> = const { RefCell::new(None) };
+    static MAIN: RefCell<MainModule> = const { RefCell::new(MainModule::Uncompiled) };
 }
 
 /// Has another thread validate the main WebAssembly module, while this one reads the JavaScript.
@@ -21,15 +29,19 @@ pub fn start_compiling() -> std::io::Result<()> {
         v8::scope!(let scope, &mut isolate);
         let context = v8::Context::new(scope, v8::ContextOptions::default());
         let scope = &mut v8::ContextScope::new(scope, context);
-        Some(v8::WasmModuleObject::compile(scope, assets::pyodide_file("pyodide.asm.wasm"))?.get_compiled_module())
+        Some(v8::WasmModuleObject::compile(scope, files::get(MAIN_MODULE))?.get_compiled_module())
     };
-    COMPILING.set(Some(std::thread::Builder::new().spawn(compile)?));
+    MAIN.set(MainModule::Compiling(std::thread::Builder::new().spawn(compile)?));
     Ok(())
 }
 
-/// Waits for that thread's end, after which the process has one thread again. Only the first call gets the module.
-pub fn take_main_module() -> Option<v8::CompiledWasmModule> {
-    COMPILING.take()?.join().ok()?
+/// Waits for any such thread's end, after which the process has one thread again. Only the first call gets the module.
+pub fn take_main_module<'a>(scope: &mut v8::PinScope<'a, '_>) -> Option<v8::Local<'a, v8::WasmModuleObject>> {
+    match MAIN.replace(MainModule::Taken) {
+        MainModule::Uncompiled => v8::WasmModuleObject::compile(scope, files::get(MAIN_MODULE)),
+        MainModule::Compiling(thread) => v8::WasmModuleObject::from_compiled_module(scope, &thread.join().ok()??),
+        MainModule::Taken => None,
+    }
 }
 
 /// Emscripten's JavaScript.
@@ -43,7 +55,7 @@ pub struct Glue {
 impl Glue {
     /// `cache` is empty, or what [`Self::new_cache`] gave in an earlier process.
     pub fn compile(scope: &mut v8::PinScope, cache: &[u8]) -> anyhow::Result<Self> {
-        let text = v8::String::new_from_utf8(scope, assets::pyodide_file(GLUE), v8::NewStringType::Normal);
+        let text = v8::String::new_from_utf8(scope, files::get(&format!("pyodide/{GLUE}")), v8::NewStringType::Normal);
         let text = text.context("no string")?;
         let name = v8::String::new(scope, GLUE).context("no string")?;
         let origin = v8::ScriptOrigin::new(scope, name.into(), 0, 0, false, 0, None, false, false, false, None);

@@ -2,40 +2,76 @@
 //!
 //! See [`crate::wire::Layout`] for how one travels, and js/image/ for what it means.
 
+mod bundle;
 mod pack;
+mod stored;
 mod stream;
 
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, LazyLock};
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
+pub use bundle::{Bundle, Edition};
 use bytes::{Buf, Bytes};
 use pack::Pack;
 use serde::{Deserialize, Serialize};
+pub use stored::{Baler, StoredImage};
 
-use crate::cache::Cache;
+use crate::cache::{Cache, key};
 use crate::os;
 use crate::wire::{CHUNK, Digest, Layout, PieceLayout, Run, digest};
 
 /// A chunk of zeros is never stored.
 static ZEROS: LazyLock<Digest> = LazyLock::new(|| digest(&[0; CHUNK]));
-/// What an image may hold beyond `--max-memory`: the code of its libraries, and the list of its files.
-const ALLOWANCE: u64 = 512 << 20;
 /// How much of a pack may be chunks that are no longer used, beyond as much as is used.
 const SLACK: u64 = 32 << 20;
 
+/// A clone shares the file of its chunks, so only one of the two may be updated.
+#[derive(Clone)]
 pub struct Image {
-    pieces: Vec<Piece>,
+    pub outline: Outline,
     pack: Pack,
     kind: Kind,
 }
 
+#[derive(Clone)]
 enum Kind {
-    /// Of an interpreter that has run no user's code. It has all its chunks, and guests may read them through this.
-    Clean { lendable: File },
+    /// Of an interpreter that has run no user's code. It has all its chunks, and guests may read them through
+    /// `lendable`. It has a bundle only if another build made it.
+    Clean { lendable: Arc<File>, bundle: Option<Arc<Bundle>> },
     /// Of a session. It has only the chunks that its base lacks.
     Session { base: Arc<Image> },
+}
+
+/// What an image is made of.
+#[derive(Clone, Default)]
+pub struct Outline {
+    pieces: Vec<Piece>,
+    /// The hashes of the wheels that hold its packages' files, as the guest tells them.
+    pub wheels: Vec<String>,
+}
+
+impl Outline {
+    /// From a [`crate::wire::Report::Saved`], whose blob is `list`.
+    pub fn parse(mut list: Bytes, wheels: Vec<String>) -> anyhow::Result<Self> {
+        let mut pieces = Vec::new();
+        while list.has_remaining() {
+            let len = list.try_get_u64_le()?;
+            let chunks = (0..len.div_ceil(CHUNK as u64)).map(|_| list.try_get_u128_le());
+            pieces.push(Piece { len, chunks: chunks.collect::<Result<_, _>>()? });
+        }
+        Ok(Self { pieces, wheels })
+    }
+
+    /// Makes sure that each of its chunks is at hand. `stored` gives the length of one that is.
+    fn check(&self, stored: impl Fn(Digest) -> Option<u64>) -> anyhow::Result<()> {
+        for (_, len, digest) in self.pieces.iter().flat_map(Piece::spans) {
+            let known = stored(digest).or((digest == *ZEROS).then_some(CHUNK as u64));
+            ensure!(known == Some(len), "the image names a chunk that it does not have");
+        }
+        Ok(())
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -56,14 +92,20 @@ impl Image {
     /// An empty one for a clean interpreter. It is held apart from the cache, whose files others could change under
     /// the guests that have them mapped.
     pub fn clean(cache: &Cache) -> io::Result<Self> {
+        Self::clean_of(None, cache)
+    }
+
+    /// The same for one that was made by `bundle`, if that is another build's.
+    pub fn clean_of(bundle: Option<Arc<Bundle>>, cache: &Cache) -> io::Result<Self> {
         let (file, lendable) = os::memory_file(|| cache.scratch())?;
-        Ok(Self { pieces: Vec::new(), pack: Pack::new(file), kind: Kind::Clean { lendable } })
+        let kind = Kind::Clean { lendable: lendable.into(), bundle };
+        Ok(Self { outline: Outline::default(), pack: Pack::new(file), kind })
     }
 
     /// An empty one for a session that was restored from `base`. It is on disk, in a file that has no name.
     pub fn for_session(base: Arc<Image>, cache: &Cache) -> io::Result<Self> {
         let file = cache.dir().and_then(tempfile::tempfile_in).or_else(|_| tempfile::tempfile())?;
-        Ok(Self { pieces: Vec::new(), pack: Pack::new(file), kind: Kind::Session { base } })
+        Ok(Self { outline: Outline::default(), pack: Pack::new(file), kind: Kind::Session { base } })
     }
 
     /// The same in memory, for when the disk is full.
@@ -77,6 +119,24 @@ impl Image {
             Kind::Clean { .. } => self.clone(),
             Kind::Session { base } => base.clone(),
         }
+    }
+
+    /// The bundle that it needs, unless that is this build's.
+    pub fn foreign_bundle(&self) -> Option<&Arc<Bundle>> {
+        match &self.kind {
+            Kind::Clean { bundle, .. } => bundle.as_ref(),
+            Kind::Session { base } => base.foreign_bundle(),
+        }
+    }
+
+    /// The same for two images that hold the same.
+    pub fn id(&self) -> String {
+        let mut summary = Vec::new();
+        for Piece { len, chunks } in &self.outline.pieces {
+            summary.extend(len.to_le_bytes());
+            chunks.iter().for_each(|digest| summary.extend_from_slice(&digest.to_le_bytes()));
+        }
+        key(summary)
     }
 
     fn base_pack(&self) -> &Pack {
@@ -93,7 +153,8 @@ impl Image {
 
     /// Whether a session that was restored from `base` should be saved in this image again, and not in a new one.
     pub fn is_worth_updating(&self, base: &Arc<Image>) -> bool {
-        let used = self.pieces.iter().flat_map(Piece::spans).filter(|(_, _, digest)| self.pack.find(*digest).is_some());
+        let spans = self.outline.pieces.iter().flat_map(Piece::spans);
+        let used = spans.filter(|(_, _, digest)| self.pack.find(*digest).is_some());
         let used: u64 = used.map(|(_, len, _)| len).sum();
         matches!(&self.kind, Kind::Session { base: own } if Arc::ptr_eq(own, base)) && self.size() <= 2 * used + SLACK
     }
@@ -106,14 +167,21 @@ impl Image {
     }
 
     /// Begins to replace the image. It stays as it was unless [`Update::finish`] succeeds.
-    pub fn update(&mut self, max_memory: u64) -> Update<'_> {
-        Update { image: self, room: max_memory + ALLOWANCE, waiting: Vec::new(), written: Ok(()) }
+    pub fn update(&mut self) -> Update<'_> {
+        Update { image: self, waiting: Vec::new(), written: Ok(()) }
+    }
+
+    /// Makes it the image that `outline` describes, if it has all the chunks for that.
+    fn adopt(&mut self, outline: Outline) -> anyhow::Result<()> {
+        outline.check(|digest| self.pack.find(digest).or(self.base_pack().find(digest)).map(|place| place.len))?;
+        self.outline = outline;
+        Ok(())
     }
 
     /// What to lend to a guest that restores it, and the length of that.
     pub fn lend(&self) -> io::Result<(File, usize)> {
         match &self.kind {
-            Kind::Clean { lendable } => Ok((lendable.try_clone()?, self.size() as usize)),
+            Kind::Clean { lendable, .. } => Ok((lendable.try_clone()?, self.size() as usize)),
             Kind::Session { base } => base.lend(),
         }
     }
@@ -130,7 +198,7 @@ impl Image {
             }
             layout
         };
-        self.pieces.iter().map(place).collect()
+        self.outline.pieces.iter().map(place).collect()
     }
 
     /// Bytes that its layout calls kept.
@@ -149,8 +217,6 @@ fn extend(runs: &mut Vec<Run>, next: Run) {
 /// An image that a guest is sending.
 pub struct Update<'a> {
     image: &'a mut Image,
-    /// How many more bytes the guest may send.
-    room: u64,
     /// Chunks that are yet to be written.
     waiting: Vec<Bytes>,
     /// After a failure, as on a full disk, the rest is still taken, so that the guest can go on.
@@ -159,13 +225,8 @@ pub struct Update<'a> {
 
 impl Update<'_> {
     const BATCH: usize = 64;
-    /// What a chunk counts for at least, so that their number is bounded too.
-    const LEAST_COST: usize = 512;
 
-    pub async fn add(&mut self, chunk: Bytes) -> anyhow::Result<()> {
-        ensure!(chunk.len() <= CHUNK, "a chunk is too long");
-        self.room =
-            self.room.checked_sub(chunk.len().max(Self::LEAST_COST) as u64).context("the image is too large")?;
+    pub async fn add(&mut self, chunk: Bytes) {
         self.waiting.push(chunk);
         if self.waiting.len() == Self::BATCH {
             let batch = std::mem::take(&mut self.waiting);
@@ -173,26 +234,12 @@ impl Update<'_> {
                 self.written = self.image.pack.append(batch).await;
             }
         }
-        Ok(())
     }
 
-    /// `list` is the blob of [`crate::wire::Report::Saved`].
-    pub async fn finish(self, mut list: Bytes) -> anyhow::Result<()> {
-        let Self { image, waiting, written, .. } = self;
+    pub async fn finish(self, outline: Outline) -> anyhow::Result<()> {
+        let Self { image, waiting, written } = self;
         written?;
         image.pack.append(waiting).await?;
-        let mut pieces = Vec::new();
-        while list.has_remaining() {
-            let len = list.try_get_u64_le()?;
-            let chunks = (0..len.div_ceil(CHUNK as u64)).map(|_| list.try_get_u128_le());
-            pieces.push(Piece { len, chunks: chunks.collect::<Result<_, _>>()? });
-        }
-        for (_, len, digest) in pieces.iter().flat_map(Piece::spans) {
-            let stored = image.pack.find(digest).or(image.base_pack().find(digest)).map(|place| place.len);
-            let known = stored.or((digest == *ZEROS).then_some(CHUNK as u64));
-            ensure!(known == Some(len), "the image names a chunk that was not sent");
-        }
-        image.pieces = pieces;
-        Ok(())
+        image.adopt(outline)
     }
 }

@@ -14,6 +14,8 @@ use crate::wire::{Digest, digest};
 
 const LONGEST_READ: usize = 4 << 20;
 
+/// A clone shares the file, so only one of the two may be added to.
+#[derive(Clone)]
 pub struct Pack {
     pub(super) file: Arc<File>,
     pub(super) places: HashMap<Digest, Place>,

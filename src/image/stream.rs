@@ -37,7 +37,7 @@ impl Image {
         }
         let entry = format!("{}/{name}", Self::folder());
         let places = self.pack.places.iter().map(|(&digest, &place)| (digest, place)).collect();
-        let head = Head { entry: entry.clone(), label, pieces: self.pieces.clone(), places };
+        let head = Head { entry: entry.clone(), label, pieces: self.outline.pieces.clone(), places };
         cache.write_with(&entry, |writer: &mut dyn Write| {
             serde_json::to_writer(&mut *writer, &head)?;
             writer.write_all(b"\n")?;
@@ -68,7 +68,7 @@ impl Image {
                 image.pack.len += len as u64;
                 reader.consume(len);
             }
-            image.pieces = head.pieces;
+            image.outline.pieces = head.pieces;
             image.pack.places = head.places.into_iter().collect();
             Ok((image, head.label))
         })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use anyhow::{Context, bail};
 use bytes::Bytes;
 
+use super::frozen::Frozen;
 use super::imaging::Restored;
 use super::{Installer, Worker};
 use crate::broker::Access;
@@ -14,13 +15,17 @@ use crate::image::Image;
 use crate::wire::{Order, Role};
 
 /// A worker's state at the end of a call, to go back to.
-pub struct Checkpoint(Form);
+#[derive(Clone)]
+pub struct Checkpoint(pub(super) Form);
 
-enum Form {
-    /// It is frozen.
-    Fork(Box<Worker>),
+#[derive(Clone)]
+pub(super) enum Form {
+    Fork(Frozen),
     /// `access` holds the files that the worker had open.
-    Image { image: Arc<Image>, access: Access },
+    Image {
+        image: Arc<Image>,
+        access: Arc<Access>,
+    },
 }
 
 /// A worker that goes on from another's state.
@@ -31,10 +36,10 @@ pub struct Successor {
 }
 
 impl Checkpoint {
-    /// A fork is frozen and reports nothing, so anything on its socket is its end. An image has none.
-    pub async fn death(&mut self) {
-        match &mut self.0 {
-            Form::Fork(worker) => drop(worker.process.next().await),
+    /// An image has none.
+    pub async fn death(&self) {
+        match &self.0 {
+            Form::Fork(frozen) => frozen.death().await,
             Form::Image { .. } => std::future::pending().await,
         }
     }
@@ -64,16 +69,14 @@ impl Copier {
     /// Makes `checkpoint` one of `worker` as it is now. After a failure it is as it was.
     pub async fn renew(&self, checkpoint: &mut Option<Checkpoint>, worker: &mut Worker) -> anyhow::Result<()> {
         if self.config.forks {
-            let mut copy = worker.fork(Role::Checkpoint).await?;
-            copy.process.freeze();
-            *checkpoint = Some(Checkpoint(Form::Fork(copy.into())));
+            *checkpoint = Some(Checkpoint(Form::Fork(Frozen::new(worker.fork(Role::Checkpoint).await?))));
             return Ok(());
         }
         let base = worker.base.clone().context("the worker came from no image")?;
-        let open_files = worker.access.fork(Role::Checkpoint);
+        let open_files = Arc::new(worker.access.fork(Role::Checkpoint));
         if let Some(Checkpoint(Form::Image { image, access })) = checkpoint
-            && let Some(image) = Arc::get_mut(image).filter(|image| image.is_worth_updating(&base))
-            && self.save(worker, image).await?
+            && image.is_worth_updating(&base)
+            && self.save(worker, Arc::make_mut(image)).await?
         {
             *access = open_files;
             return Ok(());
@@ -100,15 +103,11 @@ impl Copier {
     }
 
     /// A worker in the state of `checkpoint`, which stays.
-    pub async fn revive(&self, checkpoint: &mut Checkpoint) -> anyhow::Result<Successor> {
-        match &mut checkpoint.0 {
-            Form::Fork(parent) => {
-                let worker = parent.fork(Role::Session).await?;
-                parent.process.freeze();
-                Ok(Successor { worker, restored: None })
-            }
+    pub async fn revive(&self, checkpoint: &Checkpoint) -> anyhow::Result<Successor> {
+        match &checkpoint.0 {
+            Form::Fork(frozen) => Ok(Successor { worker: frozen.fork(Role::Session).await?, restored: None }),
             Form::Image { image, access } => {
-                let mut worker = self.installer.worker(Role::Session).await?;
+                let mut worker = self.installer.worker_to_restore(image).await?;
                 worker.access = access.fork(Role::Session);
                 let restored = worker.restore(image).await?;
                 Ok(Successor { worker, restored: Some(restored) })
@@ -123,6 +122,6 @@ impl Copier {
         }
         let mut checkpoint = None;
         self.renew(&mut checkpoint, worker).await?;
-        self.revive(checkpoint.as_mut().context("no image was saved")?).await
+        self.revive(&checkpoint.context("no image was saved")?).await
     }
 }

@@ -3,18 +3,22 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use tokio::time::{timeout, timeout_at};
 
 use super::Worker;
-use crate::image::Image;
-use crate::wire::{Ending, Order, Report};
+use crate::image::{Image, Outline};
+use crate::wire::{CHUNK, Ending, Order, Report};
 
 /// How long a guest may take over a save, in all, apart from the time that the server takes to store it.
 const SAVE_PATIENCE: Duration = Duration::from_secs(20);
 const RESTORE_PATIENCE: Duration = Duration::from_secs(60);
 const MOST_NOTES: usize = 8;
+/// What an image may hold beyond `--max-memory`: the code of its libraries, and the list of its files.
+const ALLOWANCE: u64 = 512 << 20;
+/// What a chunk counts for at least, so that their number is bounded too.
+const LEAST_COST: usize = 512;
 
 /// How a restored interpreter stands.
 pub struct Restored {
@@ -24,28 +28,67 @@ pub struct Restored {
     pub notes: Vec<String>,
 }
 
+/// A worker that is reporting its image.
+pub(super) struct Dictation<'a> {
+    worker: &'a mut Worker,
+    patience: Duration,
+    /// How many more bytes it may send.
+    room: u64,
+}
+
+pub(super) enum Part {
+    Chunk(Bytes),
+    /// `is_whole` says whether all of the interpreter will come back.
+    End {
+        outline: Outline,
+        is_whole: bool,
+    },
+}
+
+impl Dictation<'_> {
+    pub async fn next(&mut self) -> anyhow::Result<Part> {
+        const SLOW: &str = "the interpreter took too long to save";
+        let asked = Instant::now();
+        let report = timeout(self.patience, self.worker.next()).await.context(SLOW)??;
+        self.patience = self.patience.checked_sub(asked.elapsed()).context(SLOW)?;
+        match report {
+            (Report::Chunk, chunk) => {
+                ensure!(chunk.len() <= CHUNK, "a chunk is too long");
+                let cost = chunk.len().max(LEAST_COST) as u64;
+                self.room = self.room.checked_sub(cost).context("the image is too large")?;
+                Ok(Part::Chunk(chunk))
+            }
+            (Report::Saved { is_whole, wheels }, list) => {
+                Ok(Part::End { outline: Outline::parse(list, wheels)?, is_whole })
+            }
+            (Report::NotSaved { message } | Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
+            _ => bail!("a message came out of turn"),
+        }
+    }
+}
+
 impl Worker {
+    /// Has it report its image, but for the chunks with these `digests`. It must be standing still.
+    pub(super) fn dictate(&mut self, digests: Bytes, max_memory: u64) -> Dictation<'_> {
+        self.process.send(&Order::Save, digests);
+        Dictation { worker: self, patience: SAVE_PATIENCE, room: max_memory + ALLOWANCE }
+    }
+
     /// Replaces `image` with one of this worker, which must be standing still. Returns whether all of it will come
     /// back. After a failure the image is as it was.
     pub(super) async fn save(&mut self, image: &mut Image, max_memory: u64) -> anyhow::Result<bool> {
-        self.process.send(&Order::Save, image.digests());
-        let mut update = image.update(max_memory);
-        let mut patience = SAVE_PATIENCE;
+        let mut dictation = self.dictate(image.digests(), max_memory);
+        let mut update = image.update();
         loop {
-            let asked = Instant::now();
-            let report = timeout(patience, self.next()).await.context("the interpreter took too long to save")??;
-            patience = patience.checked_sub(asked.elapsed()).context("the interpreter took too long to save")?;
-            match report {
-                (Report::Chunk, chunk) => update.add(chunk).await?,
-                (Report::Saved { is_whole }, list) => return update.finish(list).await.map(|()| is_whole),
-                (Report::NotSaved { message } | Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
-                _ => bail!("a message came out of turn"),
+            match dictation.next().await? {
+                Part::Chunk(chunk) => update.add(chunk).await,
+                Part::End { outline, is_whole } => return update.finish(outline).await.map(|()| is_whole),
             }
         }
     }
 
-    /// Replaces this worker's interpreter, which must be a clean one that has made no imports. After a failure the
-    /// worker is beyond use.
+    /// Replaces this worker's interpreter, which must be a clean one that has made no imports, or only those of the
+    /// image's base. After a failure the worker is beyond use.
     pub(super) async fn restore(&mut self, image: &Arc<Image>) -> anyhow::Result<Restored> {
         let (file, lent_len) = image.lend()?;
         let layout = Bytes::from(serde_json::to_vec(&image.layout())?);

@@ -15,6 +15,7 @@ use super::{Nursery, Preloaded, Worker};
 use crate::broker::packages::{PLAYWRIGHT, catalogue};
 use crate::broker::{Access, Answer, Broker, Downloads, Refusal, Work, answering};
 use crate::cache::Cache;
+use crate::image::Image;
 use crate::wire::{Request, Resolution, Role, Wanted};
 
 const MOST_REQUIREMENTS: usize = 200;
@@ -37,6 +38,14 @@ impl Installer {
     /// An interpreter that has run no user's code, and that can install packages.
     pub(super) async fn worker(self: &Arc<Self>, role: Role) -> anyhow::Result<Worker> {
         let mut worker = self.nursery.worker(role).await?;
+        worker.installer = Some(self.clone());
+        Ok(worker)
+    }
+
+    /// A session's worker that can restore `image`, whichever build made that.
+    pub(super) async fn worker_to_restore(self: &Arc<Self>, image: &Image) -> anyhow::Result<Worker> {
+        let Some(bundle) = image.foreign_bundle() else { return self.worker(Role::Session).await };
+        let mut worker = self.nursery.worker_of_bundle(bundle).await?;
         worker.installer = Some(self.clone());
         Ok(worker)
     }

@@ -4,6 +4,8 @@ mod builder;
 mod checkpoint;
 mod compiler;
 mod consultation;
+mod foundations;
+mod frozen;
 mod imaging;
 mod installer;
 mod nursery;
@@ -11,6 +13,7 @@ mod opening;
 mod preloaded;
 mod recipe;
 mod resolver;
+mod saves;
 mod shelf;
 mod stockroom;
 mod templates;
@@ -20,10 +23,12 @@ use std::sync::Arc;
 
 pub use builder::Builder;
 pub use checkpoint::{Checkpoint, Copier, Successor};
+use foundations::Foundations;
 pub use installer::Installer;
 pub use nursery::Nursery;
 pub use opening::Opening;
 use preloaded::Preloaded;
+pub use saves::{Draft, Manifest, Saves};
 use stockroom::Stockroom;
 pub use templates::Templates;
 pub use worker::Worker;
@@ -39,6 +44,7 @@ pub struct Pool {
     pub templates: Arc<Templates>,
     pub builder: Builder,
     pub copier: Copier,
+    pub saves: Saves,
 }
 
 impl Pool {
@@ -50,8 +56,16 @@ impl Pool {
         let installer = Arc::new(Installer::new(nursery.clone(), broker, cache.clone(), preloaded.clone()));
         let templates = Arc::new(Templates::new(installer.clone(), preloaded, stockroom));
         let copier = Copier::new(installer.clone(), cache.clone(), config.clone());
+        let saves = Saves {
+            installer: installer.clone(),
+            templates: templates.clone(),
+            foundations: Foundations::new(nursery.clone(), templates.clone(), cache.clone()),
+            cache: cache.clone(),
+            max_memory: config.max_memory,
+            turns: Saves::turns(),
+        };
         let builder =
             Builder { nursery: nursery.clone(), templates: templates.clone(), cache, max_memory: config.max_memory };
-        Ok(Self { nursery, installer, templates, builder, copier })
+        Ok(Self { nursery, installer, templates, builder, copier, saves })
     }
 }

@@ -2,8 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, bail};
+use bytes::Bytes;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 
@@ -11,12 +13,13 @@ use super::Worker;
 use crate::broker::Broker;
 use crate::cache::{Cache, key};
 use crate::config::PoolConfig;
-use crate::image::Image;
+use crate::image::{Bundle, Image};
 use crate::process::{Family, Process, TEMPLATE_ENTRY, WORKER_ENTRY};
 use crate::wire::{Gap, Order, Report, Role};
 
 /// The maker's limit is not the server's, as servers with other limits share its image.
 const MAKERS_MEMORY: u64 = 1 << 30;
+const BOOT_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Nursery {
     family: Arc<Family>,
@@ -54,6 +57,14 @@ impl Nursery {
         let worker = tokio::spawn(async move { nursery.make_worker(role).await }).await?;
         self.is_failing.store(worker.is_err(), Ordering::Relaxed);
         worker
+    }
+
+    /// A new process that runs another build's bundle. It has no Python until an image of that build is restored.
+    pub(super) async fn worker_of_bundle(&self, bundle: &Bundle) -> anyhow::Result<Worker> {
+        let entry = if self.forks() { TEMPLATE_ENTRY } else { WORKER_ENTRY };
+        let order = self.order_to_boot(Role::Session, self.config.max_memory, true);
+        let (process, _, _) = self.spawn(entry, order, bundle.zip.clone()).await?;
+        Ok(Worker::new(process, Role::Session, self.broker.clone()))
     }
 
     /// Boots the first interpreter before any session asks for one.
@@ -140,25 +151,36 @@ impl Nursery {
     /// A new process, confined. Only the image maker has a Python.
     async fn start(&self, role: Role, max_memory: u64) -> anyhow::Result<Worker> {
         let entry = if self.forks() && role == Role::Template { TEMPLATE_ENTRY } else { WORKER_ENTRY };
-        let mut process = Process::spawn(&self.family, entry).await?;
-        let mounts = self.broker.mounts.iter().map(|mount| mount.point.clone()).collect();
         // V8 takes a cache only with the flags that it was made under, and the limit is one of those.
         let code_entry = format!("{}/{}.code", Image::folder(), key(max_memory.to_string()));
         let code_cache = self.cache.read(&code_entry).unwrap_or_default();
-        process
-            .send(&Order::Boot { role, max_memory, mounts, timezone: self.config.timezone.clone() }, code_cache.into());
-        match process.next().await.context("Python did not start")? {
-            (Report::Ready { .. }, _) if role == Role::ImageMaker => {}
-            (Report::Ready { gaps }, code_cache) => {
-                self.note_gaps(gaps);
-                if !code_cache.is_empty() {
-                    let _ = self.cache.write(&code_entry, &code_cache);
-                }
+        let order = self.order_to_boot(role, max_memory, false);
+        let (process, gaps, code_cache) = self.spawn(entry, order, code_cache.into()).await?;
+        if role != Role::ImageMaker {
+            self.note_gaps(gaps);
+            if !code_cache.is_empty() {
+                let _ = self.cache.write(&code_entry, &code_cache);
             }
-            (Report::Fatal { message, .. }, _) => bail!("Python did not start: {message}"),
-            _ => bail!("Python did not start"),
         }
         Ok(Worker::new(process, role, self.broker.clone()))
+    }
+
+    fn order_to_boot(&self, role: Role, max_memory: u64, brings_bundle: bool) -> Order {
+        let mounts = self.broker.mounts.iter().map(|mount| mount.point.clone()).collect();
+        Order::Boot { role, max_memory, mounts, timezone: self.config.timezone.clone(), brings_bundle }
+    }
+
+    /// Also returns what its [`Report::Ready`] holds.
+    async fn spawn(&self, entry: &str, boot: Order, blob: Bytes) -> anyhow::Result<(Process, Vec<Gap>, Bytes)> {
+        let mut process = Process::spawn(&self.family, entry).await?;
+        process.send(&boot, blob);
+        let report =
+            tokio::time::timeout(BOOT_PATIENCE, process.next()).await.context("Python did not start in time")?;
+        match report.context("Python did not start")? {
+            (Report::Ready { gaps }, code_cache) => Ok((process, gaps, code_cache)),
+            (Report::Fatal { message, .. }, _) => bail!("Python did not start: {message:.2000}"),
+            _ => bail!("Python did not start"),
+        }
     }
 
     fn note_gaps(&self, gaps: Vec<Gap>) {
@@ -171,7 +193,7 @@ impl Nursery {
     }
 
     /// Also returns whether it has just come from the cache.
-    async fn base_image(&self) -> anyhow::Result<(Arc<Image>, bool)> {
+    pub(super) async fn base_image(&self) -> anyhow::Result<(Arc<Image>, bool)> {
         let mut base = self.base.lock().await;
         if let Some(image) = base.clone() {
             return Ok((image, false));

@@ -17,6 +17,7 @@ use super::stockroom::{Stock, Stockroom};
 use super::{Installer, Preloaded, Worker};
 use crate::broker::Downloads;
 use crate::broker::packages::catalogue;
+use crate::image::Image;
 use crate::wire::Role;
 
 /// How long a session waits to learn that an image is up to date. An ordinary import would at least show its progress.
@@ -133,6 +134,21 @@ impl Templates {
             Some(stockroom) => stockroom.recipes().await,
             None => Vec::new(),
         }
+    }
+
+    /// The image of a template, if one has that id.
+    pub(super) fn image_with_id(&self, id: &str) -> Option<Arc<Image>> {
+        self.shelf.lock().stocks().into_iter().map(|stock| stock.image.clone()).find(|image| image.id() == id)
+    }
+
+    /// A session's worker that has loaded the libraries of `base`, if a template has.
+    pub(super) async fn worker_on(&self, base: &Arc<Image>) -> Option<Worker> {
+        let template = {
+            let mut shelf = self.shelf.lock();
+            let stock = shelf.stocks().into_iter().find(|stock| Arc::ptr_eq(&stock.image, base))?;
+            shelf.best(|recipe| *recipe == stock.recipe).filter(|template| template.parent.is_some())?
+        };
+        self.copy_template(&template, Role::Session).await.ok()
     }
 
     async fn copy_template(&self, template: &Template, role: Role) -> anyhow::Result<Worker> {

@@ -12,6 +12,7 @@ use tokio::sync::Semaphore;
 
 use super::Installer;
 use super::consultation::Consultation;
+use crate::assets::{PACKAGE_ABI, RUNTIME_FINGERPRINT};
 use crate::broker::terminal::Terminal;
 use crate::broker::{Access, Answer, Broker, Refusal, Served, Work, answering};
 use crate::image::Image;
@@ -82,6 +83,11 @@ impl Worker {
     /// Says where its `!command` goes.
     pub fn set_terminal(&mut self, terminal: Option<Arc<Terminal>>) {
         self.access.terminal = terminal;
+    }
+
+    /// See [`Access::perishables`].
+    pub fn perishables(&self) -> Vec<String> {
+        self.access.perishables()
     }
 
     /// The next report that is not a request. Those are served meanwhile. Safe to cancel.
@@ -195,7 +201,17 @@ impl Worker {
         }
         let Some(installer) = self.installer.clone() else { return self.access.start(request, blob) };
         let downloads = self.access.downloads.clone();
+        let edition = self.base.as_ref().and_then(|base| base.foreign_bundle()).map(|bundle| &bundle.edition);
         let installation = match request {
+            Request::Install(_) if edition.is_some_and(|edition| edition.abi != PACKAGE_ABI) => {
+                let message = "this session was begun by an earlier version of the server, whose Python today's \
+                               packages do not fit; reset it, or use a new session, to install more";
+                return Err(Refusal::new("EPERM", message));
+            }
+            // The guest then compiles the module for itself.
+            Request::Bytecode { .. } if edition.is_some_and(|edition| edition.runtime != RUNTIME_FINGERPRINT) => {
+                return Err(Refusal::new("ENOENT", "this server's bytecode is for another Python"));
+            }
             Request::Install(wanted) => installer.start_install(wanted, downloads)?,
             Request::Bytecode { wheel, path } => {
                 answering(async move { Ok(Answer::blob(installer.bytecode(wheel, path, downloads).await?)) })

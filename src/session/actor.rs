@@ -1,7 +1,8 @@
-//! A session: a queue of jobs, and the task that does them in order.
+//! A session as others see it: a queue of jobs, and what it has to tell. `runner.rs` does the jobs.
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -12,23 +13,24 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::address::Key;
-use super::archive::Archive;
-use super::interpreter::Interpreter;
+use super::job::{Bedtime, Job, Need, Reply};
 use super::quota::Quota;
 use super::{Call, Fault, Stop, Transcript};
 use crate::broker::terminal::{Launcher, Terminal};
 use crate::config::Limits;
-use crate::pool::Pool;
-use crate::wire::Task;
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 /// Ended background calls whose output is kept until it is read.
 const MOST_UNREAD_CALLS: usize = 32;
+const CLOSED: &str = "the session was closed";
 
 #[derive(Clone, Copy, PartialEq)]
 pub(super) enum Life {
-    Lasting,
+    /// It is in the store, and in memory only while it is awake.
+    Saved,
+    /// It ends when it leaves memory.
+    InMemory,
     /// Takes no checkpoint, as nothing could go back to it.
     OneCall,
 }
@@ -44,48 +46,88 @@ pub struct Session {
     pub terminal: Arc<Terminal>,
     attachment: OnceLock<Box<dyn Attachment>>,
     quota: Arc<Quota>,
-    state: Mutex<State>,
+    pub(super) state: Mutex<State>,
     /// What has happened since the last reply, outside any call.
-    unread: Mutex<Transcript>,
-    wake: Notify,
-    closed: CancellationToken,
+    pub(super) unread: Mutex<Transcript>,
+    /// Tells the runner that there may be something new for it to do.
+    pub(super) stirred: Notify,
+    pub(super) closed: CancellationToken,
+    /// Whether the last attempt to save it failed.
+    pub(super) is_unsaved: Arc<AtomicBool>,
 }
 
-struct State {
+pub(super) struct State {
     /// The front job is the one being done.
     jobs: VecDeque<Queued>,
     background: VecDeque<Arc<Call>>,
-    calls: u64,
-    last_used: Instant,
+    /// How many calls have begun.
+    pub calls: u64,
+    pub last_used: Instant,
+    visits: usize,
+    /// Whether it counts against `--max-sessions`.
+    pub is_seated: bool,
+    /// It has a handle that nobody has used since it was given out.
+    pub is_unclaimed: bool,
+    /// The server is ending, and it takes no more jobs.
+    is_ending: bool,
 }
 
 struct Queued {
     call: Option<Arc<Call>>,
     /// Taken when the job starts.
     job: Option<(Job, Option<OwnedSemaphorePermit>)>,
+    is_sleep: bool,
     abandon: CancellationToken,
 }
 
-enum Job {
-    Run(Arc<Call>),
-    Fork(oneshot::Sender<anyhow::Result<Interpreter>>),
-    /// Takes over the state that a fork of another session yields.
-    Become(oneshot::Receiver<anyhow::Result<Interpreter>>, oneshot::Sender<anyhow::Result<()>>),
-    Reset(oneshot::Sender<()>),
+/// A caller's hold on a session. While there is one, the session is not put to sleep to make room, nor forgotten.
+pub struct Visit(Arc<Session>);
+
+impl Visit {
+    pub(super) fn new(session: Arc<Session>) -> Self {
+        session.state.lock().visits += 1;
+        Self(session)
+    }
+}
+
+impl Drop for Visit {
+    fn drop(&mut self) {
+        let mut state = self.0.state.lock();
+        state.visits -= 1;
+        if !state.is_seated {
+            self.0.stirred.notify_one();
+        }
+    }
+}
+
+impl std::ops::Deref for Visit {
+    type Target = Arc<Session>;
+
+    fn deref(&self) -> &Arc<Session> {
+        &self.0
+    }
 }
 
 impl Session {
-    pub(super) fn start(
+    pub(super) fn new(
         key: Key,
         life: Life,
-        pool: Arc<Pool>,
         limits: Limits,
         quota: Arc<Quota>,
         launcher: Option<Arc<Launcher>>,
-    ) -> Arc<Self> {
-        let state = State { jobs: VecDeque::new(), background: VecDeque::new(), calls: 0, last_used: Instant::now() };
+    ) -> Self {
+        let state = State {
+            jobs: VecDeque::new(),
+            background: VecDeque::new(),
+            calls: 0,
+            last_used: Instant::now(),
+            visits: 0,
+            is_seated: false,
+            is_unclaimed: false,
+            is_ending: false,
+        };
         let closed = CancellationToken::new();
-        let session = Arc::new(Self {
+        Self {
             key,
             life,
             terminal: Terminal::new(launcher, closed.clone()),
@@ -93,17 +135,10 @@ impl Session {
             quota,
             state: Mutex::new(state),
             unread: Mutex::new(Transcript::new(limits.max_output)),
-            wake: Notify::new(),
+            stirred: Notify::new(),
             closed,
-        });
-        let actor = session.clone();
-        tokio::spawn(async move {
-            // A task of its own, so that even a panic leaves no caller waiting.
-            let work = actor.clone();
-            let _ = tokio::spawn(async move { work.closed.run_until_cancelled(work.work(pool, limits)).await }).await;
-            actor.close();
-        });
-        session
+            is_unsaved: Arc::default(),
+        }
     }
 
     pub fn name(&self) -> &str {
@@ -120,8 +155,21 @@ impl Session {
         call.terminal = self.terminal.is_on().then(|| self.terminal.clone());
         let call = Arc::new(call);
         self.enqueue(Job::Run(call.clone()))?;
-        self.state.lock().calls += 1;
         Ok(call)
+    }
+
+    /// Gets a sleeping session back, for what needs no call: its shell, or its unread output. This takes its place in
+    /// the queue at once. If the session must exist and does not, the error is [`super::NoSuchSession`].
+    pub fn wake(&self, must_exist: bool) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let need = if must_exist { Need::Existing } else { Need::Any };
+        let is_awake = self.state.lock().is_seated && !self.is_falling_asleep();
+        let answer = (!is_awake).then(|| self.ask(|reply| Job::Wake(need, reply)));
+        async move {
+            match answer {
+                Some(answer) => answer.await.context(CLOSED)?,
+                None => Ok(()),
+            }
+        }
     }
 
     /// Keeps the call's output for [`Self::background_calls`].
@@ -136,6 +184,12 @@ impl Session {
     /// The background calls that have not ended or not been read, oldest first.
     pub fn background_calls(&self) -> Vec<Arc<Call>> {
         self.state.lock().background.iter().cloned().collect()
+    }
+
+    /// Puts these before the others.
+    pub(super) fn restore_background_calls(&self, calls: Vec<Arc<Call>>) {
+        let background = &mut self.state.lock().background;
+        calls.into_iter().rev().for_each(|call| background.push_front(call));
     }
 
     pub fn forget_background_call(&self, call: &Arc<Call>) {
@@ -176,31 +230,74 @@ impl Session {
     }
 
     /// Discards the state and the shell, after the calls ahead have ended or been ended.
-    pub async fn reset(&self) {
-        let ahead: Vec<_> = self.state.lock().jobs.iter().map(|queued| queued.abandon.clone()).collect();
-        let (done, mut is_done) = oneshot::channel();
-        self.push(Job::Reset(done), None);
-        if tokio::time::timeout(EVICTION_GRACE, &mut is_done).await.is_err() {
-            ahead.iter().for_each(CancellationToken::cancel);
-            let _ = is_done.await;
-        }
+    pub async fn reset(&self) -> anyhow::Result<()> {
+        self.evict_for(Job::Reset).await
+    }
+
+    /// Does a job that discards the state, and so need not wait long for the jobs ahead.
+    pub(super) async fn evict_for(&self, job: fn(Reply) -> Job) -> anyhow::Result<()> {
+        let ahead = self.jobs_to_abandon();
+        let mut answer = self.ask(job);
+        let answer = match tokio::time::timeout(EVICTION_GRACE, &mut answer).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                ahead.iter().for_each(CancellationToken::cancel);
+                answer.await
+            }
+        };
+        answer.context(CLOSED)?
+    }
+
+    fn jobs_to_abandon(&self) -> Vec<CancellationToken> {
+        self.state.lock().jobs.iter().map(|queued| queued.abandon.clone()).collect()
     }
 
     /// Gives the new session `copy` this one's state, as it is after the calls ahead.
-    pub(super) async fn fork_into(&self, copy: &Self) -> anyhow::Result<()> {
+    pub(super) fn fork_into(&self, copy: &Self) -> impl Future<Output = anyhow::Result<()>> + use<> {
         let (state_sender, state) = oneshot::channel();
+        let answer = self.enqueue(Job::Fork(state_sender)).map(|()| copy.ask(|reply| Job::Become(state, reply)));
+        async move { answer?.await.context(CLOSED)? }
+    }
+
+    /// For a saved session. The result ends when it is asleep, or has failed to be.
+    pub(super) fn sleep(&self, why: Bedtime) -> impl Future<Output = ()> + use<> {
         let (done, is_done) = oneshot::channel();
-        self.enqueue(Job::Fork(state_sender))?;
-        copy.push(Job::Become(state, done), None);
-        is_done.await.context("the session was closed")?
+        self.push(Job::Sleep(why, done), None);
+        async move { drop(is_done.await) }
+    }
+
+    /// For a saved session, at the server's end: ends its calls at once, and has it saved.
+    pub(super) fn sleep_for_good(&self) {
+        self.jobs_to_abandon().iter().for_each(CancellationToken::cancel);
+        self.push(Job::Sleep(Bedtime::Shutdown, oneshot::channel().0), None);
+        self.state.lock().is_ending = true;
+    }
+
+    pub(super) fn is_ending(&self) -> bool {
+        self.state.lock().is_ending
+    }
+
+    pub(super) fn is_falling_asleep(&self) -> bool {
+        self.state.lock().jobs.iter().any(|queued| queued.is_sleep)
     }
 
     /// Ends the session and its calls at once.
     pub(super) fn close(&self) {
         self.closed.cancel();
+        self.state.lock().is_seated = false;
         for call in std::mem::take(&mut self.state.lock().jobs).into_iter().filter_map(|queued| queued.call) {
             call.fail(Fault::Other, "The session was closed before this call ended.");
         }
+    }
+
+    /// Forgets all that goes with its Python, which the runner discards.
+    pub(super) async fn forget_surroundings(&self) {
+        self.terminal.reset().await;
+        if let Some(attachment) = self.attachment.get() {
+            attachment.on_reset();
+        }
+        self.take_unread();
+        self.state.lock().background.retain(|call| !call.has_ended());
     }
 
     pub(super) fn touch(&self) {
@@ -213,8 +310,15 @@ impl Session {
         (state.jobs.is_empty() && !self.terminal.is_busy()).then(|| state.last_used.elapsed())
     }
 
+    /// Whether nothing is asked of it and nobody is about to ask.
+    pub(super) fn is_deserted(&self) -> bool {
+        self.idle_for().is_some() && self.state.lock().visits == 0
+    }
+
+    /// Those that wait are counted too.
     pub fn calls(&self) -> u64 {
-        self.state.lock().calls
+        let state = self.state.lock();
+        state.calls + state.jobs.iter().filter(|queued| queued.call.is_some() && queued.job.is_some()).count() as u64
     }
 
     /// Counts a waiting call against its owner's limit, for as long as the result is kept.
@@ -222,72 +326,44 @@ impl Session {
         self.quota.place_in_queue()
     }
 
+    /// Starts the front job, unless there is none. Also returns the signal to abandon it.
+    pub(super) fn start_job(&self) -> Option<(Job, CancellationToken)> {
+        self.state.lock().jobs.front_mut().and_then(|queued| Some((queued.job.take()?.0, queued.abandon.clone())))
+    }
+
+    pub(super) fn end_job(&self) {
+        let mut state = self.state.lock();
+        if state.jobs.pop_front().is_some_and(|queued| !queued.is_sleep) {
+            state.last_used = Instant::now();
+        }
+    }
+
+    /// Whether any job has yet to start.
+    pub(super) fn has_waiting_job(&self) -> bool {
+        self.state.lock().jobs.iter().any(|queued| queued.job.is_some())
+    }
+
     fn enqueue(&self, job: Job) -> anyhow::Result<()> {
-        anyhow::ensure!(!self.closed.is_cancelled(), "the session was closed");
-        let waits = !self.state.lock().jobs.is_empty();
+        anyhow::ensure!(!self.closed.is_cancelled() && !self.is_ending(), CLOSED);
+        let waits = self.state.lock().jobs.iter().any(|queued| !queued.is_sleep);
         self.push(job, waits.then(|| self.quota.place_in_queue()).transpose()?);
         Ok(())
     }
 
+    /// The answer fails if the session is closed first.
+    fn ask(&self, job: impl FnOnce(Reply) -> Job) -> oneshot::Receiver<anyhow::Result<()>> {
+        let (reply, answer) = oneshot::channel();
+        self.push(job(reply), None);
+        answer
+    }
+
     fn push(&self, job: Job, place: Option<OwnedSemaphorePermit>) {
-        if self.closed.is_cancelled() {
+        if self.closed.is_cancelled() || self.is_ending() {
             return;
         }
         let call = if let Job::Run(call) = &job { Some(call.clone()) } else { None };
-        self.state.lock().jobs.push_back(Queued { call, job: Some((job, place)), abandon: CancellationToken::new() });
-        self.wake.notify_one();
-    }
-
-    async fn work(&self, pool: Arc<Pool>, limits: Limits) {
-        let mut interpreter = Interpreter::new(pool.clone(), limits);
-        loop {
-            let next = self.state.lock().jobs.front_mut().and_then(|q| Some((q.job.take()?.0, q.abandon.clone())));
-            let Some((job, abandon)) = next else {
-                tokio::select! {
-                    () = self.wake.notified() => {}
-                    trouble = interpreter.watch(&self.unread) => interpreter.mend(trouble, &self.unread).await,
-                }
-                continue;
-            };
-            match job {
-                Job::Run(call) => {
-                    let archive = matches!(call.task, Task::Cell { .. }).then(Archive::default);
-                    *call.transcript.lock() =
-                        Transcript { interleaved: call.interleaved, archive, ..self.take_unread() };
-                    abandon.run_until_cancelled(interpreter.run(&call)).await;
-                    call.fail(Fault::Other, "The session was reset or closed before this call ended.");
-                    self.terminal.end_cell().await;
-                }
-                Job::Fork(reply) => {
-                    if let Some(forked) = abandon.run_until_cancelled(interpreter.fork(&self.unread)).await {
-                        let _ = reply.send(forked);
-                    }
-                }
-                Job::Become(state, done) => {
-                    let state = abandon.run_until_cancelled(state).await.and_then(Result::ok);
-                    let state = state.context("the session was reset or closed").flatten();
-                    let _ = done.send(state.map(|state| interpreter = state));
-                }
-                Job::Reset(done) => {
-                    interpreter = Interpreter::new(pool.clone(), limits);
-                    self.terminal.reset().await;
-                    if let Some(attachment) = self.attachment.get() {
-                        attachment.on_reset();
-                    }
-                    self.take_unread();
-                    self.state.lock().background.retain(|call| !call.has_ended());
-                    let _ = done.send(());
-                }
-            }
-            self.state.lock().jobs.pop_front();
-            self.touch();
-            // An abandoned job leaves the worker in mid-call, and a reset is on its way.
-            if !abandon.is_cancelled() && self.life == Life::Lasting {
-                interpreter.settle().await;
-                if self.state.lock().jobs.is_empty() {
-                    interpreter.rehearse();
-                }
-            }
-        }
+        let (is_sleep, abandon) = (matches!(job, Job::Sleep(..)), CancellationToken::new());
+        self.state.lock().jobs.push_back(Queued { call, job: Some((job, place)), is_sleep, abandon });
+        self.stirred.notify_one();
     }
 }

@@ -1,20 +1,25 @@
 //! Who is calling, and which session they mean.
 
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::ensure;
 
+use crate::cache::key;
 use crate::random::random_id;
+use crate::store::Place;
 
 const HANDLE_PREFIX: &str = "pyh_";
 const LONGEST_NAME: usize = 128;
+const LONGEST_WORKSPACE: usize = 256;
 pub const DEFAULT_NAME: &str = "0";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Owner {
     /// Whoever is on stdio, and every HTTP client when there are no tokens.
     Local,
-    Token(usize),
+    /// `id` comes from the token itself, so it is the same on every server and in any order of the list.
+    Token { index: usize, id: u128 },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -23,10 +28,24 @@ pub enum ConnectionId {
     Http(u64),
 }
 
-#[derive(Debug, Clone, Copy)]
+/// A name that takes a connection's place, and outlasts it.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub struct Workspace(Arc<str>);
+
+#[derive(Debug, Clone)]
 pub struct Caller {
     pub owner: Owner,
     pub connection: Option<ConnectionId>,
+    pub workspace: Option<Workspace>,
+}
+
+/// Among which of an owner's sessions a name is looked up.
+#[derive(Debug, Clone, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Connection(ConnectionId),
+    Workspace(Workspace),
+    /// For handles, and for the names of callers that have neither of the others.
+    Owner,
 }
 
 /// The meaning of a `session` argument.
@@ -42,8 +61,65 @@ pub enum Address {
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Key {
     pub owner: Owner,
-    pub connection: Option<ConnectionId>,
+    pub scope: Scope,
     pub name: String,
+}
+
+impl Owner {
+    pub fn of_token(index: usize, token: &str) -> Self {
+        let id = u128::from_str_radix(&key(format!("owner\n{token}")), 16).expect("a key is 128 bits in hexadecimal");
+        Self::Token { index, id }
+    }
+
+    /// What it is called in the store.
+    pub fn id(self) -> String {
+        match self {
+            Self::Local => "local".into(),
+            Self::Token { id, .. } => format!("{id:032x}"),
+        }
+    }
+}
+
+impl Workspace {
+    /// None for a blank name, as clients' configs often set a value to nothing.
+    pub fn parse(name: &str) -> anyhow::Result<Option<Self>> {
+        let name = name.trim();
+        ensure!(
+            name.chars().count() <= LONGEST_WORKSPACE && !name.contains(char::is_control),
+            "a workspace's name has at most {LONGEST_WORKSPACE} characters, on one line"
+        );
+        Ok((!name.is_empty()).then(|| Self(name.into())))
+    }
+
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl Caller {
+    pub fn scope(&self) -> Scope {
+        match (&self.workspace, self.connection) {
+            (Some(workspace), _) => Scope::Workspace(workspace.clone()),
+            (None, Some(connection)) => Scope::Connection(connection),
+            (None, None) => Scope::Owner,
+        }
+    }
+
+    /// If not, a call that names no session gets a new one, with a handle.
+    pub fn has_default_session(&self) -> bool {
+        self.scope() != Scope::Owner
+    }
+}
+
+impl Scope {
+    pub(super) fn workspace(&self) -> Option<&str> {
+        if let Self::Workspace(workspace) = self { Some(workspace.name()) } else { None }
+    }
+
+    /// Where the store has `owner`'s names of this scope. None for a connection's, which are not saved.
+    pub(super) fn group(&self, owner: Owner) -> Option<String> {
+        (!matches!(self, Self::Connection(_))).then(|| Place::group(&owner.id(), self.workspace()))
+    }
 }
 
 impl ConnectionId {
@@ -70,12 +146,12 @@ impl Address {
     }
 
     /// None if this asks for a new session with a handle.
-    pub(super) fn key(&self, caller: Caller) -> Option<Key> {
-        let Caller { owner, connection } = caller;
+    pub(super) fn key(&self, caller: &Caller) -> Option<Key> {
+        let (owner, scope) = (caller.owner, caller.scope());
         match self {
-            Self::Absent if connection.is_some() => Some(Key { owner, connection, name: DEFAULT_NAME.into() }),
-            Self::Name(name) => Some(Key { owner, connection, name: name.clone() }),
-            Self::Handle(handle) => Some(Key { owner, connection: None, name: handle.clone() }),
+            Self::Absent if caller.has_default_session() => Some(Key { owner, scope, name: DEFAULT_NAME.into() }),
+            Self::Name(name) => Some(Key { owner, scope, name: name.clone() }),
+            Self::Handle(handle) => Some(Key { owner, scope: Scope::Owner, name: handle.clone() }),
             Self::Absent | Self::New => None,
         }
     }
@@ -83,10 +159,16 @@ impl Address {
 
 impl Key {
     pub fn new_handle(owner: Owner) -> Self {
-        Self { owner, connection: None, name: format!("{HANDLE_PREFIX}{}", random_id()) }
+        Self { owner, scope: Scope::Owner, name: format!("{HANDLE_PREFIX}{}", random_id()) }
     }
 
     pub fn is_handle(&self) -> bool {
         self.name.starts_with(HANDLE_PREFIX)
+    }
+
+    /// None if it belongs to a connection.
+    pub(super) fn place(&self) -> Option<Place> {
+        let names = self.scope.group(self.owner)?;
+        Some(Place::new(&if self.is_handle() { Place::handles(&self.owner.id()) } else { names }, &self.name))
     }
 }

@@ -76,6 +76,18 @@ impl Call {
         }
     }
 
+    /// A few words by which its author knows it again.
+    pub(super) fn summary(&self) -> String {
+        match &self.task {
+            Task::ReadFile { path, .. } => format!("reading {path:.60}"),
+            Task::WriteFile { path } => format!("writing {path:.60}"),
+            _ => {
+                let start = String::from_utf8_lossy(&self.input[..self.input.len().min(1000)]);
+                format!("`{:.60}`", start.trim().lines().next().unwrap_or_default())
+            }
+        }
+    }
+
     /// False for a call that is the only one of its interpreter.
     pub(super) fn has_state_to_keep(&self) -> bool {
         !matches!(self.task, Task::Script { .. } | Task::RichCell)

@@ -10,11 +10,12 @@ use parking_lot::Mutex;
 use super::explain::{self, Recovery};
 use super::live::{Live, Trouble};
 use super::prelude::Prelude;
+use super::saver::Saver;
 use super::supervision::Loss;
 use super::{Call, Fault, Outcome, Transcript};
 use crate::config::Limits;
 use crate::metrics::METRICS;
-use crate::pool::{Opening, Pool};
+use crate::pool::{Checkpoint, Opening, Pool};
 use crate::wire::{Ending, Task};
 
 /// How long a worker may take to write the file of a long output.
@@ -26,28 +27,78 @@ pub struct Interpreter {
     state: State,
     /// None once the session has done anything but import.
     prelude: Option<Prelude>,
+    /// For a saved session, while this server has its lease.
+    pub(super) saver: Option<Arc<Saver>>,
 }
 
 enum State {
-    /// It has no process and nothing to remember. The next call starts a clean one.
+    /// It has no process. The next call starts one: from the session's save, or else a clean one.
     Unstarted,
     Live(Box<Live>),
 }
 
 impl Interpreter {
     pub fn new(pool: Arc<Pool>, limits: Limits) -> Self {
-        Self { pool, limits, state: State::Unstarted, prelude: None }
+        Self { pool, limits, state: State::Unstarted, prelude: None, saver: None }
     }
 
     /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
     pub async fn run(&mut self, call: &Call) {
+        call.finish(self.carry_out(call).await);
+    }
+
+    /// The same, but leaves it to the caller to finish `call`.
+    pub(super) async fn carry_out(&mut self, call: &Call) -> Outcome {
         let _in_progress = self.pool.templates.count_call();
         let outcome = self.perform(call).await;
         self.keep_long_output(call).await;
         if let State::Live(live) = &mut self.state {
             live.notes.drain(..).for_each(|note| call.transcript.lock().note(note));
         }
-        call.finish(outcome);
+        outcome
+    }
+
+    /// Restores the session's save, if it has one and no process. What did not come back is noted in `unread`.
+    pub(super) async fn resume(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<()> {
+        if let (State::Unstarted, Some(saver)) = (&self.state, &self.saver)
+            && let Some(successor) = saver.resume().await.map_err(explain::cannot_resume)?
+        {
+            let mut live = Live::resumed(successor);
+            live.notes.drain(..).for_each(|note| unread.lock().note(note));
+            self.state = State::Live(live.into());
+        }
+        Ok(())
+    }
+
+    /// Ends the process and forgets its state.
+    pub(super) fn discard(&mut self) {
+        (self.state, self.prelude) = (State::Unstarted, None);
+    }
+
+    pub(super) fn take_state_of(&mut self, other: Self) {
+        (self.state, self.prelude) = (other.state, other.prelude);
+    }
+
+    fn live(&self) -> Option<&Live> {
+        if let State::Live(live) = &self.state { Some(live) } else { None }
+    }
+
+    pub(super) fn is_live(&self) -> bool {
+        self.live().is_some()
+    }
+
+    pub(super) fn has_leftovers(&self) -> bool {
+        self.live().is_some_and(Live::has_leftovers)
+    }
+
+    /// See [`Live::current_checkpoint`].
+    pub(super) fn checkpoint(&self) -> Option<Checkpoint> {
+        self.live()?.current_checkpoint()
+    }
+
+    /// See [`Live::perishables`].
+    pub(super) fn perishables(&self) -> Vec<String> {
+        self.live().map(Live::perishables).unwrap_or_default()
     }
 
     /// After a reply: takes the checkpoint, and lets the worker run on only if it has a reason to.
@@ -67,15 +118,20 @@ impl Interpreter {
         }
     }
 
-    /// Copies the state. Follow it with [`Self::settle`], on both.
-    pub async fn fork(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<Self> {
+    /// Makes the worker stand still. Follow it with [`Self::settle`].
+    pub(super) async fn pause(&mut self, unread: &Mutex<Transcript>) {
         let pause = Call::new(Task::Pause, Bytes::new(), self.limits);
         *pause.transcript.lock() = unread.lock().take();
         self.run(&pause).await;
         *unread.lock() = Transcript { outcome: None, ..pause.transcript.into_inner() };
+    }
+
+    /// Copies the state. Follow it with [`Self::settle`], on both.
+    pub async fn fork(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<Self> {
+        self.pause(unread).await;
         let State::Live(live) = &mut self.state else { bail!("cannot start Python") };
         let copy = live.fork(&self.pool.copier).await.context("cannot fork")?;
-        Ok(Self { pool: self.pool.clone(), limits: self.limits, state: State::Live(copy.into()), prelude: None })
+        Ok(Self { state: State::Live(copy.into()), ..Self::new(self.pool.clone(), self.limits) })
     }
 
     /// Between calls: waits for something to need attention. Safe to cancel. Pass the result to [`Self::mend`].
@@ -105,8 +161,9 @@ impl Interpreter {
         }
     }
 
+    /// A saved session always does, since it is saved from them.
     fn takes_checkpoints(&self) -> bool {
-        self.pool.copier.takes_checkpoints()
+        self.pool.copier.takes_checkpoints() || self.saver.is_some()
     }
 
     async fn perform(&mut self, call: &Call) -> Outcome {
@@ -133,6 +190,9 @@ impl Interpreter {
 
     /// Runs `call` on the worker, which is started if need be.
     async fn attempt(&mut self, call: &Call) -> Result<Outcome, Loss> {
+        if let Err(error) = self.resume(&call.transcript).await {
+            return Ok(Outcome::failed(Fault::NoSession, format!("{error:#}")));
+        }
         let (takes_checkpoints, limits, templates) = (self.takes_checkpoints(), self.limits, &self.pool.templates);
         let may_use_template = matches!(self.state, State::Unstarted) || self.prelude.is_some();
         let code = call.opening_code().filter(|_| may_use_template);
@@ -168,18 +228,21 @@ impl Interpreter {
             return (loss, Recovery::Whole);
         };
         self.prelude = None;
-        let (loss, recovery, successor) = live.roll_back(loss, &self.pool.copier).await;
+        let (loss, mut recovery, successor) = live.roll_back(loss, &self.pool.copier).await;
         if let Some(successor) = successor {
             self.state = State::Live(successor.into());
         }
-        let state = if recovery == Recovery::Lost { "lost" } else { "restored" };
+        if let (Recovery::Lost, Some(saver)) = (&recovery, &self.saver) {
+            recovery = saver.fall_back().await.map_or(Recovery::Lost, Recovery::ToSave);
+        }
+        let state = if let Recovery::Lost = recovery { "lost" } else { "restored" };
         METRICS.losses.get_or_create(&[("state", state)]).inc();
         (loss, recovery)
     }
 
     /// Returns the note for the next reply.
     async fn recover_between_calls(&mut self, loss: Loss) -> String {
-        let had_leftovers = matches!(&self.state, State::Live(live) if live.has_leftovers());
+        let had_leftovers = self.has_leftovers();
         let (loss, recovery) = self.recover(loss).await;
         explain::loss_between_calls(&loss, recovery, had_leftovers, self.limits)
     }

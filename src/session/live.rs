@@ -28,7 +28,7 @@ pub struct Live {
 
 /// What the session goes back to if it loses its worker.
 struct Backup {
-    /// With none, the session goes back to a clean interpreter.
+    /// With none, the session goes back to its save, or to a clean interpreter.
     checkpoint: Option<Checkpoint>,
     /// How many finished calls that lacks.
     calls_behind: u32,
@@ -68,6 +68,24 @@ impl Live {
         Self { worker, backup, activity, notes: restored.map(|restored| restored.notes).unwrap_or_default() }
     }
 
+    /// `successor` was restored from the session's save, which is what it goes back to until it has a checkpoint.
+    pub fn resumed(successor: Successor) -> Self {
+        let has_leftovers = successor.restored.as_ref().is_some_and(|restored| restored.has_leftovers);
+        let mut live = Self::succeed(successor, Backup { checkpoint: None, calls_behind: 0 }, Activity::Still);
+        live.stand_still(has_leftovers);
+        live
+    }
+
+    /// None unless it has all finished calls.
+    pub fn current_checkpoint(&self) -> Option<Checkpoint> {
+        self.backup.checkpoint.clone().filter(|_| self.backup.calls_behind == 0)
+    }
+
+    /// Names what it has open that a save will lack.
+    pub fn perishables(&self) -> Vec<String> {
+        self.worker.perishables()
+    }
+
     /// `worker` must be in the same state as the one that it replaces, and have no leftovers.
     pub fn replace_worker(&mut self, worker: Worker) {
         (self.worker, self.activity) = (worker, Activity::Still);
@@ -103,10 +121,10 @@ impl Live {
     pub async fn roll_back(self, loss: Loss, copier: &Copier) -> (Loss, Recovery, Option<Self>) {
         let loss = loss.confirm(self.worker).await;
         let Backup { checkpoint, calls_behind } = self.backup;
-        let Some(mut checkpoint) = checkpoint else {
+        let Some(checkpoint) = checkpoint else {
             return (loss, if calls_behind == 0 { Recovery::Whole } else { Recovery::Lost }, None);
         };
-        let successor = match copier.revive(&mut checkpoint).await {
+        let successor = match copier.revive(&checkpoint).await {
             Ok(successor) => successor,
             Err(error) => {
                 tracing::warn!("a rollback failed: {error:#}");
@@ -119,9 +137,10 @@ impl Live {
         (loss, recovery, Some(Self::succeed(successor, backup, Activity::Still)))
     }
 
-    /// Makes the checkpoint current. The worker must be standing still.
+    /// Makes the checkpoint current, unless leftovers are running.
     pub async fn take_checkpoint(&mut self, copier: &Copier) {
-        if self.backup.checkpoint.is_some() && self.backup.calls_behind == 0 {
+        let is_current = self.backup.checkpoint.is_some() && self.backup.calls_behind == 0;
+        if is_current || matches!(self.activity, Activity::LeftoversRunning { .. }) {
             return;
         }
         match copier.renew(&mut self.backup.checkpoint, &mut self.worker).await {
@@ -137,12 +156,14 @@ impl Live {
     /// Lets the leftovers go, or if there are none, lets the worker linger.
     pub fn release(&mut self) {
         let now = Instant::now();
-        if self.has_leftovers() {
-            let cpu = self.worker.process.usage().unwrap_or_default().cpu;
-            self.activity = Activity::LeftoversRunning { since: now, cpu };
-            self.worker.process.send(&Order::Resume, Bytes::new());
-        } else {
-            self.activity = Activity::Lingering { until: now + LINGER };
+        match self.activity {
+            Activity::LeftoversRunning { .. } => {}
+            Activity::LeftoversPaused => {
+                let cpu = self.worker.process.usage().unwrap_or_default().cpu;
+                self.activity = Activity::LeftoversRunning { since: now, cpu };
+                self.worker.process.send(&Order::Resume, Bytes::new());
+            }
+            Activity::Still | Activity::Lingering { .. } => self.activity = Activity::Lingering { until: now + LINGER },
         }
     }
 
@@ -216,8 +237,8 @@ impl Backup {
         Self { checkpoint: None, calls_behind: 1 }
     }
 
-    async fn checkpoint_death(&mut self) {
-        match &mut self.checkpoint {
+    async fn checkpoint_death(&self) {
+        match &self.checkpoint {
             Some(checkpoint) => checkpoint.death().await,
             None => std::future::pending().await,
         }

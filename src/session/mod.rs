@@ -1,4 +1,4 @@
-//! Sessions: who may reach which, the life of a call, limits and checkpoints.
+//! Sessions: who may reach which, the life of a call, limits, checkpoints and saving.
 
 mod actor;
 mod address;
@@ -6,17 +6,23 @@ mod archive;
 mod call;
 mod explain;
 mod interpreter;
+mod job;
 mod live;
 mod prelude;
 mod printed;
 mod quota;
 mod registry;
+mod roster;
+mod runner;
+mod saver;
 mod supervision;
 mod transcript;
+mod untold;
 
-pub use actor::{Attachment, Session};
-pub use address::{Address, Caller, ConnectionId, Owner};
+pub use actor::{Attachment, Session, Visit};
+pub use address::{Address, Caller, ConnectionId, Owner, Scope, Workspace};
 pub use call::{Audience, Call, Stop};
 pub use interpreter::Interpreter;
-pub use registry::Registry;
+pub use job::NoSuchSession;
+pub use registry::{Registry, Whereabouts};
 pub use transcript::{Fault, Outcome, Transcript};

@@ -1,4 +1,6 @@
-//! All sessions, and the rules for who reaches which and when one makes room.
+//! All sessions, and the rules for who reaches which.
+//!
+//! Only those that are awake, or that someone is asking for, are known here. One that sleeps is in the store alone.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -6,15 +8,20 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
+use super::job::{Bedtime, Job, name_is_taken};
 use super::quota::Quota;
-use super::{Address, Caller, ConnectionId, Owner, Session};
+use super::roster::Roster;
+use super::runner::{Birth, Facilities, Runner};
+use super::{Address, Caller, ConnectionId, NoSuchSession, Owner, Scope, Session, Visit};
 use crate::broker::terminal::Launcher;
 use crate::config::{Limits, SessionConfig};
 use crate::pool::Pool;
+use crate::store::{Listed, Place, Store};
 
 /// How many expired names are remembered, to tell their next caller that the state is gone.
 const MOST_EXPIRED: usize = 16_384;
@@ -22,208 +29,273 @@ const MOST_EXPIRED: usize = 16_384;
 pub struct Registry {
     /// Tool calls that await their reply. It is closed when the server starts to drain.
     pub calls: TaskTracker,
-    pool: Arc<Pool>,
+    facilities: Arc<Facilities>,
     launcher: Option<Arc<Launcher>>,
-    limits: Limits,
     config: SessionConfig,
-    inner: Mutex<Inner>,
-}
-
-#[derive(Default)]
-struct Inner {
-    sessions: HashMap<Key, Entry>,
-    quotas: HashMap<Owner, Arc<Quota>>,
-    expired: VecDeque<Key>,
-}
-
-struct Entry {
-    session: Arc<Session>,
-    /// It has a handle that nobody has used since it was given out.
-    unclaimed: bool,
+    quotas: Mutex<HashMap<Owner, Arc<Quota>>>,
+    expired: Mutex<VecDeque<Key>>,
+    /// The sessions' own tasks. It is closed when the server ends.
+    runners: TaskTracker,
+    ending: CancellationToken,
 }
 
 /// A session for one tool call, which nobody else can reach. It ends when this is dropped.
 pub struct Loan {
-    registry: Arc<Registry>,
-    pub session: Arc<Session>,
+    pub session: Visit,
 }
 
 impl Drop for Loan {
     fn drop(&mut self) {
-        self.registry.remove(|key| *key == self.session.key);
+        self.session.close();
     }
 }
 
+/// Where a session is that has no call running on this server.
+pub enum Whereabouts {
+    Here,
+    Asleep,
+    OnAnotherServer,
+}
+
 impl Registry {
-    pub fn new(pool: Arc<Pool>, launcher: Option<Arc<Launcher>>, limits: Limits, config: SessionConfig) -> Arc<Self> {
-        let registry =
-            Arc::new(Self { calls: TaskTracker::new(), pool, launcher, limits, config, inner: Mutex::default() });
+    pub fn new(
+        pool: Arc<Pool>,
+        store: Option<Arc<Store>>,
+        launcher: Option<Arc<Launcher>>,
+        limits: Limits,
+        config: SessionConfig,
+    ) -> Arc<Self> {
+        let facilities = Arc::new(Facilities { pool, store, limits, roster: Roster::new(config) });
+        let (calls, runners, quotas, expired, ending) = Default::default();
+        let registry = Arc::new(Self { calls, facilities, launcher, config, quotas, expired, runners, ending });
         if let Some(limit) = config.idle_timeout {
-            tokio::spawn(registry.clone().expire_idle_sessions(limit));
+            tokio::spawn(registry.clone().clear_idle_sessions(limit));
         }
         registry
     }
 
     /// Whether the last attempt to start an interpreter failed.
     pub fn cannot_start_python(&self) -> bool {
-        self.pool.nursery.is_failing()
+        self.facilities.pool.nursery.is_failing()
     }
 
+    pub fn has_store(&self) -> bool {
+        self.facilities.store.is_some()
+    }
+
+    /// How many sessions are awake.
     pub fn count(&self) -> usize {
-        self.inner.lock().sessions.len()
+        self.roster().all().iter().filter(|session| session.state.lock().is_seated).count()
     }
 
     pub fn count_call(&self, owner: Owner) -> anyhow::Result<()> {
-        self.quota(&mut self.inner.lock(), owner).count_call()
+        self.quota(owner).count_call()
     }
 
     /// The session at `address`, made if need be, and whether it has a handle that the caller must be told.
-    pub fn open(&self, caller: Caller, address: &Address) -> anyhow::Result<(Arc<Session>, bool)> {
+    pub fn open(&self, caller: &Caller, address: &Address) -> anyhow::Result<(Visit, bool)> {
         match address.key(caller) {
-            None => Ok((self.create(Key::new_handle(caller.owner))?, true)),
-            Some(key) => Ok((self.find(caller, address)?.map_or_else(|| self.create(key), Ok)?, false)),
+            None => Ok((self.create(Key::new_handle(caller.owner), Birth::NewHandle)?, true)),
+            Some(key) => Ok((self.find(caller, address)?.map_or_else(|| self.create(key, Birth::Named), Ok)?, false)),
         }
     }
 
-    pub fn lend(self: &Arc<Self>, caller: Caller) -> anyhow::Result<Loan> {
-        let key = Key { connection: caller.connection, ..Key::new_handle(caller.owner) };
-        Ok(Loan { registry: self.clone(), session: self.create_with(key, Life::OneCall)? })
+    pub fn lend(&self, caller: &Caller) -> anyhow::Result<Loan> {
+        let scope = caller.connection.map_or(Scope::Owner, Scope::Connection);
+        Ok(Loan { session: self.create(Key { scope, ..Key::new_handle(caller.owner) }, Birth::Loan)? })
     }
 
-    /// The session at `address`. None if that is a name that is not in use.
-    pub fn find(&self, caller: Caller, address: &Address) -> anyhow::Result<Option<Arc<Session>>> {
+    /// The session at `address`. None if that is a name that is surely not in use. Whether a saved session exists is
+    /// found out by its first job, so that calls keep the order in which they came.
+    pub fn find(&self, caller: &Caller, address: &Address) -> anyhow::Result<Option<Visit>> {
         let key = address.key(caller).context("give `session`: the name or handle of an existing session")?;
-        match self.inner.lock().sessions.get_mut(&key) {
-            Some(entry) => {
-                entry.unclaimed = false;
-                entry.session.touch();
-                Ok(Some(entry.session.clone()))
+        match self.in_memory(&key) {
+            Some(session) => {
+                session.state.lock().is_unclaimed = false;
+                session.touch();
+                Ok(Some(Visit::new(session)))
             }
-            None if key.is_handle() => bail!(
-                "no session has that handle: it expired, was closed, or belongs to another server. \
-                 Its state is gone; pass session \"new\" to start another"
-            ),
+            None if self.place(&key).is_some() => self.create(key, Birth::Named).map(Some),
+            None if key.is_handle() => bail!(NoSuchSession::Handle),
             None => Ok(None),
         }
     }
 
+    /// Finds that out without waking the session. None if it does not exist.
+    pub async fn whereabouts(&self, session: &Session) -> anyhow::Result<Option<Whereabouts>> {
+        let is_awake = session.state.lock().is_seated;
+        let Some((store, place)) = self.place(&session.key).filter(|_| !is_awake) else {
+            return Ok(Some(Whereabouts::Here));
+        };
+        let listed = store.peek(&place).await?;
+        ensure!(listed.is_some() || !session.key.is_handle(), NoSuchSession::Handle);
+        Ok(listed.map(|listed| self.whereabouts_of(&listed)))
+    }
+
+    pub fn whereabouts_of(&self, listed: &Listed) -> Whereabouts {
+        match (&listed.record, &self.facilities.store) {
+            (Ok(record), Some(store)) if store.is_held_elsewhere(record) => Whereabouts::OnAnotherServer,
+            _ => Whereabouts::Asleep,
+        }
+    }
+
     /// Copies `source` to the unused `address`.
-    pub async fn fork(&self, caller: Caller, source: &Session, address: &Address) -> anyhow::Result<Arc<Session>> {
+    pub async fn fork(&self, caller: &Caller, source: Visit, address: &Address) -> anyhow::Result<Visit> {
         let key = match address {
             Address::Handle(_) => bail!("`name` looks like a handle; choose a name, or leave it out to get a handle"),
             Address::Name(_) => address.key(caller),
             Address::Absent | Address::New => None,
         };
+        let birth = if key.is_some() { Birth::Named } else { Birth::NewHandle };
         let key = key.unwrap_or_else(|| Key::new_handle(caller.owner));
-        let taken = self.inner.lock().sessions.contains_key(&key);
-        ensure!(!taken, "there is already a session named {:?}; close it or choose another name", key.name);
-        let copy = self.create(key)?;
-        copy.take_unread();
-        source.fork_into(&copy).await.inspect_err(|_| self.remove(|key| *key == copy.key))?;
-        Ok(copy)
+        let copy = match self.in_memory(&key) {
+            None => self.create(key, birth)?,
+            // It is only being asked for, and may well not exist.
+            Some(session) if session.life == Life::Saved && !session.state.lock().is_seated => Visit::new(session),
+            Some(_) => return Err(name_is_taken(&key)),
+        };
+        if copy.life != Life::Saved {
+            copy.take_unread();
+        }
+        let copied = source.fork_into(&copy);
+        // The source may have to sleep, to make room for its copy.
+        drop(source);
+        let outcome = copied.await;
+        if outcome.is_err() && copy.life != Life::Saved {
+            self.end(&copy);
+        }
+        outcome.map(|()| copy)
     }
 
-    /// Frees the name at once, and ends the session after the calls ahead.
-    pub async fn close(&self, session: &Session) {
-        self.inner.lock().sessions.remove(&session.key);
-        session.reset().await;
+    /// Ends the session after the calls ahead. Later ones find its name unused.
+    pub async fn close(&self, session: &Session) -> anyhow::Result<()> {
+        if session.life == Life::Saved {
+            return session.evict_for(Job::Delete).await;
+        }
+        self.roster().remove(session);
+        let _ = session.reset().await;
         session.close();
+        Ok(())
     }
 
     pub fn close_connection(&self, connection: ConnectionId) {
-        self.remove(|key| key.connection == Some(connection));
+        let of_connection = |session: &Arc<Session>| session.key.scope == Scope::Connection(connection);
+        self.roster().all().into_iter().filter(of_connection).for_each(|session| self.end(&session));
     }
 
+    /// Ends every call and session, and has those saved that can be. [`Self::saved_all`] waits for that.
     pub fn close_all(&self) {
-        self.remove(|_| true);
+        self.ending.cancel();
+        self.runners.close();
+        for session in self.roster().all() {
+            if session.life == Life::Saved { session.sleep_for_good() } else { self.end(&session) }
+        }
     }
 
-    /// The sessions that `caller` may know of. Without tokens, a handle is all that keeps one client from
-    /// another's session, so only the one in `given` is shown.
-    pub fn list(&self, caller: Caller, given: &Address) -> Vec<Arc<Session>> {
+    pub async fn saved_all(&self) {
+        self.runners.wait().await;
+    }
+
+    /// The sessions that `caller` may know of and that are awake here. Without tokens, a handle is all that keeps one
+    /// client from another's session, so only the one in `given` is shown.
+    pub fn list(&self, caller: &Caller, given: &Address) -> Vec<Arc<Session>> {
         let visible = |key: &Key| match key.is_handle() {
             true => caller.owner != Owner::Local || given.key(caller).as_ref() == Some(key),
-            false => key.connection == caller.connection,
+            false => key.scope == caller.scope(),
         };
-        let inner = self.inner.lock();
-        let entries = inner.sessions.iter().filter(|(key, _)| key.owner == caller.owner && visible(key));
-        let mut sessions: Vec<_> =
-            entries.map(|(_, entry)| entry.session.clone()).filter(|session| session.life == Life::Lasting).collect();
+        let mut sessions = self.roster().all();
+        sessions.retain(|session| session.key.owner == caller.owner && visible(&session.key));
+        sessions.retain(|session| session.life != Life::OneCall);
+        sessions.retain(|session| session.current_call().is_some() || session.state.lock().is_seated);
         sessions.sort_by(|a, b| a.name().cmp(b.name()));
         sessions
     }
 
-    fn create(&self, key: Key) -> anyhow::Result<Arc<Session>> {
-        self.create_with(key, Life::Lasting)
+    /// Of the same sessions, the `most` names and the `most` handles that were saved last, awake or not.
+    pub async fn list_saved(&self, caller: &Caller, given: &Address, most: usize) -> anyhow::Result<Vec<Listed>> {
+        let (Some(store), mut listed) = (&self.facilities.store, Vec::new()) else { return Ok(Vec::new()) };
+        if let Some(names) = caller.scope().group(caller.owner) {
+            listed.extend(store.list(&names, most).await?);
+        }
+        if caller.owner != Owner::Local {
+            listed.extend(store.list(&Place::handles(&caller.owner.id()), most).await?);
+        } else if let Some(place) = given.key(caller).filter(Key::is_handle).and_then(|key| key.place()) {
+            listed.extend(store.peek(&place).await?);
+        }
+        Ok(listed)
     }
 
-    fn create_with(&self, key: Key, life: Life) -> anyhow::Result<Arc<Session>> {
-        let inner = &mut *self.inner.lock();
-        if let Some(limit) = self.config.max_owner_sessions {
-            inner.make_room(key.owner, limit, "--max-owner-sessions", |other| other.owner == key.owner)?;
+    fn roster(&self) -> &Roster {
+        &self.facilities.roster
+    }
+
+    fn in_memory(&self, key: &Key) -> Option<Arc<Session>> {
+        self.roster().sessions.lock().get(key).filter(|session| !session.closed.is_cancelled()).cloned()
+    }
+
+    /// None if a session of that key is not saved.
+    fn place(&self, key: &Key) -> Option<(&Arc<Store>, Place)> {
+        self.facilities.store.as_ref().zip(key.place())
+    }
+
+    fn create(&self, key: Key, birth: Birth) -> anyhow::Result<Visit> {
+        ensure!(!self.ending.is_cancelled(), "the server is shutting down");
+        let life = match birth {
+            Birth::Loan => Life::OneCall,
+            _ if self.place(&key).is_some() => Life::Saved,
+            _ => Life::InMemory,
+        };
+        let quota = self.quota(key.owner);
+        let session = Arc::new(Session::new(key.clone(), life, self.facilities.limits, quota, self.launcher.clone()));
+        // If it has to wait for a seat, its first job does that. A saved session needs its lease first.
+        match (life, birth) {
+            (Life::Saved, Birth::Named) => {}
+            (Life::Saved, _) => drop(self.roster().find_room(&key)?),
+            _ => drop(self.roster().try_to_seat(&session)?),
         }
-        inner.make_room(key.owner, self.config.max_sessions, "--max-sessions", |_| true)?;
-        let quota = self.quota(inner, key.owner);
-        let session = Session::start(key.clone(), life, self.pool.clone(), self.limits, quota, self.launcher.clone());
-        if let Some(place) = inner.expired.iter().position(|expired| *expired == key) {
-            inner.expired.remove(place);
+        session.state.lock().is_unclaimed = birth == Birth::NewHandle;
+        self.note_expiry(&session);
+        self.roster().sessions.lock().insert(key, session.clone());
+        self.runners.spawn(Runner::run(session.clone(), self.facilities.clone(), birth));
+        Ok(Visit::new(session))
+    }
+
+    fn note_expiry(&self, session: &Session) {
+        let mut expired = self.expired.lock();
+        if let Some(place) = expired.iter().position(|key| *key == session.key) {
+            expired.remove(place);
             let seconds = self.config.idle_timeout.unwrap_or_default().as_secs();
             session.note(format!(
                 "This session expired after {seconds} s unused, so its state is lost: it starts afresh."
             ));
         }
-        let unclaimed = key.is_handle() && life == Life::Lasting;
-        inner.sessions.insert(key, Entry { session: session.clone(), unclaimed });
-        Ok(session)
     }
 
-    fn quota(&self, inner: &mut Inner, owner: Owner) -> Arc<Quota> {
-        inner.quotas.entry(owner).or_insert_with(|| Arc::new(Quota::new(self.config))).clone()
+    fn quota(&self, owner: Owner) -> Arc<Quota> {
+        self.quotas.lock().entry(owner).or_insert_with(|| Arc::new(Quota::new(self.config))).clone()
     }
 
-    fn remove(&self, doomed: impl Fn(&Key) -> bool) {
-        self.inner.lock().sessions.extract_if(|key, _| doomed(key)).for_each(|(_, entry)| entry.session.close());
+    fn end(&self, session: &Session) {
+        self.roster().remove(session);
+        session.close();
     }
 
-    async fn expire_idle_sessions(self: Arc<Self>, limit: Duration) {
+    /// Puts them to sleep, or if they are not saved, ends them.
+    async fn clear_idle_sessions(self: Arc<Self>, limit: Duration) {
         loop {
             tokio::time::sleep((limit / 4).min(Duration::from_secs(10))).await;
-            let Inner { sessions, expired, .. } = &mut *self.inner.lock();
-            let never_expires = |key: &Key| key.connection == Some(ConnectionId::Stdio) && key.name == DEFAULT_NAME;
-            for (key, entry) in
-                sessions.extract_if(|key, entry| !never_expires(key) && entry.session.idle_for() > Some(limit))
-            {
-                entry.session.close();
-                if !key.is_handle() {
-                    expired.push_back(key);
+            let mut expired = self.expired.lock();
+            for session in self.roster().all().into_iter().filter(|session| session.idle_for() > Some(limit)) {
+                let key = &session.key;
+                if session.life == Life::Saved {
+                    drop(session.sleep(Bedtime::Unused));
+                } else if key.scope != Scope::Connection(ConnectionId::Stdio) || key.name != DEFAULT_NAME {
+                    self.end(&session);
+                    expired.extend(Some(key.clone()).filter(|key| !key.is_handle()));
                 }
             }
-            expired.drain(..expired.len().saturating_sub(MOST_EXPIRED));
+            let excess = expired.len().saturating_sub(MOST_EXPIRED);
+            expired.drain(..excess);
         }
-    }
-}
-
-impl Inner {
-    /// Brings the sessions that `counts` below `limit`, at the cost of an unclaimed one: `owner`'s if it has any.
-    fn make_room(
-        &mut self,
-        owner: Owner,
-        limit: usize,
-        flag: &str,
-        counts: impl Fn(&Key) -> bool,
-    ) -> anyhow::Result<()> {
-        let counted = || self.sessions.iter().filter(|(key, _)| counts(key));
-        if counted().count() < limit {
-            return Ok(());
-        }
-        let spare = counted().filter(|(_, entry)| entry.unclaimed && entry.session.idle_for().is_some());
-        let victim = spare.max_by_key(|(key, entry)| (key.owner == owner, entry.session.idle_for()));
-        let key = victim.map(|(key, _)| key.clone()).with_context(|| {
-            format!("no room for another session: the limit is {limit} ({flag}); reuse one, or close one with manage_session")
-        })?;
-        if let Some(entry) = self.sessions.remove(&key) {
-            entry.session.close();
-        }
-        Ok(())
     }
 }

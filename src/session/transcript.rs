@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::archive::Archive;
 use super::printed::Printed;
-use crate::capped::Capped;
+use crate::capped::{Capped, append};
 use crate::wire::{LARGEST_OUTPUT, Report, Stream};
 
 const MOST_PICTURES: usize = 20;
@@ -69,6 +69,8 @@ pub enum Fault {
     /// By the client, or by a signal on the command line.
     Interrupted,
     OutOfMemory,
+    /// The call never began, as its session could not be had.
+    NoSession,
     Other,
 }
 
@@ -206,6 +208,28 @@ impl Transcript {
             outcome: self.outcome.clone(),
             ..Self::new(self.limit)
         }
+    }
+
+    /// Stdout, stderr, the value or the traceback, and then the notes.
+    pub fn render(&self, budget: usize) -> String {
+        let Self { stdout, stderr, value, traceback, notes, outcome, .. } = self;
+        let [mut text, stderr, value, traceback] = Capped::render_together([stdout, stderr, value, traceback], budget);
+        if !stderr.is_empty() {
+            append(&mut text, &format!("[stderr]\n{stderr}"));
+        }
+        append(&mut text, &value);
+        append(&mut text, &traceback);
+        let ending = match outcome {
+            Some(Outcome::Failed { message, .. }) => Some(message.clone()),
+            Some(Outcome::Exited(status)) if *status != 0 => {
+                Some(format!("SystemExit: exit status {status}. The session goes on."))
+            }
+            _ => None,
+        };
+        for note in ending.iter().chain(notes) {
+            append(&mut text, &format!("[{note}]"));
+        }
+        text
     }
 
     /// Ask this of a transcript that was taken: only then are its last lines in its streams.

@@ -5,7 +5,7 @@ use base64::prelude::*;
 use rmcp::model::{CallToolResult, ContentBlock};
 use tokio::task::spawn_blocking;
 
-use super::python::SESSION_HELP;
+use super::python::session_help;
 use super::schema::{Kind, Schema};
 use super::{Invocation, Tool, reply};
 use crate::broker::Content;
@@ -18,10 +18,10 @@ const PATH_HELP: &str = "An absolute path, or one in the session's working folde
 
 pub const READ_FILE: Tool = Tool {
     name: "read_file",
-    describe: |_| {
+    describe: |_, caller| {
         Schema::new("Reads a file as Python sees it: text, a picture, audio, or a folder's listing. Other files come as base64 on request.")
             .required("path", Kind::Text, PATH_HELP)
-            .optional("session", Kind::Text, SESSION_HELP)
+            .optional("session", Kind::Text, session_help(caller))
             .optional("encoding", Kind::OneOf(ENCODINGS), "base64 returns the exact bytes of any file.")
             .optional("offset", Kind::Integer, "The byte to start at, for a file that is too long for one reply.")
             .read_only()
@@ -31,12 +31,12 @@ pub const READ_FILE: Tool = Tool {
 
 pub const WRITE_FILE: Tool = Tool {
     name: "write_file",
-    describe: |_| {
+    describe: |_, caller| {
         Schema::new("Writes a file where Python can read it, replacing any of that name. Missing folders are made.")
             .required("path", Kind::Text, PATH_HELP)
             .required("content", Kind::Text, "The text, or the bytes in base64.")
             .optional("encoding", Kind::OneOf(ENCODINGS), "How content is written. Default utf-8.")
-            .optional("session", Kind::Text, SESSION_HELP)
+            .optional("session", Kind::Text, session_help(caller))
     },
     call: |call| Box::pin(write_file(call)),
 };
@@ -106,7 +106,7 @@ async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset
         return Ok(spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB)).await??);
     }
     ensure!(
-        invocation.caller.connection.is_some() || *address != Address::Absent,
+        invocation.caller.has_default_session() || *address != Address::Absent,
         "it is in no mount, so give the `session` that has it"
     );
     let task = Task::ReadFile { path: path.into(), offset, limit: MAX_BLOB };

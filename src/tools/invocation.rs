@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use rmcp::RoleServer;
 use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
@@ -10,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::{Arguments, Origin, Toolbox};
 use crate::config::Limits;
-use crate::session::{Address, Call, Caller, Session, Stop, Transcript};
+use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Session, Stop, Transcript, Visit};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -20,7 +21,6 @@ pub struct Invocation {
     pub arguments: Arguments,
     /// Added to the reply, whether the tool succeeds or not.
     pub notes: Vec<String>,
-    pub note_on_failure: Option<String>,
     streams: bool,
     cancelled: Arc<CancellationToken>,
     context: RequestContext<RoleServer>,
@@ -39,7 +39,6 @@ impl Invocation {
             caller: origin.caller,
             arguments,
             notes: Vec::new(),
-            note_on_failure: None,
             streams: origin.streams,
             cancelled,
             context,
@@ -70,18 +69,11 @@ impl Invocation {
     }
 
     /// The session at `address`, made if need be.
-    pub fn open(&mut self, address: &Address) -> anyhow::Result<Arc<Session>> {
-        let is_bare_name = self.caller.connection.is_none() && matches!(address, Address::Name(_));
-        let is_unknown_name = is_bare_name && self.toolbox.registry.find(self.caller, address)?.is_none();
-        let (session, has_new_handle) = self.toolbox.registry.open(self.caller, address)?;
+    pub fn open(&mut self, address: &Address) -> anyhow::Result<Visit> {
+        let (session, has_new_handle) = self.toolbox.registry.open(&self.caller, address)?;
         if has_new_handle {
             self.notes
                 .push(format!("New session. To keep its state, pass session \"{}\" in later calls.", session.name()));
-        } else if is_unknown_name {
-            // The name may have been in use before a restart, or on another replica.
-            self.note_on_failure = Some(
-                "This was the session's first call on this server: any earlier state of that name is gone.".into(),
-            );
         }
         Ok(session)
     }
@@ -97,7 +89,38 @@ impl Invocation {
             session.cancel(&call, Stop::Cancelled);
             call.ended().await;
         }
-        Ok(call.transcript.lock().take())
+        let transcript = call.transcript.lock().take();
+        if let Some(Outcome::Failed { fault: Fault::NoSession, message }) = transcript.outcome {
+            anyhow::bail!(message);
+        }
+        Ok(transcript)
+    }
+
+    /// Starts `call`, whose output is collected later. Returns once its session is awake.
+    pub async fn start(&self, session: &Session, call: Call) -> anyhow::Result<Arc<Call>> {
+        let woken = session.wake(false);
+        let call = session.submit(call)?;
+        session.keep_in_background(call.clone());
+        if let Err(error) = self.await_waking(woken).await {
+            session.cancel(&call, Stop::Cancelled);
+            session.forget_background_call(&call);
+            return Err(error);
+        }
+        Ok(call)
+    }
+
+    /// The session at `address`, awake. None if that is a name that is not in use.
+    pub async fn find(&self, address: &Address) -> anyhow::Result<Option<Visit>> {
+        let Some(session) = self.toolbox.registry.find(&self.caller, address)? else { return Ok(None) };
+        match self.await_waking(session.wake(true)).await {
+            Err(error) if matches!(error.downcast_ref(), Some(NoSuchSession::Name(_))) => Ok(None),
+            woken => woken.map(|()| Some(session)),
+        }
+    }
+
+    /// `waking` is what [`Session::wake`] returns.
+    pub async fn await_waking(&self, waking: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+        self.attend(waking, || "waking its session".into()).await.context("cancelled")?
     }
 
     /// Waits for `call` to end, and reports progress meanwhile. False if the client cancels first.

@@ -3,23 +3,25 @@
 use anyhow::{Context, Result};
 use rmcp::model::CallToolResult;
 
-use super::python::{SESSION_HELP, SHELL_STATUS};
+use super::python::{SHELL_STATUS, session_help};
 use super::schema::{Kind, Schema};
 use super::{Invocation, Tool, reply};
-use crate::session::{Address, Session, Stop};
+use crate::session::{Address, NoSuchSession, Session, Stop, Whereabouts};
 
 const ACTIONS: &[&str] = &["list", "interrupt", "reset", "fork", "close"];
+/// Of sleeping names, and of sleeping handles.
+const MOST_LISTED: usize = 200;
 
 pub const MANAGE_SESSION: Tool = Tool {
     name: "manage_session",
-    describe: |_| {
+    describe: |_, caller| {
         Schema::new(
             "Manages Python sessions. list shows them. interrupt stops the running call and keeps the state. \
              reset discards variables, imports and the working folder. fork copies a session under a new name. \
              close ends one.",
         )
         .required("action", Kind::OneOf(ACTIONS), "What to do.")
-        .optional("session", Kind::Text, SESSION_HELP)
+        .optional("session", Kind::Text, session_help(caller))
         .optional("name", Kind::Text, "For fork: the copy's name. Omit it to get a handle.")
     },
     call: |call| Box::pin(manage_session(call)),
@@ -31,46 +33,92 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = invocation.arguments.address("session")?;
     let copy_address = invocation.arguments.address("name")?;
     invocation.note_unknown_arguments();
-    let (registry, caller) = (invocation.toolbox.registry.clone(), invocation.caller);
+    let (registry, caller) = (invocation.toolbox.registry.clone(), invocation.caller.clone());
 
     if action == "list" {
-        let lines: Vec<_> = registry.list(caller, &address).iter().map(|session| describe(session)).collect();
-        return Ok(reply::text(if lines.is_empty() { "No sessions.".into() } else { lines.join("\n") }));
+        return Ok(reply::text(list(invocation, &address).await));
     }
-    let session = match (registry.find(caller, &address)?, &address) {
-        (Some(session), _) => session,
-        (None, Address::Name(name)) if name != "0" && action != "reset" => {
-            anyhow::bail!("there is no session named {name:?}; the action \"list\" shows those that exist")
-        }
-        (None, _) => invocation.open(&address)?,
+    let missing = match &address {
+        Address::Name(name) if name != "0" && action != "reset" => Some(NoSuchSession::Name(name.clone())),
+        _ => None,
     };
-    let name = session.name();
+    let session = match (registry.find(&caller, &address)?, missing) {
+        (Some(session), missing) if action == "interrupt" => return interrupt(invocation, &session, missing).await,
+        (Some(session), _) => session,
+        (None, Some(missing)) => return Err(missing.into()),
+        (None, None) => invocation.open(&address)?,
+    };
+    let name = session.name().to_owned();
     Ok(reply::text(match action {
-        "interrupt" => match session.current_call() {
-            Some(call) => {
-                session.cancel(&call, Stop::Interrupted);
-                invocation.wait_for(&call).await;
-                format!("Interrupted the call in session {name}.")
-            }
-            None if session.terminal.is_busy() => {
-                session.terminal.open()?.send(crate::broker::terminal::INTERRUPT)?;
-                format!("Sent Ctrl-C to the shell's command in session {name}.")
-            }
-            None => format!("Session {name} has no call to interrupt."),
-        },
+        "interrupt" => return interrupt(invocation, &session, None).await,
         "reset" => {
-            session.reset().await;
+            session.reset().await?;
             format!("Session {name} was reset.")
         }
         "fork" => {
-            let copy = registry.fork(caller, &session, &copy_address).await?;
+            let copy = registry.fork(&caller, session, &copy_address).await?;
             format!("Session {name} was copied. To use the copy, pass session \"{}\".", copy.name())
         }
         _ => {
-            registry.close(&session).await;
+            registry.close(&session).await?;
             format!("Session {name} was closed.")
         }
     }))
+}
+
+/// `missing` is the error if the session turns out not to exist.
+async fn interrupt(
+    invocation: &Invocation,
+    session: &Session,
+    missing: Option<NoSuchSession>,
+) -> Result<CallToolResult> {
+    let name = session.name();
+    if let Some(call) = session.current_call() {
+        session.cancel(&call, Stop::Interrupted);
+        invocation.wait_for(&call).await;
+        return Ok(reply::text(format!("Interrupted the call in session {name}.")));
+    }
+    if session.terminal.is_busy() {
+        session.terminal.open()?.send(crate::broker::terminal::INTERRUPT)?;
+        return Ok(reply::text(format!("Sent Ctrl-C to the shell's command in session {name}.")));
+    }
+    match (invocation.toolbox.registry.whereabouts(session).await?, missing) {
+        (None, Some(missing)) => Err(missing.into()),
+        (Some(Whereabouts::OnAnotherServer), _) => {
+            anyhow::bail!("session {name} is awake on another server, and only that one can interrupt its calls")
+        }
+        _ => Ok(reply::text(format!("Session {name} has no call to interrupt."))),
+    }
+}
+
+async fn list(invocation: &mut Invocation, given: &Address) -> String {
+    let (registry, caller) = (&invocation.toolbox.registry, &invocation.caller);
+    let saved = registry.list_saved(caller, given, MOST_LISTED).await.unwrap_or_else(|error| {
+        invocation.notes.push(format!("Sleeping sessions are not shown: {error:#}."));
+        Vec::new()
+    });
+    if saved.len() >= MOST_LISTED {
+        invocation.notes.push(format!("Of sleeping names and handles, only the latest {MOST_LISTED} are shown."));
+    }
+    let awake = registry.list(caller, given);
+    let mut lines: Vec<_> = awake.iter().map(|session| describe(session)).collect();
+    for listed in &saved {
+        let place = match registry.whereabouts_of(listed) {
+            Whereabouts::OnAnotherServer => "on another server",
+            Whereabouts::Here | Whereabouts::Asleep => "asleep",
+        };
+        match &listed.record {
+            Ok(record) if awake.iter().any(|session| session.name() == record.name) => {}
+            Ok(record) => lines.push(format!(
+                "{}: {place}, idle for {} s, {} call(s)",
+                record.name,
+                record.unused_for().as_secs(),
+                record.calls
+            )),
+            Err(unreadable) => lines.push(format!("A session cannot be resumed: {unreadable}.")),
+        }
+    }
+    if lines.is_empty() { "No sessions.".into() } else { lines.join("\n") }
 }
 
 fn describe(session: &Session) -> String {

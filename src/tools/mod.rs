@@ -5,6 +5,7 @@ mod compat;
 mod files;
 mod invocation;
 mod manage;
+mod origin;
 mod python;
 mod reply;
 mod resources;
@@ -22,7 +23,6 @@ use rmcp::model::{
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use tokio_util::sync::CancellationToken;
 
 use crate::broker::Broker;
 use crate::config::{Limits, ToolConfig, ToolSet};
@@ -30,6 +30,7 @@ use crate::metrics::METRICS;
 use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
 use invocation::Invocation;
+pub use origin::{Origin, reconnects_for_each_call};
 use schema::Schema;
 
 /// What the tools work with.
@@ -43,7 +44,7 @@ pub struct Toolbox {
 
 struct Tool {
     name: &'static str,
-    describe: fn(&Toolbox) -> Schema,
+    describe: fn(&Toolbox, &Caller) -> Schema,
     call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
 }
 
@@ -64,16 +65,6 @@ fn tools_of(sets: &[ToolSet]) -> Vec<&'static Tool> {
     let chosen = SETS.iter().filter(|(set, _)| sets.contains(set) || sets.contains(&ToolSet::All));
     let mut names = std::collections::HashSet::new();
     chosen.flat_map(|(_, tools)| *tools).filter(|tool| names.insert(tool.name)).collect()
-}
-
-/// What a transport knows about a request.
-#[derive(Clone)]
-pub struct Origin {
-    pub caller: Caller,
-    /// Whether the client can receive notifications before the reply.
-    pub streams: bool,
-    /// Fires when the client cancels. Without it, rmcp's signal counts, which also fires on a disconnect.
-    pub cancelled: Option<Arc<CancellationToken>>,
 }
 
 /// Answers one connection, or on streamable HTTP one request.
@@ -97,11 +88,12 @@ impl ServerHandler for Server {
     async fn list_tools(
         &self,
         _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
+        let caller = self.origin.of_request(&context)?.caller;
         self.toolbox.broker.inner.settle().await;
         let listed = tools_of(&self.toolbox.config.listed);
-        let tools = listed.iter().map(|tool| (tool.describe)(&self.toolbox).into_tool(tool.name));
+        let tools = listed.iter().map(|tool| (tool.describe)(&self.toolbox, &caller).into_tool(tool.name));
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 
@@ -134,13 +126,17 @@ impl ServerHandler for Server {
             return Err(ErrorData::invalid_params(message, None));
         };
         let arguments = Arguments::new(request.arguments.unwrap_or_default());
-        let mut invocation = Invocation::new(self.toolbox.clone(), self.origin.clone(), arguments, context);
+        let mut invocation =
+            Invocation::new(self.toolbox.clone(), self.origin.of_request(&context)?, arguments, context);
         let (_in_progress, began) = (self.toolbox.registry.calls.token(), Instant::now());
         let work = async {
             // These two help a call in progress to its end.
             anyhow::ensure!(
                 !self.toolbox.registry.calls.is_closed() || matches!(tool.name, "get_output" | "manage_session"),
-                "the server is shutting down and its sessions end with it, so this call was not run"
+                match self.toolbox.registry.has_store() {
+                    true => "the server is shutting down, so this call was not run; saved sessions go on with the next",
+                    false => "the server is shutting down and its sessions end with it, so this call was not run",
+                }
             );
             self.toolbox.registry.count_call(invocation.caller.owner)?;
             (tool.call)(&mut invocation).await
@@ -150,7 +146,6 @@ impl ServerHandler for Server {
         let outcome = outcome.map_err(|_| ErrorData::internal_error("a bug in pyodide-mcp ended this call", None))?;
         let mut result = outcome.unwrap_or_else(|error| reply::error(format!("Error: {error:#}")));
         let failed = result.is_error == Some(true);
-        invocation.notes.extend(invocation.note_on_failure.take().filter(|_| failed));
         invocation.notes.iter().for_each(|note| reply::add_note(&mut result, note));
         record(tool.name, invocation.caller.owner, failed, began.elapsed());
         Ok(result.into())
@@ -161,6 +156,6 @@ fn record(tool: &'static str, owner: Owner, failed: bool, took: Duration) {
     let outcome = if failed { "error" } else { "ok" };
     METRICS.calls.get_or_create(&[("tool", tool), ("outcome", outcome)]).inc();
     METRICS.durations.get_or_create(&[("tool", tool)]).observe(took.as_secs_f64());
-    let owner = if let Owner::Token(index) = owner { index + 1 } else { 0 };
+    let owner = if let Owner::Token { index, .. } = owner { index + 1 } else { 0 };
     tracing::debug!(tool, outcome, owner, milliseconds = took.as_millis() as u64, "call");
 }

@@ -6,10 +6,9 @@ use rmcp::model::CallToolResult;
 use super::schema::{Kind, Schema};
 use super::{Invocation, Tool, Toolbox, reply};
 use crate::assets::PYTHON_VERSION;
-use crate::session::Call;
+use crate::session::{Call, Caller, Scope};
 use crate::wire::Task;
 
-pub const SESSION_HELP: &str = "A session's name or handle. Omit it for the default session.";
 pub const SHELL_STATUS: &str = "running a shell command";
 pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
                                  and execute_terminal types into it, where ^C stops it.";
@@ -18,26 +17,59 @@ pub const RUN_PYTHON: Tool = Tool { name: "run_python", describe, call: |call| B
 
 pub const GET_OUTPUT: Tool = Tool {
     name: "get_output",
-    describe: |_| {
+    describe: |_, caller| {
         Schema::new(
             "Returns what background calls of run_python have produced since you last asked, and whether they ended.",
         )
-        .optional("session", Kind::Text, SESSION_HELP)
+        .optional("session", Kind::Text, session_help(caller))
         .optional("wait_ms", Kind::Integer, "Wait up to this long for them to end. Default 0.")
         .read_only()
     },
     call: |call| Box::pin(get_output(call)),
 };
 
-fn describe(toolbox: &Toolbox) -> Schema {
+/// For the tools that work on a session which exists.
+pub fn session_help(caller: &Caller) -> &'static str {
+    match caller.has_default_session() {
+        true => "A session's name or handle. Omit it for the default session.",
+        false => "A session's name or handle.",
+    }
+}
+
+/// How long state lasts for `caller`, and what leaving out `session` does.
+fn describe_state(toolbox: &Toolbox, caller: &Caller) -> (String, &'static str) {
+    let restarts = if toolbox.registry.has_store() { ", and through restarts" } else { "" };
+    let default = "Omit it for the default session.";
+    match caller.scope() {
+        Scope::Connection(_) => (
+            format!(
+                "Variables, imports and files last between calls on this connection. Those of a session with a handle \
+                 last between connections{restarts}."
+            ),
+            default,
+        ),
+        Scope::Workspace(_) => (format!("Variables, imports and files last between calls{restarts}."), default),
+        Scope::Owner => (
+            format!(
+                "Variables, imports and files last between calls that give the same `session`{restarts}. A call \
+                 without one starts afresh."
+            ),
+            "Omitting it does the same as \"new\".",
+        ),
+    }
+}
+
+fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
+    let (state, omitted) = describe_state(toolbox, caller);
+    let is_saved = toolbox.registry.has_store() && !matches!(caller.scope(), Scope::Connection(_));
     let limits = toolbox.limits;
     let (timeout, max_timeout) = (limits.default_timeout().as_millis(), limits.max_timeout.as_millis());
     let mounts = toolbox.broker.mounts.summary();
     let network = toolbox.broker.network.summary();
     let browser = toolbox.broker.browsers.summary();
-    let undo = if toolbox.takes_checkpoints { "; one that must be killed is undone" } else { "" };
+    let undo = if toolbox.takes_checkpoints || is_saved { "; one that must be killed is undone" } else { "" };
     let description = format!(
-        "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). Variables, imports and files last between calls. \
+        "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). {state} \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
          If a reply gives a session handle, pass it in later calls to keep the state.\n\
          numpy, pandas, matplotlib, scipy, scikit-learn, seaborn, openpyxl and many more load when imported. \
@@ -50,11 +82,21 @@ fn describe(toolbox: &Toolbox) -> Schema {
         limits.max_output,
     );
     Schema::new(toolbox.broker.inner.append_to(description))
-    .required("code", Kind::Text, "The Python code.")
-    .optional("session", Kind::Text, "A name or handle; each session has its own state. \"new\" makes one and returns its handle. Omit it for the default session.")
-    .optional("packages", Kind::List, "Requirement specifiers to install first, such as \"tabulate>=0.9\".")
-    .optional("timeout_ms", Kind::Integer, format!("The time limit. Default {timeout}, at most {max_timeout}."))
-    .optional("background", Kind::Flag, format!("Return at once, and run for up to {max_timeout} ms. Collect the result with get_output."))
+        .required("code", Kind::Text, "The Python code.")
+        .optional(
+            "session",
+            Kind::Text,
+            format!(
+                "A name or handle; each session has its own state. \"new\" makes one and returns its handle. {omitted}"
+            ),
+        )
+        .optional("packages", Kind::List, "Requirement specifiers to install first, such as \"tabulate>=0.9\".")
+        .optional("timeout_ms", Kind::Integer, format!("The time limit. Default {timeout}, at most {max_timeout}."))
+        .optional(
+            "background",
+            Kind::Flag,
+            format!("Return at once, and run for up to {max_timeout} ms. Collect the result with get_output."),
+        )
 }
 
 async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
@@ -69,7 +111,7 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
 
     let session = invocation.open(&address)?;
     if background {
-        session.keep_in_background(session.submit(call)?);
+        invocation.start(&session, call).await?;
         return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
     }
     let transcript = invocation.run(&session, call).await?;
@@ -80,7 +122,7 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = invocation.arguments.address("session")?;
     let wait = invocation.arguments.millis("wait_ms")?.unwrap_or_default().min(invocation.limits().max_timeout);
     invocation.note_unknown_arguments();
-    let Some(session) = invocation.toolbox.registry.find(invocation.caller, &address)? else {
+    let Some(session) = invocation.find(&address).await? else {
         return Ok(reply::text("[No background call: that session has not been used, or has expired.]"));
     };
 

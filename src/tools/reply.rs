@@ -3,7 +3,7 @@
 use base64::prelude::*;
 use rmcp::model::{CallToolResult, ContentBlock};
 
-use crate::capped::Capped;
+pub use crate::capped::append;
 use crate::picture::{self, Picture};
 use crate::session::{Outcome, Transcript};
 
@@ -17,14 +17,6 @@ pub fn error(text: impl Into<String>) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(text)])
 }
 
-/// Appends `section` on a line of its own.
-pub fn append(text: &mut String, section: &str) {
-    if !section.is_empty() && !text.is_empty() && !text.ends_with('\n') {
-        text.push('\n');
-    }
-    text.push_str(section);
-}
-
 pub fn add_note(result: &mut CallToolResult, note: &str) {
     let note = format!("[{note}]");
     match result.content.first_mut() {
@@ -34,33 +26,11 @@ pub fn add_note(result: &mut CallToolResult, note: &str) {
     }
 }
 
-/// Stdout, stderr, the value or the traceback, and then the notes.
-pub fn render(transcript: &Transcript, budget: usize) -> String {
-    let Transcript { stdout, stderr, value, traceback, notes, outcome, .. } = transcript;
-    let [mut text, stderr, value, traceback] = Capped::render_together([stdout, stderr, value, traceback], budget);
-    if !stderr.is_empty() {
-        append(&mut text, &format!("[stderr]\n{stderr}"));
-    }
-    append(&mut text, &value);
-    append(&mut text, &traceback);
-    let ending = match outcome {
-        Some(Outcome::Failed { message, .. }) => Some(message.clone()),
-        Some(Outcome::Exited(status)) if *status != 0 => {
-            Some(format!("SystemExit: exit status {status}. The session goes on."))
-        }
-        _ => None,
-    };
-    for note in ending.iter().chain(notes) {
-        append(&mut text, &format!("[{note}]"));
-    }
-    text
-}
-
 /// One result for several transcripts, which share the budget.
 pub async fn from_transcripts(transcripts: &[Transcript], budget: usize) -> CallToolResult {
     let share = budget / transcripts.iter().filter(|transcript| !transcript.is_empty()).count().max(1);
     let mut all = String::new();
-    transcripts.iter().for_each(|transcript| append(&mut all, &render(transcript, share)));
+    transcripts.iter().for_each(|transcript| append(&mut all, &transcript.render(share)));
     let mut result = with_pictures(all, transcripts).await;
     result.is_error =
         Some(transcripts.iter().any(|transcript| transcript.outcome.as_ref().is_some_and(Outcome::is_error)));

@@ -14,6 +14,7 @@ type Digest256 = [u8; 32];
 
 /// Only digests are kept, and they are compared in constant time.
 pub struct Tokens {
+    owners: Vec<Owner>,
     digests: Vec<Digest256>,
     cookies: Vec<String>,
 }
@@ -22,15 +23,9 @@ fn digest(secret: &str) -> Digest256 {
     Sha256::digest(secret).into()
 }
 
-fn owner_of(secret: &str, known: impl Iterator<Item = Digest256>) -> Option<Owner> {
-    let wanted = digest(secret);
-    let matches = known.map(|known| bool::from(known.ct_eq(&wanted))).enumerate();
-    matches.fold(None, |found, (index, is_match)| found.or(is_match.then_some(Owner::Token(index))))
-}
-
 impl Tokens {
     pub fn new(sources: &[TokenSource]) -> anyhow::Result<Self> {
-        let mut tokens = Self { digests: Vec::new(), cookies: Vec::new() };
+        let mut tokens = Self { owners: Vec::new(), digests: Vec::new(), cookies: Vec::new() };
         for TokenSource { name: source, text } in sources {
             let before = tokens.digests.len();
             for (number, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
@@ -39,6 +34,7 @@ impl Tokens {
                 }
                 let printable = line.bytes().all(|byte| byte.is_ascii_graphic());
                 ensure!(printable, "line {} of {source} is no token: use ASCII without spaces", number + 1);
+                tokens.owners.push(Owner::of_token(tokens.owners.len(), line));
                 tokens.digests.push(digest(line));
                 // A cookie also reaches other ports of the same host, so it must not reveal the token.
                 tokens.cookies.push(hex::encode(digest(&format!("login cookie\n{line}"))));
@@ -52,8 +48,15 @@ impl Tokens {
         self.digests.is_empty()
     }
 
+    /// `known` has a digest for each owner.
+    fn owner_of(&self, secret: &str, known: impl Iterator<Item = Digest256>) -> Option<Owner> {
+        let wanted = digest(secret);
+        let matches = known.map(|known| bool::from(known.ct_eq(&wanted))).zip(&self.owners);
+        matches.fold(None, |found, (is_match, owner)| found.or(is_match.then_some(*owner)))
+    }
+
     pub fn by_token(&self, token: &str) -> Option<Owner> {
-        owner_of(token.trim(), self.digests.iter().copied())
+        self.owner_of(token.trim(), self.digests.iter().copied())
     }
 
     pub fn by_header(&self, headers: &HeaderMap) -> Option<Owner> {
@@ -68,12 +71,12 @@ impl Tokens {
             .filter_map(|line| line.to_str().ok())
             .flat_map(|line| line.split(';'));
         let mut values = pairs.filter_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='));
-        values.find_map(|value| owner_of(value, self.cookies.iter().map(|cookie| digest(cookie))))
+        values.find_map(|value| self.owner_of(value, self.cookies.iter().map(|cookie| digest(cookie))))
     }
 
     /// The `Set-Cookie` value for `owner`.
     pub fn cookie(&self, owner: Owner, secure: bool) -> Option<String> {
-        let Owner::Token(index) = owner else { return None };
+        let Owner::Token { index, .. } = owner else { return None };
         let secure = if secure { "; Secure" } else { "" };
         Some(format!("{COOKIE}={}; Path=/; HttpOnly; SameSite=Strict{secure}", self.cookies[index]))
     }

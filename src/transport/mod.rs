@@ -12,6 +12,7 @@ mod pipe;
 mod sse;
 pub mod stdio;
 mod streamable;
+mod workspace;
 
 pub use http::Listener;
 

@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use futures::{SinkExt, StreamExt};
 use parking_lot::Mutex;
-use rmcp::model::{ClientJsonRpcMessage, ErrorCode, RequestId, ServerJsonRpcMessage};
+use rmcp::model::{ClientJsonRpcMessage, ErrorCode, GetExtensions, RequestId, ServerJsonRpcMessage};
 use serde_json::Value;
 use tokio::sync::{Notify, mpsc};
 use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::inbound;
-use crate::session::{Caller, ConnectionId, Owner, Registry};
+use crate::session::{Caller, ConnectionId, Owner, Registry, Workspace};
 use crate::tools::{Origin, Server, Toolbox};
 
 /// Dropping it ends the connection and its sessions.
@@ -35,7 +35,12 @@ struct Replies {
 
 impl Pipe {
     /// Also returns the messages for the client, each one line of JSON.
-    pub fn open(toolbox: Arc<Toolbox>, owner: Owner, connection: ConnectionId) -> (Self, mpsc::Receiver<String>) {
+    pub fn open(
+        toolbox: Arc<Toolbox>,
+        owner: Owner,
+        connection: ConnectionId,
+        workspace: Option<Workspace>,
+    ) -> (Self, mpsc::Receiver<String>) {
         let (to_client, outgoing) = mpsc::channel(16);
         let replies = Arc::new(Replies { to_client, owed: Mutex::default(), paid: Notify::new() });
         let (to_server, from_client) = futures::channel::mpsc::channel(16);
@@ -43,7 +48,8 @@ impl Pipe {
             replies.forward(message).await;
             Ok::<_, std::io::Error>(replies)
         }));
-        let origin = Origin { caller: Caller { owner, connection: Some(connection) }, streams: true, cancelled: None };
+        let caller = Caller { owner, connection: Some(connection), workspace };
+        let origin = Origin { caller, streams: true, cancelled: None };
         let (registry, stop) = (toolbox.registry.clone(), CancellationToken::new());
         let server = Server::new(toolbox, origin);
         // Served directly, so that a message before `initialize` does not end the connection.
@@ -53,12 +59,16 @@ impl Pipe {
     }
 
     /// Takes in one line or body. On an error, nothing was started and the caller passes on that reply.
-    pub async fn receive(&self, bytes: &[u8]) -> Result<(), Value> {
+    /// `workspace` takes the place of the connection's.
+    pub async fn receive(&self, bytes: &[u8], workspace: Option<Workspace>) -> Result<(), Value> {
         let (messages, is_batch) = inbound::split(bytes)?;
         let batch = is_batch.then(Batch::default);
         for mut message in messages {
             match (self.admit(&mut message, &batch), &batch) {
-                (Ok(parsed), _) => {
+                (Ok(mut parsed), _) => {
+                    if let (ClientJsonRpcMessage::Request(request), Some(workspace)) = (&mut parsed, &workspace) {
+                        request.request.extensions_mut().insert(workspace.clone());
+                    }
                     let cancelled = inbound::cancelled_request(&parsed).cloned();
                     let _ = self.to_server.clone().send(parsed).await;
                     if let Some(id) = cancelled {

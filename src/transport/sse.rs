@@ -18,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::guard::refuse;
 use super::pipe::Pipe;
+use super::workspace::NamedWorkspace;
 use crate::random::random_id;
 use crate::session::{ConnectionId, Owner};
 use crate::tools::Toolbox;
@@ -45,8 +46,12 @@ pub fn routes(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Router {
     Router::new().route("/sse", get(open)).route("/messages", post(receive)).with_state(streams)
 }
 
-async fn open(State(streams): State<Arc<Streams>>, Extension(owner): Extension<Owner>) -> Response {
-    let (pipe, outgoing) = Pipe::open(streams.toolbox.clone(), owner, ConnectionId::unique());
+async fn open(
+    State(streams): State<Arc<Streams>>,
+    Extension(owner): Extension<Owner>,
+    NamedWorkspace(workspace): NamedWorkspace,
+) -> Response {
+    let (pipe, outgoing) = Pipe::open(streams.toolbox.clone(), owner, ConnectionId::unique(), workspace);
     let (pipe, key) = (Arc::new(pipe), (owner, random_id()));
     streams.pipes.lock().insert(key.clone(), pipe.clone());
 
@@ -72,6 +77,7 @@ async fn receive(
     State(streams): State<Arc<Streams>>,
     Extension(owner): Extension<Owner>,
     Query(mut query): Query<HashMap<String, String>>,
+    NamedWorkspace(workspace): NamedWorkspace,
     body: Bytes,
 ) -> Response {
     let Some(id) = query.remove("sessionId") else {
@@ -80,7 +86,7 @@ async fn receive(
     let Some(pipe) = streams.pipes.lock().get(&(owner, id)).cloned() else {
         return refuse(StatusCode::NOT_FOUND, "that stream is closed and its sessions are gone: open GET /sse again");
     };
-    match pipe.receive(&body).await {
+    match pipe.receive(&body, workspace).await {
         Ok(()) => (StatusCode::ACCEPTED, "Accepted").into_response(),
         // A client waits on its stream for the reply to a request, whatever the POST returns.
         Err(reply) if !reply["id"].is_null() => {

@@ -11,13 +11,13 @@ use tokio::sync::mpsc;
 
 use super::pipe::Pipe;
 use super::{MAX_REQUEST, TOO_LARGE, inbound};
-use crate::session::{ConnectionId, Owner};
+use crate::session::{ConnectionId, Owner, Workspace};
 use crate::tools::Toolbox;
 
 /// Serves until the client has gone, or has closed its input and had its replies.
 /// When `stop` ends first, it still passes on the replies that are owed.
-pub async fn serve(toolbox: Arc<Toolbox>, stop: impl Future<Output = ()>) {
-    let (pipe, outgoing) = Pipe::open(toolbox, Owner::Local, ConnectionId::Stdio);
+pub async fn serve(toolbox: Arc<Toolbox>, workspace: Option<Workspace>, stop: impl Future<Output = ()>) {
+    let (pipe, outgoing) = Pipe::open(toolbox, Owner::Local, ConnectionId::Stdio, workspace);
     // Threads, because these descriptors may be files or terminals, and are shared with the client.
     let (sender, mut lines) = mpsc::channel(4);
     std::thread::spawn(move || read_lines(&sender));
@@ -26,7 +26,7 @@ pub async fn serve(toolbox: Arc<Toolbox>, stop: impl Future<Output = ()>) {
     let conversation = async {
         while let Some(line) = lines.recv().await {
             let outcome = match line {
-                Ok(line) => pipe.receive(&line).await,
+                Ok(line) => pipe.receive(&line, None).await,
                 Err(reply) => Err(reply),
             };
             if let Err(reply) = outcome {

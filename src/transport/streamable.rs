@@ -23,14 +23,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::exchange::Exchange;
 use super::guard::refuse;
+use super::workspace::NamedWorkspace;
 use super::{headers, inbound};
 use crate::random::random_id;
-use crate::session::{Caller, ConnectionId, Owner};
-use crate::tools::{Origin, Server, Toolbox};
+use crate::session::{Caller, ConnectionId, Owner, Workspace};
+use crate::tools::{Origin, Server, Toolbox, reconnects_for_each_call};
 
 const SESSION_ID: &str = "mcp-session-id";
 /// Ids never expire with time, as many clients do not recover from that. An owner's oldest makes room.
 const MOST_CONNECTIONS: usize = 10_000;
+const LONGEST_ID: usize = 128;
 
 struct Endpoint {
     toolbox: Arc<Toolbox>,
@@ -40,6 +42,8 @@ struct Endpoint {
 
 struct Connection {
     id: ConnectionId,
+    /// The one that it began with, for requests that name none.
+    workspace: Option<Workspace>,
     closed: CancellationToken,
     last_used: Mutex<Instant>,
     /// Running requests, so that a notification can cancel one.
@@ -77,6 +81,7 @@ fn needs_session() -> Response {
 async fn receive(
     State(endpoint): State<Arc<Endpoint>>,
     Extension(owner): Extension<Owner>,
+    NamedWorkspace(workspace): NamedWorkspace,
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
@@ -87,13 +92,20 @@ async fn receive(
     let initializes = !is_batch && messages[0]["method"] == "initialize";
     let connection = match header_text(&headers, SESSION_ID).filter(|_| !initializes) {
         None => None,
-        Some(id) => match endpoint.find(owner, id) {
+        Some(id) => match endpoint.find(owner, id, &workspace) {
             None => return unknown_session(),
             known => known,
         },
     };
     let streams = !is_batch && header_text(&headers, "accept").is_some_and(|types| types.contains("text/event-stream"));
-    let start = |message| endpoint.start(message, &headers, owner, connection.as_deref(), streams);
+    let caller = Caller {
+        owner,
+        connection: connection.as_ref().map(|connection| connection.id),
+        workspace: workspace.clone().or_else(|| connection.as_ref()?.workspace.clone()),
+    };
+    let client = messages[0]["params"]["clientInfo"]["name"].as_str();
+    let gets_connection = initializes && !client.is_some_and(reconnects_for_each_call);
+    let start = |message| endpoint.start(message, &headers, &caller, connection.as_deref(), streams);
     if is_batch {
         let started: Vec<_> = messages.into_iter().map(start).collect();
         return answer_batch(started).await;
@@ -104,11 +116,10 @@ async fn receive(
         Started::Notification => StatusCode::ACCEPTED.into_response(),
         Started::Refused(reply) => (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
     };
-    if initializes
-        && response.status().is_success()
-        && let Ok(id) = endpoint.connect(owner).try_into()
-    {
-        response.headers_mut().insert(SESSION_ID, id);
+    if gets_connection && response.status().is_success() {
+        let id = random_id();
+        endpoint.connect(owner, &id, workspace);
+        response.headers_mut().insert(SESSION_ID, id.try_into().expect("hexadecimal digits fit a header"));
     }
     response
 }
@@ -129,10 +140,11 @@ async fn answer_batch(batch: Vec<Started>) -> Response {
 async fn listen(
     State(endpoint): State<Arc<Endpoint>>,
     Extension(owner): Extension<Owner>,
+    NamedWorkspace(workspace): NamedWorkspace,
     headers: HeaderMap,
 ) -> Response {
     let Some(id) = header_text(&headers, SESSION_ID) else { return needs_session() };
-    let Some(connection) = endpoint.find(owner, id) else { return unknown_session() };
+    let Some(connection) = endpoint.find(owner, id, &workspace) else { return unknown_session() };
     let opening = futures::stream::iter([Ok::<_, Infallible>(Event::default().comment("open"))]);
     let silence = futures::stream::pending().take_until(connection.closed.clone().cancelled_owned());
     Sse::new(opening.chain(silence)).keep_alive(KeepAlive::default()).into_response()
@@ -141,18 +153,19 @@ async fn listen(
 async fn close(
     State(endpoint): State<Arc<Endpoint>>,
     Extension(owner): Extension<Owner>,
+    NamedWorkspace(workspace): NamedWorkspace,
     headers: HeaderMap,
 ) -> Response {
     let Some(id) = header_text(&headers, SESSION_ID) else { return needs_session() };
     let Some(connection) = endpoint.connections.lock().entry(owner).or_default().remove(id) else {
-        return unknown_session();
+        return if workspace.is_some() { StatusCode::OK.into_response() } else { unknown_session() };
     };
     endpoint.disconnect(&connection);
     StatusCode::OK.into_response()
 }
 
 impl Endpoint {
-    fn connect(&self, owner: Owner) -> String {
+    fn connect(&self, owner: Owner, id: &str, workspace: Option<Workspace>) -> Arc<Connection> {
         let mut connections = self.connections.lock();
         let owned = connections.entry(owner).or_default();
         if owned.len() >= MOST_CONNECTIONS {
@@ -162,17 +175,18 @@ impl Endpoint {
                 self.disconnect(&connection);
             }
         }
-        let (id, closed) = (random_id(), self.stop.child_token());
-        let last_used = Mutex::new(Instant::now());
-        owned.insert(
-            id.clone(),
-            Arc::new(Connection { id: ConnectionId::unique(), closed, last_used, requests: Mutex::default() }),
-        );
-        id
+        let (closed, last_used, requests) = (self.stop.child_token(), Mutex::new(Instant::now()), Mutex::default());
+        let connection = Arc::new(Connection { id: ConnectionId::unique(), workspace, closed, last_used, requests });
+        owned.insert(id.into(), connection.clone());
+        connection
     }
 
-    fn find(&self, owner: Owner, id: &str) -> Option<Arc<Connection>> {
-        let connection = self.connections.lock().get(&owner)?.get(id)?.clone();
+    /// In a workspace no state hangs on the connection, so an id from before a restart, or from another replica, is
+    /// as good as one of ours.
+    fn find(&self, owner: Owner, id: &str, workspace: &Option<Workspace>) -> Option<Arc<Connection>> {
+        let known = self.connections.lock().get(&owner).and_then(|owned| owned.get(id).cloned());
+        let can_adopt = workspace.is_some() && id.len() <= LONGEST_ID;
+        let connection = known.or_else(|| can_adopt.then(|| self.connect(owner, id, workspace.clone())))?;
         *connection.last_used.lock() = Instant::now();
         Some(connection)
     }
@@ -187,7 +201,7 @@ impl Endpoint {
         &self,
         mut raw: Value,
         headers: &HeaderMap,
-        owner: Owner,
+        caller: &Caller,
         connection: Option<&Connection>,
         streams: bool,
     ) -> Started {
@@ -200,8 +214,7 @@ impl Endpoint {
         let cancelled = connection.and_then(|connection| connection.track(&message));
         match message {
             ClientJsonRpcMessage::Request(request) => {
-                let caller = Caller { owner, connection: connection.map(|connection| connection.id) };
-                let server = Server::new(self.toolbox.clone(), Origin { caller, streams, cancelled });
+                let server = Server::new(self.toolbox.clone(), Origin { caller: caller.clone(), streams, cancelled });
                 Started::Request(Exchange::start(server, request, version))
             }
             ClientJsonRpcMessage::Notification(_) => Started::Notification,

@@ -2,6 +2,9 @@
 //!
 //! The server sends [`Order`]s and the guest sends [`Report`]s. The guest is presumed hostile: [`decode`]
 //! bounds its frames before buffering them, and their content is only ever a claim.
+//!
+//! A saved session runs the JavaScript and Python of the build that made it. So messages, like the ops of
+//! src/guest/ops.rs, are only ever added to, and a new field of a report has a default.
 
 mod frame;
 mod image;
@@ -31,6 +34,8 @@ pub enum Order {
         mounts: Vec<String>,
         /// The local time zone, unless that is UTC.
         timezone: Option<String>,
+        /// If set, the blob is another build's bundle, to run in place of the embedded files.
+        brings_bundle: bool,
     },
     /// Forks. The child's socket travels with this frame.
     Fork {
@@ -75,6 +80,8 @@ pub enum Role {
     Session,
     /// A frozen fork of a session, to go back to.
     Checkpoint,
+    /// A fork of a checkpoint, which reports its image for the store.
+    Scribe,
     Compiler,
     Resolver,
 }
@@ -86,6 +93,7 @@ impl std::fmt::Display for Role {
             Self::Template => "template",
             Self::Session => "session",
             Self::Checkpoint => "checkpoint",
+            Self::Scribe => "scribe",
             Self::Compiler => "compiler",
             Self::Resolver => "resolver",
         })
@@ -150,6 +158,8 @@ pub enum Report {
     Saved {
         /// False if the interpreter holds something that will not come back.
         is_whole: bool,
+        /// The hashes of the wheels whose files it may yet ask for.
+        wheels: Vec<String>,
     },
     /// In place of [`Report::Saved`]. The interpreter goes on.
     NotSaved {

@@ -80,7 +80,9 @@ impl Network {
                 }
             };
             match tokio::time::timeout(CONNECT_PATIENCE, attempt).await {
-                Ok(Ok(stream)) => return Ok(Socket::new(stream, self.max_download, slot)),
+                Ok(Ok(stream)) => {
+                    return Ok(Socket::new(stream, format!("{host:.100}:{port}"), self.max_download, slot));
+                }
                 Ok(Err(error)) => failure = error,
                 Err(_) => {}
             }

@@ -16,6 +16,8 @@ use crate::wire::SocketAction;
 const LONGEST_READ: usize = 256 << 10;
 
 pub struct Socket {
+    /// The host and port that the guest asked for.
+    pub peer: String,
     reader: Mutex<OwnedReadHalf>,
     writer: Mutex<OwnedWriteHalf>,
     received: AtomicU64,
@@ -25,10 +27,11 @@ pub struct Socket {
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, limit_mib: u32, slot: OwnedSemaphorePermit) -> Self {
+    pub fn new(stream: TcpStream, peer: String, limit_mib: u32, slot: OwnedSemaphorePermit) -> Self {
         let _ = stream.set_nodelay(true);
         let (reader, writer) = stream.into_split();
         Self {
+            peer,
             reader: reader.into(),
             writer: writer.into(),
             received: 0.into(),

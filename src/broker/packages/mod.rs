@@ -10,22 +10,28 @@ mod wheel;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
 pub use download::Downloads;
 use download::{Downloader, Failure};
 pub use playwright::{PLAYWRIGHT, PlaywrightWheel};
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
+pub use store::SavedWheel;
 use store::{Location, Store};
 use url::Url;
 use wheel::Wheel;
 
 use super::blocking;
+use crate::assets::pyodide_file;
 use crate::cache::Cache;
 use crate::config::PackageConfig;
 use crate::wire::{Choice, Resolution};
 
-/// It is embedded, as it is needed to find anything in the index. This name stands for its hash too.
+/// It is embedded, as it is needed to find anything in the index.
 const MICROPIP: &str = "micropip";
-/// Likewise. Only the resolver installs this copy.
+const MICROPIP_FILE: &str = "micropip.whl";
+static MICROPIP_SHA256: LazyLock<String> = LazyLock::new(|| hex::encode(Sha256::digest(pyodide_file(MICROPIP_FILE))));
+/// Likewise. Only the resolver installs this copy, so this name can stand for its hash.
 const RESOLVELIB: &str = "resolvelib";
 
 /// The modules without a file that cells commonly import.
@@ -84,7 +90,7 @@ impl Packages {
             source,
             index,
             standard_library: LazyLock::new(|| Wheel::embedded("python_stdlib.zip").into()),
-            micropip: LazyLock::new(|| Wheel::embedded("micropip.whl").into()),
+            micropip: LazyLock::new(|| Wheel::embedded(MICROPIP_FILE).into()),
             resolvelib: LazyLock::new(|| Wheel::embedded("resolvelib.whl").into()),
         })
     }
@@ -109,12 +115,25 @@ impl Packages {
 
     /// Whether a wheel of that hash has been resolved.
     pub fn knows(&self, sha256: &str) -> bool {
-        [MICROPIP, RESOLVELIB].contains(&sha256) || self.store.knows(sha256)
+        [&MICROPIP_SHA256, RESOLVELIB].contains(&sha256) || self.store.knows(sha256)
+    }
+
+    /// The whole file of a wheel that it knows, for a saved session.
+    pub async fn file(&self, sha256: &str) -> anyhow::Result<Bytes> {
+        if sha256 == *MICROPIP_SHA256 {
+            return Ok(pyodide_file(MICROPIP_FILE).into());
+        }
+        self.store.file(sha256).await
+    }
+
+    /// Makes known a wheel of a session that is resumed. `saved` is called if the cache lacks it.
+    pub fn adopt(&self, sha256: &str, saved: SavedWheel) {
+        self.store.adopt(sha256, saved);
     }
 
     async fn wheel(&self, sha256: &str, downloads: &Downloads) -> anyhow::Result<Arc<Wheel>> {
         match sha256 {
-            MICROPIP => Ok(self.micropip.clone()),
+            _ if sha256 == *MICROPIP_SHA256 => Ok(self.micropip.clone()),
             RESOLVELIB => Ok(self.resolvelib.clone()),
             _ => self.store.get(sha256, downloads).await,
         }

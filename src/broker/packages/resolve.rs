@@ -8,7 +8,7 @@ use url::Url;
 
 use super::download::{Downloads, Failure, retrying, save};
 use super::store::Location;
-use super::{MICROPIP, Packages, RESOLVELIB, catalogue};
+use super::{MICROPIP, MICROPIP_SHA256, Packages, RESOLVELIB, catalogue};
 use crate::broker::{Answer, Refusal};
 use crate::cache::key;
 use crate::wire::{Choice, Resolution, ResolverRequest, Wanted};
@@ -29,8 +29,11 @@ impl Packages {
             chosen.insert(name, package);
         }
         let fetches = chosen.into_iter().map(async |(name, package)| {
-            let sha256 =
-                if name == MICROPIP { MICROPIP.into() } else { self.obtain_locked(package, downloads).await?.0 };
+            let sha256 = if name == MICROPIP {
+                MICROPIP_SHA256.clone()
+            } else {
+                self.obtain_locked(package, downloads).await?.0
+            };
             Ok(Choice { name, version: package.version.clone(), sha256 })
         });
         let mut wheels = Vec::new();

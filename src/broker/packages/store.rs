@@ -2,11 +2,13 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
+use bytes::Bytes;
+use futures::future::BoxFuture;
 use parking_lot::Mutex;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
@@ -28,11 +30,16 @@ pub enum Location {
     Local(PathBuf),
 }
 
+/// Gets a wheel's file from where sessions are saved.
+pub type SavedWheel = Arc<dyn Fn() -> BoxFuture<'static, anyhow::Result<Bytes>> + Send + Sync>;
+
 pub struct Store {
     pub cache: Cache,
     pub downloader: Downloader,
     /// By hash, each wheel that [`Self::obtain`] has returned: its name, and where to get it again.
     sources: Mutex<HashMap<String, (String, Location)>>,
+    /// By hash, the wheels of the sessions that were resumed. Their first source may have gone.
+    saved: Mutex<HashMap<String, SavedWheel>>,
     /// The one that was used last is at the back.
     open: Mutex<VecDeque<(String, Slot)>>,
 }
@@ -61,13 +68,59 @@ fn sha256_of(mut file: &File) -> io::Result<String> {
     }
 }
 
+fn read_if_sound(mut file: File, sha256: &str) -> anyhow::Result<Bytes> {
+    let mut content = Vec::new();
+    file.read_to_end(&mut content)?;
+    ensure!(hex::encode(Sha256::digest(&content)) == sha256, "a wheel does not match its hash");
+    Ok(content.into())
+}
+
+/// Opens the wheel in `scratch`, and moves it into the cache if it can. Also returns its hash. Blocks.
+fn check_and_keep(
+    scratch: NamedTempFile,
+    expected: Option<String>,
+    hold: Hold,
+    cache: Cache,
+) -> anyhow::Result<(String, Arc<Wheel>)> {
+    let sha256 = sha256_of(scratch.as_file())?;
+    if let Some(expected) = expected {
+        ensure!(sha256 == expected, "its SHA-256 is {sha256}, and should be {expected}");
+    }
+    let wheel = Wheel::open(io::BufReader::new(scratch.reopen()?))?;
+    let is_cached = cache.keep(scratch, &entry(&sha256)).is_ok();
+    let closes = is_cached && hold == Hold::OnlyIfUncached;
+    let wheel = if closes { wheel.close(cache, entry(&sha256)) } else { wheel };
+    Ok((sha256, Arc::new(wheel)))
+}
+
 impl Store {
     pub fn new(cache: Cache, downloader: Downloader) -> Self {
-        Self { cache, downloader, sources: Mutex::default(), open: Mutex::default() }
+        Self { cache, downloader, sources: Mutex::default(), saved: Mutex::default(), open: Mutex::default() }
     }
 
     pub fn knows(&self, sha256: &str) -> bool {
-        self.sources.lock().contains_key(sha256)
+        self.sources.lock().contains_key(sha256) || self.saved.lock().contains_key(sha256)
+    }
+
+    pub fn adopt(&self, sha256: &str, saved: SavedWheel) {
+        self.saved.lock().insert(sha256.into(), saved);
+    }
+
+    /// The whole file of a wheel that it knows.
+    pub async fn file(&self, sha256: &str) -> anyhow::Result<Bytes> {
+        let (cache, wanted) = (self.cache.clone(), sha256.to_owned());
+        let from_cache = move || read_if_sound(cache.open(&entry(&wanted))?, &wanted);
+        let (saved, source) = (self.saved.lock().get(sha256).cloned(), self.sources.lock().get(sha256).cloned());
+        match (blocking(from_cache).await, source, saved) {
+            (Ok(content), _, _) => Ok(content),
+            (Err(_), Some((name, from)), _) => {
+                let scratch = self.copy_to_scratch(&name, &from, &Downloads::default()).await?;
+                let wanted = sha256.to_owned();
+                blocking(move || read_if_sound(scratch.reopen()?, &wanted)).await
+            }
+            (Err(_), None, Some(saved)) => saved().await,
+            (Err(error), None, None) => Err(error),
+        }
     }
 
     /// A wheel that [`Self::obtain`] has returned before.
@@ -88,9 +141,31 @@ impl Store {
     }
 
     async fn reopen(&self, sha256: &str, hold: Hold, downloads: &Downloads) -> anyhow::Result<Arc<Wheel>> {
-        let (name, from) = self.sources.lock().get(sha256).cloned().context("no such wheel")?;
-        let fill = || self.load_or_download(&name, &from, sha256, hold, downloads);
+        let (saved, source) = (self.saved.lock().get(sha256).cloned(), self.sources.lock().get(sha256).cloned());
+        ensure!(saved.is_some() || source.is_some(), "no such wheel");
+        let fill = || async {
+            let mut wheel = self.load(sha256, hold).await;
+            if let (Err(_), Some(saved)) = (&wheel, saved) {
+                wheel = self.unpack_saved(saved, sha256, hold).await;
+            }
+            match (wheel, source) {
+                (Err(_), Some((name, from))) => {
+                    Ok(self.download(&name, &from, Some(sha256.into()), hold, downloads).await?.1)
+                }
+                (wheel, _) => wheel,
+            }
+        };
         Ok(self.slot(sha256).get_or_try_init(fill).await?.clone())
+    }
+
+    async fn unpack_saved(&self, saved: SavedWheel, sha256: &str, hold: Hold) -> anyhow::Result<Arc<Wheel>> {
+        let (content, cache, expected) = (saved().await?, self.cache.clone(), sha256.to_owned());
+        let unpack = move || {
+            let mut scratch = cache.scratch().or_else(|_| NamedTempFile::new()).context(CANNOT_WRITE)?;
+            scratch.write_all(&content).context(CANNOT_WRITE)?;
+            check_and_keep(scratch, Some(expected), hold, cache)
+        };
+        Ok(blocking(unpack).await?.1)
     }
 
     fn slot(&self, sha256: &str) -> Slot {
@@ -174,18 +249,7 @@ impl Store {
         let cache = self.cache.clone();
         let stored = async {
             let scratch = retrying(|| self.copy_to_scratch(name, from, downloads)).await?;
-            let check_and_keep = move || {
-                let sha256 = sha256_of(scratch.as_file())?;
-                if let Some(expected) = expected {
-                    ensure!(sha256 == expected, "its SHA-256 is {sha256}, and should be {expected}");
-                }
-                let wheel = Wheel::open(io::BufReader::new(scratch.reopen()?))?;
-                let is_cached = cache.keep(scratch, &entry(&sha256)).is_ok();
-                let closes = is_cached && hold == Hold::OnlyIfUncached;
-                let wheel = if closes { wheel.close(cache, entry(&sha256)) } else { wheel };
-                Ok((sha256, Arc::new(wheel)))
-            };
-            Ok(blocking(check_and_keep).await?)
+            Ok(blocking(move || check_and_keep(scratch, expected, hold, cache)).await?)
         };
         stored.await.map_err(|failure| match failure {
             Failure::Broken(error) => error.context(format!("{name} was not installed")).into(),

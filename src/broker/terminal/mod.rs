@@ -47,6 +47,10 @@ impl Terminal {
         self.launcher.is_some()
     }
 
+    pub fn has_live_shell(&self) -> bool {
+        self.shell().is_some_and(|shell| !shell.has_ended())
+    }
+
     pub fn is_busy(&self) -> bool {
         self.shell().is_some_and(|shell| shell.is_busy())
     }

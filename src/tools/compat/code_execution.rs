@@ -1,6 +1,5 @@
 //! code-execution-mcp.
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
@@ -13,7 +12,7 @@ use super::waits::{Progress, wait};
 use super::{default_session, surroundings};
 use crate::broker::terminal::{self, INTERRUPT};
 use crate::config::TerminalMode;
-use crate::session::{Address, Call, Session};
+use crate::session::{Address, Call, Caller, Session, Visit};
 use crate::tools::python::{SHELL_IS_BUSY, SHELL_STATUS};
 use crate::tools::schema::{Kind, Schema};
 use crate::tools::{Invocation, Tool, Toolbox, reply};
@@ -28,7 +27,7 @@ pub const TOOLS: &[Tool] = &[
     Tool { name: "execute_python", describe: describe_python, call: |call| Box::pin(execute_python(call)) },
     Tool {
         name: "get_output",
-        describe: |_| {
+        describe: |_, _| {
             with_session(Schema::new("Returns at once all that a session has printed since its latest command began."))
                 .read_only()
         },
@@ -36,7 +35,7 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool {
         name: "reset_terminal",
-        describe: |_| {
+        describe: |_, _| {
             with_session(Schema::new("Ends a session's shell with all that it started, and clears its Python state."))
                 .optional("reason", Kind::Text, "Why, for the reply and the log.")
         },
@@ -48,7 +47,7 @@ fn with_session(schema: Schema) -> Schema {
     schema.optional("session", Kind::Integer, "Each session has its own shell and interpreter. Default 0.")
 }
 
-fn describe_terminal(toolbox: &Toolbox) -> Schema {
+fn describe_terminal(toolbox: &Toolbox, _: &Caller) -> Schema {
     let reach = match toolbox.broker.launcher.as_ref().map(|launcher| launcher.mode()) {
         None => format!("But {}.", terminal::OFF),
         Some(TerminalMode::Host) => "It runs on the user's machine, unconfined.".into(),
@@ -64,7 +63,7 @@ fn describe_terminal(toolbox: &Toolbox) -> Schema {
     with_session(schema.required("command", Kind::Text, "The command, or the input for one that is running."))
 }
 
-fn describe_python(toolbox: &Toolbox) -> Schema {
+fn describe_python(toolbox: &Toolbox, _: &Caller) -> Schema {
     let schema = Schema::new(format!(
         "Runs Python like an IPython cell; variables last within a session. If the code is silent for long, this \
          returns while it goes on, and get_output collects the rest. {}",
@@ -80,7 +79,7 @@ fn address(invocation: &mut Invocation) -> Result<Address> {
     Ok(if address == Address::Absent { default_session() } else { address })
 }
 
-fn open(invocation: &mut Invocation) -> Result<Arc<Session>> {
+fn open(invocation: &mut Invocation) -> Result<Visit> {
     address(invocation).and_then(|address| invocation.open(&address))
 }
 
@@ -104,6 +103,7 @@ async fn execute_terminal(invocation: &mut Invocation) -> Result<CallToolResult>
         return follow_shell(invocation, &session).await;
     }
     let _turn = take_turn(invocation, &session).await?;
+    invocation.await_waking(session.wake(false)).await?;
     let scrollback = Scrollback::of(&session, &invocation.toolbox);
     let shell = session.terminal.open()?;
     // Input is not logged, as it may be a password. What the terminal echoes of it is.
@@ -132,8 +132,7 @@ async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let entry = format!(">>> {code}");
     let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.limits());
     (call.timeout, call.interleaved) = (invocation.limits().max_timeout, true);
-    let call = session.submit(call)?;
-    session.keep_in_background(call.clone());
+    let call = invocation.start(&session, call).await?;
     scrollback.clear();
     scrollback.log(&entry).await;
 
@@ -152,7 +151,7 @@ async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
 
 async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = address(invocation)?;
-    Ok(match invocation.toolbox.registry.find(invocation.caller, &address)? {
+    Ok(match invocation.find(&address).await? {
         Some(session) => collect(invocation, &session, None, Extent::WholeScrollback).await,
         None => reply::text(NO_OUTPUT),
     })
@@ -165,7 +164,7 @@ async fn reset_terminal(invocation: &mut Invocation) -> Result<CallToolResult> {
     // Whether or not its turn comes, its place in the queue holds later calls back.
     let mut turn = std::pin::pin!(scrollback.turn.lock());
     let _turn = tokio::time::timeout(RESET_GRACE, &mut turn).await;
-    session.reset().await;
+    session.reset().await?;
     let text = format!("Session {} has been reset.{}", session.name(), reason.unwrap_or_default());
     scrollback.log(&text).await;
     Ok(reply::text(text))
@@ -196,7 +195,7 @@ async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str
     transcripts.extend(session.take_shell_output(budget));
     let share = budget / transcripts.iter().filter(|transcript| !transcript.is_empty()).count().max(1);
     let mut new = String::new();
-    transcripts.iter().for_each(|transcript| reply::append(&mut new, &reply::render(transcript, share)));
+    transcripts.iter().for_each(|transcript| reply::append(&mut new, &transcript.render(share)));
     // Only a stream goes on in the middle of a line.
     let is_open = transcripts.iter().all(|transcript| transcript.outcome.is_none() && transcript.notes.is_empty());
     scrollback.show(&if is_open || new.is_empty() || new.ends_with('\n') { new.clone() } else { format!("{new}\n") });

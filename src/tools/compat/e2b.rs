@@ -8,14 +8,14 @@ use serde_json::{Value, json};
 use super::{drop_file_note, surroundings};
 use crate::capped::Capped;
 use crate::picture;
-use crate::session::{Call, Fault, Outcome, Transcript};
+use crate::session::{Call, Caller, Fault, Outcome, Transcript};
 use crate::tools::schema::{Kind, Schema};
 use crate::tools::{Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 pub const TOOLS: &[Tool] = &[Tool { name: "run_code", describe, call: |call| Box::pin(run_code(call)) }];
 
-fn describe(toolbox: &Toolbox) -> Schema {
+fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(
         "Runs Python as a Jupyter cell, in a fresh interpreter each time. Returns JSON with its output, results \
          and error. {}",
@@ -27,7 +27,7 @@ fn describe(toolbox: &Toolbox) -> Schema {
 async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     invocation.note_unknown_arguments();
-    let loan = invocation.toolbox.registry.lend(invocation.caller)?;
+    let loan = invocation.toolbox.registry.lend(&invocation.caller)?;
     let mut transcript = invocation.run(&loan.session, Call::new(Task::RichCell, code, invocation.limits())).await?;
     drop(loan);
     drop_file_note(&mut transcript);
@@ -63,7 +63,7 @@ fn exception_for(fault: Fault) -> &'static str {
         Fault::Timeout => "TimeoutError",
         Fault::Interrupted => "KeyboardInterrupt",
         Fault::OutOfMemory => "MemoryError",
-        Fault::Other => "RuntimeError",
+        Fault::NoSession | Fault::Other => "RuntimeError",
     }
 }
 

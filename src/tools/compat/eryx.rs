@@ -4,14 +4,14 @@ use anyhow::Result;
 use rmcp::model::CallToolResult;
 
 use super::{default_session, surroundings};
-use crate::session::Call;
+use crate::session::{Call, Caller};
 use crate::tools::schema::{Kind, Schema};
 use crate::tools::{Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 pub const TOOLS: &[Tool] = &[Tool { name: "run_python", describe, call: |call| Box::pin(run_python(call)) }];
 
-fn describe(toolbox: &Toolbox) -> Schema {
+fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     let description = format!(
         "Runs Python and returns what it prints. Variables, functions and imports last between calls. {}",
         surroundings(toolbox)

@@ -11,7 +11,7 @@ use tokio::task::spawn_blocking;
 use super::{default_session, drop_file_note, surroundings};
 use crate::broker::{Content, Mount};
 use crate::capped::Capped;
-use crate::session::{Call, ConnectionId, Fault, Outcome};
+use crate::session::{Call, Caller, ConnectionId, Fault, Outcome};
 use crate::tools::schema::{Kind, Schema};
 use crate::tools::{Invocation, Tool, Toolbox, files, reply};
 use crate::wire::{MAX_BLOB, Task};
@@ -23,7 +23,7 @@ pub const TOOLS: &[Tool] = &[
     Tool { name: "pyodide_execute", describe: describe_execute, call: |call| Box::pin(execute(call)) },
     Tool {
         name: "pyodide_install-packages",
-        describe: |_| {
+        describe: |_, _| {
             Schema::new("Installs Python packages for later calls of pyodide_execute.").required(
                 "package",
                 Kind::Text,
@@ -34,12 +34,12 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool {
         name: "pyodide_get-mount-points",
-        describe: |_| Schema::new("Lists the folders that Python shares with the user, as JSON.").read_only(),
+        describe: |_, _| Schema::new("Lists the folders that Python shares with the user, as JSON.").read_only(),
         call: |call| Box::pin(mount_points(call)),
     },
     Tool {
         name: "pyodide_list-mounted-directory",
-        describe: |_| {
+        describe: |_, _| {
             Schema::new("Lists a mount's files and folders.").required("mountName", Kind::Text, MOUNT_HELP).read_only()
         },
         call: |call| Box::pin(list(call)),
@@ -48,7 +48,7 @@ pub const TOOLS: &[Tool] = &[
     Tool { name: "pyodide_read-media", describe: describe_read, call: |call| Box::pin(read_media(call)) },
 ];
 
-fn describe_execute(toolbox: &Toolbox) -> Schema {
+fn describe_execute(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(
         "Runs Python and returns its output and the value of its last expression. Each call has fresh globals; \
          files and packages stay. {}",
@@ -62,7 +62,7 @@ fn describe_execute(toolbox: &Toolbox) -> Schema {
     )
 }
 
-fn describe_read(_: &Toolbox) -> Schema {
+fn describe_read(_: &Toolbox, _: &Caller) -> Schema {
     Schema::new("Returns a picture or audio file from a mount.")
         .required("mountName", Kind::Text, MOUNT_HELP)
         .required("imagePath", Kind::Text, "The file's path within the mount.")

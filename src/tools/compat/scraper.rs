@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use rmcp::model::CallToolResult;
 
 use super::{drop_file_note, surroundings};
-use crate::session::{Call, Fault, Outcome};
+use crate::session::{Call, Caller, Fault, Outcome};
 use crate::tools::schema::{Kind, Schema};
 use crate::tools::{Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
@@ -13,7 +13,7 @@ const FILENAME: &str = "script.py";
 
 pub const TOOLS: &[Tool] = &[Tool { name: "python-scraper-executor", describe, call: |call| Box::pin(execute(call)) }];
 
-fn describe(toolbox: &Toolbox) -> Schema {
+fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(
         "Runs a Python script, such as a web scraper, in a fresh interpreter and returns what it prints. {}",
         surroundings(toolbox)
@@ -27,7 +27,7 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let packages = invocation.arguments.list("libraries")?;
     invocation.note_unknown_arguments();
 
-    let loan = invocation.toolbox.registry.lend(invocation.caller)?;
+    let loan = invocation.toolbox.registry.lend(&invocation.caller)?;
     if !packages.is_empty() {
         let install = Call::new(Task::Cell { packages }, "", invocation.limits());
         let outcome = invocation.run(&loan.session, install).await?.outcome;

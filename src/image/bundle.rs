@@ -1,0 +1,50 @@
+//! A guest bundle: the JavaScript, Python and Pyodide of one build, as a zip file. An image fits only the bundle that
+//! made it.
+
+use std::io::{Cursor, Write};
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use zip::write::SimpleFileOptions;
+use zip::{CompressionMethod, DateTime, ZipWriter};
+
+use crate::assets;
+
+/// What tells bundles apart.
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Edition {
+    /// See [`assets::GUEST_FINGERPRINT`].
+    pub guest: String,
+    /// See [`assets::RUNTIME_FINGERPRINT`].
+    pub runtime: String,
+    /// See [`assets::PACKAGE_ABI`].
+    pub abi: String,
+}
+
+pub struct Bundle {
+    pub edition: Edition,
+    pub zip: Bytes,
+}
+
+impl Edition {
+    pub fn of_this_build() -> Self {
+        Self {
+            guest: assets::GUEST_FINGERPRINT.into(),
+            runtime: assets::RUNTIME_FINGERPRINT.into(),
+            abi: assets::PACKAGE_ABI.into(),
+        }
+    }
+}
+
+impl Bundle {
+    /// It is the same bytes each time, so that all servers of one build share a copy. Blocks.
+    pub fn of_this_build() -> anyhow::Result<Self> {
+        let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
+        let mut zip = ZipWriter::new(Cursor::new(Vec::new()));
+        for (path, content) in assets::guest_files() {
+            zip.start_file(path, options.last_modified_time(DateTime::default()))?;
+            zip.write_all(content)?;
+        }
+        Ok(Self { edition: Edition::of_this_build(), zip: zip.finish()?.into_inner().into() })
+    }
+}

@@ -1,0 +1,185 @@
+//! Writes a session's checkpoint to the store, and makes a worker of what was written.
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use anyhow::Context;
+use futures::FutureExt;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Semaphore;
+
+use super::checkpoint::Form;
+use super::foundations::{Foundation, Foundations};
+use super::imaging::Part;
+use super::{Checkpoint, Installer, Successor, Templates, Worker};
+use crate::broker::SavedFiles;
+use crate::cache::Cache;
+use crate::image::{Baler, Image, StoredImage};
+use crate::store::{Blob, Deposit, Lease, Moment, Save, Shelf, Store};
+use crate::wire::Role;
+
+/// Each save in progress takes a process, and some tens of megabytes in the server.
+const MOST_AT_ONCE: usize = 4;
+
+/// All that a save holds.
+#[derive(Serialize, Deserialize)]
+pub struct Manifest {
+    /// It has only the chunks that the foundation lacks.
+    image: StoredImage,
+    foundation: Foundation,
+    wheels: Vec<Blob>,
+    files: SavedFiles,
+}
+
+impl Manifest {
+    /// The paths of the blobs that only this session needs, apart from the manifest's own.
+    pub fn own_paths(&self) -> Vec<String> {
+        self.image.paths().collect()
+    }
+}
+
+pub struct Saves {
+    pub(super) installer: Arc<Installer>,
+    pub(super) templates: Arc<Templates>,
+    pub(super) foundations: Foundations,
+    pub(super) cache: Cache,
+    pub(super) max_memory: u64,
+    pub(super) turns: Semaphore,
+}
+
+/// A state to save.
+#[derive(Clone)]
+pub struct Draft {
+    pub checkpoint: Checkpoint,
+    pub after: Moment,
+    /// What the session has that will not come back.
+    pub lost: Vec<String>,
+}
+
+impl Saves {
+    pub(super) fn turns() -> Semaphore {
+        Semaphore::new(MOST_AT_ONCE)
+    }
+
+    /// Makes `draft` the session's save. `last` is the manifest of the one that it has, which a failure leaves whole.
+    pub async fn write(&self, draft: Draft, last: Option<&Manifest>, lease: Arc<Lease>) -> anyhow::Result<Manifest> {
+        let _turn = self.turns.acquire().await?;
+        let last_blob = lease.record().save.map(|save| save.manifest);
+        let deposit = Deposit::begin(lease).await?;
+        // If its manifest has gone, so may have all else.
+        let last = last.filter(|_| last_blob.is_some_and(|blob| deposit.has_own(&blob)));
+        let written = async {
+            let manifest = self.write_blobs(draft.checkpoint, last, &deposit).await?;
+            let blob = deposit.put(Shelf::Own, serde_json::to_vec(&manifest)?.into()).await?;
+            let wheels = manifest.wheels.iter().map(|wheel| wheel.path.clone());
+            let common = manifest.foundation.paths().into_iter().chain(wheels).collect();
+            deposit.commit(blob, &manifest.own_paths(), common, draft.after, draft.lost).await?;
+            Ok(manifest)
+        };
+        let outcome = written.await;
+        if outcome.is_err() {
+            deposit.abandon().await;
+        }
+        outcome
+    }
+
+    async fn write_blobs(
+        &self,
+        checkpoint: Checkpoint,
+        last: Option<&Manifest>,
+        deposit: &Arc<Deposit>,
+    ) -> anyhow::Result<Manifest> {
+        let baler_on =
+            |base: &Arc<Image>| Baler::for_session(deposit.clone(), base.clone(), last.map(|last| &last.image));
+        let (base, files, mut baler, image) = match checkpoint.0 {
+            // A copy does the work, so that the checkpoint stays as it is and can be gone back to meanwhile.
+            Form::Fork(frozen) => {
+                let mut scribe = frozen.fork(Role::Scribe).await?;
+                drop(frozen);
+                let base = scribe.base.clone().context("the worker came from no image")?;
+                let (files, mut baler) = (scribe.access.save_files().await?, baler_on(&base));
+                let image = self.take_down(&mut scribe, &mut baler).await;
+                (base, files, baler, image)
+            }
+            Form::Image { image, access } => {
+                let (files, mut baler) = (access.save_files().await?, baler_on(&image.base()));
+                let stored = baler.add_image(&image).await.map(|stored| (stored, image.outline.wheels.clone()));
+                (image.base(), files, baler, stored)
+            }
+        };
+        baler.settle().await;
+        let (image, wheels) = image?;
+        let foundation = match last.filter(|last| last.foundation.id == base.id()) {
+            Some(last) => last.foundation.clone(),
+            None => self.foundations.lay(&base, deposit).await?,
+        };
+        Ok(Manifest { image, foundation, wheels: self.put_wheels(wheels, last, deposit).await?, files })
+    }
+
+    /// Also returns the hashes of the wheels that the scribe names.
+    async fn take_down(&self, scribe: &mut Worker, baler: &mut Baler) -> anyhow::Result<(StoredImage, Vec<String>)> {
+        let digests = baler.known().into_keys().flat_map(u128::to_le_bytes).collect();
+        let mut dictation = scribe.dictate(digests, self.max_memory);
+        loop {
+            match dictation.next().await? {
+                Part::Chunk(chunk) => baler.add(chunk).await?,
+                Part::End { outline, .. } => return Ok((baler.finish(&outline).await?, outline.wheels)),
+            }
+        }
+    }
+
+    async fn put_wheels(
+        &self,
+        hashes: Vec<String>,
+        last: Option<&Manifest>,
+        deposit: &Deposit,
+    ) -> anyhow::Result<Vec<Blob>> {
+        let (packages, mut blobs) = (&self.installer.broker.packages, Vec::new());
+        // The list is the guest's claim.
+        for sha256 in BTreeSet::from_iter(hashes).into_iter().filter(|sha256| packages.knows(sha256)) {
+            if let Some(blob) = last.and_then(|last| last.wheels.iter().find(|blob| blob.sha256 == sha256)) {
+                blobs.push(blob.clone());
+                continue;
+            }
+            match packages.file(&sha256).await {
+                Ok(content) => blobs.push(deposit.put(Shelf::Wheels, content).await?),
+                // The live session cannot read its files either, and the variables matter more.
+                Err(error) => tracing::warn!("a session is saved without one of its wheels: {error:#}"),
+            }
+        }
+        Ok(blobs)
+    }
+
+    /// A worker in the state of `save`.
+    pub async fn resume(&self, save: &Save, store: &Arc<Store>) -> anyhow::Result<(Successor, Manifest)> {
+        let manifest = store.fetch(&save.manifest).await?;
+        let manifest: Manifest = serde_json::from_slice(&manifest).context("its manifest is malformed")?;
+        let base = self.foundations.base(&manifest.foundation, store).await?;
+        let start = async {
+            match self.templates.worker_on(&base).await {
+                Some(worker) => Ok(worker),
+                None => self.installer.worker_to_restore(&base).await,
+            }
+        };
+        let (mut worker, image) = tokio::try_join!(start, self.load(&manifest.image, &base, store))?;
+        for wheel in &manifest.wheels {
+            let source = Arc::new((store.clone(), wheel.clone()));
+            let fetch = move || {
+                let source = source.clone();
+                async move { source.0.fetch(&source.1).await }.boxed()
+            };
+            self.installer.broker.packages.adopt(&wheel.sha256, Arc::new(fetch));
+        }
+        let lost_files = worker.access.reopen_files(manifest.files.clone()).await?;
+        let restored = worker.restore(&image.into()).await;
+        let mut restored =
+            restored.context("Python could not be restored from it (is --max-memory lower than it was?)")?;
+        restored.notes.extend(lost_files);
+        Ok((Successor { worker, restored: Some(restored) }, manifest))
+    }
+
+    /// It is needed only for the length of the restore, so it is held in memory.
+    async fn load(&self, stored: &StoredImage, base: &Arc<Image>, store: &Store) -> anyhow::Result<Image> {
+        stored.load(store, Image::for_session_in_memory(base.clone(), &self.cache)?).await
+    }
+}

@@ -1,0 +1,221 @@
+//! A session's own task, which does its jobs in order and watches over it between them.
+
+mod sleep;
+
+use std::sync::Arc;
+
+use anyhow::{Context, anyhow};
+use tokio::sync::oneshot;
+use tokio_util::sync::CancellationToken;
+
+use super::actor::Life;
+use super::archive::Archive;
+use super::job::{Bedtime, Job, Need};
+use super::roster::Roster;
+use super::{Call, Fault, Interpreter, Outcome, Session, Transcript, explain};
+use crate::config::Limits;
+use crate::pool::Pool;
+use crate::store::{Moment, Store};
+use crate::wire::Task;
+
+const ABANDONED: &str = "the session was reset or closed";
+
+/// What all sessions use.
+pub struct Facilities {
+    pub pool: Arc<Pool>,
+    pub store: Option<Arc<Store>>,
+    pub limits: Limits,
+    pub roster: Roster,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Birth {
+    /// Under a name or a handle that a caller gave.
+    Named,
+    /// Under a handle that has just been made up.
+    NewHandle,
+    Loan,
+}
+
+pub struct Runner {
+    session: Arc<Session>,
+    facilities: Arc<Facilities>,
+    interpreter: Interpreter,
+    /// It becomes [`Birth::Named`] once the store knows of the handle.
+    birth: Birth,
+    /// Whether the session did not exist before now, and has yet to be awake. It then leaves no trace.
+    is_blank: bool,
+    /// The last call that has ended, or the fork that made the session.
+    moment: Option<Moment>,
+    /// Whether the interpreter has changed since the saver was offered it.
+    has_changed: bool,
+    /// Whether a job was abandoned, which leaves the worker in mid-call until it is discarded.
+    is_in_mid_call: bool,
+}
+
+impl Runner {
+    /// Ends when the session is closed, or has left memory.
+    pub async fn run(session: Arc<Session>, facilities: Arc<Facilities>, birth: Birth) {
+        let runner = Self {
+            interpreter: Interpreter::new(facilities.pool.clone(), facilities.limits),
+            session: session.clone(),
+            facilities: facilities.clone(),
+            birth,
+            is_blank: session.life != Life::Saved,
+            moment: None,
+            has_changed: false,
+            is_in_mid_call: false,
+        };
+        // A task of its own, so that even a panic leaves no caller waiting.
+        let _ = tokio::spawn(session.closed.clone().run_until_cancelled_owned(runner.work())).await;
+        facilities.roster.remove(&session);
+        session.close();
+    }
+
+    async fn work(mut self) {
+        let session = self.session.clone();
+        loop {
+            if let Some((job, abandon)) = session.start_job() {
+                self.perform(job, &abandon).await;
+                session.end_job();
+                self.settle().await;
+                continue;
+            }
+            if !session.state.lock().is_seated {
+                self.let_go().await;
+                if session.is_deserted() {
+                    return session.close();
+                }
+            }
+            if session.is_ending() && !session.has_waiting_job() {
+                return;
+            }
+            self.idle().await;
+        }
+    }
+
+    /// Waits for the next job, or deals with one thing that comes before it.
+    async fn idle(&mut self) {
+        let (session, saver) = (&self.session, self.interpreter.saver.clone());
+        let wanted = async {
+            match &saver {
+                Some(saver) => saver.lease().wanted().await,
+                None => std::future::pending().await,
+            }
+        };
+        if session.has_waiting_job() {
+            return;
+        }
+        tokio::select! {
+            biased;
+            () = session.stirred.notified() => {}
+            trouble = self.interpreter.watch(&session.unread) => {
+                self.interpreter.mend(trouble, &session.unread).await;
+                self.has_changed |= saver.is_some_and(|saver| saver.is_behind());
+                self.offer();
+            }
+            // Whoever wants it asks again.
+            () = wanted => if !session.terminal.is_busy() {
+                drop(session.sleep(Bedtime::Handover));
+            },
+        }
+    }
+
+    async fn perform(&mut self, job: Job, abandon: &CancellationToken) {
+        let session = self.session.clone();
+        match job {
+            Job::Run(call) => {
+                if self.unless(abandon, async |runner| runner.run_call(&call).await).await.is_none() {
+                    call.fail(Fault::Other, explain::abandoned_call(session.is_ending()));
+                }
+                session.terminal.end_cell().await;
+            }
+            Job::Wake(need, reply) => {
+                let woken = abandon.run_until_cancelled(self.wake(need)).await;
+                let _ = reply.send(woken.context(ABANDONED).flatten());
+            }
+            Job::Fork(reply) => {
+                let forked = self.unless(abandon, async |runner| runner.fork().await).await;
+                let _ = reply.send(forked.context(ABANDONED).flatten());
+            }
+            Job::Become(state, reply) => {
+                let became = abandon.run_until_cancelled(self.become_copy(state)).await;
+                let _ = reply.send(became.context(ABANDONED).flatten());
+            }
+            Job::Reset(reply) => drop(reply.send(self.reset().await)),
+            Job::Delete(reply) => drop(reply.send(self.delete().await)),
+            Job::Sleep(why, _done) => self.sleep(why).await,
+        }
+    }
+
+    /// None if `work`, which uses the worker, was abandoned.
+    async fn unless<T>(&mut self, abandon: &CancellationToken, work: impl AsyncFnOnce(&mut Self) -> T) -> Option<T> {
+        if abandon.is_cancelled() {
+            return None;
+        }
+        let outcome = abandon.run_until_cancelled(work(self)).await;
+        self.is_in_mid_call |= outcome.is_none();
+        outcome
+    }
+
+    async fn run_call(&mut self, call: &Call) {
+        let session = self.session.clone();
+        *call.activity.lock() = (!session.state.lock().is_seated).then(|| "waking its session".into());
+        let woken = tokio::select! {
+            biased;
+            woken = self.wake(Need::Any) => woken,
+            () = call.stop_asked() => return call.fail(Fault::Interrupted, "Stopped before it started."),
+        };
+        if let Err(error) = woken {
+            return call.fail(Fault::NoSession, &format!("{error:#}"));
+        }
+        *call.activity.lock() = None;
+        session.state.lock().calls += 1;
+        let archive = matches!(call.task, Task::Cell { .. }).then(Archive::default);
+        *call.transcript.lock() = Transcript { interleaved: call.interleaved, archive, ..session.take_unread() };
+        let mut outcome = self.interpreter.carry_out(call).await;
+        let number = session.state.lock().calls;
+        let is_first = self.moment.replace(Moment::now(number, call.summary())).is_none() && number == 1;
+        self.has_changed = true;
+
+        if is_first && !session.key.is_handle() && matches!(outcome, Outcome::Raised { .. }) {
+            call.transcript.lock().note(explain::first_call(&session.key.scope, session.life == Life::Saved));
+        }
+        if let Some(saver) = self.interpreter.saver.clone() {
+            if !saver.is_still_ours().await {
+                outcome = Outcome::failed(Fault::Other, explain::TAKEN_OVER_IN_CALL);
+                self.leave_memory().await;
+            } else if let Some(warning) = saver.warning() {
+                call.transcript.lock().note(warning);
+            }
+        }
+        call.finish(outcome);
+    }
+
+    async fn fork(&mut self) -> anyhow::Result<Interpreter> {
+        self.wake(Need::to_manage(&self.session.key)).await?;
+        self.interpreter.fork(&self.session.unread).await
+    }
+
+    async fn become_copy(&mut self, state: oneshot::Receiver<anyhow::Result<Interpreter>>) -> anyhow::Result<()> {
+        self.hold(Need::Unused).await?;
+        let copy = state.await.map_err(|_| anyhow!(ABANDONED))??;
+        self.facilities.roster.seat(&self.session).await?;
+        self.interpreter.take_state_of(copy);
+        self.moment = Some(Moment::now(0, "the fork that made it".into()));
+        (self.has_changed, self.is_blank) = (true, false);
+        Ok(())
+    }
+
+    /// After a job and its reply.
+    async fn settle(&mut self) {
+        if self.is_in_mid_call || self.session.life == Life::OneCall {
+            return;
+        }
+        self.interpreter.settle().await;
+        self.offer();
+        if !self.session.has_waiting_job() {
+            self.interpreter.rehearse();
+        }
+    }
+}

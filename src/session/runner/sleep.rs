@@ -1,0 +1,229 @@
+//! A saved session's way into memory and out of it. To be awake it needs its lease, a seat and its Python, in that
+//! order. One that is not saved needs only the seat.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use tokio::time::timeout;
+
+use super::{Birth, Runner};
+use crate::pool::Draft;
+use crate::session::actor::Life;
+use crate::session::job::{Bedtime, Need, NoSuchSession, name_is_taken};
+use crate::session::saver::{Change, Saver};
+use crate::session::{explain, untold};
+use crate::store::{Absent, Intent, LeaseLost, Record, Taken, Tenure, Unreadable, Untold};
+
+/// How long a save may keep a reply, or another server, waiting.
+const REPLY_PATIENCE: Duration = Duration::from_secs(15);
+/// How long the last save may take when the server ends.
+const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(40);
+const POLL: Duration = Duration::from_millis(5);
+const NO_CHECKPOINT: &str = "no checkpoint of it could be taken";
+
+impl Runner {
+    /// Safe to cancel.
+    pub(super) async fn wake(&mut self, need: Need) -> anyhow::Result<()> {
+        self.hold(need).await?;
+        self.facilities.roster.seat(&self.session).await?;
+        self.is_blank = false;
+        let resumed = self.interpreter.resume(&self.session.unread).await;
+        if resumed.is_err() {
+            self.session.state.lock().is_seated = false;
+        }
+        resumed
+    }
+
+    /// Gets the lease, unless the session has it or needs none.
+    pub(super) async fn hold(&mut self, need: Need) -> anyhow::Result<()> {
+        let key = &self.session.key;
+        let intent = match (self.birth, need) {
+            (Birth::NewHandle, _) => Intent::Mint,
+            (_, Need::Existing) => Intent::Resume,
+            _ if key.is_handle() => Intent::Resume,
+            _ => Intent::Use,
+        };
+        self.take_lease(intent).await?;
+        match need {
+            Need::Unused if !self.is_blank => Err(name_is_taken(&self.session.key)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The same for a session whose state is to be thrown away.
+    async fn hold_to_discard(&mut self, need: Need) -> anyhow::Result<()> {
+        if self.birth == Birth::Named {
+            match self.take_lease(Intent::Discard).await {
+                Err(error) if error.is::<NoSuchSession>() && need == Need::Any => {}
+                outcome => return outcome,
+            }
+        }
+        self.hold(need).await
+    }
+
+    async fn take_lease(&mut self, intent: Intent) -> anyhow::Result<()> {
+        let (session, facilities) = (self.session.clone(), self.facilities.clone());
+        let (Life::Saved, Some(store), Some(place)) = (session.life, &facilities.store, session.key.place()) else {
+            return Ok(());
+        };
+        if let Some(saver) = self.interpreter.saver.clone() {
+            if saver.is_still_ours().await {
+                return Ok(());
+            }
+            self.leave_memory().await;
+            if saver.is_behind() {
+                session.note(explain::TAKEN_OVER.into());
+            }
+        }
+        let blank = Record::new(session.key.scope.workspace().map(String::from), session.key.name.clone());
+        let Taken { lease, before, trouble } = match store.take(&place, blank, intent).await {
+            Ok(taken) => taken,
+            Err(error) if error.is::<Absent>() => bail!(NoSuchSession::at(&session.key)),
+            Err(error) if error.is::<Unreadable>() => return Err(explain::cannot_resume(error)),
+            Err(error) => return Err(error.context("cannot open the session, so this call was not run")),
+        };
+        let record = lease.record();
+        (self.birth, self.is_blank) = (Birth::Named, before == Tenure::None);
+        session.state.lock().calls = record.calls;
+        self.moment = record.save.as_ref().map(|save| save.after.clone());
+        untold::restore(&session, lease.take_untold(), facilities.limits);
+        if before == Tenure::Broken {
+            session.note(explain::after_crash(record.save.map(|save| save.after)));
+        }
+        let saver = Saver::start(lease, facilities.pool.clone(), session.is_unsaved.clone());
+        trouble.iter().for_each(|trouble| saver.fail(trouble));
+        self.interpreter.saver = Some(Arc::new(saver));
+        Ok(())
+    }
+
+    /// Has the checkpoint saved soon, if the store lacks it.
+    pub(super) fn offer(&mut self) {
+        let Some(saver) = self.interpreter.saver.as_ref().filter(|_| self.has_changed) else { return };
+        match self.interpreter.checkpoint() {
+            Some(checkpoint) => saver.offer(Change::Save(Draft {
+                checkpoint,
+                after: self.moment.clone().unwrap_or_default(),
+                lost: self.perishables(),
+            })),
+            None if self.interpreter.is_live() => return saver.fail(&anyhow!(NO_CHECKPOINT)),
+            // The call was undone, and the session is as its save is.
+            None => {}
+        }
+        self.has_changed = false;
+    }
+
+    fn perishables(&self) -> Vec<String> {
+        let shell = self.session.terminal.has_live_shell().then(|| "the shell".into());
+        shell.into_iter().chain(self.interpreter.perishables()).collect()
+    }
+
+    pub(super) async fn reset(&mut self) -> anyhow::Result<()> {
+        let held = self.hold_to_discard(Need::Any).await;
+        self.discard_python();
+        self.session.forget_surroundings().await;
+        held?;
+        self.is_blank = false;
+        let Some(saver) = self.interpreter.saver.clone() else { return Ok(()) };
+        saver.offer(Change::Clear);
+        let cleared = timeout(REPLY_PATIENCE, saver.flush()).await.context("the store is slow").flatten();
+        cleared.context("the session was reset, but its earlier save is not deleted yet")
+    }
+
+    fn discard_python(&mut self) {
+        self.interpreter.discard();
+        (self.has_changed, self.is_in_mid_call) = (false, false);
+    }
+
+    /// If the session cannot be saved it stays awake, unless the server is ending.
+    pub(super) async fn sleep(&mut self, why: Bedtime) {
+        let Some(saver) = self.interpreter.saver.clone() else { return };
+        if why != Bedtime::Shutdown && self.session.has_waiting_job() {
+            return;
+        }
+        if !self.is_in_mid_call && self.interpreter.has_leftovers() {
+            // What they have done since the last call is part of the state.
+            self.interpreter.pause(&self.session.unread).await;
+            self.has_changed = true;
+        }
+        if !self.is_in_mid_call && self.has_changed {
+            self.interpreter.settle().await;
+        }
+        let session = self.session.clone();
+        let is_needed = async {
+            while why != Bedtime::Unused || !session.has_waiting_job() {
+                tokio::time::sleep(POLL).await;
+            }
+        };
+        let patience = if why == Bedtime::Handover { REPLY_PATIENCE } else { SHUTDOWN_PATIENCE };
+        let saved = tokio::select! {
+            saved = timeout(patience, self.save_now(&saver)) => saved.context("the store is slow").flatten(),
+            () = is_needed => return,
+        };
+        match saved {
+            Ok(()) => {}
+            Err(_) if !saver.is_still_ours().await => return self.leave_memory().await,
+            Err(error) if why == Bedtime::Shutdown => {
+                self.session.note(explain::unsaved_at_shutdown(&error, saver.last_saved()))
+            }
+            Err(error) => return saver.fail(&error),
+        }
+        match self.release(&saver).await {
+            Err(error) if why != Bedtime::Shutdown && !error.is::<LeaseLost>() => saver.fail(&error),
+            _ => self.leave_memory().await,
+        }
+    }
+
+    async fn save_now(&mut self, saver: &Saver) -> anyhow::Result<()> {
+        if !self.has_changed && !saver.is_behind() {
+            self.has_changed = !saver.is_intact().await?;
+        }
+        self.offer();
+        saver.flush().await?;
+        anyhow::ensure!(!self.has_changed, NO_CHECKPOINT);
+        Ok(())
+    }
+
+    /// Gives up the lease. After a failure the session is as it was.
+    async fn release(&mut self, saver: &Saver) -> anyhow::Result<()> {
+        if self.is_blank {
+            return saver.lease().delete().await;
+        }
+        let (session, limits) = (&self.session, self.facilities.limits);
+        let mut untold = Untold { lost: self.perishables(), ..untold::gather(session, limits) };
+        let calls = session.state.lock().calls;
+        let unused_for = session.state.lock().last_used.elapsed();
+        let outcome = saver.lease().release(calls, unused_for, untold.clone()).await;
+        if outcome.is_err() {
+            untold.lost.clear();
+            untold::restore(session, untold, limits);
+        }
+        outcome
+    }
+
+    /// For a session that has no seat: gives up any lease that it took on the way to one.
+    pub(super) async fn let_go(&mut self) {
+        if let Some(saver) = self.interpreter.saver.clone() {
+            // Nothing is lost if this fails: whoever asks for the lease is told that it is free.
+            let _ = self.release(&saver).await;
+            self.leave_memory().await;
+        }
+    }
+
+    pub(super) async fn delete(&mut self) -> anyhow::Result<()> {
+        let mut outcome = self.hold_to_discard(Need::to_manage(&self.session.key)).await;
+        if let (Ok(()), Some(saver)) = (&outcome, &self.interpreter.saver) {
+            outcome = saver.lease().delete().await.context("the session was closed, but its save could not be deleted");
+        }
+        self.leave_memory().await;
+        self.session.state.lock().calls = 0;
+        outcome
+    }
+
+    pub(super) async fn leave_memory(&mut self) {
+        self.discard_python();
+        self.interpreter.saver = None;
+        self.session.state.lock().is_seated = false;
+        self.session.forget_surroundings().await;
+    }
+}

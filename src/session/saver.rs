@@ -1,0 +1,234 @@
+//! Keeps the store up with a session whose lease this server holds, without making any call wait.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::Duration;
+
+use anyhow::bail;
+use tokio::sync::{Notify, watch};
+use tokio::time::{Instant, timeout};
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::metrics::METRICS;
+use crate::pool::{Draft, Manifest, Pool, Successor};
+use crate::store::{Lease, LeaseLost, Moment};
+
+/// A save begins this long after a reply, so that a burst of calls costs one.
+const DELAY: Duration = Duration::from_millis(500);
+/// The pause after a failure doubles up to this.
+const LONGEST_PAUSE: Duration = Duration::from_secs(8);
+/// Replies say that the session is not saved once a save is this late.
+const OVERDUE: Duration = Duration::from_secs(4);
+/// How long a call waits to learn that the lease holds, and how long if the store is known to be failing.
+const CONFIRMING_PATIENCE: Duration = Duration::from_secs(3);
+const SHORT_PATIENCE: Duration = Duration::from_millis(200);
+
+pub struct Saver {
+    desk: Arc<Desk>,
+    _writer: AbortOnDropHandle<()>,
+}
+
+struct Desk {
+    lease: Arc<Lease>,
+    pool: Arc<Pool>,
+    progress: watch::Sender<Progress>,
+    hurry: Notify,
+    /// That of the save which the store has. It is locked while another is written.
+    manifest: tokio::sync::Mutex<Option<Manifest>>,
+    /// Tells others whether there is a failure.
+    is_unsaved: Arc<AtomicBool>,
+}
+
+#[derive(Default)]
+struct Progress {
+    /// None if the store has all that was offered.
+    pending: Option<Pending>,
+    attempts_begun: u64,
+    attempts_ended: u64,
+    /// Why the store is behind.
+    failure: Option<String>,
+}
+
+#[derive(Clone)]
+struct Pending {
+    change: Change,
+    /// When the oldest state that the store lacks was offered.
+    since: Instant,
+    /// When the newest was, unless an attempt has taken that up.
+    offered: Option<Instant>,
+}
+
+#[derive(Clone)]
+pub enum Change {
+    Save(Draft),
+    /// The session was reset.
+    Clear,
+}
+
+impl Saver {
+    pub fn start(lease: Lease, pool: Arc<Pool>, is_unsaved: Arc<AtomicBool>) -> Self {
+        is_unsaved.store(false, Relaxed);
+        let (progress, hurry, manifest) = Default::default();
+        let desk = Arc::new(Desk { lease: lease.into(), pool, progress, hurry, manifest, is_unsaved });
+        Self { _writer: AbortOnDropHandle::new(tokio::spawn(desk.clone().keep_saving())), desk }
+    }
+
+    pub fn lease(&self) -> &Lease {
+        &self.desk.lease
+    }
+
+    /// Has `change` written soon, in place of any that is waiting.
+    pub fn offer(&self, change: Change) {
+        self.desk.progress.send_modify(|progress| {
+            let now = Instant::now();
+            let (since, offered) = progress.pending.take().map_or((now, None), |last| (last.since, last.offered));
+            progress.pending = Some(Pending { change, since, offered: offered.or(Some(now)) });
+        });
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.desk.progress.borrow().pending.is_some()
+    }
+
+    /// For a failure that was not the writer's. It stands until a save succeeds.
+    pub fn fail(&self, error: &anyhow::Error) {
+        self.desk.set_failure(Some(format!("{error:#}")));
+    }
+
+    /// Writes what is waiting now. Safe to cancel.
+    pub async fn flush(&self) -> anyhow::Result<()> {
+        let mut progress = self.desk.progress.subscribe();
+        let earlier = progress.borrow().attempts_begun;
+        if self.is_behind() {
+            self.desk.hurry.notify_one();
+        }
+        let progress = progress.wait_for(|now| now.pending.is_none() || now.attempts_ended > earlier).await?;
+        match (&progress.pending, &progress.failure) {
+            (Some(_), Some(failure)) => bail!(failure.clone()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the store still has what was last written, which someone may have removed.
+    pub async fn is_intact(&self) -> anyhow::Result<bool> {
+        let Some(mut paths) = self.desk.manifest.lock().await.as_ref().map(Manifest::own_paths) else {
+            return Ok(true);
+        };
+        paths.extend(self.lease().record().save.map(|save| save.manifest.path));
+        self.lease().has_blobs(&paths).await
+    }
+
+    /// False if another server has taken the session over. If the store cannot tell, the session goes on.
+    pub async fn is_still_ours(&self) -> bool {
+        let is_failing = self.desk.is_unsaved.load(Relaxed);
+        match timeout(if is_failing { SHORT_PATIENCE } else { CONFIRMING_PATIENCE }, self.lease().confirm()).await {
+            Ok(Ok(())) => {}
+            Ok(Err(error)) if error.is::<LeaseLost>() => return false,
+            Ok(Err(error)) => self.fail(&error),
+            Err(_) if is_failing => {}
+            Err(_) => self.fail(&anyhow::anyhow!("the store does not answer")),
+        }
+        true
+    }
+
+    /// What a reply must say if the session is not safe.
+    pub fn warning(&self) -> Option<String> {
+        let progress = self.desk.progress.borrow();
+        let waited =
+            progress.pending.as_ref().map(|pending| pending.since.elapsed()).filter(|waited| *waited > OVERDUE);
+        let slow =
+            waited.map(|waited| format!("the store is slow, and saving has taken {} s so far", waited.as_secs()));
+        let cause = progress.failure.clone().or(slow)?;
+        let fallback = match self.last_saved() {
+            Some(moment) => format!("take it back to {moment}"),
+            None => "lose it".into(),
+        };
+        Some(format!("This session is not saved: {cause}. It goes on, but a restart would {fallback}."))
+    }
+
+    pub fn last_saved(&self) -> Option<Moment> {
+        self.lease().record().save.map(|save| save.after)
+    }
+
+    fn is_clearing(&self) -> bool {
+        matches!(self.desk.progress.borrow().pending, Some(Pending { change: Change::Clear, .. }))
+    }
+
+    /// For a session that has lost its processes: gives up what can no longer be saved. Returns what was.
+    pub async fn fall_back(&self) -> Option<Moment> {
+        if self.is_clearing() {
+            return None;
+        }
+        if self.flush().await.is_err() {
+            self.desk.progress.send_modify(|progress| progress.pending = None);
+        }
+        self.last_saved()
+    }
+
+    /// A worker in the state of the session's save. None if it has none.
+    pub async fn resume(&self) -> anyhow::Result<Option<Successor>> {
+        if self.is_clearing() || self.last_saved().is_none() {
+            return Ok(None);
+        }
+        let mut manifest = self.desk.manifest.lock().await;
+        let Some(save) = self.lease().record().save else { return Ok(None) };
+        let resumed = self.desk.pool.saves.resume(&save, &self.lease().store).await;
+        METRICS.resumes.get_or_create(&[("outcome", if resumed.is_ok() { "ok" } else { "error" })]).inc();
+        let (successor, saved) = resumed?;
+        *manifest = Some(saved);
+        Ok(Some(successor))
+    }
+}
+
+impl Desk {
+    async fn keep_saving(self: Arc<Self>) {
+        let (mut progress, mut pause) = (self.progress.subscribe(), DELAY);
+        while progress.wait_for(|now| now.pending.is_some()).await.is_ok() {
+            let offered = progress.borrow().pending.as_ref().and_then(|pending| pending.offered);
+            let start = offered.filter(|_| pause == DELAY).unwrap_or_else(Instant::now) + pause;
+            let _ = tokio::time::timeout_at(start, self.hurry.notified()).await;
+            let mut change = None;
+            self.progress.send_modify(|progress| {
+                progress.attempts_begun += 1;
+                if let Some(pending) = &mut progress.pending {
+                    (change, pending.offered) = (Some(pending.change.clone()), None);
+                }
+            });
+            let outcome = self.write(change).await;
+            pause = if outcome.is_ok() { DELAY } else { (pause * 2).min(LONGEST_PAUSE) };
+            METRICS.saves.get_or_create(&[("outcome", if outcome.is_ok() { "ok" } else { "error" })]).inc();
+            self.set_failure(outcome.as_ref().err().map(|error| format!("{error:#}")));
+            self.progress.send_modify(|progress| {
+                progress.attempts_ended += 1;
+                if outcome.is_ok() {
+                    // What was offered meanwhile is still to be written.
+                    let newer = |pending: Pending| Some(Pending { since: pending.offered?, ..pending });
+                    progress.pending = progress.pending.take().and_then(newer);
+                }
+            });
+        }
+    }
+
+    async fn write(&self, change: Option<Change>) -> anyhow::Result<()> {
+        let mut manifest = self.manifest.lock().await;
+        match change {
+            Some(Change::Save(draft)) => {
+                *manifest = Some(self.pool.saves.write(draft, manifest.as_ref(), self.lease.clone()).await?);
+            }
+            Some(Change::Clear) => {
+                *manifest = None;
+                self.lease.clear().await?;
+            }
+            None => {}
+        }
+        Ok(())
+    }
+
+    fn set_failure(&self, failure: Option<String>) {
+        let was_unsaved = self.is_unsaved.swap(failure.is_some(), Relaxed);
+        if let (Some(failure), false) = (&failure, was_unsaved) {
+            tracing::warn!("a session is not saved: {failure}");
+        }
+        self.progress.send_modify(|progress| progress.failure = failure);
+    }
+}

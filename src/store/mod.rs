@@ -1,0 +1,103 @@
+//! Where sessions are saved: a folder, or a bucket that many servers share. docs/store.md has the format.
+//!
+//! This knows which server holds a session and which bytes belong to it. What those bytes mean is the pool's business.
+
+mod backend;
+mod blob;
+mod bucket;
+mod deposit;
+mod folder;
+mod lease;
+mod presence;
+mod record;
+mod sweep;
+mod takeover;
+mod usage;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use anyhow::ensure;
+use backend::Backend;
+pub use blob::Blob;
+use bytes::Bytes;
+pub use deposit::{Deposit, Shelf};
+use futures::{StreamExt, TryStreamExt, stream};
+pub use lease::{Lease, LeaseLost};
+use parking_lot::Mutex;
+use presence::Presence;
+pub use record::{Moment, Place, Record, Save, UnreadCall, Unreadable, Untold};
+pub use takeover::{Absent, Intent, Taken, Tenure};
+use usage::Usage;
+
+use crate::config::StoreConfig;
+use crate::random::random_id;
+
+const MOST_READS_AT_ONCE: usize = 16;
+
+pub struct Store {
+    backend: Arc<Backend>,
+    presence: Arc<Presence>,
+    usage: Usage,
+    config: StoreConfig,
+    /// Blobs that did not read as they were written. A save that needs one writes it again.
+    damaged: Mutex<HashSet<String>>,
+}
+
+/// A session in the store.
+pub struct Listed {
+    pub place: Place,
+    pub record: Result<Record, Unreadable>,
+}
+
+impl Store {
+    /// Touches nothing until it is used.
+    pub fn new(config: &StoreConfig) -> anyhow::Result<Arc<Self>> {
+        let backend = Arc::new(Backend::new(&config.location)?);
+        let (presence, usage) = (Presence::new(backend.clone()), Usage::new(backend.clone()));
+        Ok(Arc::new(Self { backend, presence, usage, config: config.clone(), damaged: Mutex::default() }))
+    }
+
+    /// The session at `place`, without taking it from whoever holds it.
+    pub async fn peek(&self, place: &Place) -> anyhow::Result<Option<Listed>> {
+        let record = self.backend.read(&place.record_path()).await?.map(|(json, _)| Record::parse(&json));
+        let is_deleted = matches!(&record, Some(Ok(record)) if record.is_deleted);
+        Ok(record.filter(|_| !is_deleted).map(|record| Listed { place: place.clone(), record }))
+    }
+
+    /// The `most` sessions under `group` that were written last. See [`Place::group`]; "" stands for all.
+    pub async fn list(&self, group: &str, most: usize) -> anyhow::Result<Vec<Listed>> {
+        let mut entries = self.backend.list(&Place::records_of(group)).await?;
+        entries.sort_by_key(|entry| std::cmp::Reverse(entry.modified));
+        let places: Vec<_> = entries.iter().filter_map(|entry| Place::from_record_path(&entry.path)).collect();
+        let found = stream::iter(places).map(async |place| self.peek(&place).await).buffered(MOST_READS_AT_ONCE);
+        found.try_filter_map(|listed| std::future::ready(Ok(listed))).take(most).try_collect().await
+    }
+
+    /// Whether `record` names a holder that is not this server.
+    pub fn is_held_elsewhere(&self, record: &Record) -> bool {
+        record.holder.as_ref().is_some_and(|holder| *holder != self.presence.id)
+    }
+
+    /// Tells other servers that this one is gone, so that they need not wait for it.
+    pub async fn leave(&self) {
+        self.presence.leave().await;
+    }
+
+    /// Tries all that saving relies on.
+    pub async fn check(&self) -> anyhow::Result<()> {
+        let (backend, path) = (&self.backend, presence::mailbox_path(&random_id()));
+        let trial = async {
+            let first = backend.replace(&path, Bytes::from("{}"), None).await?;
+            let second = backend.replace(&path, Bytes::from("{ }"), first.as_ref()).await?;
+            let on_nothing = backend.replace(&path, Bytes::from("{  }"), None).await?;
+            let on_old = backend.replace(&path, Bytes::from("{  }"), first.as_ref()).await?;
+            ensure!(
+                second.is_some() && on_nothing.is_none() && on_old.is_none(),
+                "it does not honour conditional writes (If-Match and If-None-Match), on which leases rest"
+            );
+            backend.list(presence::SERVERS).await
+        };
+        trial.await.and(backend.remove(&path).await)
+    }
+}
