@@ -10,14 +10,14 @@ FROM debian:bookworm-slim
 RUN apt-get update \
     && apt-get install -y --no-install-recommends ca-certificates \
     && rm -rf /var/lib/apt/lists/* \
-    && install -d -o 10001 -g 10001 /cache /data
+    && install -d -o 10001 -g 10001 /cache /data /state
 COPY --from=build /source/target/release/pyodide-mcp /usr/local/bin/
 COPY LICENSE NOTICE.md /usr/share/doc/pyodide-mcp/
 
 USER 10001:10001
 # The server writes nowhere else, so the root can be read-only.
-ENV PYODIDE_CACHE_DIR=/cache PYODIDE_DATA_DIR=/data MCP_HOST=0.0.0.0
-VOLUME ["/cache", "/data"]
+ENV PYODIDE_CACHE_DIR=/cache PYODIDE_DATA_DIR=/data PYODIDE_STATE=/state MCP_HOST=0.0.0.0
+VOLUME ["/cache", "/data", "/state"]
 EXPOSE 3020
 ENTRYPOINT ["pyodide-mcp"]
 CMD ["--sse", "--streamable", "--log-format", "json"]

@@ -15,8 +15,8 @@ spec:
     spec:
       automountServiceAccountToken: false
       enableServiceLinks: false
-      # Longer than --drain-timeout.
-      terminationGracePeriodSeconds: 45
+      # Longer than --drain-timeout and the 60 s that the last saves may take.
+      terminationGracePeriodSeconds: 100
       securityContext:
         runAsNonRoot: true
         fsGroup: 10001
@@ -32,10 +32,15 @@ spec:
             # The name by which clients reach the proxy.
             - --public-host=mcp.example.com
             - --allow-origin=https://mcp.example.com
+            # All replicas save their sessions here.
+            - --state=s3://example-bucket/sessions
             - --drain-timeout=35
             - --max-sessions=64
             - --max-owner-sessions=16
             - --max-memory=512MiB
+          # AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY, AWS_REGION and, unless the bucket is Amazon's, AWS_ENDPOINT_URL.
+          envFrom:
+            - secretRef: { name: bucket }
           ports:
             - { name: http, containerPort: 3020 }
           readinessProbe:

@@ -3,6 +3,7 @@ import contextlib
 import pytest
 from harness import Server
 from harness.packages import SOURCE, cache_without_packages
+from harness.stores import Folder, Minio
 
 ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
 
@@ -18,6 +19,23 @@ def serve(tmp_path):
 def no_images(tmp_path):
     """Flags for a server that has no template but the plain one, whatever other tests have left in the cache."""
     return ["--cache-dir", cache_without_packages(tmp_path / "cache-without-images")]
+
+
+@pytest.fixture
+def store(tmp_path):
+    return Folder(tmp_path / "state")
+
+
+@pytest.fixture
+def desktop(serve, store):
+    """Starts a server on stdio, each time in the same workspace and store."""
+    return lambda *flags, **options: serve("--workspace", "work", *store.flags, *flags, **options)
+
+
+@pytest.fixture(scope="module")
+def minio(tmp_path_factory):
+    with Minio(tmp_path_factory.mktemp("minio")) as minio:
+        yield minio
 
 
 @pytest.fixture(scope="session")

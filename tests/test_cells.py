@@ -75,7 +75,7 @@ def test_a_traceback_shows_the_users_lines_across_cells(client):
 def test_a_traceback_shows_none_of_our_lines(client, code, ending):
     reply = client.run(code)
     assert reply.is_error
-    assert reply.rstrip().endswith(ending)
+    assert reply.partition("[This session is new")[0].rstrip().endswith(ending)
     assert set(re.findall(r'File "(.*?)"', reply)) == {"<cell-1>"}
 
 

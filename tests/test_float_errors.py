@@ -39,8 +39,9 @@ for dtype in map(np.dtype, "f8 f4 i1 i2 i4 i8 u1 u2 u4 u8 m8[s]".split()):
         for operands in itertools.product(arrays, repeat=ufunc.nin):
             name = f"{ufunc.__name__} {dtype} {[str(each[0]) for each in operands]}"
             # timedelta's `divmod` has one place for both faults, and says "divide by zero" of NaT too.
-            # Some processors' `power` says it of 0 ** -inf, and others do not.
-            if not (ufunc is np.divmod and "NaT" in name) and not (ufunc is np.power and "-inf" in name):
+            # Some processors' `power` says it of 0 ** -inf, and "overflow" of the largest float ** inf; others do not.
+            varies = ufunc is np.power and ("-inf" in name or name.endswith(("e+38', 'inf']", "e+308', 'inf']")))
+            if not (ufunc is np.divmod and "NaT" in name) and not varies:
                 result[name] = errors_of(ufunc, *operands)
                 result[f"{name} by a scalar"] = errors_of(ufunc, *operands[:-1], operands[-1][0])
                 result[f"{name} at"] = errors_of(ufunc.at, operands[0].copy(), [0], *[each[0] for each in operands[1:]])

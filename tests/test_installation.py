@@ -1,47 +1,22 @@
 """Each way to install yields a program that runs Python from an unrelated folder."""
 
-import os
 import shutil
-import subprocess
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from harness import ROOT, TARGET, TOOLS, Server, command
+from harness import Server, command
+from harness.builds import QUICK, checkout
 
 pytestmark = pytest.mark.timeout(900)
-QUICK = ROOT / "tests/unoptimised.toml"
 INSTALL = ["cargo", "install", "--locked", "--config", QUICK]
 
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    """Runs a command in a new repository that holds this tree's files."""
-    source = tmp_path_factory.mktemp("checkout") / "source"
-    names = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True).splitlines()
-    for name in filter(lambda name: (ROOT / name).exists(), names):
-        (source / name).parent.mkdir(parents=True, exist_ok=True)
-        shutil.copy(ROOT / name, source / name)
-    # A copy, so that the dependencies are not compiled again and the binary under test is left alone.
-    target = tmp_path_factory.mktemp("target")
-    shutil.copytree(
-        TARGET / "release", target / "release", ignore=shutil.ignore_patterns("incremental", "*pyodide?mcp*")
-    )
-    (target / "tools").symlink_to(TOOLS)
-
-    def run(*arguments, cwd=source):
-        done = subprocess.run(
-            arguments, cwd=cwd, env=os.environ | {"CARGO_TARGET_DIR": str(target)}, capture_output=True
-        )
-        assert done.returncode == 0, done.stderr.decode()
-
-    run("git", "init", "--quiet")
-    run("git", "add", ".")
-    run("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "--quiet", "--message=All")
-    run.source, run.target = source, target
-    yield run
-    shutil.rmtree(target)
+    with checkout(tmp_path_factory) as run:
+        yield run
 
 
 def assert_runs_python(binary, folder):

@@ -18,6 +18,7 @@ def test_no_example_is_left_out():
         "docs/browser.md": 1,  # browser/test_scripts.py
         "docs/configuration.md": 1,
         "docs/deployment.md": 1,
+        "docs/frameworks.md": 6,  # test_frameworks.py
         "docs/network.md": 1,  # test_inner_tools.py
         "docs/python.md": 1,  # test_analyst.py
     }
@@ -35,8 +36,11 @@ def test_the_readmes_client_configs(serve, tmp_path):
     configs = [usual["mcpServers"]["python"], vs_code["servers"]["python"]]
     for program, *flags in [words[words.index("--") + 1 :], *([it["command"], *it["args"]] for it in configs)]:
         flags = [re.sub(r"/path/to|\$\{workspaceFolder\}", str(tmp_path), flag) for flag in flags]
-        server = serve(*flags, binary=program.removeprefix("/path/to/"), env={"PATH": BINARY.parent})
-        assert server.stdio.initialize().ok("open('/mnt/data/a', 'w').write('xy')").startswith("2")
+        options = {"binary": program.removeprefix("/path/to/"), "env": {"PATH": BINARY.parent, "HOME": tmp_path}}
+        server = serve(*flags, **options)
+        assert server.stdio.initialize().ok("x = 41; open('/mnt/data/a', 'w').write('xy')").startswith("2")
+        server.end_input()
+        assert serve(*flags, **options).stdio.initialize().ok("x + 1") == "42"
 
 
 def test_the_console_and_curl(serve):

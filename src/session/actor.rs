@@ -66,6 +66,8 @@ pub(super) struct State {
     visits: usize,
     /// Whether it counts against `--max-sessions`.
     pub is_seated: bool,
+    /// A saved session has its seat, and its save is being restored.
+    pub is_resuming: bool,
     /// It has a handle that nobody has used since it was given out.
     pub is_unclaimed: bool,
     /// The server is ending, and it takes no more jobs.
@@ -123,6 +125,7 @@ impl Session {
             last_used: Instant::now(),
             visits: 0,
             is_seated: false,
+            is_resuming: false,
             is_unclaimed: false,
             is_ending: false,
         };
@@ -162,8 +165,7 @@ impl Session {
     /// the queue at once. If the session must exist and does not, the error is [`super::NoSuchSession`].
     pub fn wake(&self, must_exist: bool) -> impl Future<Output = anyhow::Result<()>> + use<> {
         let need = if must_exist { Need::Existing } else { Need::Any };
-        let is_awake = self.state.lock().is_seated && !self.is_falling_asleep();
-        let answer = (!is_awake).then(|| self.ask(|reply| Job::Wake(need, reply)));
+        let answer = (!self.is_awake()).then(|| self.ask(|reply| Job::Wake(need, reply)));
         async move {
             match answer {
                 Some(answer) => answer.await.context(CLOSED)?,
@@ -275,6 +277,12 @@ impl Session {
 
     pub(super) fn is_ending(&self) -> bool {
         self.state.lock().is_ending
+    }
+
+    fn is_awake(&self) -> bool {
+        let is_falling_asleep = self.is_falling_asleep();
+        let state = self.state.lock();
+        state.is_seated && !state.is_resuming && !is_falling_asleep
     }
 
     pub(super) fn is_falling_asleep(&self) -> bool {

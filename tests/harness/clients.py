@@ -62,8 +62,8 @@ class Client:
     def notify(self, method, **params):
         self.send({"jsonrpc": "2.0", "method": method, "params": params})
 
-    def initialize(self, revision="2025-11-25"):
-        info = {"name": "test", "version": "0"}
+    def initialize(self, revision="2025-11-25", name="test"):
+        info = {"name": name, "version": "0"}
         self.greeting = self.rpc("initialize", {"protocolVersion": revision, "capabilities": {}, "clientInfo": info})
         self.notify("notifications/initialized")
         return self
@@ -149,12 +149,12 @@ def credentials(token, headers):
 class Stateless(Client):
     """Posts to /mcp with no `initialize`."""
 
-    def __init__(self, port, token=None, headers=None):
+    def __init__(self, port, token=None, headers=None, query=""):
         super().__init__()
-        self.port, self.headers = port, credentials(token, headers)
+        self.port, self.headers, self.path = port, credentials(token, headers), f"/mcp{query}"
 
     def send_bytes(self, data):
-        self.connection = begin(self.port, "POST", "/mcp", data, self.headers)
+        self.connection = begin(self.port, "POST", self.path, data, self.headers)
         threading.Thread(target=self.read, args=[self.connection], daemon=True).start()
 
     def read(self, connection):
@@ -172,18 +172,18 @@ class Stateless(Client):
 
 
 class Streamable(Stateless):
-    def __init__(self, port, token=None, headers=None):
-        super().__init__(port, token, {"Accept": "application/json, text/event-stream", **(headers or {})})
+    def __init__(self, port, token=None, headers=None, query=""):
+        super().__init__(port, token, {"Accept": "application/json, text/event-stream", **(headers or {})}, query)
 
     def close(self):
-        return request(self.port, "DELETE", "/mcp", headers=self.headers)
+        return request(self.port, "DELETE", self.path, headers=self.headers)
 
 
 class Sse(Client):
-    def __init__(self, port, token=None, headers=None):
+    def __init__(self, port, token=None, headers=None, query=""):
         super().__init__()
         self.port, self.headers = port, credentials(token, headers)
-        self.connection = begin(port, "GET", "/sse", headers=self.headers)
+        self.connection = begin(port, "GET", f"/sse{query}", headers=self.headers)
         self.socket = self.connection.sock
         self.events = events(self.connection.getresponse())
         self.endpoint = next(self.events)

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import psutil
 
-from .clients import Sse, Stdio, Streamable
+from .clients import Sse, Stateless, Stdio, Streamable
 
 ROOT = Path(__file__).resolve().parents[2]
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
@@ -25,8 +25,15 @@ def environment(**extra):
     return {name: str(value) for name, value in (usual | extra).items()}
 
 
+def keep_on_loopback(arguments, env):
+    """Given a bucket without an endpoint and keys, the server would turn to Amazon and to a metadata service."""
+    if any(re.search(r"s3://\w", str(word)) for word in [*arguments, *(env or {}).values()]):
+        assert env and env["AWS_ENDPOINT_URL"].startswith("http://127.0.0.1:") and env["AWS_SECRET_ACCESS_KEY"]
+
+
 def command(*arguments, env=None, binary=BINARY, **options):
     """Runs the binary to its end."""
+    keep_on_loopback(arguments, env)
     options = {"input": "", "text": True, "timeout": 240, **options}
     return subprocess.run([binary, *map(str, arguments)], env=environment(**env or {}), capture_output=True, **options)
 
@@ -48,6 +55,7 @@ def has_ended(process):
 
 class Server:
     def __init__(self, *arguments, env=None, cwd=None, launcher=(), binary=BINARY):
+        keep_on_loopback(arguments, env)
         self.process = subprocess.Popen(
             [*launcher, binary, *map(str, arguments)],
             env=environment(**env or {}),
@@ -73,7 +81,7 @@ class Server:
         return int(eventually(announced)[1])
 
     def connect(self, transport, **options):
-        kinds = {"sse": Sse, "streamable": Streamable}
+        kinds = {"sse": Sse, "streamable": Streamable, "stateless": Stateless}
         return self.stdio if transport == "stdio" else kinds[transport](self.port, **options)
 
     def children(self, role=""):
@@ -119,6 +127,14 @@ class Server:
                 if str(link.readlink()).endswith("(deleted)") and "memfd:" not in str(link.readlink()):
                     sizes.append(link.stat().st_size)
         return sizes
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait()
+
+    def end_input(self):
+        self.process.stdin.close()
+        assert self.process.wait(120) == 0, self.log
 
     def stop(self):
         self.process.terminate()

@@ -28,10 +28,10 @@ impl Runner {
         self.hold(need).await?;
         self.facilities.roster.seat(&self.session).await?;
         self.is_blank = false;
+        self.session.state.lock().is_resuming = true;
         let resumed = self.interpreter.resume(&self.session.unread).await;
-        if resumed.is_err() {
-            self.session.state.lock().is_seated = false;
-        }
+        let mut state = self.session.state.lock();
+        (state.is_resuming, state.is_seated) = (false, resumed.is_ok());
         resumed
     }
 
