@@ -1,11 +1,14 @@
-"""Mixed calls from many clients while workers are killed at random. Run it with benches/run soak.
+"""Mixed calls from many clients while workers are killed and the server is restarted. Run it with benches/run soak.
 
-It fails if a reply is lost or wrong, or if the server does not return to its starting level.
+It fails if a reply is lost or wrong, if state is lost for no stated cause, or if the server does not return to its
+starting level.
 """
 
 import argparse
 import contextlib
+import queue
 import random
+import re
 import sys
 import tempfile
 import threading
@@ -15,7 +18,7 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import psutil
-from harness import Server, eventually
+from harness import Reply, Server
 
 # Each call adds one to `n`, and then does this. The number is its weight.
 CALLS = {
@@ -29,41 +32,147 @@ CALLS = {
     "sum(range(10**12))": 0.3,
     "bytearray(2**31 - 99)": 0.7,
 }
-# What a reply says when state went back further than the call itself.
-ADMISSIONS = ["state is lost", "older checkpoint"]
+# What a reply says when state went back further than the call itself, and the cause of that.
+CAUSES = {
+    "stopped without warning": "the server was killed: back to the last save",
+    "not saved when its server shut down": "the last save failed: back to the one before",
+    "goes back to its last save": "worker and checkpoint were killed: back to the last save",
+    "older checkpoint": "the worker was killed before its checkpoint: one call lost",
+    "as there is no checkpoint": "worker and checkpoint were killed, with no save: all lost",
+}
+NO_WORKSPACE = "the server was restarted, and the client has no workspace: all lost"
+# The call was not run, or not to its end, because the server was stopping.
+STOPPING = re.compile("server is shutting down|server shut down before|session was closed")
+REPLY_PATIENCE = 120
 
 
-def converse(server: Server, seed: int, calls: int) -> Counter[str]:
+class Deployment:
+    """One server at a time, all with the same store."""
+
+    def __init__(self, folder: str, seats: int) -> None:
+        self.folder = folder
+        self.flags = ["--sse", "--streamable", "--port=0", "--state=state", f"--max-sessions={seats}"]
+        self.server = Server(*self.flags, cwd=folder)
+
+    def restart(self, by_force: bool) -> None:
+        if by_force:
+            self.server.kill()
+        self.server.process.terminate()
+        self.server.process.wait()
+        self.server = Server(*self.flags, cwd=self.folder)
+
+
+class User:
+    """A client that connects again when the server is restarted."""
+
+    def __init__(self, deployment: Deployment, transport: str, workspace: str | None) -> None:
+        self.deployment, self.transport, self.workspace = deployment, transport, workspace
+        self.server: Any = None
+        self.client: Any = None
+
+    def connect(self) -> bool:
+        """Whether that made a new connection."""
+        if self.server is self.deployment.server and self.server.process.poll() is None:
+            return False
+        while True:
+            server = self.deployment.server
+            with contextlib.suppress(Exception):
+                self.client = server.connect(self.transport, query=f"?workspace={self.workspace or ''}")
+                greeting = {
+                    "protocolVersion": "2025-11-25",
+                    "capabilities": {},
+                    "clientInfo": {"name": "", "version": ""},
+                }
+                self.server = server
+                if self.ask("initialize", greeting):
+                    return True
+            time.sleep(0.05)
+
+    def ask(self, method: str, params: object) -> Any:
+        """None if the server ended first."""
+        deadline = time.monotonic() + REPLY_PATIENCE
+        try:
+            inbox = self.client.inbox[self.client.start(method, params)]
+        except Exception:
+            inbox = queue.Queue()
+        while time.monotonic() < deadline:
+            has_ended = self.server.process.poll() is not None
+            with contextlib.suppress(queue.Empty):
+                return inbox.get(timeout=0.2)
+            if has_ended:
+                return None
+        raise AssertionError("a running server gave no reply")
+
+    def call(self, tool: str, **arguments: object) -> Reply | None:
+        message = self.ask("tools/call", {"name": tool, "arguments": arguments})
+        return message and Reply(message)
+
+
+def converse(deployment: Deployment, seed: int, calls: int, tally: Counter[str]) -> None:
     """One client. Its counter must match the replies that it was given."""
-    rng, tally, expected = random.Random(seed), Counter[str](), 0
-    client = server.connect(rng.choice(["sse", "streamable"])).initialize()
+    rng = random.Random(seed)
+    user = User(deployment, rng.choice(["sse", "streamable"]), f"client-{seed}" if seed % 5 else None)
+    # `n` is from `least` to `most`.
+    least = most = 0
     for code in rng.choices(list(CALLS), list(CALLS.values()), k=calls):
+        if user.connect() and not user.workspace:
+            tally[f"loss: {NO_WORKSPACE}"] += most > 0
+            least = most = 0
         endless = "999" in code or "10**12" in code
-        reply = client.run(f"n = globals().get('n', 0) + 1; print(n)\n{code}", timeout_ms=1000 if endless else 30_000)
-        seen = int(first) if (first := reply.split("\n")[0]).isdigit() else None
-        tally["replies"] += 1
-        if any(words in reply for words in ADMISSIONS) or (seen is None and "undone" not in reply):
-            tally["losses stated"] += 1
-            expected = None
+        code = f"n = globals().get('n', 0) + 1; print(n)\n{code}"
+        reply = user.call("run_python", code=code, timeout_ms=1000 if endless else 30_000)
+        tally["calls"] += 1
+        if reply is None:
+            tally["cut off by a restart"] += 1
+            # The lost reply may also have been the one to tell of an earlier loss.
+            least, most = 0 if user.server.process.returncode else least, most + 1
             continue
-        if None not in (seen, expected) and seen != expected + 1:
+        causes = [cause for words, cause in CAUSES.items() if words in reply]
+        tally.update(f"loss: {cause}" for cause in causes)
+        seen = int(first) if (first := reply.split("\n")[0]).isdigit() else None
+        if seen is not None and not (0 if causes else least) < seen <= most + 1:
             tally["wrong"] += 1
-        undone = "This call was undone" in reply
-        tally["undone"] += undone
-        expected = expected if seen is None else seen - undone
-    client.close()
-    return tally
+            print(f"expected {least + 1} to {most + 1}, and got:\n{reply[-1000:]}")
+        if STOPPING.search(reply):
+            tally["refused or undone by a restart"] += 1
+            user.server.process.wait()
+        elif "This call was undone" in reply:
+            tally["undone"] += 1
+            least, most = (least, most) if seen is None else (seen - 1, seen - 1)
+        elif seen is not None:
+            least = most = seen
+        elif "no room" in reply or "Cannot start Python" in reply or "cannot be resumed" in reply:
+            tally["not run, for want of a seat or a process"] += 1
+        elif not causes:
+            tally["wrong"] += 1
+            print(f"no cause was stated:\n{reply[-1000:]}")
+        least = 0 if causes else least
+    user.connect()
+    user.call("manage_session", action="close")
+    with contextlib.suppress(OSError):
+        user.client.close()
 
 
-def kill_at_random(server: Server, stop: threading.Event, tally: Counter[str]) -> None:
+def disturb(deployment: Deployment, stop: threading.Event, last_restart: int, tally: Counter[str]) -> None:
+    """Kills a guest twice a second. Until `last_restart` calls were made, it also restarts the server."""
     rng = random.Random(0)
     while not stop.wait(0.5):
+        if tally["calls"] < last_restart and rng.random() < 1 / 40:
+            by_force = (tally["restarts by SIGKILL"] + tally["restarts by SIGTERM"]) % 2 == 1
+            deployment.restart(by_force)
+            tally[f"restarts by {'SIGKILL' if by_force else 'SIGTERM'}"] += 1
         with contextlib.suppress(psutil.Error, IndexError):
-            rng.choice(server.children("__template")).kill()
-            tally["kills"] += 1
+            rng.choice(deployment.server.children("__template")).kill()
+            tally["guests killed"] += 1
 
 
 def level(server: Server) -> dict[str, Any]:
+    server.logs("the template is warm")
+    client = server.connect("stateless", query="?workspace=level")
+    client.ok("1")
+    time.sleep(2)
+    client.manage("close")
+    time.sleep(25)  # Longer than the search for strays and the life of an idle thread.
     process = psutil.Process(server.process.pid)
     return {
         "MB": process.memory_info().rss >> 20,
@@ -72,35 +181,32 @@ def level(server: Server) -> dict[str, Any]:
     }
 
 
-def settled(server: Server) -> dict[str, Any]:
-    server.logs("the template is warm")
-    server.stdio.ok("1")
-    server.stdio.manage("close")
-    time.sleep(25)  # Longer than the search for strays and the life of an idle thread.
-    return level(server)
-
-
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--calls", type=int, default=10_000)
     parser.add_argument("--clients", type=int, default=50)
     options = parser.parse_args()
-    flags = ["--stdio", "--sse", "--streamable", "--port", "0"]
-    with tempfile.TemporaryDirectory() as folder, Server(*flags, cwd=folder) as server:
-        eventually(lambda: server.port)
-        before, tally, stop, began = settled(server), Counter[str](), threading.Event(), time.monotonic()
-        with ThreadPoolExecutor(options.clients + 1) as pool:
-            pool.submit(kill_at_random, server, stop, tally)
-            try:
-                each = options.calls // options.clients
-                tallies = list(pool.map(lambda seed: converse(server, seed, each), range(options.clients)))
-            finally:
-                stop.set()
-        took, after = time.monotonic() - began, settled(server)
-    tally = sum(tallies, tally)
-    print(f"{dict(tally)} in {took:.0f} s\nbefore: {before}\nafter:  {after}")
+    tally, stop, each = Counter[str](), threading.Event(), options.calls // options.clients
+    with tempfile.TemporaryDirectory() as folder:
+        deployment = Deployment(folder, options.clients)
+        try:
+            before, began = level(deployment.server), time.monotonic()
+            with ThreadPoolExecutor(options.clients + 1) as pool:
+                # The last server does a third of the work, so that what it fails to free shows.
+                disturbing = pool.submit(disturb, deployment, stop, options.calls * 2 // 3, tally)
+                try:
+                    list(pool.map(lambda seed: converse(deployment, seed, each, tally), range(options.clients)))
+                finally:
+                    stop.set()
+                disturbing.result()
+            took, after = time.monotonic() - began, level(deployment.server)
+        finally:
+            deployment.server.stop()
+    for what, count in sorted(tally.items()):
+        print(f"{count:>7}  {what}")
+    print(f"in {took:.0f} s\nbefore: {before}\nafter:  {after}")
     grew = after["MB"] > before["MB"] + 16 or any(after[key] > before[key] for key in ["descriptors", "processes"])
-    return int(grew or tally["wrong"] > 0 or tally["replies"] != each * options.clients)
+    return int(grew or tally["wrong"] > 0)
 
 
 if __name__ == "__main__":

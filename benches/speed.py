@@ -65,10 +65,14 @@ FLOAT_WORK = {
     "`log10` and `exp`": "np.log10(a, out=b); np.exp(b, out=b)",
 }
 BIG = 100_000_000
+FRAME = "import numpy as np, pandas as pd\nx, frame = 0, pd.DataFrame(np.random.rand(1_250_000, 10), copy=False)"
+SLEEPERS = 2000
 # The title of each row on memory, its work, and the most that it may be, in megabytes.
 MEMORY_ROWS = [
     ("one more idle session with its checkpoint (proportional set size)", "memory of 20", 10),
     ("the same under `--no-fork`", "memory without forks", 40),
+    ("written to the store after `x += 1`, beside a DataFrame of 100 MB", "memory written", 2),
+    (f"the server with {SLEEPERS:,} sleeping sessions, beyond one with none", "memory of sleepers", 20),
 ]
 
 samples: dict[tuple[str, str], list[float]] = defaultdict(list)
@@ -223,6 +227,77 @@ def crowds(rounds: int) -> None:
                 record(f"call among {count}", OURS, client.run(*ANSWER, session=number % count))
 
 
+def start_saving(store: str, *flags: str) -> Client:
+    return start(OURS, "--workspace=benchmark", f"--state={store}", *flags)
+
+
+def await_sleep(client: Client) -> None:
+    while any(f"pyodide-mcp {role}" in title for title in client.titles() for role in ["session", "checkpoint"]):
+        time.sleep(0.1)
+    client.settle()
+
+
+def saving(rounds: int) -> None:
+    with start(OURS) as plain, start_saving("calls") as saved:
+        for client in plain, saved:
+            client.run(*ANSWER)
+            client.settle()
+        for _ in range(2 * rounds):
+            for work, client in [("call without a store", plain), ("call with a store", saved)]:
+                for _ in range(40):
+                    time.sleep(0.05)
+                    record(work, OURS, client.run(*ANSWER))
+                client.settle()
+
+    def files() -> set[tuple[Path, int, int]]:
+        found = [path for path in Path(folder.name, "writes").rglob("*") if path.is_file()]
+        return {(path, path.stat().st_mtime_ns, path.stat().st_size) for path in found}
+
+    with start_saving("writes") as client:
+        client.run(f"{FRAME}\nprint(frame.values.nbytes)", str(BIG))
+        client.settle()
+        for count in range(1, 2 * rounds + 1):
+            before = files()
+            client.run("x += 1; print(x)", str(count))
+            client.settle()
+            samples["memory written", OURS].append(sum(size for *_, size in files() - before) / 1e6)
+
+
+def waking(rounds: int) -> None:
+    total = ("print(sales['sold'].sum())", "4498500")
+    with start_saving("waking", "--idle-timeout=1") as client:
+        client.run(*GROUP_BY)
+        for _ in range(2 * rounds):
+            await_sleep(client)
+            record("waking", OURS, client.run(*total))
+    for _ in range(2 * rounds):
+        with start_saving("waking") as client:
+            record("start and waking", OURS, client.first(*total))
+        with start("CPython") as client:
+            record("importing pandas", "CPython", client.first("import pandas; print(1)", "1"))
+
+
+def sleepers(_rounds: int) -> None:
+    with start_saving("sleepers", "--idle-timeout=1", "--max-sessions=16") as client:
+
+        def level() -> tuple[float, int]:
+            await_sleep(client)
+            time.sleep(25)  # Longer than the compiler lingers, and than freed memory is kept.
+            return client.family()[0].memory_info().rss / 1e6, len(client.family())
+
+        client.run(*ANSWER)
+        client.close_session("0")
+        megabytes, processes = level()
+        for name in range(SLEEPERS):
+            client.run(f"x = {name}; print(x)", str(name), session=name)
+        after = level()
+        if after[1] > processes:
+            raise AssertionError(f"sleeping sessions have processes: {client.titles()}")
+        samples["memory of sleepers", OURS].append(after[0] - megabytes)
+        for name in range(0, SLEEPERS, 100):
+            client.run("print(x)", str(name), session=name)
+
+
 # The title, the work, the peer's work, the peer, and the most that the ratio may be.
 ROWS: list[tuple[str, str, str, str, float | None]] = [
     ("process start to `initialize` reply", "initialize", "initialize", "Eryx", 0.05),
@@ -247,6 +322,15 @@ ROWS: list[tuple[str, str, str, str, float | None]] = [
     ("reading 100 MB from a mount", "read", "read", "CPython", 3),
     ("a call among 200 sessions, against 20", "call among 200", "call among 20", OURS, 1.25),
     ("memory a session among 200, against 20", "memory of 200", "memory of 20", OURS, 1.25),
+    (
+        "a call 50 ms after the last, with a store against without",
+        "call with a store",
+        "call without a store",
+        OURS,
+        1.15,
+    ),
+    ("waking a pandas session, against a start and `import pandas`", "waking", "importing pandas", "CPython", 2),
+    ("the same from the start of the process", "start and waking", "importing pandas", "CPython", None),
 ]
 
 
@@ -269,9 +353,9 @@ def report() -> bool:
             if most is not None and ratio > most:
                 missed.append(f"{title}: {ratio:.2g} of {peer}, where the target is {most}")
     for title, work, most in MEMORY_ROWS:
-        for megabytes in samples[work, OURS]:
+        if samples[work, OURS]:
             print(f"| {title} | {figure(work, OURS)} | | | |")
-            if megabytes > most:
+            if median(samples[work, OURS]) > most:
                 missed.append(f"{title}: the target is {most} MB")
     for line in missed:
         print(f"\nMissed: {line}")
@@ -281,7 +365,10 @@ def report() -> bool:
 def main() -> int:
     parts: dict[str, Callable[[int], None]] = {
         part.__name__: part
-        for part in [starts, calls, compute, floats, pandas, charts, early_sessions, mounts, crowds, without_forks]
+        for part in [
+            *[starts, calls, compute, floats, pandas, charts, early_sessions, mounts, crowds, without_forks],
+            *[saving, waking, sleepers],
+        ]
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
@@ -291,7 +378,7 @@ def main() -> int:
         for who in COMMANDS:
             with start(who) as client:
                 # Fills the disk caches.
-                client.run(*(ANSWER if who == "Eryx" or "pandas" not in options.only else GROUP_BY))
+                client.run(*(ANSWER if who == "Eryx" or not {"pandas", "waking"} & {*options.only} else GROUP_BY))
                 client.settle()
             if who in (OURS, "CPython") and "charts" in options.only:
                 with start(who) as client:

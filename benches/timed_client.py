@@ -53,6 +53,14 @@ class Client:
         process = psutil.Process(self.process.pid)
         return [process, *process.children(recursive=True)]
 
+    def titles(self) -> list[str]:
+        """The command lines of the server and all its processes."""
+        titles = []
+        for process in self.family():
+            with contextlib.suppress(psutil.Error):
+                titles.append(" ".join(process.cmdline()))
+        return titles
+
     def megabytes(self) -> float:
         """The proportional set size of the server and all its processes."""
         return float(sum(process.memory_full_info().pss for process in self.family())) / 1e6

@@ -147,7 +147,9 @@ def test_a_replica_that_was_frozen_past_its_lease_cannot_overwrite_the_new_holde
     cluster.replicas[1].stop()
     rows = command("sessions", "list", cluster.state, env=cluster.env).stdout.splitlines()[1:]
     assert sorted(row.split()[3] for row in rows) == sorted(names[:3])
-    with Server("--streamable", "--port=0", cluster.state, "--token", TOKENS[0], env=cluster.env, cwd=tmp_path) as later:
+    with Server(
+        "--streamable", "--port=0", cluster.state, "--token", TOKENS[0], env=cluster.env, cwd=tmp_path
+    ) as later:
         client = later.connect("stateless", token=TOKENS[0], query="?workspace=w")
         assert [client.ok("x", session=name) for name in names[:3]] == ["'new'"] * 3
 

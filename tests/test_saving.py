@@ -160,13 +160,27 @@ def test_open_files_of_mounts_are_opened_under_todays_policy(desktop, tmp_path):
     (tmp_path / "deleted/file").unlink()
     (tmp_path / "linked/file").unlink()
     (tmp_path / "linked/file").symlink_to(tmp_path / "unmounted/file")
-    volumes = [f"-v{tmp_path / name}:/mnt/{name}{':ro' * (name == 'frozen')}" for name in names[::-1] if name != "unmounted"]
+    volumes = [
+        f"-v{tmp_path / name}:/mnt/{name}{':ro' * (name == 'frozen')}" for name in names[::-1] if name != "unmounted"
+    ]
     second = desktop(*volumes)
     reply = second.stdio.ok("files['kept'].write(b'X')")
-    for name, cause in [("frozen", "Read-only"), ("unmounted", "its folder is no"), ("deleted", "No such"), ("moved", "it had been moved"), ("linked", "")]:
+    for name, cause in [
+        ("frozen", "Read-only"),
+        ("unmounted", "its folder is no"),
+        ("deleted", "No such"),
+        ("moved", "it had been moved"),
+        ("linked", ""),
+    ]:
         assert f"/mnt/{name}/file ({cause}" in reply
         assert "OSError" in second.stdio.run(f"files[{name!r}].write(b'X')")
-    assert [(tmp_path / name / "file").read_text() for name in names if name != "deleted"] == ["aXc", "abc", "abc", "new", "abc"]
+    assert [(tmp_path / name / "file").read_text() for name in names if name != "deleted"] == [
+        "aXc",
+        "abc",
+        "abc",
+        "new",
+        "abc",
+    ]
     second.end_input()
     assert desktop(*volumes).stdio.ok("files['kept'].read()") == "b'c'"
 

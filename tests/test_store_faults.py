@@ -50,7 +50,9 @@ def test_max_state_counts_all_of_an_owners_sessions_and_no_others(serve, store):
     )
     for count, client in enumerate([first, stranger], 1):
         client.ok("import os; x, big = 0, os.urandom(7_000_000)")
-        eventually(lambda count=count: sum(b'"manifest"' in file.read_bytes() for file in store.record_files()) == count)
+        eventually(
+            lambda count=count: sum(b'"manifest"' in file.read_bytes() for file in store.record_files()) == count
+        )
     second.ok("import os; x, big = 0, os.urandom(7_000_000)")
     assert "a restart would lose it" in warning(second)
     first.manage("close")
@@ -66,7 +68,7 @@ def test_a_session_that_cannot_be_saved_keeps_its_seat(desktop):
 
 def test_a_full_disk(desktop, saved, tmp_path):
     # A small disk with the store on it, in a namespace of the server's own.
-    script = f'cp -a "{saved.path}" copy; mount -t tmpfs -o size=50m disk "{saved.path}"; cp -a copy/. "{saved.path}"; exec "$0" "$@"'
+    script = 'cp -a state copy; mount -t tmpfs -o size=50m disk state; cp -a copy/. state; exec "$0" "$@"'
     server = desktop(launcher=["unshare", "--map-root-user", "--mount", "sh", "-ec", script])
     assert server.stdio.ok(BIG) == "(no output)"
     assert "No space left on device" in warning(server.stdio)
@@ -83,7 +85,6 @@ def test_a_full_disk(desktop, saved, tmp_path):
 
     # With no byte left, a new session still runs, and closing one makes room.
     with pytest.raises(OSError, match="No space"):
-        eventually(lambda: server.stdio.manage("list"))
         (disk / "filler").write_bytes(bytes(60_000_000))
     assert NOT_SAVED in server.stdio.ok("1", session="other")
     assert server.stdio.manage("close") == "Session 0 was closed."
@@ -100,7 +101,9 @@ def test_a_damaged_save_is_an_error_and_is_kept(desktop, saved, tmp_path, part, 
         file.unlink()
     else:
         middle = len(sound) // 2
-        file.write_bytes(sound[:middle] + (bytes([sound[middle] ^ 1]) + sound[middle + 1 :] if fault == "altered" else b""))
+        file.write_bytes(
+            sound[:middle] + (bytes([sound[middle] ^ 1]) + sound[middle + 1 :] if fault == "altered" else b"")
+        )
     before = saved.content()
 
     # With a base image of its own, the server must read the store's.
@@ -185,7 +188,10 @@ def test_an_unreachable_or_slow_bucket(serve, minio, bucket, mode, cause):
 
 @pytest.mark.parametrize(
     ("flags", "change", "cause"),
-    [(["--state=s3://nothing/here"], {}, "bucket does not exist"), ([], {"AWS_SECRET_ACCESS_KEY": "wrong"}, "signature")],
+    [
+        (["--state=s3://nothing/here"], {}, "bucket does not exist"),
+        ([], {"AWS_SECRET_ACCESS_KEY": "wrong"}, "signature"),
+    ],
 )
 def test_a_wrong_bucket_or_key_is_named(serve, minio, bucket, tmp_path, flags, change, cause):
     reply = serve(*bucket, *flags, env=minio.env | change).stdio.run("1")

@@ -4,7 +4,7 @@ import re
 import shutil
 
 import pytest
-from harness import BINARY, ROOT
+from harness import BINARY, ROOT, eventually
 from harness.builds import QUICK, checkout
 
 pytestmark = pytest.mark.timeout(900)
@@ -74,8 +74,9 @@ def test_a_session_goes_on_with_its_own_bundle(desktop, later, flags):
 def test_a_stored_bundle_is_as_confined_as_the_embedded_one(desktop, later):
     def confinement(server, **arguments):
         process = server.worker_of(server.stdio, **arguments)
+        eventually(lambda: process.num_fds() == 1)
         with open(f"/proc/{process.pid}/status") as status:
-            return re.findall(r"(?m)^(?:Seccomp\w*|NoNewPrivs|Threads):.*", status.read()), process.num_fds()
+            return re.findall(r"(?m)^(?:Seccomp\w*|NoNewPrivs|Threads):.*", status.read())
 
     first = desktop()
     first.stdio.ok("x = 41")

@@ -32,9 +32,9 @@ export class PieceWriter {
 
   /** @param {Uint8Array} bytes */
   add(bytes) {
-    const digests = ops.op_chunk_digests(bytes);
+    const [digests, piece] = [ops.op_chunk_digests(bytes), this.summaries.length];
     keysOf(digests).forEach((key, index) => {
-      if (!this.sent.has(key)) report({ type: "chunk" }, bytes.subarray(index * CHUNK, (index + 1) * CHUNK));
+      if (!this.sent.has(key)) report({ type: "chunk", piece, index }, bytes.subarray(index * CHUNK, (index + 1) * CHUNK));
       this.sent.add(key);
     });
     return this.summaries.push({ length: bytes.length, digests }) - 1;

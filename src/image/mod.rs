@@ -2,8 +2,10 @@
 //!
 //! See [`crate::wire::Layout`] for how one travels, and js/image/ for what it means.
 
+mod baler;
 mod bundle;
 mod pack;
+mod patch;
 mod stored;
 mod stream;
 
@@ -12,11 +14,12 @@ use std::io;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::ensure;
+pub use baler::Baler;
 pub use bundle::{Bundle, Edition};
 use bytes::{Buf, Bytes};
 use pack::Pack;
 use serde::{Deserialize, Serialize};
-pub use stored::{Baler, StoredImage};
+pub use stored::StoredImage;
 
 use crate::cache::{Cache, key};
 use crate::os;
@@ -199,6 +202,11 @@ impl Image {
             layout
         };
         self.outline.pieces.iter().map(place).collect()
+    }
+
+    /// The chunk with that digest, if it or its base has one. Blocks.
+    fn chunk(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
+        [&self.pack, self.base_pack()].into_iter().find_map(|pack| pack.chunk(digest)).transpose()
     }
 
     /// Bytes that its layout calls kept.

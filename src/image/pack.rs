@@ -45,6 +45,13 @@ impl Pack {
         self.places.keys().copied()
     }
 
+    /// Blocks.
+    pub fn chunk(&self, digest: Digest) -> Option<io::Result<Vec<u8>>> {
+        let Place { offset, len } = self.find(digest)?;
+        let mut chunk = vec![0; len as usize];
+        Some(self.file.read_exact_at(&mut chunk, offset).map(|()| chunk))
+    }
+
     /// Adds all of them or none.
     pub async fn append(&mut self, chunks: Vec<Bytes>) -> io::Result<()> {
         let (file, start) = (self.file.clone(), self.len);

@@ -97,7 +97,7 @@ impl Foundations {
             true => None,
             false => Some(Bundle { edition: foundation.edition.clone(), zip: store.fetch(&foundation.bundle).await? }),
         };
-        let stored: StoredImage = serde_json::from_slice(&store.fetch(&foundation.image).await?)?;
+        let mut stored: StoredImage = serde_json::from_slice(&store.fetch(&foundation.image).await?)?;
         let image = Arc::new(stored.load(store, Image::clean_of(bundle.map(Arc::new), &self.cache)?).await?);
         loaded.insert(name, Arc::downgrade(&image));
         Ok(image)

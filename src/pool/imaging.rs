@@ -9,7 +9,7 @@ use tokio::time::{timeout, timeout_at};
 
 use super::Worker;
 use crate::image::{Image, Outline};
-use crate::wire::{CHUNK, Ending, Order, Report};
+use crate::wire::{CHUNK, ChunkPlace, Ending, Order, Report};
 
 /// How long a guest may take over a save, in all, apart from the time that the server takes to store it.
 const SAVE_PATIENCE: Duration = Duration::from_secs(20);
@@ -37,7 +37,7 @@ pub(super) struct Dictation<'a> {
 }
 
 pub(super) enum Part {
-    Chunk(Bytes),
+    Chunk(Bytes, ChunkPlace),
     /// `is_whole` says whether all of the interpreter will come back.
     End {
         outline: Outline,
@@ -52,11 +52,11 @@ impl Dictation<'_> {
         let report = timeout(self.patience, self.worker.next()).await.context(SLOW)??;
         self.patience = self.patience.checked_sub(asked.elapsed()).context(SLOW)?;
         match report {
-            (Report::Chunk, chunk) => {
+            (Report::Chunk(place), chunk) => {
                 ensure!(chunk.len() <= CHUNK, "a chunk is too long");
                 let cost = chunk.len().max(LEAST_COST) as u64;
                 self.room = self.room.checked_sub(cost).context("the image is too large")?;
-                Ok(Part::Chunk(chunk))
+                Ok(Part::Chunk(chunk, place))
             }
             (Report::Saved { is_whole, wheels }, list) => {
                 Ok(Part::End { outline: Outline::parse(list, wheels)?, is_whole })
@@ -81,7 +81,7 @@ impl Worker {
         let mut update = image.update();
         loop {
             match dictation.next().await? {
-                Part::Chunk(chunk) => update.add(chunk).await,
+                Part::Chunk(chunk, _) => update.add(chunk).await,
                 Part::End { outline, is_whole } => return update.finish(outline).await.map(|()| is_whole),
             }
         }

@@ -122,7 +122,7 @@ impl Saves {
         let mut dictation = scribe.dictate(digests, self.max_memory);
         loop {
             match dictation.next().await? {
-                Part::Chunk(chunk) => baler.add(chunk).await?,
+                Part::Chunk(chunk, place) => baler.add(chunk, place).await?,
                 Part::End { outline, .. } => return Ok((baler.finish(&outline).await?, outline.wheels)),
             }
         }
@@ -153,7 +153,7 @@ impl Saves {
     /// A worker in the state of `save`.
     pub async fn resume(&self, save: &Save, store: &Arc<Store>) -> anyhow::Result<(Successor, Manifest)> {
         let manifest = store.fetch(&save.manifest).await?;
-        let manifest: Manifest = serde_json::from_slice(&manifest).context("its manifest is malformed")?;
+        let mut manifest: Manifest = serde_json::from_slice(&manifest).context("its manifest is malformed")?;
         let base = self.foundations.base(&manifest.foundation, store).await?;
         let start = async {
             match self.templates.worker_on(&base).await {
@@ -161,7 +161,7 @@ impl Saves {
                 None => self.installer.worker_to_restore(&base).await,
             }
         };
-        let (mut worker, image) = tokio::try_join!(start, self.load(&manifest.image, &base, store))?;
+        let (mut worker, image) = tokio::try_join!(start, self.load(&mut manifest.image, &base, store))?;
         for wheel in &manifest.wheels {
             let source = Arc::new((store.clone(), wheel.clone()));
             let fetch = move || {
@@ -179,7 +179,7 @@ impl Saves {
     }
 
     /// It is needed only for the length of the restore, so it is held in memory.
-    async fn load(&self, stored: &StoredImage, base: &Arc<Image>, store: &Store) -> anyhow::Result<Image> {
+    async fn load(&self, stored: &mut StoredImage, base: &Arc<Image>, store: &Store) -> anyhow::Result<Image> {
         stored.load(store, Image::for_session_in_memory(base.clone(), &self.cache)?).await
     }
 }

@@ -15,6 +15,13 @@ pub fn digest(chunk: &[u8]) -> Digest {
     twox_hash::XxHash3_128::oneshot(chunk)
 }
 
+/// Which chunk of which piece, both counted from 0.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct ChunkPlace {
+    pub piece: usize,
+    pub index: usize,
+}
+
 /// Where a guest finds each piece of an image.
 pub type Layout = Vec<PieceLayout>;
 

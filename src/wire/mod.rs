@@ -153,7 +153,7 @@ pub enum Task {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
     /// The blob is a chunk of the image that is being saved.
-    Chunk,
+    Chunk(ChunkPlace),
     /// The blob lists the image's pieces: for each its length, as a little-endian `u64`, and its chunks' digests.
     Saved {
         /// False if the interpreter holds something that will not come back.

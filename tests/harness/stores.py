@@ -26,7 +26,9 @@ class Folder:
         return {record["name"]: record for record in records if not record["is_deleted"]}
 
     def await_save(self, call, name="0"):
-        eventually(lambda: (self.records().get(name, {}).get("save") or {"after": {"call": -1}})["after"]["call"] >= call)
+        eventually(
+            lambda: (self.records().get(name, {}).get("save") or {"after": {"call": -1}})["after"]["call"] >= call
+        )
 
     def await_sleep(self, name="0"):
         eventually(lambda: self.records()[name]["holder"] is None)
@@ -36,7 +38,12 @@ class Folder:
         return sorted(self.path.glob("data/*/*-*/*"), key=lambda file: file.stat().st_size)
 
     def content(self):
-        return {file: file.read_bytes() for folder in ["data", "shared"] for file in self.path.glob(f"{folder}/**/*") if file.is_file()}
+        return {
+            file: file.read_bytes()
+            for folder in ["data", "shared"]
+            for file in self.path.glob(f"{folder}/**/*")
+            if file.is_file()
+        }
 
 
 def free_port():
@@ -63,7 +70,13 @@ class Minio:
         self.env = credentials(self.port)
         settings = {"MINIO_ROOT_USER": "test-user", "MINIO_ROOT_PASSWORD": "test-password", "HOME": str(folder)}
         self.process = subprocess.Popen(
-            [shutil.which("minio", path=f"{TOOLS}/minio/bin:{os.environ['PATH']}"), "server", "--quiet", f"--address=127.0.0.1:{self.port}", folder / "disk"],
+            [
+                shutil.which("minio", path=f"{TOOLS}/minio/bin:{os.environ['PATH']}"),
+                "server",
+                "--quiet",
+                f"--address=127.0.0.1:{self.port}",
+                folder / "disk",
+            ],
             env=settings | {"MINIO_BROWSER": "off", "MINIO_UPDATE": "off"},
         )
 
