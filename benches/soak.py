@@ -157,7 +157,7 @@ def disturb(deployment: Deployment, stop: threading.Event, last_restart: int, ta
     """Kills a guest twice a second. Until `last_restart` calls were made, it also restarts the server."""
     rng = random.Random(0)
     while not stop.wait(0.5):
-        if tally["calls"] < last_restart and rng.random() < 1 / 40:
+        if tally["calls"] < last_restart and rng.random() < 1 / 20:
             by_force = (tally["restarts by SIGKILL"] + tally["restarts by SIGTERM"]) % 2 == 1
             deployment.restart(by_force)
             tally[f"restarts by {'SIGKILL' if by_force else 'SIGTERM'}"] += 1

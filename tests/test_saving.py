@@ -83,8 +83,9 @@ def test_a_call_that_is_running_at_sigterm_is_undone(desktop):
     eventually(lambda: "running" in first.stdio.manage("list"))
     first.stop()
     client = desktop().stdio
+    reply = client.ok("x + 1")
+    assert reply.startswith("42\n") and "(`x = 0; print('begun', flush=True)`) was still running" in reply
     assert "The server shut down before this call ended" in client.call("get_output")
-    assert client.ok("x + 1") == "42"
 
 
 # Each call changes the heap, a large buffer, a file and a generator, so a mixture of two saves would show.

@@ -186,6 +186,18 @@ def test_an_unreachable_or_slow_bucket(serve, minio, bucket, mode, cause):
     assert (client.ok("x"), client.ok("x", session="sleeper")) == ("42", "41")
 
 
+def test_after_an_outage_sessions_make_room_again_without_being_called(serve, minio, bucket):
+    with Relay(minio.port) as relay:
+        client = serve(*bucket, "--max-sessions=1", env=relay.env).stdio
+        client.ok("x = 41")
+        eventually(lambda: " 1 " in command("sessions", "list", *bucket, env=minio.env).stdout)
+        relay.mode = "refusing"
+        assert "cannot be saved" in client.run("1", session="new")
+        relay.mode = "open"
+        eventually(lambda: client.run("1", session="other") == "1")
+        assert client.ok("x + 1") == "42"
+
+
 @pytest.mark.parametrize(
     ("flags", "change", "cause"),
     [

@@ -21,6 +21,7 @@ use flags::{Cli, Command};
 use tokio::signal::unix::{SignalKind, signal};
 
 pub fn main() -> anyhow::Result<ExitCode> {
+    crate::os::use_one_heap();
     let cli = Cli::from_command_line();
     log::start(&cli);
     let config = settings::config(&cli)?;

@@ -67,6 +67,10 @@ impl Outline {
         Ok(Self { pieces, wheels })
     }
 
+    pub fn size(&self) -> u64 {
+        self.pieces.iter().map(|piece| piece.len).sum()
+    }
+
     /// Makes sure that each of its chunks is at hand. `stored` gives the length of one that is.
     fn check(&self, stored: impl Fn(Digest) -> Option<u64>) -> anyhow::Result<()> {
         for (_, len, digest) in self.pieces.iter().flat_map(Piece::spans) {
@@ -130,6 +134,11 @@ impl Image {
             Kind::Clean { bundle, .. } => bundle.as_ref(),
             Kind::Session { base } => base.foreign_bundle(),
         }
+    }
+
+    /// That of the build which made it.
+    pub fn edition(&self) -> Edition {
+        self.foreign_bundle().map_or_else(Edition::of_this_build, |bundle| bundle.edition.clone())
     }
 
     /// The same for two images that hold the same.

@@ -9,6 +9,15 @@ pub use system::{CAN_FORK, Title, confine, memory_file, monitor, shell};
 /// The size asked for a guest's stack.
 pub const GUEST_STACK: u64 = 128 << 20;
 
+/// Lets [`release_memory`] reach all of it. glibc would give each thread a heap whose end it keeps.
+pub fn use_one_heap() {
+    #[cfg(all(target_os = "linux", target_env = "gnu"))]
+    // SAFETY: `mallopt` has no preconditions.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 1)
+    };
+}
+
 /// Gives freed memory back to the system. glibc would keep all that a burst of calls once needed.
 pub fn release_memory() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]

@@ -16,7 +16,7 @@ use crate::store::{Blob, Deposit, Shelf, Store};
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Foundation {
     /// See [`Image::id`].
-    pub id: String,
+    id: String,
     /// The JSON of a [`StoredImage`].
     image: Blob,
     /// The paths of that image's bales.
@@ -26,6 +26,11 @@ pub struct Foundation {
 }
 
 impl Foundation {
+    /// Two builds could make the same image.
+    pub fn is_of(&self, base: &Image) -> bool {
+        self.id == base.id() && self.edition == base.edition()
+    }
+
     pub fn paths(&self) -> Vec<String> {
         [&self.image.path, &self.bundle.path].into_iter().chain(&self.bales).cloned().collect()
     }
@@ -51,7 +56,7 @@ impl Foundations {
     /// Makes sure that the store has `base` and its bundle.
     pub async fn lay(&self, base: &Image, deposit: &Arc<Deposit>) -> anyhow::Result<Foundation> {
         let (id, mut written) = (base.id(), self.written.lock().await);
-        if let Some(foundation) = written.get(&id)
+        if let Some(foundation) = written.get(&id).filter(|foundation| foundation.is_of(base))
             && deposit.has_common(&foundation.paths()).await?
         {
             return Ok(foundation.clone());
@@ -88,7 +93,6 @@ impl Foundations {
         }
         let mut loaded = self.loaded.lock().await;
         loaded.retain(|_, image| image.strong_count() > 0);
-        // Two bundles could make the same image.
         let name = format!("{} {}", foundation.id, foundation.bundle.sha256);
         if let Some(image) = loaded.get(&name).and_then(Weak::upgrade) {
             return Ok(image);

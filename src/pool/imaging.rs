@@ -32,6 +32,8 @@ pub struct Restored {
 pub(super) struct Dictation<'a> {
     worker: &'a mut Worker,
     patience: Duration,
+    /// The most that the image may hold.
+    limit: u64,
     /// How many more bytes it may send.
     room: u64,
 }
@@ -59,7 +61,10 @@ impl Dictation<'_> {
                 Ok(Part::Chunk(chunk, place))
             }
             (Report::Saved { is_whole, wheels }, list) => {
-                Ok(Part::End { outline: Outline::parse(list, wheels)?, is_whole })
+                let outline = Outline::parse(list, wheels)?;
+                // It could otherwise grow without end, by naming all the chunks that it has ever sent.
+                ensure!(outline.size() <= self.limit, "the image is too large");
+                Ok(Part::End { outline, is_whole })
             }
             (Report::NotSaved { message } | Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
             _ => bail!("a message came out of turn"),
@@ -71,7 +76,8 @@ impl Worker {
     /// Has it report its image, but for the chunks with these `digests`. It must be standing still.
     pub(super) fn dictate(&mut self, digests: Bytes, max_memory: u64) -> Dictation<'_> {
         self.process.send(&Order::Save, digests);
-        Dictation { worker: self, patience: SAVE_PATIENCE, room: max_memory + ALLOWANCE }
+        let limit = max_memory + ALLOWANCE;
+        Dictation { worker: self, patience: SAVE_PATIENCE, limit, room: limit }
     }
 
     /// Replaces `image` with one of this worker, which must be standing still. Returns whether all of it will come

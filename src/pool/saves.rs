@@ -20,6 +20,8 @@ use crate::wire::Role;
 
 /// Each save in progress takes a process, and some tens of megabytes in the server.
 const MOST_AT_ONCE: usize = 4;
+const LACKS_WHEELS: &str = "Some installed packages could not be saved with the session, so their modules that are not \
+                            imported yet may fail with OSError. A new session can install them again.";
 
 /// All that a save holds.
 #[derive(Serialize, Deserialize)]
@@ -28,6 +30,8 @@ pub struct Manifest {
     image: StoredImage,
     foundation: Foundation,
     wheels: Vec<Blob>,
+    /// Whether it uses other wheels, which could not be had when it was saved.
+    lacks_wheels: bool,
     files: SavedFiles,
 }
 
@@ -109,11 +113,12 @@ impl Saves {
         };
         baler.settle().await;
         let (image, wheels) = image?;
-        let foundation = match last.filter(|last| last.foundation.id == base.id()) {
+        let foundation = match last.filter(|last| last.foundation.is_of(&base)) {
             Some(last) => last.foundation.clone(),
             None => self.foundations.lay(&base, deposit).await?,
         };
-        Ok(Manifest { image, foundation, wheels: self.put_wheels(wheels, last, deposit).await?, files })
+        let (wheels, lacks_wheels) = self.put_wheels(wheels, last, deposit).await?;
+        Ok(Manifest { image, foundation, wheels, lacks_wheels, files })
     }
 
     /// Also returns the hashes of the wheels that the scribe names.
@@ -128,13 +133,14 @@ impl Saves {
         }
     }
 
+    /// Also returns whether any could not be had.
     async fn put_wheels(
         &self,
         hashes: Vec<String>,
         last: Option<&Manifest>,
         deposit: &Deposit,
-    ) -> anyhow::Result<Vec<Blob>> {
-        let (packages, mut blobs) = (&self.installer.broker.packages, Vec::new());
+    ) -> anyhow::Result<(Vec<Blob>, bool)> {
+        let (packages, mut blobs, mut lacks_any) = (&self.installer.broker.packages, Vec::new(), false);
         // The list is the guest's claim.
         for sha256 in BTreeSet::from_iter(hashes).into_iter().filter(|sha256| packages.knows(sha256)) {
             if let Some(blob) = last.and_then(|last| last.wheels.iter().find(|blob| blob.sha256 == sha256)) {
@@ -144,10 +150,13 @@ impl Saves {
             match packages.file(&sha256).await {
                 Ok(content) => blobs.push(deposit.put(Shelf::Wheels, content).await?),
                 // The live session cannot read its files either, and the variables matter more.
-                Err(error) => tracing::warn!("a session is saved without one of its wheels: {error:#}"),
+                Err(error) => {
+                    tracing::warn!("a session is saved without one of its wheels: {error:#}");
+                    lacks_any = true;
+                }
             }
         }
-        Ok(blobs)
+        Ok((blobs, lacks_any))
     }
 
     /// A worker in the state of `save`.
@@ -174,7 +183,7 @@ impl Saves {
         let restored = worker.restore(&image.into()).await;
         let mut restored =
             restored.context("Python could not be restored from it (is --max-memory lower than it was?)")?;
-        restored.notes.extend(lost_files);
+        restored.notes.extend(lost_files.into_iter().chain(manifest.lacks_wheels.then(|| LACKS_WHEELS.into())));
         Ok((Successor { worker, restored: Some(restored) }, manifest))
     }
 

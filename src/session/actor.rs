@@ -165,10 +165,11 @@ impl Session {
     /// the queue at once. If the session must exist and does not, the error is [`super::NoSuchSession`].
     pub fn wake(&self, must_exist: bool) -> impl Future<Output = anyhow::Result<()>> + use<> {
         let need = if must_exist { Need::Existing } else { Need::Any };
-        let answer = (!self.is_awake()).then(|| self.ask(|reply| Job::Wake(need, reply)));
+        let (reply, answer) = oneshot::channel();
+        let answer = (!self.is_awake()).then(|| self.enqueue(Job::Wake(need, reply)).map(|()| answer));
         async move {
             match answer {
-                Some(answer) => answer.await.context(CLOSED)?,
+                Some(answer) => answer?.await.context(CLOSED)?,
                 None => Ok(()),
             }
         }

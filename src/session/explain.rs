@@ -90,6 +90,10 @@ pub fn abandoned_call(is_server_ending: bool) -> &'static str {
     }
 }
 
+pub fn undone_at_shutdown(call: &Call) -> String {
+    format!("A call ({}) was still running when the server shut down, and was undone.", call.summary())
+}
+
 /// The note for a first call that raised, as its author may have counted on earlier state.
 pub fn first_call(scope: &Scope, is_saved: bool) -> String {
     let advice = match (scope, is_saved) {

@@ -103,12 +103,16 @@ impl Interpreter {
 
     /// After a reply: takes the checkpoint, and lets the worker run on only if it has a reason to.
     pub async fn settle(&mut self) {
-        let takes_checkpoints = self.takes_checkpoints();
-        let State::Live(live) = &mut self.state else { return };
-        if takes_checkpoints {
+        self.take_checkpoint().await;
+        if let State::Live(live) = &mut self.state {
+            live.release();
+        }
+    }
+
+    pub(super) async fn take_checkpoint(&mut self) {
+        if let (true, State::Live(live)) = (self.takes_checkpoints(), &mut self.state) {
             live.take_checkpoint(&self.pool.copier).await;
         }
-        live.release();
     }
 
     /// After [`Self::settle`], if no call is waiting: spares the next one the cost of the checkpoint.

@@ -17,6 +17,7 @@ mod runner;
 mod saver;
 mod supervision;
 mod transcript;
+mod unheard;
 mod untold;
 
 pub use actor::{Attachment, Session, Visit};
@@ -26,3 +27,4 @@ pub use interpreter::Interpreter;
 pub use job::NoSuchSession;
 pub use registry::{Registry, Whereabouts};
 pub use transcript::{Fault, Outcome, Transcript};
+pub use unheard::Unheard;

@@ -157,6 +157,8 @@ impl Registry {
         if copy.life != Life::Saved {
             copy.take_unread();
         }
+        // The copy may have a process for a while before it has a seat.
+        let _place = (copy.life == Life::Saved).then(|| copy.place_in_queue()).transpose()?;
         let copied = source.fork_into(&copy);
         // The source may have to sleep, to make room for its copy.
         drop(source);

@@ -22,6 +22,7 @@ const OVERDUE: Duration = Duration::from_secs(4);
 /// How long a call waits to learn that the lease holds, and how long if the store is known to be failing.
 const CONFIRMING_PATIENCE: Duration = Duration::from_secs(3);
 const SHORT_PATIENCE: Duration = Duration::from_millis(200);
+pub const NO_CHECKPOINT: &str = "no checkpoint of it could be taken";
 
 pub struct Saver {
     desk: Arc<Desk>,
@@ -45,8 +46,16 @@ struct Progress {
     pending: Option<Pending>,
     attempts_begun: u64,
     attempts_ended: u64,
-    /// Why the store is behind.
+    /// Why the store is behind, or could not be reached.
     failure: Option<String>,
+    /// The session has a state that could not be offered.
+    lacks_checkpoint: bool,
+}
+
+impl Progress {
+    fn trouble(&self) -> Option<String> {
+        self.failure.clone().or(self.lacks_checkpoint.then(|| NO_CHECKPOINT.into()))
+    }
 }
 
 #[derive(Clone)]
@@ -79,7 +88,8 @@ impl Saver {
 
     /// Has `change` written soon, in place of any that is waiting.
     pub fn offer(&self, change: Change) {
-        self.desk.progress.send_modify(|progress| {
+        self.desk.update(|progress| {
+            progress.lacks_checkpoint = false;
             let now = Instant::now();
             let (since, offered) = progress.pending.take().map_or((now, None), |last| (last.since, last.offered));
             progress.pending = Some(Pending { change, since, offered: offered.or(Some(now)) });
@@ -90,9 +100,14 @@ impl Saver {
         self.desk.progress.borrow().pending.is_some()
     }
 
-    /// For a failure that was not the writer's. It stands until a save succeeds.
+    /// In place of an offer.
+    pub fn note_missing_checkpoint(&self) {
+        self.desk.update(|progress| progress.lacks_checkpoint = true);
+    }
+
+    /// For a failure of the store that was not the writer's. It stands until the writer has reached the store.
     pub fn fail(&self, error: &anyhow::Error) {
-        self.desk.set_failure(Some(format!("{error:#}")));
+        self.desk.update(|progress| progress.failure = Some(format!("{error:#}")));
     }
 
     /// Writes what is waiting now. Safe to cancel.
@@ -138,7 +153,7 @@ impl Saver {
             progress.pending.as_ref().map(|pending| pending.since.elapsed()).filter(|waited| *waited > OVERDUE);
         let slow =
             waited.map(|waited| format!("the store is slow, and saving has taken {} s so far", waited.as_secs()));
-        let cause = progress.failure.clone().or(slow)?;
+        let cause = progress.trouble().or(slow)?;
         let fallback = match self.last_saved() {
             Some(moment) => format!("take it back to {moment}"),
             None => "lose it".into(),
@@ -159,9 +174,8 @@ impl Saver {
         if self.is_clearing() {
             return None;
         }
-        if self.flush().await.is_err() {
-            self.desk.progress.send_modify(|progress| progress.pending = None);
-        }
+        let _ = self.flush().await;
+        self.desk.update(|progress| (progress.pending, progress.lacks_checkpoint) = (None, false));
         self.last_saved()
     }
 
@@ -183,7 +197,7 @@ impl Saver {
 impl Desk {
     async fn keep_saving(self: Arc<Self>) {
         let (mut progress, mut pause) = (self.progress.subscribe(), DELAY);
-        while progress.wait_for(|now| now.pending.is_some()).await.is_ok() {
+        while progress.wait_for(|now| now.pending.is_some() || now.failure.is_some()).await.is_ok() {
             let offered = progress.borrow().pending.as_ref().and_then(|pending| pending.offered);
             let start = offered.filter(|_| pause == DELAY).unwrap_or_else(Instant::now) + pause;
             let _ = tokio::time::timeout_at(start, self.hurry.notified()).await;
@@ -197,8 +211,8 @@ impl Desk {
             let outcome = self.write(change).await;
             pause = if outcome.is_ok() { DELAY } else { (pause * 2).min(LONGEST_PAUSE) };
             METRICS.saves.get_or_create(&[("outcome", if outcome.is_ok() { "ok" } else { "error" })]).inc();
-            self.set_failure(outcome.as_ref().err().map(|error| format!("{error:#}")));
-            self.progress.send_modify(|progress| {
+            self.update(|progress| {
+                progress.failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
                 progress.attempts_ended += 1;
                 if outcome.is_ok() {
                     // What was offered meanwhile is still to be written.
@@ -219,16 +233,17 @@ impl Desk {
                 *manifest = None;
                 self.lease.clear().await?;
             }
-            None => {}
+            None => self.lease.confirm().await?,
         }
         Ok(())
     }
 
-    fn set_failure(&self, failure: Option<String>) {
-        let was_unsaved = self.is_unsaved.swap(failure.is_some(), Relaxed);
-        if let (Some(failure), false) = (&failure, was_unsaved) {
-            tracing::warn!("a session is not saved: {failure}");
+    fn update(&self, change: impl FnOnce(&mut Progress)) {
+        self.progress.send_modify(change);
+        let trouble = self.progress.borrow().trouble();
+        let was_unsaved = self.is_unsaved.swap(trouble.is_some(), Relaxed);
+        if let (Some(trouble), false) = (trouble, was_unsaved) {
+            tracing::warn!("a session is not saved: {trouble}");
         }
-        self.progress.send_modify(|progress| progress.failure = failure);
     }
 }

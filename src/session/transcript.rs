@@ -113,14 +113,7 @@ impl Transcript {
             Report::Output { stream: Stream::Stderr } if self.interleaved => self.print(Stream::Stdout, blob),
             Report::Output { stream: stream @ (Stream::Stdout | Stream::Stderr) } => self.print(*stream, blob),
             Report::Output { stream } => self.add(*stream, blob),
-            Report::Picture => {
-                let held: usize = self.pictures.iter().map(Bytes::len).sum();
-                if self.pictures.len() < MOST_PICTURES && held + blob.len() <= MOST_PICTURE_BYTES {
-                    self.pictures.push(blob.clone());
-                } else {
-                    self.note(format!("Some pictures were left out: a reply holds at most {MOST_PICTURES}."));
-                }
-            }
+            Report::Picture => self.add_picture(blob),
             Report::Shown { text_len } if self.shown.len() < MOST_SHOWN => {
                 let [text, html] = <[&[u8]; 2]>::from(blob.split_at(blob.len().min(*text_len))).map(|bytes| {
                     let mut capped = Capped::new(self.limit);
@@ -143,6 +136,15 @@ impl Transcript {
             _ => return false,
         }
         true
+    }
+
+    pub(super) fn add_picture(&mut self, picture: &Bytes) {
+        let held: usize = self.pictures.iter().map(Bytes::len).sum();
+        if self.pictures.len() < MOST_PICTURES && held + picture.len() <= MOST_PICTURE_BYTES {
+            self.pictures.push(picture.clone());
+        } else {
+            self.note(format!("Some pictures were left out: a reply holds at most {MOST_PICTURES}."));
+        }
     }
 
     fn print(&mut self, stream: Stream, bytes: &[u8]) {

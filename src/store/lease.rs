@@ -114,6 +114,11 @@ impl Lease {
             let kind = error.downcast_ref::<io::Error>().map(io::Error::kind);
             matches!(kind, Some(io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded))
         });
+        if is_full {
+            // That write failed before it could find out whose the record is.
+            let found = self.store.backend.read(&self.place.record_path()).await?.map(|(_, version)| version);
+            ensure!(found == *self.version.lock().await, LeaseLost);
+        }
         if outcome.is_ok() || is_full {
             self.remove_blobs(self.own_blobs().await?).await?;
             self.store.backend.tidy(&self.place.data_folder()).await;

@@ -33,6 +33,8 @@ pub struct Mailbox {
     pub wanted: Vec<String>,
     /// Claims that were wanted, and that the server no longer has.
     pub disowned: Vec<String>,
+    /// How often it has answered. When two want one session, each may always find the other's request waiting.
+    pub answers: u64,
 }
 
 impl Mailbox {
@@ -195,7 +197,7 @@ impl Presence {
     }
 
     /// Passes the requests on. Returns what the mailbox should hold then, unless it had none.
-    fn answer(&self, Mailbox { wanted, mut disowned }: Mailbox) -> Option<Mailbox> {
+    fn answer(&self, Mailbox { wanted, mut disowned, answers }: Mailbox) -> Option<Mailbox> {
         if wanted.is_empty() {
             return None;
         }
@@ -207,6 +209,6 @@ impl Presence {
             }
         }
         disowned.drain(..disowned.len().saturating_sub(MOST_DISOWNED));
-        Some(Mailbox { wanted: Vec::new(), disowned })
+        Some(Mailbox { wanted: Vec::new(), disowned, answers: answers.wrapping_add(1) })
     }
 }

@@ -57,6 +57,8 @@ pub struct Taken {
 struct Request {
     claim: String,
     unanswered_since: Option<Instant>,
+    /// See [`Mailbox::answers`].
+    answers: u64,
 }
 
 impl Store {
@@ -122,13 +124,16 @@ impl Store {
             return Ok(true);
         }
         if request.claim != claim {
-            *request = Request { claim: claim.into(), unanswered_since: None };
+            *request = Request { claim: claim.into(), ..Request::default() };
         }
         let (path, began) = (mailbox_path(holder), Instant::now());
         let Some((json, version)) = self.backend.read(&path).await? else { return Ok(true) };
         let mut mailbox = Mailbox::parse(&json);
         if mailbox.disowned.contains(&request.claim) {
             return Ok(true);
+        }
+        if std::mem::replace(&mut request.answers, mailbox.answers) != mailbox.answers {
+            request.unanswered_since = None;
         }
         let is_unanswered = mailbox.wanted.contains(&request.claim);
         let is_overdue = is_unanswered && began > *request.unanswered_since.get_or_insert_with(Instant::now) + LEASE;

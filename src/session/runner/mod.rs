@@ -12,7 +12,7 @@ use super::actor::Life;
 use super::archive::Archive;
 use super::job::{Bedtime, Job, Need};
 use super::roster::Roster;
-use super::{Call, Fault, Interpreter, Outcome, Session, Transcript, explain};
+use super::{Call, Fault, Interpreter, Outcome, Session, Transcript, Unheard, explain};
 use crate::config::Limits;
 use crate::pool::Pool;
 use crate::store::{Moment, Store};
@@ -127,6 +127,9 @@ impl Runner {
             Job::Run(call) => {
                 if self.unless(abandon, async |runner| runner.run_call(&call).await).await.is_none() {
                     call.fail(Fault::Other, explain::abandoned_call(session.is_ending()));
+                    if session.is_ending() && call.has_started() {
+                        session.note(explain::undone_at_shutdown(&call));
+                    }
                 }
                 session.terminal.end_cell().await;
             }
@@ -180,6 +183,11 @@ impl Runner {
 
         if is_first && !session.key.is_handle() && matches!(outcome, Outcome::Raised { .. }) {
             call.transcript.lock().note(explain::first_call(&session.key.scope, session.life == Life::Saved));
+        }
+        if let Outcome::Failed { fault: Fault::NoSession, .. } = outcome {
+            // Its reply will be the error alone.
+            let unheard = Unheard::from(&call.transcript.lock().take());
+            session.put_back(unheard);
         }
         if let Some(saver) = self.interpreter.saver.clone() {
             if !saver.is_still_ours().await {

@@ -4,14 +4,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, bail};
 use tokio::time::timeout;
 
 use super::{Birth, Runner};
 use crate::pool::Draft;
 use crate::session::actor::Life;
 use crate::session::job::{Bedtime, Need, NoSuchSession, name_is_taken};
-use crate::session::saver::{Change, Saver};
+use crate::session::saver::{Change, NO_CHECKPOINT, Saver};
 use crate::session::{explain, untold};
 use crate::store::{Absent, Intent, LeaseLost, Record, Taken, Tenure, Unreadable, Untold};
 
@@ -20,7 +20,6 @@ const REPLY_PATIENCE: Duration = Duration::from_secs(15);
 /// How long the last save may take when the server ends.
 const SHUTDOWN_PATIENCE: Duration = Duration::from_secs(40);
 const POLL: Duration = Duration::from_millis(5);
-const NO_CHECKPOINT: &str = "no checkpoint of it could be taken";
 
 impl Runner {
     /// Safe to cancel.
@@ -106,7 +105,7 @@ impl Runner {
                 after: self.moment.clone().unwrap_or_default(),
                 lost: self.perishables(),
             })),
-            None if self.interpreter.is_live() => return saver.fail(&anyhow!(NO_CHECKPOINT)),
+            None if self.interpreter.is_live() => return saver.note_missing_checkpoint(),
             // The call was undone, and the session is as its save is.
             None => {}
         }
@@ -123,11 +122,13 @@ impl Runner {
         self.discard_python();
         self.session.forget_surroundings().await;
         held?;
-        self.is_blank = false;
         let Some(saver) = self.interpreter.saver.clone() else { return Ok(()) };
         saver.offer(Change::Clear);
         let cleared = timeout(REPLY_PATIENCE, saver.flush()).await.context("the store is slow").flatten();
-        cleared.context("the session was reset, but its earlier save is not deleted yet")
+        cleared.context(match self.session.state.lock().is_seated {
+            true => "the session was reset, but its earlier save is not deleted yet",
+            false => "the session could not be reset",
+        })
     }
 
     fn discard_python(&mut self) {
@@ -147,7 +148,8 @@ impl Runner {
             self.has_changed = true;
         }
         if !self.is_in_mid_call && self.has_changed {
-            self.interpreter.settle().await;
+            // Its leftovers stay paused, or they would do again after waking what they did meanwhile.
+            self.interpreter.take_checkpoint().await;
         }
         let session = self.session.clone();
         let is_needed = async {
