@@ -1,11 +1,12 @@
 """Mixed calls from many clients while workers are killed and the server is restarted. Run it with benches/run soak.
 
-It fails if a reply is lost or wrong, if state is lost for no stated cause, or if the server does not return to its
-starting level.
+It fails if a reply is lost or wrong, if state is lost for no stated cause, if /healthz does not answer, or if the
+server does not return to its starting level.
 """
 
 import argparse
 import contextlib
+import itertools
 import queue
 import random
 import re
@@ -17,8 +18,9 @@ from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
+import nuisance
 import psutil
-from harness import Reply, Server
+from harness import Reply, Server, request
 
 # Each call adds one to `n`, and then does this. The number is its weight.
 CALLS = {
@@ -44,6 +46,8 @@ NO_WORKSPACE = "the server was restarted, and the client has no workspace: all l
 # The call was not run, or not to its end, because the server was stopping.
 STOPPING = re.compile("server is shutting down|server shut down before|session was closed")
 REPLY_PATIENCE = 120
+HEALTH_PATIENCE = 5
+TOKEN = "team"
 
 
 class Deployment:
@@ -51,15 +55,22 @@ class Deployment:
 
     def __init__(self, folder: str, seats: int) -> None:
         self.folder = folder
-        self.flags = ["--sse", "--streamable", "--port=0", "--state=state", f"--max-sessions={seats}"]
-        self.server = Server(*self.flags, cwd=folder)
+        self.flags = ["--sse", "--streamable", "--port=0", "--state=state", "--max-total-memory=3GiB"]
+        self.flags += [f"--token={TOKEN}", f"--token={nuisance.TOKEN}"]
+        self.flags += [f"--max-sessions={2 * seats}", f"--max-owner-sessions={seats}"]
+        self.server = self.start()
+        self.ending: Server | None = None
+
+    def start(self) -> Server:
+        return Server(*self.flags, cwd=self.folder, launcher=["prlimit", "--nofile=1024"])
 
     def restart(self, by_force: bool) -> None:
+        self.ending = self.server
         if by_force:
             self.server.kill()
         self.server.process.terminate()
         self.server.process.wait()
-        self.server = Server(*self.flags, cwd=self.folder)
+        self.server = self.start()
 
 
 class User:
@@ -77,7 +88,7 @@ class User:
         while True:
             server = self.deployment.server
             with contextlib.suppress(Exception):
-                self.client = server.connect(self.transport, query=f"?workspace={self.workspace or ''}")
+                self.client = server.connect(self.transport, token=TOKEN, query=f"?workspace={self.workspace or ''}")
                 greeting = {
                     "protocolVersion": "2025-11-25",
                     "capabilities": {},
@@ -166,9 +177,33 @@ def disturb(deployment: Deployment, stop: threading.Event, last_restart: int, ta
             tally["guests killed"] += 1
 
 
+def annoy(deployment: Deployment, stop: threading.Event, tally: Counter[str]) -> None:
+    for deed in itertools.cycle(nuisance.DEEDS):
+        if stop.wait(1):
+            return
+        server = deployment.server
+        try:
+            deed(server)
+            tally[f"nuisance: {deed.__name__}"] += 1
+        except Exception:
+            if server is not deployment.ending:
+                raise
+
+
+def watch_health(deployment: Deployment, stop: threading.Event, tally: Counter[str]) -> None:
+    while not stop.wait(0.2):
+        server, outcome = deployment.server, "unanswered"
+        with contextlib.suppress(Exception):
+            port, began = server.port, time.monotonic()
+            status = request(port, "GET", "/healthz").status
+            outcome = status if time.monotonic() - began < HEALTH_PATIENCE else outcome
+        if server is not deployment.ending:
+            tally[f"/healthz: {outcome}"] += 1
+
+
 def level(server: Server) -> dict[str, Any]:
     server.logs("the template is warm")
-    client = server.connect("stateless", query="?workspace=level")
+    client = server.connect("stateless", token=TOKEN, query="?workspace=level")
     client.ok("1")
     time.sleep(2)
     client.manage("close")
@@ -191,14 +226,20 @@ def main() -> int:
         deployment = Deployment(folder, options.clients)
         try:
             before, began = level(deployment.server), time.monotonic()
-            with ThreadPoolExecutor(options.clients + 1) as pool:
+            with ThreadPoolExecutor(options.clients + 3) as pool:
                 # The last server does a third of the work, so that what it fails to free shows.
-                disturbing = pool.submit(disturb, deployment, stop, options.calls * 2 // 3, tally)
+                others = [
+                    pool.submit(disturb, deployment, stop, options.calls * 2 // 3, tally),
+                    pool.submit(annoy, deployment, stop, tally),
+                    pool.submit(watch_health, deployment, stop, tally),
+                ]
                 try:
                     list(pool.map(lambda seed: converse(deployment, seed, each, tally), range(options.clients)))
                 finally:
                     stop.set()
-                disturbing.result()
+                for other in others:
+                    other.result()
+            nuisance.tidy_up(deployment.server)
             took, after = time.monotonic() - began, level(deployment.server)
         finally:
             deployment.server.stop()
@@ -206,7 +247,7 @@ def main() -> int:
         print(f"{count:>7}  {what}")
     print(f"in {took:.0f} s\nbefore: {before}\nafter:  {after}")
     grew = after["MB"] > before["MB"] + 16 or any(after[key] > before[key] for key in ["descriptors", "processes"])
-    return int(grew or tally["wrong"] > 0)
+    return int(grew or tally["wrong"] > 0 or tally["/healthz: unanswered"] > 0)
 
 
 if __name__ == "__main__":

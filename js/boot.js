@@ -8,6 +8,7 @@ import { FONT_FOLDER, watchFonts } from "./fonts.js";
 import { closureImports } from "./image/closures.js";
 import { expectMainModule, libraryImports, loaderHooks } from "./image/libraries.js";
 import { folderAt, placeFile } from "./lazy_files.js";
+import { lockImports } from "./locks.js";
 import { ops } from "./ops.js";
 import { strftimeImports } from "./strftime.js";
 import { zoneImports } from "./zone.js";
@@ -57,6 +58,7 @@ async function createModule(glue, settings) {
     const ours = {
       ...{ ...clockImports(module), ...zoneImports(module), ...strftimeImports(module) },
       ...{ ...floatFlagImports(module, env), ...libraryImports(module, env), ...closureImports(module, env) },
+      ...lockImports(module, env),
     };
     for (const [name, body] of Object.entries(ours)) env[name] = Object.assign(body, { sig: env[name]?.sig });
     return instantiateWasm(imports, (/** @type {any} */ instance, /** @type {object} */ compiled) => {

@@ -3,10 +3,12 @@
 import { startWithoutPython, startWithPython } from "./boot.js";
 import * as fibers from "./fibers.js";
 import { serveFloatLoops } from "./float_loops.js";
+import { serveFreeMemory } from "./free_memory.js";
 import { redirectConsole } from "./globals.js";
 import { createHost, receive } from "./host.js";
 import { restore, save } from "./image/interpreter.js";
 import { References } from "./image/references.js";
+import { serveLocks } from "./locks.js";
 import { serveMounts } from "./mounts.js";
 import { ops } from "./ops.js";
 import { rearm, serveChecks } from "./overflow.js";
@@ -54,7 +56,7 @@ export async function boot(header, glue) {
 
   const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module) };
   const mounts = serveMounts(pyodide, order.mounts);
-  const host = createHost({ ...serveWheels(pyodide), ...watchWrites(pyodide), ...loops });
+  const host = createHost({ ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...serveFreeMemory(pyodide._module), ...loops });
   const references = new References(pyodide._module, { host, ops, pyodide, api: pyodide._api, globalThis });
   interpreter = { pyodide, mounts, references };
   if (makesImage) pyodide.pyimport("_sandbox.main").prepare(host);

@@ -20,6 +20,7 @@
  * @property {(bytes: Uint8Array) => Uint8Array} op_chunk_digests
  * @property {(heap: Uint8Array, runs: object[]) => boolean} op_map_lent
  * @property {(into: Uint8Array, offset: number) => boolean} op_read_lent
+ * @property {(heap: Uint8Array, start: number, len: number) => boolean} op_drop_pages
  * @property {(module: object) => Uint8Array} op_wasm_bytes
  * @property {() => object} op_take_main_module
  * @property {() => boolean} op_interrupted
@@ -42,7 +43,7 @@ const realm = globalThis;
 const all = realm.Deno.core.ops;
 const ours = `send await_answer digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
   processor_clock zone_offset random asset sources from_utf8 to_utf8 log exit chunk_digests map_lent read_lent
-  wasm_bytes take_main_module`.split(/\s+/);
+  drop_pages wasm_bytes take_main_module`.split(/\s+/);
 
 export const ops = /** @type {Ops} */ (Object.fromEntries(ours.map((name) => [`op_${name}`, all[`op_${name}`]])));
 

@@ -18,6 +18,9 @@
  * @property {{ loadedLibsByHandle: Record<number, { exports: Record<string, any> }> }} LDSO
  * @property {any} API Pyodide's private one
  * @property {any} PIPEFS
+ * @property {any} FS
+ * @property {Record<string, number>} ERRNO_CODES
+ * @property {number} ___heap_base
  * @property {(name: string) => string} locateFile
  * @property {(size: number) => number | undefined} growMemory
  * @property {() => void} runtimeKeepalivePush

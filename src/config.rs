@@ -53,6 +53,8 @@ impl Limits {
 pub struct SessionConfig {
     pub max_sessions: usize,
     pub max_owner_sessions: Option<usize>,
+    /// For all guests together. None where that cannot be measured.
+    pub max_total_memory: Option<u64>,
     pub max_queued: usize,
     /// In calls a second.
     pub max_rate: usize,
@@ -151,6 +153,7 @@ pub struct InnerConfig {
     pub discovery: Discovery,
     pub timeout: Duration,
     pub home: Option<PathBuf>,
+    pub current_dir: Option<PathBuf>,
     /// The server's environment, to which configs refer.
     pub variables: HashMap<String, String>,
 }

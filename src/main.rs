@@ -9,6 +9,7 @@ mod config;
 mod crypto;
 mod guest;
 mod image;
+mod json;
 mod metrics;
 mod os;
 mod picture;

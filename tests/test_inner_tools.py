@@ -34,6 +34,7 @@ def client(tmp_path_factory):
         (folder / f"{number}.txt").write_text(str(number))
     remote = {"url": f"http://127.0.0.1:{port}/mcp", "headers": {"X-Key": "$OUTER_KEY"}}
     servers = {"local": INNER, "remote": remote, "tree": {"command": FILESYSTEM, "args": [str(folder)]}}
+    servers["via-codex"] = {"url": remote["url"], "env_http_headers": {"X-Key": "OUTER_KEY", "X-Other": "UNSET"}}
     flags = ["--mcp-config", config(folder / "mcp.json", servers), "--mcp-timeout", "100000", "--timeout", "200000"]
     with subprocess.Popen([PYTHON, SCRIPT, str(port)]) as http:
         try:
@@ -59,6 +60,20 @@ def client(tmp_path_factory):
 )
 def test_results(client, name, code, expected):
     assert client.ok(f"name = {name!r}; s = mcp[name]\n{code}") == expected
+
+
+def test_codexs_headers_from_variables(client):
+    assert client.ok("(await mcp['via-codex'].about())['keyed']") == "True"
+
+
+def test_eryxs_invoke(client):
+    for name in ["mcp.local.add", 'mcp["local"].add']:
+        assert client.ok(f"await invoke({name!r}, a=40, b=2)") == "{'result': 42}"
+    assert "mcp.server.tool" in client.run("await invoke('add')")
+
+
+def test_arguments_of_very_many_values_are_refused(client):
+    assert "may hold 200000 values" in client.run("await mcp['local'].add(a=[0] * 5_000_000)")
 
 
 def test_a_picture_reaches_the_code(client):

@@ -17,6 +17,7 @@ LEAVES = [
     "capped",
     "config",
     "crypto",
+    "json",
     "metrics",
     "os",
     "picture",

@@ -60,7 +60,8 @@ def test_with_one_seat_sessions_of_every_kind_take_turns(serve, store):
     second.ok("x = 1", session="named")
     assert "42" in second.call("run_code", code="6 * 7")
     connection = server.connect("streamable", token="b").initialize()
-    connection.ok("1")
+    for _ in range(2):
+        connection.ok("1")
     assert "no room for another session" in first.run("x", session=handle)
     connection.close()
     assert (first.ok("x", session=handle), first.ok("x", session=copy)) == ("41", "41")

@@ -6,6 +6,7 @@ import base64
 import builtins
 import contextlib
 import json
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -153,6 +154,14 @@ class Servers:
         return "\n".join(lines) or "No MCP servers: start this one with --mcp or --mcp-config."
 
 
+async def invoke(name: str, /, **arguments: Any) -> Any:
+    """Calls a tool by Eryx's name for it: `mcp.server.tool`, or `mcp["server"].tool`."""
+    match = re.fullmatch(r'mcp\["(.+)"\]\.(.+)', name) or re.fullmatch(r"mcp\.([^.]+)\.(.+)", name)
+    if not match:
+        raise RuntimeError(f"there is no tool {name!r}; a name has the form 'mcp.server.tool'")
+    return await Tool(match[1], match[2])(arguments)
+
+
 def install() -> None:
     mcp, python_help = Servers(), builtins.help
 
@@ -163,4 +172,4 @@ def install() -> None:
         else:
             python_help(subject)
 
-    vars(builtins).update(mcp=mcp, help=help)
+    vars(builtins).update(mcp=mcp, help=help, invoke=invoke)

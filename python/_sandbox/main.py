@@ -89,6 +89,7 @@ def serve(timezone: str | None, max_memory: int) -> None:
         waking.remember_tracers()
         # The usual ending is left to JavaScript's default, which spares most calls `json.dumps`.
         host.js.endTask(busy, None if ending["kind"] == "returned" else json.dumps(ending))
+        host.js.returnFreeMemory()
         optimiser.between_tasks()
         fibers.park()
         ending = _perform(*_next_task())

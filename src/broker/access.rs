@@ -10,13 +10,14 @@ use tokio::sync::Semaphore;
 
 use super::browser::Connection;
 use super::files::OpenFile;
+use super::handles::Handles;
 use super::network::{self, Socket};
-use super::reopening::{Files, SavedFiles};
+use super::reopening::SavedFiles;
 use super::terminal::{self, Terminal};
 use super::{Answer, Broker, Downloads, Refusal, blocking};
-use crate::wire::{BrowserAction, HandleAction, PathAction, Request, Role, SocketAction};
+use crate::wire::{BrowserAction, Request, Role, SocketAction};
 
-const MOST_HANDLES: usize = 512;
+const MOST_BROWSERS: usize = 512;
 const MOST_SOCKETS: usize = 128;
 
 pub struct Access {
@@ -26,8 +27,7 @@ pub struct Access {
     pub terminal: Option<Arc<Terminal>>,
     /// What is being downloaded for it.
     pub downloads: Downloads,
-    /// Copied at a fork, so closing a file in a call that is undone is undone too.
-    files: Files,
+    handles: Handles,
     /// Not copied: in a fork, a connection fails rather than being used twice.
     sockets: HashMap<u32, Arc<Socket>>,
     /// Not copied either, so a browser ends with the process that started it.
@@ -59,7 +59,7 @@ impl Access {
             role,
             terminal: None,
             downloads: Downloads::default(),
-            files: HashMap::new(),
+            handles: Handles::new(),
             sockets: HashMap::new(),
             browsers: HashMap::new(),
             last_handle: 0,
@@ -69,22 +69,27 @@ impl Access {
 
     /// The access of a fork, which shares the open files.
     pub fn fork(&self, role: Role) -> Self {
-        Self { files: self.files.clone(), last_handle: self.last_handle, ..Self::new(self.broker.clone(), role) }
+        Self { handles: self.handles.copy(), last_handle: self.last_handle, ..Self::new(self.broker.clone(), role) }
     }
 
     /// Its open files, for the store.
     pub fn save_files(&self) -> impl Future<Output = anyhow::Result<SavedFiles>> + use<> {
-        let (broker, files, last_handle) = (self.broker.clone(), self.files.clone(), self.last_handle);
-        blocking(move || Ok(SavedFiles::new(&files, last_handle, &broker.mounts)))
+        let (broker, handles, last_handle) = (self.broker.clone(), self.handles.copy(), self.last_handle);
+        blocking(move || Ok(SavedFiles::new(&handles, last_handle, &broker.mounts)))
     }
 
     /// Replaces its open files. Returns a note on those that did not come back.
     pub async fn reopen_files(&mut self, saved: SavedFiles) -> anyhow::Result<Option<String>> {
         let broker = self.broker.clone();
         self.last_handle = saved.last_handle;
-        let (files, note) = blocking(move || anyhow::Ok(saved.reopen(&broker.mounts))).await?;
-        self.files = files;
+        let (handles, note) = blocking(move || anyhow::Ok(saved.reopen(&broker))).await?;
+        self.handles = handles;
         Ok(note)
+    }
+
+    /// See [`Handles::note_on_stale`].
+    pub fn note_on_stale_files(&self) -> Option<String> {
+        self.handles.note_on_stale()
     }
 
     /// Names what it has open that no copy of its guest will have.
@@ -99,7 +104,7 @@ impl Access {
         let handle = self.last_handle.wrapping_add(1);
         match served {
             Served::Answer(answer) => return answer,
-            Served::File(file) => drop(self.files.insert(handle, file.into())),
+            Served::File(file) => drop(self.handles.files.insert(handle, file.into())),
             Served::Socket(socket) => drop(self.sockets.insert(handle, socket.into())),
             Served::Browser(browser) => drop(self.browsers.insert(handle, browser)),
         }
@@ -110,8 +115,8 @@ impl Access {
     pub fn start(&mut self, request: Request, blob: Bytes) -> Result<Work, Refusal> {
         let (broker, downloads) = (self.broker.clone(), self.downloads.clone());
         Ok(match request {
-            Request::Path { mount, path, action } => self.on_path(mount, path, action)?,
-            Request::Handle { handle, action } => self.on_file(handle, action, blob)?,
+            Request::Path { mount, path, action } => self.handles.on_path(broker, mount, path, action)?,
+            Request::Handle { handle, action } => self.handles.on_file(broker, handle, action, blob)?,
             Request::Member { wheel, path } => {
                 answering(async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) })
             }
@@ -126,7 +131,7 @@ impl Access {
             Request::CallTool { server, tool } => {
                 answering(async move { broker.inner.call(&server, tool, &blob).await })
             }
-            Request::StartBrowser if self.browsers.len() >= MOST_HANDLES => {
+            Request::StartBrowser if self.browsers.len() >= MOST_BROWSERS => {
                 return Err(Refusal::new("EMFILE", "too many Playwrights were started and never stopped"));
             }
             Request::StartBrowser => {
@@ -145,27 +150,6 @@ impl Access {
         })
     }
 
-    fn on_path(&self, mount: usize, path: String, action: PathAction) -> Result<Work, Refusal> {
-        let mount = self.broker.mounts.iter().nth(mount).cloned().ok_or(Refusal::new("ENODEV", "no such mount"))?;
-        if self.files.len() >= MOST_HANDLES && matches!(action, PathAction::Open { .. }) {
-            return Err(Refusal::new("EMFILE", "too many open files"));
-        }
-        let act = move || match mount.act(&path, action)? {
-            (_, Some(file)) => Ok(Served::File(file)),
-            (answer, None) => Ok(Served::Answer(answer)),
-        };
-        Ok(blocking(act).boxed())
-    }
-
-    fn on_file(&mut self, handle: u32, action: HandleAction, blob: Bytes) -> Result<Work, Refusal> {
-        let file = match action {
-            HandleAction::Close => self.files.remove(&handle),
-            _ => self.files.get(&handle).cloned(),
-        };
-        let file = file.ok_or(Refusal::new("EBADF", "no such handle"))?;
-        Ok(answering(blocking(move || Ok(file.act(action, &blob)?))))
-    }
-
     /// With no command, follows the one that was started.
     fn on_shell(&self, command: Option<String>) -> Result<Work, Refusal> {
         let terminal = self.terminal.clone().ok_or(Refusal::new("ENOTSUP", terminal::OFF))?;
@@ -180,7 +164,7 @@ impl Access {
         let too_many = |_| Refusal::new("EMFILE", format!("a session may have {MOST_SOCKETS} connections open"));
         let slot = self.socket_slots.clone().try_acquire_owned().map_err(too_many)?;
         let network = self.broker.network.clone();
-        Ok(async move { network.connect(&host, port, slot).await.map(Served::Socket) }.boxed())
+        Ok(async move { network.connect(&host, port, slot, MOST_SOCKETS).await.map(Served::Socket) }.boxed())
     }
 
     fn on_socket(&mut self, handle: u32, action: SocketAction, blob: Bytes) -> Result<Work, Refusal> {

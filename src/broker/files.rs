@@ -9,6 +9,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use serde_json::{Value, json};
 
+use super::descriptors::Descriptor;
 use super::reopening::Opened;
 use super::secrets::resolve;
 use super::{Answer, Mount};
@@ -17,11 +18,16 @@ use crate::wire::{Change, HandleAction, Listing, PathAction};
 /// The most that one read returns.
 const LONGEST_READ: usize = 4 << 20;
 
+/// A device and an inode.
+pub type FileId = (u64, u64);
+
 pub struct OpenFile {
-    file: File,
+    pub(super) file: File,
+    pub(super) id: FileId,
     /// Whether its mount is writable. The kernel allows some changes even through a read-only descriptor.
-    changeable: bool,
+    pub(super) changeable: bool,
     pub(super) opened: Opened,
+    _descriptor: Descriptor,
 }
 
 pub enum Content {
@@ -88,30 +94,41 @@ fn change(file: &File, Change { size, mode, atime, mtime }: Change) -> io::Resul
 }
 
 impl Mount {
-    /// Also returns the file, if the action opens one.
-    pub fn act(&self, path: &str, action: PathAction) -> io::Result<(Answer, Option<OpenFile>)> {
+    pub fn open(
+        &self,
+        path: &str,
+        read: bool,
+        write: bool,
+        append: bool,
+        descriptor: Descriptor,
+    ) -> io::Result<OpenFile> {
+        let file =
+            open(&*self.root(write || append)?, path, OpenOptions::new().read(read).write(write).append(append))?;
+        let meta = Metadata::from_file(&file)?;
+        let opened = Opened { point: self.point.clone(), path: path.into(), read, write, append };
+        Ok(OpenFile { file, id: (meta.dev(), meta.ino()), changeable: self.writable, opened, _descriptor: descriptor })
+    }
+
+    /// For any action but opening.
+    pub fn act(&self, path: &str, action: PathAction) -> io::Result<Answer> {
         use PathAction::*;
-        let writes = !matches!(action, Stat | List | ReadLink | Open { write: false, append: false, .. });
+        let writes = !matches!(action, Stat | List | ReadLink);
         let root = match (self.root(writes), &action) {
             // Until its first write, the data folder is shown as empty.
             (Err(error), List) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
-                return Ok((Answer::value(json!([])), None));
+                return Ok(Answer::value(json!([])));
             }
             (root, _) => root?,
         };
         let done = |()| Answer::default();
-        let answer = match action {
+        Ok(match action {
             Stat => Answer::value(describe(&root.symlink_metadata(within(path))?)),
             List => {
                 let names = root.read_dir(within(path))?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
                 Answer::value(names.collect::<Vec<_>>())
             }
             ReadLink => Answer::value(self.link_target(&root, path)?),
-            Open { read, write, append } => {
-                let file = open(&root, path, OpenOptions::new().read(read).write(write).append(append))?;
-                let opened = Opened { point: self.point.clone(), path: path.into(), read, write, append };
-                return Ok((Answer::default(), Some(OpenFile { file, changeable: self.writable, opened })));
-            }
+            Open { .. } => return Err(errno(libc::EINVAL)),
             Create { mode } => {
                 let file = open(&root, path, OpenOptions::new().write(true).create_new(true).mode(mode & 0o777))?;
                 Answer::value(describe(&Metadata::from_file(&file)?))
@@ -125,8 +142,7 @@ impl Mount {
                 let resizes = wanted.size.is_some();
                 change(&open(&root, path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
             }
-        };
-        Ok((answer, None))
+        })
     }
 
     /// A link's target as the guest should see it. One that leaves the mount is not revealed.
@@ -148,9 +164,8 @@ impl Mount {
 
     /// Whether `open` is still at the path by which it was opened.
     pub(super) fn has(&self, open: &OpenFile) -> bool {
-        let identity = |meta: io::Result<Metadata>| meta.ok().map(|meta| (meta.dev(), meta.ino()));
-        let at_path = identity(self.root(false).and_then(|root| root.metadata(within(&open.opened.path))));
-        at_path.is_some() && at_path == identity(Metadata::from_file(&open.file))
+        let at_path = self.root(false).and_then(|root| root.metadata(within(&open.opened.path)));
+        at_path.is_ok_and(|meta| (meta.dev(), meta.ino()) == open.id)
     }
 
     pub fn is_link(&self, path: &str) -> bool {
@@ -206,6 +221,7 @@ impl Mount {
 }
 
 impl OpenFile {
+    /// For the actions that concern the file alone, and not the guest's locks.
     pub fn act(&self, action: HandleAction, blob: &[u8]) -> io::Result<Answer> {
         match action {
             HandleAction::Stat => Ok(Answer::value(describe(&Metadata::from_file(&self.file)?))),
@@ -214,7 +230,9 @@ impl OpenFile {
             HandleAction::Change(_) if !self.changeable => Err(errno(libc::EROFS)),
             HandleAction::Change(wanted) => change(&self.file, wanted),
             HandleAction::Sync => self.file.sync_data().map(|()| Answer::default()),
-            HandleAction::Close => Ok(Answer::default()),
+            HandleAction::Lock(_) | HandleAction::TestLock(_) | HandleAction::LockWhole(_) | HandleAction::Close => {
+                Err(errno(libc::EINVAL))
+            }
         }
     }
 }

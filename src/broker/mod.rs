@@ -2,9 +2,12 @@
 
 mod access;
 mod browser;
+mod descriptors;
 mod files;
 mod fonts;
+mod handles;
 mod inner;
+mod locks;
 mod mounts;
 mod network;
 pub mod packages;
@@ -18,6 +21,7 @@ use std::sync::Arc;
 pub use access::{Access, Served, Work, answering};
 pub use browser::{Browsers, HOW_TO_GET_CHROMIUM};
 use bytes::Bytes;
+pub use descriptors::Descriptors;
 pub use files::Content;
 pub use fonts::Fonts;
 pub use inner::InnerServers;
@@ -32,6 +36,7 @@ use serde_json::Value;
 /// What all guests share. Each reaches it through an [`Access`] of its own.
 pub struct Broker {
     pub mounts: Mounts,
+    pub descriptors: Arc<Descriptors>,
     pub packages: Packages,
     pub network: Arc<Network>,
     pub inner: InnerServers,

@@ -22,6 +22,8 @@ impl From<io::Error> for Refusal {
             (Some(libc::EBADF), _) => "EBADF",
             (Some(libc::ELOOP), _) => "ELOOP",
             (Some(libc::EMFILE | libc::ENFILE), _) => "EMFILE",
+            (Some(libc::ENOLCK), _) => "ENOLCK",
+            (_, ErrorKind::WouldBlock) => "EAGAIN",
             (_, ErrorKind::NotFound) => "ENOENT",
             (_, ErrorKind::PermissionDenied) => "EACCES",
             (_, ErrorKind::AlreadyExists) => "EEXIST",

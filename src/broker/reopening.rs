@@ -1,19 +1,16 @@
 //! The files of mounts that a saved session had open. They are opened again by their paths, under the policy of the
 //! server that resumes it.
 
-use std::collections::HashMap;
 use std::io;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::Mounts;
 use super::files::OpenFile;
-use crate::wire::PathAction;
+use super::handles::Handles;
+use super::{Broker, Mounts};
 
 const MOST_NAMED: usize = 5;
-
-pub type Files = HashMap<u32, Arc<OpenFile>>;
 
 /// How a file was opened.
 #[derive(Clone, Serialize, Deserialize)]
@@ -40,26 +37,36 @@ struct SavedFile {
     opened: Opened,
     /// Whether its path had come to mean another file, or none.
     is_displaced: bool,
+    /// See [`Handles`].
+    is_stale: bool,
 }
 
 impl SavedFiles {
     /// Blocks.
-    pub(super) fn new(files: &Files, last_handle: u32, mounts: &Mounts) -> Self {
+    pub(super) fn new(handles: &Handles, last_handle: u32, mounts: &Mounts) -> Self {
         let save = |(&handle, file): (&u32, &Arc<OpenFile>)| {
             let mount = mounts.iter().find(|mount| mount.point == file.opened.point);
-            SavedFile { handle, opened: file.opened.clone(), is_displaced: !mount.is_some_and(|mount| mount.has(file)) }
+            SavedFile {
+                handle,
+                is_stale: handles.stale.contains(&handle),
+                opened: file.opened.clone(),
+                is_displaced: !mount.is_some_and(|mount| mount.has(file)),
+            }
         };
-        let mut files: Vec<_> = files.iter().map(save).collect();
+        let mut files: Vec<_> = handles.files.iter().map(save).collect();
         files.sort_by_key(|file| file.handle);
         Self { files, last_handle }
     }
 
     /// Also returns a note on those that could not be opened. Blocks.
-    pub(super) fn reopen(&self, mounts: &Mounts) -> (Files, Option<String>) {
-        let (mut files, mut lost) = (Files::new(), Vec::new());
+    pub(super) fn reopen(&self, broker: &Broker) -> (Handles, Option<String>) {
+        let (mut handles, mut lost) = (Handles::new(), Vec::new());
         for saved in &self.files {
-            match saved.reopen(mounts) {
-                Ok(file) => drop(files.insert(saved.handle, file.into())),
+            match saved.reopen(broker, handles.files.len()) {
+                Ok(file) => {
+                    handles.files.insert(saved.handle, file.into());
+                    handles.stale.extend(saved.is_stale.then_some(saved.handle));
+                }
                 Err(error) => lost.push(format!("{}/{:.200} ({error})", saved.opened.point, saved.opened.path)),
             }
         }
@@ -70,19 +77,20 @@ impl SavedFiles {
             lost.join(", "),
             more.unwrap_or_default()
         );
-        (files, (!lost.is_empty()).then_some(note))
+        (handles, (!lost.is_empty()).then_some(note))
     }
 }
 
 impl SavedFile {
-    fn reopen(&self, mounts: &Mounts) -> io::Result<OpenFile> {
+    /// `held` is how many the guest has open so far.
+    fn reopen(&self, broker: &Broker, held: usize) -> io::Result<OpenFile> {
         let Opened { point, path, read, write, append } = self.opened.clone();
         if self.is_displaced {
             return Err(io::Error::other("it had been moved or deleted"));
         }
-        let mount = mounts.iter().find(|mount| mount.point == point);
+        let mount = broker.mounts.iter().find(|mount| mount.point == point);
         let mount = mount.ok_or_else(|| io::Error::other("its folder is no longer mounted"))?;
-        let (_, file) = mount.act(&path, PathAction::Open { read, write, append })?;
-        file.ok_or_else(|| io::Error::other("it was not opened"))
+        let descriptor = broker.descriptors.take(held).map_err(|refusal| io::Error::other(refusal.message))?;
+        mount.open(&path, read, write, append, descriptor)
     }
 }

@@ -14,6 +14,7 @@ use flate2::{CrcReader, CrcWriter};
 use pruning::Pruner;
 use sha2::{Digest, Sha256};
 use tempfile::NamedTempFile;
+use tokio::task::spawn_blocking;
 
 use crate::config::CacheConfig;
 
@@ -23,7 +24,7 @@ const PARTIAL_PREFIX: &str = ".partial-";
 /// A file's time of modification says when it was last used, to within this.
 const USE_RESOLUTION: Duration = Duration::from_secs(1);
 
-/// Every method blocks.
+/// Every method blocks, unless it is async.
 #[derive(Clone)]
 pub struct Cache {
     /// None if the user has no cache folder.
@@ -87,6 +88,18 @@ impl Cache {
 
     pub fn write(&self, name: &str, content: &[u8]) -> io::Result<()> {
         self.write_with(name, |writer| writer.write_all(content))
+    }
+
+    /// [`Self::read`], off the server's one thread.
+    pub async fn read_aside(&self, name: &str) -> Option<Vec<u8>> {
+        let (cache, name) = (self.clone(), name.to_owned());
+        spawn_blocking(move || cache.read(&name)).await.ok()?
+    }
+
+    /// [`Self::write`], off the server's one thread, for an entry that can be done without.
+    pub async fn write_aside(&self, name: &str, content: impl AsRef<[u8]> + Send + 'static) {
+        let (cache, name) = (self.clone(), name.to_owned());
+        let _ = spawn_blocking(move || cache.write(&name, content.as_ref())).await;
     }
 
     /// Stores what `fill` writes, followed by its CRC-32.

@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use crate::broker::terminal::Launcher;
-use crate::broker::{Broker, Browsers, Fonts, InnerServers, Mounts, Network, Packages, Protection, Secrets};
+use crate::broker::{
+    Broker, Browsers, Descriptors, Fonts, InnerServers, Mounts, Network, Packages, Protection, Secrets,
+};
 use crate::cache::Cache;
 use crate::config::{Config, StoreLocation};
 use crate::pool::Pool;
@@ -27,10 +29,12 @@ impl App {
         secrets.add("the cache", Protection::Hidden, cache.dir().ok());
         let launcher =
             config.terminal.as_ref().map(|terminal| Launcher::new(terminal, &mounts, &secrets)).transpose()?;
+        let descriptors = Arc::new(Descriptors::new());
         let broker = Arc::new(Broker {
             mounts,
+            descriptors: descriptors.clone(),
             packages: Packages::new(&config.packages, cache.clone())?,
-            network: Arc::new(Network::new(&config.network)?),
+            network: Arc::new(Network::new(&config.network, descriptors)?),
             inner,
             browsers,
             fonts: Fonts::new(config.font_folders.clone()),

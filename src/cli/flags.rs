@@ -142,11 +142,15 @@ pub struct SandboxFlags {
     #[arg(long, global = true, aliases = ["ti", "tim", "time"], value_name = "MS", default_value = "30000", value_parser = millis)]
     pub timeout: Duration,
     /// The ceiling for timeout_ms, and the limit of background calls [default: 600000, or --timeout if longer]
-    #[arg(long, global = true, value_name = "MS", value_parser = millis)]
+    // Command lines may shorten it to this, which --max-total-memory would otherwise make ambiguous.
+    #[arg(long, global = true, alias = "max-t", value_name = "MS", value_parser = millis)]
     pub max_timeout: Option<Duration>,
     /// A session's memory, in bytes or with a unit
     #[arg(long, global = true, value_name = "BYTES", default_value = "1GiB", value_parser = memory)]
     pub max_memory: u64,
+    /// The memory of all sessions together [default: four fifths of the cgroup's or the machine's]
+    #[arg(long, global = true, value_name = "BYTES", value_parser = memory, help_heading = SERVING)]
+    pub max_total_memory: Option<u64>,
     /// A reply's length; its head and tail are kept
     #[arg(long, global = true, value_name = "CHARS", default_value = "24000", value_parser = count)]
     pub max_output: usize,

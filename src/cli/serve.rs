@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tokio::signal::unix::SignalKind;
+use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::App;
@@ -20,8 +21,9 @@ use crate::transport::{Listener, stdio};
 const FAREWELL: Duration = Duration::from_secs(2);
 /// How long sessions have to be saved at the end.
 const LAST_SAVES: Duration = Duration::from_secs(60);
-/// How often freed memory is given back to the system.
-const TIDYING: Duration = Duration::from_secs(10);
+/// How often freed memory is given back to the system. It is less than the life of an idle thread of the blocking pool,
+/// so the pool always has one: with none, it would panic once the system allows no more threads.
+const TIDYING: Duration = Duration::from_secs(5);
 
 pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     let terminated = super::termination()?;
@@ -104,14 +106,17 @@ fn start_background_work(app: &App) {
     let pool = app.pool.clone();
     tokio::spawn(async move { pool.builder.keep_building().await });
     app.broker.inner.start_all();
+    tokio::spawn(app.pool.nursery.clone().keep_retrying());
     let cache = app.cache.clone();
-    std::thread::spawn(move || {
+    tokio::spawn(async move {
         // The limit may have been lowered since the last start. This waits so as not to slow a first call.
-        std::thread::sleep(TIDYING);
-        cache.prune();
+        tokio::time::sleep(2 * TIDYING).await;
+        spawn_blocking(move || cache.prune());
+    });
+    tokio::spawn(async {
         loop {
-            crate::os::release_memory();
-            std::thread::sleep(TIDYING);
+            let _ = spawn_blocking(crate::os::release_memory).await;
+            tokio::time::sleep(TIDYING).await;
         }
     });
 }

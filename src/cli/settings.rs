@@ -9,9 +9,11 @@ use hyper_util::client::proxy::matcher::Matcher;
 use super::flags::{Cli, Command, SandboxFlags, TransportFlags};
 use super::reach::ReachFlags;
 use crate::config::*;
-use crate::os::CAN_FORK;
+use crate::os::{CAN_FORK, monitor};
 
 const DEFAULT_PORT: u16 = 3020;
+/// The templates alone take half of this.
+const LEAST_TOTAL_MEMORY: u64 = 256 << 20;
 const USUAL_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
 const USUAL_MAX_STATE: u64 = 10 << 30;
 const USUAL_MAX_TIMEOUT: Duration = Duration::from_secs(600);
@@ -43,6 +45,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
         sessions: SessionConfig {
             max_sessions: flags.max_sessions,
             max_owner_sessions: flags.max_owner_sessions,
+            max_total_memory: max_total_memory(flags.max_total_memory)?,
             max_queued: flags.max_queued,
             max_rate: flags.max_rate,
             idle_timeout: (flags.idle_timeout > 0).then(|| Duration::from_secs(flags.idle_timeout)),
@@ -85,6 +88,14 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
         tools: ToolConfig { listed: flags.tools.clone(), code_execution: code_execution(is_serving)? },
         transport: transport(cli)?,
     })
+}
+
+/// By default a fifth is left, for the server itself, and for what guests take before it can look.
+fn max_total_memory(asked: Option<u64>) -> anyhow::Result<Option<u64>> {
+    let size = monitor::memory_size();
+    ensure!(asked.is_none() || size.is_some(), "--max-total-memory needs Linux, with /proc mounted");
+    ensure!(asked.is_none_or(|asked| asked >= LEAST_TOTAL_MEMORY), "--max-total-memory: give at least 256MiB");
+    Ok(asked.or(size.map(|size| size / 5 * 4)))
 }
 
 fn usual_state_folder() -> Option<PathBuf> {
@@ -150,6 +161,7 @@ fn inner(flags: &ReachFlags) -> InnerConfig {
         discovery,
         timeout: Duration::from_millis(flags.mcp_timeout.into()),
         home: dirs::home_dir(),
+        current_dir: std::env::current_dir().ok(),
         variables: variables.collect(),
     }
 }

@@ -44,18 +44,25 @@ pub fn read_lent(into: &mut [u8], offset: usize) -> Option<()> {
     })
 }
 
+/// Makes whole pages of `heap`, which must be WebAssembly's memory, zeros that take no room.
+pub fn drop_pages(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
+    HEAP.get().filter(|heap_start| heap_start.as_ptr() == heap.as_mut_ptr())?;
+    let pages =
+        heap.get_mut(start..)?.get_mut(..len).filter(|_| start.is_multiple_of(CHUNK) && len.is_multiple_of(CHUNK))?;
+    // SAFETY: these are whole pages that may be written, and replacing them only changes their content.
+    unsafe { mmap_anonymous(pages.as_mut_ptr().cast(), len, READ_WRITE, IN_PLACE) }.ok().map(drop)
+}
+
 /// Makes `heap`, which must be WebAssembly's memory, all zeros but for `runs` of the lent file.
 pub fn map_lent(heap: &mut [u8], runs: &[Run]) -> Option<()> {
     LENT.with_borrow(|lent| {
         let (file, bytes) = lent.as_ref()?;
-        HEAP.get().filter(|start| start.as_ptr() == heap.as_mut_ptr() && heap.len().is_multiple_of(CHUNK))?;
-        // SAFETY: these are whole pages that may be written, and replacing them only changes their content.
-        unsafe { mmap_anonymous(heap.as_mut_ptr().cast(), heap.len(), READ_WRITE, IN_PLACE) }.ok()?;
+        drop_pages(heap, 0, heap.len())?;
         for run in runs {
             let [at, offset, len] = [run.at, run.offset, run.len].map(|number| number as usize);
             let (target, source) = (heap.get_mut(at..)?.get_mut(..len)?, bytes.get(offset..)?.get(..len)?);
             if [at, offset, len].iter().all(|number| number.is_multiple_of(CHUNK)) {
-                // SAFETY: as above, and the file has all of these pages.
+                // SAFETY: as in `drop_pages`, which has checked the heap, and the file has all of these pages.
                 unsafe { mmap(target.as_mut_ptr().cast(), len, READ_WRITE, IN_PLACE, file, run.offset) }.ok()?;
             } else {
                 target.copy_from_slice(source);

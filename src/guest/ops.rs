@@ -25,6 +25,7 @@ deno_core::extension!(
         op_chunk_digests,
         op_map_lent,
         op_read_lent,
+        op_drop_pages,
         op_wasm_bytes,
         op_take_main_module,
         op_interrupted,
@@ -99,6 +100,12 @@ fn op_map_lent(#[buffer] heap: &mut [u8], #[serde] runs: Vec<Run>) -> bool {
 #[op2(fast)]
 fn op_read_lent(#[buffer] into: &mut [u8], offset: f64) -> bool {
     image::read_lent(into, offset as usize).is_some()
+}
+
+/// See [`image::drop_pages`]. False if that fails.
+#[op2(fast)]
+fn op_drop_pages(#[buffer] heap: &mut [u8], start: u32, len: u32) -> bool {
+    image::drop_pages(heap, start as usize, len as usize).is_some()
 }
 
 /// What a module was compiled from. V8 keeps that anyway. Empty for anything but a module.

@@ -4,7 +4,7 @@
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
-pub use system::{CAN_FORK, Title, confine, memory_file, monitor, shell};
+pub use system::{CAN_FORK, Title, confine, memory_file, monitor, open_again, shell};
 
 /// The size asked for a guest's stack.
 pub const GUEST_STACK: u64 = 128 << 20;
@@ -32,6 +32,15 @@ pub fn release_memory() {
 pub struct Usage {
     pub cpu: std::time::Duration,
     pub resident_bytes: u64,
+    /// A page for each fault that it has ever had.
+    pub faulted_bytes: u64,
+}
+
+/// A process's part in the memory that it may share with others.
+pub struct MemoryShare {
+    /// Each page is divided among those who have it.
+    pub proportional_bytes: u64,
+    pub private_bytes: u64,
 }
 
 /// A file or folder that a confined shell may use. The path has no symbolic links.

@@ -1,7 +1,10 @@
 //! Systems other than Linux: each guest is a new process, confined by WebAssembly and V8 alone.
 
-use std::fs::File;
+use std::ffi::OsStr;
+use std::fs::{File, OpenOptions};
 use std::io;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 
 use tempfile::NamedTempFile;
 
@@ -12,6 +15,13 @@ pub fn memory_file(on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::R
     let file = on_disk().or_else(|_| NamedTempFile::new())?;
     let read_only = File::open(file.path())?;
     Ok((file.into_file(), read_only))
+}
+
+/// The same file, with an offset and locks of its own. It must still have a name.
+pub fn open_again(file: &File, options: &OpenOptions) -> io::Result<File> {
+    let again = options.open(OsStr::from_bytes(rustix::fs::getpath(file)?.as_bytes()))?;
+    let (old, new) = (file.metadata()?, again.metadata()?);
+    if (old.dev(), old.ino()) == (new.dev(), new.ino()) { Ok(again) } else { Err(io::ErrorKind::NotFound.into()) }
 }
 
 /// `ps` goes on showing the command line that the process was started with.
@@ -81,7 +91,7 @@ pub mod monitor {
 
     use rustix::process::Pid;
 
-    use crate::os::Usage;
+    use crate::os::{MemoryShare, Usage};
 
     pub fn expect_greeting(_socket: impl AsFd) -> io::Result<()> {
         Ok(())
@@ -97,6 +107,14 @@ pub mod monitor {
     pub fn guard_forks(_gate: OwnedFd, _permit: impl Fn(Pid) -> bool) {}
 
     pub fn usage(_pid: Pid) -> Option<Usage> {
+        None
+    }
+
+    pub fn memory_share(_pid: Pid) -> Option<MemoryShare> {
+        None
+    }
+
+    pub fn memory_size() -> Option<u64> {
         None
     }
 

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::frozen::Frozen;
 use super::imaging::Restored;
 use super::{Installer, Worker};
-use crate::broker::Access;
+use crate::broker::{Access, blocking};
 use crate::cache::Cache;
 use crate::config::PoolConfig;
 use crate::image::Image;
@@ -82,7 +82,8 @@ impl Copier {
             return Ok(());
         }
         for make in [Image::for_session, Image::for_session_in_memory] {
-            if let Ok(mut image) = make(base.clone(), &self.cache)
+            let (base, cache) = (base.clone(), self.cache.clone());
+            if let Ok(mut image) = blocking(move || make(base, &cache)).await
                 && self.save(worker, &mut image).await?
             {
                 // What its start left behind is a large part of a process that is not a fork.

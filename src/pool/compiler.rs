@@ -10,7 +10,7 @@ use tokio::sync::Mutex;
 
 use super::{Nursery, Worker};
 use crate::assets::{PYTHON_VERSION, RUNTIME_FINGERPRINT};
-use crate::broker::{Broker, Downloads, blocking};
+use crate::broker::{Broker, Downloads};
 use crate::cache::{Cache, key};
 use crate::wire::{Role, Task};
 
@@ -52,8 +52,7 @@ impl Compiler {
             None => format!("/lib/python{}.zip/{path}", PYTHON_VERSION.replace('.', "")),
         };
         let entry = format!("bytecode-{RUNTIME_FINGERPRINT}/{}/{}", wheel.as_deref().unwrap_or("stdlib"), key(&path));
-        let (cache, name) = (self.cache.clone(), entry.clone());
-        if let Some(bytecode) = blocking(move || anyhow::Ok(cache.read(&name))).await? {
+        if let Some(bytecode) = self.cache.read_aside(&entry).await {
             return Ok(bytecode.into());
         }
         ensure!(path.ends_with(".py"), "it is not Python source");
@@ -75,7 +74,7 @@ impl Compiler {
     async fn compile(self: &Arc<Self>, filename: String, source: Vec<u8>, entry: String) -> anyhow::Result<Bytes> {
         let mut desk = self.desk.lock().await;
         // The job before may have been the same.
-        if let Some(bytecode) = self.cache.read(&entry) {
+        if let Some(bytecode) = self.cache.read_aside(&entry).await {
             return Ok(bytecode.into());
         }
         let mut worker = match desk.worker.take() {
@@ -88,8 +87,7 @@ impl Compiler {
         desk.jobs_done += 1;
         tokio::spawn(self.clone().dismiss_unless_used(desk.jobs_done));
 
-        let (cache, content) = (self.cache.clone(), bytecode.clone());
-        let _ = blocking(move || cache.write(&entry, &content)).await;
+        self.cache.write_aside(&entry, bytecode.clone()).await;
         Ok(bytecode)
     }
 

@@ -14,11 +14,13 @@ use crate::broker::Broker;
 use crate::cache::{Cache, key};
 use crate::config::PoolConfig;
 use crate::image::{Bundle, Image};
-use crate::process::{Family, Process, TEMPLATE_ENTRY, WORKER_ENTRY};
+use crate::process::{Census, Family, Process, Shortage, TEMPLATE_ENTRY, WORKER_ENTRY};
 use crate::wire::{Gap, Order, Report, Role};
 
 /// The maker's limit is not the server's, as servers with other limits share its image.
 const MAKERS_MEMORY: u64 = 1 << 30;
+const FIRST_RETRY: Duration = Duration::from_secs(1);
+const LONGEST_RETRY: Duration = Duration::from_secs(16);
 const BOOT_PATIENCE: Duration = Duration::from_secs(600);
 
 pub struct Nursery {
@@ -55,8 +57,22 @@ impl Nursery {
         // Others may be waiting for the same boot, so it goes on if this caller gives up.
         let nursery = self.clone();
         let worker = tokio::spawn(async move { nursery.make_worker(role).await }).await?;
-        self.is_failing.store(worker.is_err(), Ordering::Relaxed);
+        self.is_failing.store(worker.as_ref().is_err_and(|error| !error.is::<Shortage>()), Ordering::Relaxed);
         worker
+    }
+
+    /// After a failure, tries until Python starts again. A proxy sends no session to a server that is failing.
+    pub async fn keep_retrying(self: Arc<Self>) {
+        let mut pause = FIRST_RETRY;
+        loop {
+            tokio::time::sleep(pause).await;
+            let is_failing = self.is_failing() && self.worker(Role::Compiler).await.is_err();
+            pause = if is_failing { (pause * 2).min(LONGEST_RETRY) } else { FIRST_RETRY };
+        }
+    }
+
+    pub fn census(&self) -> Census {
+        Census::new(self.family.clone())
     }
 
     /// A new process that runs another build's bundle. It has no Python until an image of that build is restored.
@@ -93,6 +109,7 @@ impl Nursery {
         if let Some(template) = first.as_mut() {
             match template.fork(role).await {
                 Ok(worker) => return Ok(worker),
+                Err(error) if error.is::<Shortage>() => return Err(error),
                 Err(error) => tracing::warn!("starting a new template, as the old one failed: {error:#}"),
             }
         }
@@ -153,13 +170,13 @@ impl Nursery {
         let entry = if self.forks() && role == Role::Template { TEMPLATE_ENTRY } else { WORKER_ENTRY };
         // V8 takes a cache only with the flags that it was made under, and the limit is one of those.
         let code_entry = format!("{}/{}.code", Image::folder(), key(max_memory.to_string()));
-        let code_cache = self.cache.read(&code_entry).unwrap_or_default();
+        let code_cache = self.cache.read_aside(&code_entry).await.unwrap_or_default();
         let order = self.order_to_boot(role, max_memory, false);
         let (process, gaps, code_cache) = self.spawn(entry, order, code_cache.into()).await?;
         if role != Role::ImageMaker {
             self.note_gaps(gaps);
             if !code_cache.is_empty() {
-                let _ = self.cache.write(&code_entry, &code_cache);
+                self.cache.write_aside(&code_entry, code_cache).await;
             }
         }
         Ok(Worker::new(process, role, self.broker.clone()))

@@ -72,7 +72,7 @@ impl Resolver {
         downloads: &Downloads,
     ) -> anyhow::Result<Resolution> {
         let entry = format!("resolutions-{GUEST_FINGERPRINT}/{}", key(serde_json::to_string(&task)?));
-        let kept = self.cache.read(&entry).and_then(|json| serde_json::from_slice::<Kept>(&json).ok());
+        let kept = self.cache.read_aside(&entry).await.and_then(|json| serde_json::from_slice::<Kept>(&json).ok());
         if let Some(kept) = kept
             && installer.would_repeat(&kept.consultations, downloads).await
         {
@@ -83,7 +83,7 @@ impl Resolver {
         worker.consultations = Some(Vec::new());
         let resolution = serde_json::from_slice(&worker.perform(task, Bytes::new()).await?)?;
         let kept = Kept { resolution, consultations: worker.consultations.take().unwrap_or_default() };
-        let _ = self.cache.write(&entry, &serde_json::to_vec(&kept)?);
+        self.cache.write_aside(&entry, serde_json::to_vec(&kept)?).await;
         Ok(kept.resolution)
     }
 }

@@ -180,9 +180,11 @@ impl Saves {
             self.installer.broker.packages.adopt(&wheel.sha256, Arc::new(fetch));
         }
         let lost_files = worker.access.reopen_files(manifest.files.clone()).await?;
+        worker.process.begin_work();
         let restored = worker.restore(&image.into()).await;
-        let mut restored =
-            restored.context("Python could not be restored from it (is --max-memory lower than it was?)")?;
+        let mut restored = restored.context(
+            "Python could not be restored from it (is there room for it, under --max-memory and --max-total-memory?)",
+        )?;
         restored.notes.extend(lost_files.into_iter().chain(manifest.lacks_wheels.then(|| LACKS_WHEELS.into())));
         Ok((Successor { worker, restored: Some(restored) }, manifest))
     }

@@ -18,6 +18,7 @@ use super::{Installer, Preloaded, Worker};
 use crate::broker::Downloads;
 use crate::broker::packages::catalogue;
 use crate::image::Image;
+use crate::process::Shortage;
 use crate::wire::Role;
 
 /// How long a session waits to learn that an image is up to date. An ordinary import would at least show its progress.
@@ -114,6 +115,7 @@ impl Templates {
             if let Some(template) = template {
                 match self.copy_template(&template, role).await {
                     Ok(worker) => return Some((worker, template.stock)),
+                    Err(error) if error.is::<Shortage>() => return None,
                     Err(error) => tracing::warn!("dropping a template that failed: {error:#}"),
                 }
                 self.shelf.lock().remove(&template.stock.recipe);

@@ -85,6 +85,11 @@ impl Worker {
         self.access.terminal = terminal;
     }
 
+    /// See [`Access::note_on_stale_files`].
+    pub fn note_on_stale_files(&self) -> Option<String> {
+        self.access.note_on_stale_files()
+    }
+
     /// See [`Access::perishables`].
     pub fn perishables(&self) -> Vec<String> {
         self.access.perishables()
@@ -138,6 +143,11 @@ impl Worker {
     /// How long this worker has waited for packages, in all.
     pub fn time_installing(&self) -> Duration {
         self.time_installing + self.installing.map_or(Duration::ZERO, |(_, since)| since.elapsed())
+    }
+
+    /// A new call is not waiting for what an earlier one began to install, though that may go on.
+    pub fn forget_installation(&mut self) {
+        self.installing = None;
     }
 
     /// What the broker is doing for it, if that takes time.

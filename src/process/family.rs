@@ -2,13 +2,14 @@
 //!
 //! Only the server reaps them, so an id that it knows cannot be reused and is safe to signal.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::io;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, ExitCode, Stdio};
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -16,6 +17,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStatus};
 use tokio::io::AsyncReadExt;
 
+use super::reaper;
 use crate::os::{GUEST_STACK, monitor};
 
 /// A guest writes its role over its command line, which is made this much longer for the purpose.
@@ -23,9 +25,39 @@ const TITLE_ROOM: usize = 40;
 
 pub struct Family {
     group: Pid,
-    known: Mutex<HashSet<Pid>>,
+    known: Mutex<HashMap<Pid, Arc<Standing>>>,
     /// Processes that were ordered to fork and have not yet.
     permits: Mutex<HashSet<Pid>>,
+}
+
+/// What is known of one process.
+#[derive(Default)]
+pub struct Standing {
+    /// Taken before the process is reaped, after which the id could be another's.
+    pid: Mutex<Option<Pid>>,
+    pub is_frozen: AtomicBool,
+    /// Whether a session's code is running in it.
+    pub is_at_work: AtomicBool,
+    /// Counts the times that it was set to work.
+    pub spell: AtomicU64,
+    /// It was killed for `--max-total-memory`.
+    pub is_condemned: AtomicBool,
+}
+
+impl Standing {
+    fn new(pid: Pid) -> Arc<Self> {
+        Arc::new(Self { pid: Some(pid).into(), ..Self::default() })
+    }
+
+    pub fn pid(&self) -> Option<Pid> {
+        *self.pid.lock()
+    }
+
+    pub fn signal(&self, signal: Signal) {
+        if let Some(pid) = &*self.pid.lock() {
+            let _ = process::kill_process(*pid, signal);
+        }
+    }
 }
 
 /// The keeper's whole life: when the server's end of its input closes, it kills the group.
@@ -89,15 +121,17 @@ impl Drop for Leash {
     fn drop(&mut self) {
         let keeper = self.group;
         let _ = process::kill_process_group(keeper, Signal::KILL);
-        std::thread::spawn(move || retry_on_intr(|| process::waitpid(Some(keeper), WaitOptions::empty())));
+        reaper::reap(keeper, drop);
     }
 }
 
 impl Family {
     pub fn new() -> io::Result<Arc<Self>> {
+        reaper::start()?;
         // The first keeper leads the group and is reaped last, so the group exists even if it dies.
         let (group, lifeline) = start(super::KEEPER_ENTRY, None)?;
-        let family = Arc::new(Self { group, known: Mutex::new([group].into()), permits: Mutex::default() });
+        let known = Mutex::new([(group, Standing::new(group))].into());
+        let family = Arc::new(Self { group, known, permits: Mutex::default() });
         tokio::spawn(family.clone().replace_keepers(lifeline));
         Ok(family)
     }
@@ -112,15 +146,21 @@ impl Family {
         }
     }
 
-    pub fn spawn(&self, entry: &str) -> io::Result<(Pid, tokio::net::UnixStream)> {
+    pub fn spawn(&self, entry: &str) -> io::Result<(Arc<Standing>, tokio::net::UnixStream)> {
         let (pid, socket) = start(entry, Some(self.group))?;
-        self.known.lock().insert(pid);
-        Ok((pid, socket))
+        let standing = Standing::new(pid);
+        self.known.lock().insert(pid, standing.clone());
+        Ok((standing, socket))
     }
 
-    /// Takes in a fork. False if `pid` is no new process.
-    pub fn adopt(&self, pid: Pid) -> bool {
-        self.known.lock().insert(pid)
+    /// Takes in a fork. None if `pid` is no new process.
+    pub fn adopt(&self, pid: Pid) -> Option<Arc<Standing>> {
+        let mut known = self.known.lock();
+        (!known.contains_key(&pid)).then(|| known.entry(pid).or_insert(Standing::new(pid)).clone())
+    }
+
+    pub fn members(&self) -> Vec<(Pid, Arc<Standing>)> {
+        self.known.lock().iter().map(|(pid, standing)| (*pid, standing.clone())).collect()
     }
 
     pub fn permit_fork(&self, parent: Pid) {
@@ -132,33 +172,36 @@ impl Family {
     }
 
     /// Lets the processes behind `gate` fork once for each permit.
-    pub fn guard(self: &Arc<Self>, gate: OwnedFd) {
+    pub fn guard(self: &Arc<Self>, gate: OwnedFd) -> io::Result<()> {
         let family = self.clone();
-        std::thread::spawn(move || monitor::guard_forks(gate, |pid| family.withdraw_permit(pid)));
+        let guard = move || monitor::guard_forks(gate, |pid| family.withdraw_permit(pid));
+        std::thread::Builder::new().spawn(guard).map(drop)
     }
 
-    /// Kills `pid` and waits for it. Blocks.
-    pub fn reap(&self, pid: Pid) -> Option<WaitStatus> {
-        let _ = process::kill_process(pid, Signal::KILL);
-        let status = retry_on_intr(|| process::waitpid(Some(pid), WaitOptions::empty()));
-        self.known.lock().remove(&pid);
-        Some(status.ok()??.1)
+    /// Kills the process at once, unless that was done. `then` is told how it ended.
+    pub fn reap(self: &Arc<Self>, standing: &Standing, then: impl FnOnce(Option<WaitStatus>) + Send + 'static) {
+        standing.signal(Signal::KILL);
+        let (Some(pid), family) = (standing.pid.lock().take(), self.clone()) else { return };
+        reaper::reap(pid, move |status| {
+            family.known.lock().remove(&pid);
+            then(status);
+        });
     }
 
     /// After a fork whose child never greeted: kills whoever stays unknown for longer than a fork may take.
-    pub fn hunt_strays(self: Arc<Self>, patience: Duration) {
-        std::thread::spawn(move || {
-            let strangers = || -> HashSet<Pid> {
-                monitor::members(self.group).into_iter().filter(|pid| !self.known.lock().contains(pid)).collect()
-            };
-            let suspects = strangers();
-            if !suspects.is_empty() {
-                std::thread::sleep(patience);
-                for &stray in suspects.intersection(&strangers()) {
-                    self.reap(stray);
-                }
+    pub async fn hunt_strays(self: Arc<Self>, patience: Duration) {
+        let strangers = async || -> HashSet<Pid> {
+            let group = self.group;
+            let members = tokio::task::spawn_blocking(move || monitor::members(group)).await.unwrap_or_default();
+            members.into_iter().filter(|pid| !self.known.lock().contains_key(pid)).collect()
+        };
+        let suspects = strangers().await;
+        if !suspects.is_empty() {
+            tokio::time::sleep(patience).await;
+            for stray in suspects.intersection(&strangers().await).filter_map(|stray| self.adopt(*stray)) {
+                self.reap(&stray, drop);
             }
-        });
+        }
     }
 
     /// Kills and reaps every guest and the keeper.

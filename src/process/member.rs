@@ -3,29 +3,30 @@
 use std::fmt;
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
 use bytes::Bytes;
-use rustix::process::{Pid, Signal, kill_process};
+use rustix::process::{Pid, Signal};
 
-use super::family::{Family, socket_pair};
+use super::family::{Family, Standing, socket_pair};
 use super::link::{Broken, Link};
 use crate::os::{Usage, monitor};
 use crate::wire::{self, Order, Report, Role};
 
 /// Forking takes milliseconds. This allows for a machine that is badly overloaded.
 const FORK_PATIENCE: Duration = Duration::from_secs(10);
+/// How long after one of its sockets the other may close, when a process dies.
+const DYING: Duration = Duration::from_millis(50);
 
 pub struct Process {
     child: Child,
     link: Link,
-    frozen: bool,
 }
 
 struct Child {
-    /// Taken once the process is reaped.
-    pid: Option<Pid>,
+    standing: Arc<Standing>,
     family: Arc<Family>,
 }
 
@@ -33,41 +34,52 @@ struct Child {
 pub enum Death {
     Exited(i32),
     Signalled(i32),
+    /// It was killed for `--max-total-memory`.
+    Condemned,
 }
+
+/// A failure that says nothing against the process which was to fork, and that may pass.
+#[derive(Debug, thiserror::Error)]
+#[error("the system has no room for another process; raise `ulimit -u` or `ulimit -n`, or close some sessions")]
+pub struct Shortage;
 
 impl Process {
     /// Starts a new process, which waits for the order to boot.
     pub async fn spawn(family: &Arc<Family>, entry: &str) -> anyhow::Result<Self> {
-        let (pid, socket) = family.spawn(entry).context("cannot start a process")?;
-        let process = Self::new(family, pid, Link::new(socket));
+        let (standing, socket) = family.spawn(entry).context("cannot start a process")?;
+        let process = Self::new(family, standing, Link::new(socket));
         if let (_, Some(gate)) = process.link.greeting().await.context("a new process ended at once")? {
-            family.guard(gate);
+            family.guard(gate).context(Shortage)?;
         }
         Ok(process)
     }
 
-    fn new(family: &Arc<Family>, pid: Pid, link: Link) -> Self {
-        Self { child: Child { pid: Some(pid), family: family.clone() }, link, frozen: false }
+    fn new(family: &Arc<Family>, standing: Arc<Standing>, link: Link) -> Self {
+        Self { child: Child { standing, family: family.clone() }, link }
     }
 
     /// Orders a copy of this process, which must have nothing to report meanwhile. It is left thawed.
     pub async fn fork(&mut self, role: Role) -> anyhow::Result<Self> {
-        let (family, parent) = (self.child.family.clone(), self.child.pid.context("the process is gone")?);
-        let (socket, theirs) = socket_pair()?;
+        let (family, parent) = (self.child.family.clone(), self.child.standing.pid().context("the process is gone")?);
+        let (socket, theirs) = socket_pair().context(Shortage)?;
         let link = Link::new(socket);
         let mut birth = Birth { family: family.clone(), parent, accounted_for: false };
         family.permit_fork(parent);
         self.give(&Order::Fork { role }, Bytes::new(), theirs);
         let greeting = tokio::select! {
             biased;
-            greeting = link.greeting() => greeting.context("the system refused a fork")?,
+            greeting = link.greeting() => greeting,
             report = self.link.next() => bail!(report.map_or_else(|e| e.to_string(), |_| "it spoke out of turn".into())),
             () = tokio::time::sleep(FORK_PATIENCE) => bail!("the process did not fork in time"),
         };
-        let pid = greeting.0.context("the kernel did not name the fork")?;
-        ensure!(family.adopt(pid), "the process posed as its own fork");
+        let Ok((pid, _)) = greeting else {
+            let has_ended = tokio::time::timeout(DYING, self.link.next()).await.is_ok();
+            return Err(if has_ended { Broken::Closed.into() } else { Shortage.into() });
+        };
+        let pid = pid.context("the kernel did not name the fork")?;
+        let standing = family.adopt(pid).context("the process posed as its own fork")?;
         birth.accounted_for = true;
-        Ok(Self::new(&family, pid, link))
+        Ok(Self::new(&family, standing, link))
     }
 
     /// Also thaws the process.
@@ -104,31 +116,41 @@ impl Process {
 
     /// Stops the process from using any processor time, whatever it does, until the next order.
     pub fn freeze(&mut self) {
-        self.frozen = true;
+        self.child.standing.is_frozen.store(true, Relaxed);
         self.signal(Signal::STOP);
     }
 
     fn thaw(&mut self) {
-        if std::mem::take(&mut self.frozen) {
+        if self.child.standing.is_frozen.swap(false, Relaxed) {
             self.signal(Signal::CONT);
         }
     }
 
     fn signal(&self, signal: Signal) {
-        if let Some(pid) = self.child.pid {
-            let _ = kill_process(pid, signal);
-        }
+        self.child.standing.signal(signal);
+    }
+
+    /// Says that what it takes from now on is for a session, and may be refused by killing it.
+    pub fn begin_work(&self) {
+        self.child.standing.spell.fetch_add(1, Relaxed);
+        self.child.standing.is_at_work.store(true, Relaxed);
+    }
+
+    pub fn end_work(&self) {
+        self.child.standing.is_at_work.store(false, Relaxed);
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        monitor::usage(self.child.pid?)
+        monitor::usage(self.child.standing.pid()?)
     }
 
     /// Kills the process unless it is dead, and says how it ended.
-    pub async fn end(mut self) -> Death {
-        let (pid, family) = (self.child.pid.take(), self.child.family.clone());
-        let status = tokio::task::spawn_blocking(move || family.reap(pid?)).await.ok().flatten();
+    pub async fn end(self) -> Death {
+        let (sender, status) = tokio::sync::oneshot::channel();
+        self.child.family.reap(&self.child.standing, |status| sender.send(status).unwrap_or(()));
+        let status = status.await.ok().flatten();
         match status.and_then(|status| status.exit_status()) {
+            None if self.child.standing.is_condemned.load(Relaxed) => Death::Condemned,
             Some(code) => Death::Exited(code),
             None => Death::Signalled(status.and_then(|status| status.terminating_signal()).unwrap_or(libc::SIGKILL)),
         }
@@ -137,10 +159,7 @@ impl Process {
 
 impl Drop for Child {
     fn drop(&mut self) {
-        if let (Some(pid), Ok(runtime)) = (self.pid, tokio::runtime::Handle::try_current()) {
-            let family = self.family.clone();
-            runtime.spawn_blocking(move || family.reap(pid));
-        }
+        self.family.reap(&self.standing, drop);
     }
 }
 
@@ -154,8 +173,8 @@ struct Birth {
 impl Drop for Birth {
     fn drop(&mut self) {
         self.family.withdraw_permit(self.parent);
-        if !self.accounted_for {
-            self.family.clone().hunt_strays(FORK_PATIENCE);
+        if let (false, Ok(runtime)) = (self.accounted_for, tokio::runtime::Handle::try_current()) {
+            runtime.spawn(self.family.clone().hunt_strays(FORK_PATIENCE));
         }
     }
 }
@@ -164,6 +183,9 @@ impl fmt::Display for Death {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Exited(status) => write!(f, "exited with status {status}"),
+            Self::Condemned => {
+                write!(f, "was stopped, as all sessions together have taken the server's memory (--max-total-memory)")
+            }
             Self::Signalled(libc::SIGKILL) => write!(f, "was killed from outside (SIGKILL)"),
             Self::Signalled(signal) => write!(f, "crashed (signal {signal})"),
         }

@@ -12,7 +12,7 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::address::Key;
+use super::address::{Key, Scope};
 use super::job::{Bedtime, Job, Need, Reply};
 use super::quota::Quota;
 use super::{Call, Fault, Stop, Transcript};
@@ -43,6 +43,8 @@ pub trait Attachment: Any + Send + Sync {
 pub struct Session {
     pub(super) key: Key,
     pub(super) life: Life,
+    /// That of the caller for whom it came into memory.
+    pub(super) asker: Scope,
     pub terminal: Arc<Terminal>,
     attachment: OnceLock<Box<dyn Attachment>>,
     quota: Arc<Quota>,
@@ -68,8 +70,10 @@ pub(super) struct State {
     pub is_seated: bool,
     /// A saved session has its seat, and its save is being restored.
     pub is_resuming: bool,
-    /// It has a handle that nobody has used since it was given out.
+    /// Nobody has come back to it since the call that made it, and perhaps nobody will.
     pub is_unclaimed: bool,
+    /// Whether its Python has a connection, a browser or leftovers, which sleep would end or hold up.
+    pub has_perishables: bool,
     /// The server is ending, and it takes no more jobs.
     is_ending: bool,
 }
@@ -114,6 +118,7 @@ impl Session {
     pub(super) fn new(
         key: Key,
         life: Life,
+        asker: Scope,
         limits: Limits,
         quota: Arc<Quota>,
         launcher: Option<Arc<Launcher>>,
@@ -127,12 +132,14 @@ impl Session {
             is_seated: false,
             is_resuming: false,
             is_unclaimed: false,
+            has_perishables: false,
             is_ending: false,
         };
         let closed = CancellationToken::new();
         Self {
             key,
             life,
+            asker,
             terminal: Terminal::new(launcher, closed.clone()),
             attachment: OnceLock::new(),
             quota,
@@ -322,6 +329,11 @@ impl Session {
     /// Whether nothing is asked of it and nobody is about to ask.
     pub(super) fn is_deserted(&self) -> bool {
         self.idle_for().is_some() && self.state.lock().visits == 0
+    }
+
+    /// Whether it would be the same after a sleep.
+    pub(super) fn can_sleep_unharmed(&self) -> bool {
+        !self.terminal.has_live_shell() && !self.state.lock().has_perishables
     }
 
     /// Those that wait are counted too.

@@ -25,7 +25,9 @@ pub enum Owner {
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ConnectionId {
     Stdio,
-    Http(u64),
+    Sse(u64),
+    /// Nothing shows that such a client has gone, unless it says so.
+    Streamable(u64),
 }
 
 /// A name that takes a connection's place, and outlasts it.
@@ -116,6 +118,11 @@ impl Scope {
         if let Self::Workspace(workspace) = self { Some(workspace.name()) } else { None }
     }
 
+    /// Whether its client could have gone for good without a sign.
+    pub(super) fn may_be_abandoned(&self) -> bool {
+        matches!(self, Self::Connection(ConnectionId::Streamable(_)) | Self::Workspace(_))
+    }
+
     /// Where the store has `owner`'s names of this scope. None for a connection's, which are not saved.
     pub(super) fn group(&self, owner: Owner) -> Option<String> {
         (!matches!(self, Self::Connection(_))).then(|| Place::group(&owner.id(), self.workspace()))
@@ -123,9 +130,9 @@ impl Scope {
 }
 
 impl ConnectionId {
-    pub fn unique() -> Self {
+    pub fn unique(kind: fn(u64) -> Self) -> Self {
         static LAST: AtomicU64 = AtomicU64::new(0);
-        Self::Http(LAST.fetch_add(1, Ordering::Relaxed))
+        kind(LAST.fetch_add(1, Ordering::Relaxed))
     }
 }
 

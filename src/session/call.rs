@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, Outcome, Transcript};
+use super::{Fault, Outcome, Transcript, Unheard};
 use crate::broker::terminal::Terminal;
 use crate::config::Limits;
 use crate::wire::{Stream, Task};
@@ -33,6 +33,8 @@ pub struct Call {
     /// Where its `!command` goes.
     pub(super) terminal: Option<Arc<Terminal>>,
     pub transcript: Mutex<Transcript>,
+    /// What its transcript began with, which came before it.
+    pub inherited: Mutex<Unheard>,
     pub(super) started: OnceLock<Instant>,
     /// What the broker is doing for it, if that takes time.
     pub(super) activity: Mutex<Option<String>>,
@@ -59,6 +61,7 @@ impl Call {
             interleaved: false,
             terminal: None,
             transcript: Mutex::new(Transcript::new(limits.max_output)),
+            inherited: Mutex::default(),
             started: OnceLock::new(),
             activity: Mutex::default(),
             stop: OnceLock::new(),

@@ -76,7 +76,9 @@ pub fn lost_call(call: &Call, loss: &Loss, limits: Limits) -> Outcome {
     match (loss, call.audience, call.stop_reason()) {
         // As with `python`, a script that calls `os._exit` decides the program's exit status.
         (Loss::Died(Death::Exited(status)), Audience::CommandLine(_), _) => Outcome::Exited(*status),
-        (Loss::OutOfMemory, _, _) => Outcome::failed(Fault::OutOfMemory, cause(loss, limits)),
+        (Loss::OutOfMemory | Loss::Died(Death::Condemned), _, _) => {
+            Outcome::failed(Fault::OutOfMemory, cause(loss, limits))
+        }
         (_, _, Some(stop)) => stopped(call, stop, &cause(loss, limits)),
         (_, _, None) => Outcome::failed(Fault::Other, cause(loss, limits)),
     }

@@ -22,7 +22,7 @@ pub struct Live {
     worker: Worker,
     backup: Backup,
     activity: Activity,
-    /// For the next reply: what did not come back when the worker was restored from an image.
+    /// For the next reply: what this worker lacks of the one that it goes on from.
     pub notes: Vec<String>,
 }
 
@@ -65,7 +65,9 @@ impl Live {
     }
 
     fn succeed(Successor { worker, restored }: Successor, backup: Backup, activity: Activity) -> Self {
-        Self { worker, backup, activity, notes: restored.map(|restored| restored.notes).unwrap_or_default() }
+        let notes =
+            restored.into_iter().flat_map(|restored| restored.notes).chain(worker.note_on_stale_files()).collect();
+        Self { worker, backup, activity, notes }
     }
 
     /// `successor` was restored from the session's save, which is what it goes back to until it has a checkpoint.
@@ -96,6 +98,7 @@ impl Live {
     }
 
     fn stand_still(&mut self, has_leftovers: bool) {
+        self.worker.process.end_work();
         self.activity = if has_leftovers { Activity::LeftoversPaused } else { Activity::Still };
     }
 
@@ -103,6 +106,7 @@ impl Live {
     pub async fn run(&mut self, call: &Call, takes_checkpoints: bool, limits: Limits) -> Result<Ending, Loss> {
         let can_undo = takes_checkpoints && self.backup.calls_behind == 0;
         let footing = Footing { has_leftovers: self.has_leftovers(), can_undo };
+        self.worker.process.begin_work();
         match supervise(&mut self.worker, call, footing, limits).await? {
             // The memory that the call took would stay taken.
             (Ending::OutOfMemory, _) if can_undo => Err(Loss::OutOfMemory),
@@ -161,6 +165,7 @@ impl Live {
             Activity::LeftoversPaused => {
                 let cpu = self.worker.process.usage().unwrap_or_default().cpu;
                 self.activity = Activity::LeftoversRunning { since: now, cpu };
+                self.worker.process.begin_work();
                 self.worker.process.send(&Order::Resume, Bytes::new());
             }
             Activity::Still | Activity::Lingering { .. } => self.activity = Activity::Lingering { until: now + LINGER },

@@ -16,6 +16,7 @@ mod roster;
 mod runner;
 mod saver;
 mod supervision;
+mod total_memory;
 mod transcript;
 mod unheard;
 mod untold;

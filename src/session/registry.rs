@@ -2,7 +2,7 @@
 //!
 //! Only those that are awake, or that someone is asking for, are known here. One that sleeps is in the store alone.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,16 +15,13 @@ use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
 use super::job::{Bedtime, Job, name_is_taken};
 use super::quota::Quota;
-use super::roster::Roster;
+use super::roster::{Ending, Roster};
 use super::runner::{Birth, Facilities, Runner};
-use super::{Address, Caller, ConnectionId, NoSuchSession, Owner, Scope, Session, Visit};
+use super::{Address, Caller, ConnectionId, NoSuchSession, Owner, Scope, Session, Visit, total_memory};
 use crate::broker::terminal::Launcher;
 use crate::config::{Limits, SessionConfig};
 use crate::pool::Pool;
 use crate::store::{Listed, Place, Store};
-
-/// How many expired names are remembered, to tell their next caller that the state is gone.
-const MOST_EXPIRED: usize = 16_384;
 
 pub struct Registry {
     /// Tool calls that await their reply. It is closed when the server starts to drain.
@@ -33,7 +30,6 @@ pub struct Registry {
     launcher: Option<Arc<Launcher>>,
     config: SessionConfig,
     quotas: Mutex<HashMap<Owner, Arc<Quota>>>,
-    expired: Mutex<VecDeque<Key>>,
     /// The sessions' own tasks. It is closed when the server ends.
     runners: TaskTracker,
     ending: CancellationToken,
@@ -66,10 +62,13 @@ impl Registry {
         config: SessionConfig,
     ) -> Arc<Self> {
         let facilities = Arc::new(Facilities { pool, store, limits, roster: Roster::new(config) });
-        let (calls, runners, quotas, expired, ending) = Default::default();
-        let registry = Arc::new(Self { calls, facilities, launcher, config, quotas, expired, runners, ending });
+        let (calls, runners, quotas, ending) = Default::default();
+        let registry = Arc::new(Self { calls, facilities, launcher, config, quotas, runners, ending });
         if let Some(limit) = config.idle_timeout {
             tokio::spawn(registry.clone().clear_idle_sessions(limit));
+        }
+        if let Some(limit) = config.max_total_memory {
+            tokio::spawn(total_memory::keep_within(limit, registry.facilities.clone()));
         }
         registry
     }
@@ -95,14 +94,16 @@ impl Registry {
     /// The session at `address`, made if need be, and whether it has a handle that the caller must be told.
     pub fn open(&self, caller: &Caller, address: &Address) -> anyhow::Result<(Visit, bool)> {
         match address.key(caller) {
-            None => Ok((self.create(Key::new_handle(caller.owner), Birth::NewHandle)?, true)),
-            Some(key) => Ok((self.find(caller, address)?.map_or_else(|| self.create(key, Birth::Named), Ok)?, false)),
+            None => Ok((self.create(caller, Key::new_handle(caller.owner), Birth::NewHandle)?, true)),
+            Some(key) => {
+                Ok((self.find(caller, address)?.map_or_else(|| self.create(caller, key, Birth::Named), Ok)?, false))
+            }
         }
     }
 
     pub fn lend(&self, caller: &Caller) -> anyhow::Result<Loan> {
         let scope = caller.connection.map_or(Scope::Owner, Scope::Connection);
-        Ok(Loan { session: self.create(Key { scope, ..Key::new_handle(caller.owner) }, Birth::Loan)? })
+        Ok(Loan { session: self.create(caller, Key { scope, ..Key::new_handle(caller.owner) }, Birth::Loan)? })
     }
 
     /// The session at `address`. None if that is a name that is surely not in use. Whether a saved session exists is
@@ -115,7 +116,7 @@ impl Registry {
                 session.touch();
                 Ok(Some(Visit::new(session)))
             }
-            None if self.place(&key).is_some() => self.create(key, Birth::Named).map(Some),
+            None if self.place(&key).is_some() => self.create(caller, key, Birth::Named).map(Some),
             None if key.is_handle() => bail!(NoSuchSession::Handle),
             None => Ok(None),
         }
@@ -149,7 +150,7 @@ impl Registry {
         let birth = if key.is_some() { Birth::Named } else { Birth::NewHandle };
         let key = key.unwrap_or_else(|| Key::new_handle(caller.owner));
         let copy = match self.in_memory(&key) {
-            None => self.create(key, birth)?,
+            None => self.create(caller, key, birth)?,
             // It is only being asked for, and may well not exist.
             Some(session) if session.life == Life::Saved && !session.state.lock().is_seated => Visit::new(session),
             Some(_) => return Err(name_is_taken(&key)),
@@ -240,7 +241,7 @@ impl Registry {
         self.facilities.store.as_ref().zip(key.place())
     }
 
-    fn create(&self, key: Key, birth: Birth) -> anyhow::Result<Visit> {
+    fn create(&self, caller: &Caller, key: Key, birth: Birth) -> anyhow::Result<Visit> {
         ensure!(!self.ending.is_cancelled(), "the server is shutting down");
         let life = match birth {
             Birth::Loan => Life::OneCall,
@@ -248,29 +249,26 @@ impl Registry {
             _ => Life::InMemory,
         };
         let quota = self.quota(key.owner);
-        let session = Arc::new(Session::new(key.clone(), life, self.facilities.limits, quota, self.launcher.clone()));
+        let session = Arc::new(Session::new(
+            key.clone(),
+            life,
+            caller.scope(),
+            self.facilities.limits,
+            quota,
+            self.launcher.clone(),
+        ));
         // If it has to wait for a seat, its first job does that. A saved session needs its lease first.
         match (life, birth) {
             (Life::Saved, Birth::Named) => {}
-            (Life::Saved, _) => drop(self.roster().find_room(&key)?),
+            (Life::Saved, _) => drop(self.roster().find_room(&session)?),
             _ => drop(self.roster().try_to_seat(&session)?),
         }
-        session.state.lock().is_unclaimed = birth == Birth::NewHandle;
-        self.note_expiry(&session);
+        session.state.lock().is_unclaimed =
+            birth == Birth::NewHandle || (life == Life::InMemory && key.scope.may_be_abandoned());
+        self.roster().note_on_ending(&key).into_iter().for_each(|note| session.note(note));
         self.roster().sessions.lock().insert(key, session.clone());
         self.runners.spawn(Runner::run(session.clone(), self.facilities.clone(), birth));
         Ok(Visit::new(session))
-    }
-
-    fn note_expiry(&self, session: &Session) {
-        let mut expired = self.expired.lock();
-        if let Some(place) = expired.iter().position(|key| *key == session.key) {
-            expired.remove(place);
-            let seconds = self.config.idle_timeout.unwrap_or_default().as_secs();
-            session.note(format!(
-                "This session expired after {seconds} s unused, so its state is lost: it starts afresh."
-            ));
-        }
     }
 
     fn quota(&self, owner: Owner) -> Arc<Quota> {
@@ -286,18 +284,14 @@ impl Registry {
     async fn clear_idle_sessions(self: Arc<Self>, limit: Duration) {
         loop {
             tokio::time::sleep((limit / 4).min(Duration::from_secs(10))).await;
-            let mut expired = self.expired.lock();
             for session in self.roster().all().into_iter().filter(|session| session.idle_for() > Some(limit)) {
                 let key = &session.key;
                 if session.life == Life::Saved {
                     drop(session.sleep(Bedtime::Unused));
                 } else if key.scope != Scope::Connection(ConnectionId::Stdio) || key.name != DEFAULT_NAME {
-                    self.end(&session);
-                    expired.extend(Some(key.clone()).filter(|key| !key.is_handle()));
+                    self.roster().end(&session, Ending::Expired);
                 }
             }
-            let excess = expired.len().saturating_sub(MOST_EXPIRED);
-            expired.drain(..excess);
         }
     }
 }

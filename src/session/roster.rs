@@ -1,8 +1,8 @@
 //! The sessions that are in memory, and the room for them. Those that are awake each take a seat.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use anyhow::{anyhow, ensure};
@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 
 use super::Session;
 use super::actor::Life;
-use super::address::Key;
+use super::address::{Key, Scope};
 use super::job::Bedtime;
 use crate::config::SessionConfig;
 
@@ -19,11 +19,23 @@ use crate::config::SessionConfig;
 const PATIENCE: Duration = Duration::from_secs(5);
 /// The same while some are being saved.
 const LONGEST_WAIT: Duration = Duration::from_secs(30);
+const MOST_ENDED: usize = 16_384;
 const POLL: Duration = Duration::from_millis(10);
 
 pub struct Roster {
     config: SessionConfig,
     pub sessions: Mutex<HashMap<Key, Arc<Session>>>,
+    /// Names whose sessions were ended unasked, so that their next caller is told. The oldest comes first.
+    ended: Mutex<VecDeque<(Key, Ending)>>,
+    /// Whether all guests together are past `--max-total-memory`.
+    pub is_out_of_memory: AtomicBool,
+}
+
+#[derive(Clone, Copy)]
+pub enum Ending {
+    Expired,
+    MadeRoom,
+    Failed,
 }
 
 /// A limit that is reached, though sessions that count against it could go to sleep.
@@ -36,7 +48,7 @@ pub struct Crowd {
 
 impl Roster {
     pub fn new(config: SessionConfig) -> Self {
-        Self { config, sessions: Mutex::default() }
+        Self { config, sessions: Mutex::default(), ended: Mutex::default(), is_out_of_memory: false.into() }
     }
 
     /// Gives `session` a seat, if need be by putting another to sleep.
@@ -58,54 +70,103 @@ impl Roster {
         if session.state.lock().is_seated {
             return Ok(None);
         }
-        let crowd = self.find_room(&session.key)?;
+        let crowd = self.find_room(session)?;
         session.state.lock().is_seated = crowd.is_none();
         Ok(crowd)
     }
 
     /// The same for a session that is yet to ask for its seat.
-    pub fn find_room(&self, key: &Key) -> anyhow::Result<Option<Crowd>> {
+    pub fn find_room(&self, newcomer: &Session) -> anyhow::Result<Option<Crowd>> {
+        let is_own = |other: &Session| other.key.owner == newcomer.key.owner;
+        if self.is_out_of_memory.load(Relaxed) {
+            let refusal = anyhow!(
+                "no room for another session: all together have taken the server's memory (--max-total-memory); \
+                 reuse one, or close one with manage_session"
+            );
+            // Whoever watches the memory puts sessions to sleep.
+            let has_one_leaving = self.all().iter().any(|other| other.is_falling_asleep());
+            return if has_one_leaving {
+                Ok(Some(Crowd { refusal, sleeper: None, has_one_leaving }))
+            } else {
+                Err(refusal)
+            };
+        }
         if let Some(limit) = self.config.max_owner_sessions
-            && let Some(crowd) = self.check(key, limit, "--max-owner-sessions", |other| other.owner == key.owner)?
+            && let Some(crowd) = self.check(newcomer, limit, "--max-owner-sessions", is_own)?
         {
             return Ok(Some(crowd));
         }
-        self.check(key, self.config.max_sessions, "--max-sessions", |_| true)
+        self.check(newcomer, self.config.max_sessions, "--max-sessions", |_| true)
     }
 
-    /// If the seated sessions that `counts` are at `limit` and none can sleep, an unclaimed one is ended: one of the
-    /// newcomer's owner, if it has any.
+    /// If the seated sessions that `counts` are at `limit` and none can sleep, an unclaimed one of the newcomer's owner
+    /// is ended. Another owner's is never ended, and sleeps only if that loses it nothing.
     fn check(
         &self,
-        newcomer: &Key,
+        newcomer: &Session,
         limit: usize,
         flag: &str,
-        counts: impl Fn(&Key) -> bool,
+        counts: impl Fn(&Session) -> bool,
     ) -> anyhow::Result<Option<Crowd>> {
         let mut seated = self.all();
-        seated.retain(|other| counts(&other.key) && other.state.lock().is_seated);
+        seated.retain(|other| counts(other) && other.state.lock().is_seated);
         if seated.len() < limit {
             return Ok(None);
         }
-        let (sleepers, others): (Vec<_>, Vec<_>) =
-            seated.into_iter().partition(|other| other.life == Life::Saved && !other.is_unsaved.load(Relaxed));
-        let cause = match others.iter().any(|other| other.life == Life::Saved) {
+        let is_own = |other: &Session| other.key.owner == newcomer.key.owner;
+        let cause = match seated.iter().any(|other| other.is_unsaved.load(Relaxed)) {
             true => ", and some cannot sleep as they cannot be saved",
             false => "",
         };
         let refusal = anyhow!(
             "no room for another session: the limit is {limit} ({flag}){cause}; reuse one, or close one with manage_session"
         );
+        let (sleepers, others): (Vec<_>, Vec<_>) =
+            seated.into_iter().partition(|other| can_sleep(other) && (is_own(other) || other.can_sleep_unharmed()));
         if !sleepers.is_empty() {
             let has_one_leaving = sleepers.iter().any(|other| other.is_falling_asleep());
-            let sleeper = sleepers.into_iter().filter(|other| other.is_deserted()).max_by_key(|other| other.idle_for());
-            return Ok(Some(Crowd { refusal, sleeper, has_one_leaving }));
+            return Ok(Some(Crowd { refusal, sleeper: best_to_sleep(sleepers), has_one_leaving }));
         }
-        let spare = others.into_iter().filter(|other| other.idle_for().is_some() && other.state.lock().is_unclaimed);
-        let victim = spare.max_by_key(|other| (other.key.owner == newcomer.owner, other.idle_for())).ok_or(refusal)?;
-        self.remove(&victim);
-        victim.close();
+        // A client that asks for another session has plainly not abandoned those that it has.
+        let is_askers = |other: &Session| other.key.scope != Scope::Owner && other.key.scope == newcomer.asker;
+        let is_spare = |other: &Session| other.idle_for().is_some() && other.state.lock().is_unclaimed;
+        let spare = others.into_iter().filter(|other| is_own(other) && !is_askers(other) && is_spare(other));
+        let victim = spare.max_by_key(|other| other.idle_for()).ok_or(refusal)?;
+        self.end(&victim, Ending::MadeRoom);
         Ok(None)
+    }
+
+    /// A session that could give its memory up now, and lose nothing.
+    pub fn sleeper(&self) -> Option<Arc<Session>> {
+        let mut sleepers = self.all();
+        sleepers.retain(|session| can_sleep(session) && session.can_sleep_unharmed() && session.state.lock().is_seated);
+        best_to_sleep(sleepers)
+    }
+
+    /// Ends a session unasked.
+    pub fn end(&self, session: &Session, why: Ending) {
+        self.remove(session);
+        session.close();
+        // An unknown handle is an error in any case, and a saved session's record tells its own story.
+        if !session.key.is_handle() && session.life == Life::InMemory {
+            let mut ended = self.ended.lock();
+            ended.push_back((session.key.clone(), why));
+            if ended.len() > MOST_ENDED {
+                ended.pop_front();
+            }
+        }
+    }
+
+    /// What a new session must say, if an earlier one of its name was ended unasked.
+    pub fn note_on_ending(&self, key: &Key) -> Option<String> {
+        let mut ended = self.ended.lock();
+        let place = ended.iter().position(|(ended, _)| ended == key)?;
+        let what = match ended.remove(place)?.1 {
+            Ending::Expired => format!("expired after {} s unused", self.config.idle_timeout?.as_secs()),
+            Ending::MadeRoom => "was ended to make room for another (--max-sessions)".into(),
+            Ending::Failed => "was ended by a fault in the server".into(),
+        };
+        Some(format!("This session {what}, so its state is lost: it starts afresh."))
     }
 
     pub fn all(&self) -> Vec<Arc<Session>> {
@@ -119,4 +180,14 @@ impl Roster {
             sessions.remove(&session.key);
         }
     }
+}
+
+fn can_sleep(session: &Session) -> bool {
+    session.life == Life::Saved && !session.is_unsaved.load(Relaxed)
+}
+
+/// Of those that are idle, the one that has been so for longest. One that would lose something comes last.
+fn best_to_sleep(sessions: Vec<Arc<Session>>) -> Option<Arc<Session>> {
+    let idle = sessions.into_iter().filter(|session| session.is_deserted());
+    idle.max_by_key(|session| (session.can_sleep_unharmed(), session.idle_for()))
 }

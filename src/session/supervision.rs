@@ -89,6 +89,31 @@ pub struct Footing {
     pub can_undo: bool,
 }
 
+/// The time that a call spends waiting for packages, which does not count against its limit. If its code runs on
+/// meanwhile, as it may after catching an interrupt or from another thread, that does count.
+struct Excuse {
+    /// When it last looked, how long the worker had waited for packages by then, and its processor time.
+    last: (Instant, Duration, Option<Duration>),
+    left: Duration,
+}
+
+impl Excuse {
+    fn new(worker: &Worker) -> Self {
+        // Most calls end before the first look, and need not pay for reading the processor time.
+        Self { last: (Instant::now(), worker.time_installing(), None), left: LONGEST_INSTALL }
+    }
+
+    /// What has accrued since the last time.
+    fn take(&mut self, worker: &Worker) -> Duration {
+        let now = (Instant::now(), worker.time_installing(), worker.process.usage().map(|usage| usage.cpu));
+        let (then, installing, cpu) = std::mem::replace(&mut self.last, now);
+        let running = now.2.zip(cpu).map_or(Duration::ZERO, |(now, before)| now.saturating_sub(before));
+        let excused = (now.1 - installing).min((now.0 - then).saturating_sub(running)).min(self.left);
+        self.left -= excused;
+        excused
+    }
+}
+
 /// Runs `call` on `worker`. Returns how it ended, and whether it left code running.
 pub async fn supervise(
     worker: &mut Worker,
@@ -103,8 +128,8 @@ pub async fn supervise(
     let (mut started, mut interrupted) = (false, false);
     let import_grace = if footing.can_undo { IMPORT_GRACE } else { LONGEST_IMPORT_GRACE };
     let (mut is_importing, mut import_deadline) = (false, deadline);
-    let mut excused = worker.time_installing();
-    let excusable = excused + LONGEST_INSTALL;
+    worker.forget_installation();
+    let mut excuse = Excuse::new(worker);
     loop {
         let stopping = tokio::select! {
             report = worker.next() => match report {
@@ -131,9 +156,8 @@ pub async fn supervise(
             () = sleep_until(deadline.min(next_watch)) => false,
         };
         let now = Instant::now();
-        if started && !interrupted {
-            let so_far = worker.time_installing().min(excusable);
-            deadline += so_far.saturating_sub(std::mem::replace(&mut excused, so_far));
+        if started && !interrupted && now >= deadline.min(next_watch) {
+            deadline += excuse.take(worker);
         }
         if now >= next_watch {
             *call.activity.lock() = worker.activity();

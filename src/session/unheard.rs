@@ -12,6 +12,12 @@ pub struct Unheard {
     notes: Vec<String>,
 }
 
+impl Unheard {
+    pub fn with_notes(self, notes: Vec<String>) -> Self {
+        Self { notes, ..self }
+    }
+}
+
 impl From<&Transcript> for Unheard {
     /// The transcript must be one that was taken.
     fn from(transcript: &Transcript) -> Self {

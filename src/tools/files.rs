@@ -103,6 +103,7 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
 
 async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<Content> {
     if let Some((mount, inner)) = invocation.toolbox.broker.mounts.locate(path) {
+        invocation.await_room().await?;
         return Ok(spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB)).await??);
     }
     ensure!(
@@ -120,7 +121,7 @@ async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset
 
 async fn in_session(invocation: &mut Invocation, address: &Address, task: Task, input: Vec<u8>) -> Result<Transcript> {
     let session = invocation.open(address)?;
-    let mut transcript = invocation.run(&session, Call::new(task, input, invocation.limits())).await?;
+    let mut transcript = invocation.run_quietly(&session, Call::new(task, input, invocation.limits())).await?;
     invocation.notes.append(&mut transcript.notes);
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         bail!(message);

@@ -7,11 +7,12 @@ use anyhow::Context;
 use rmcp::RoleServer;
 use rmcp::model::ProgressNotificationParam;
 use rmcp::service::RequestContext;
+use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::{Arguments, Origin, Toolbox};
+use super::{Arguments, Origin, Pace, Toolbox};
 use crate::config::Limits;
-use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Session, Stop, Transcript, Visit};
+use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard, Visit};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -22,6 +23,8 @@ pub struct Invocation {
     /// Added to the reply, whether the tool succeeds or not.
     pub notes: Vec<String>,
     streams: bool,
+    pace: Arc<Pace>,
+    turn: Option<OwnedSemaphorePermit>,
     cancelled: Arc<CancellationToken>,
     context: RequestContext<RoleServer>,
 }
@@ -40,6 +43,8 @@ impl Invocation {
             arguments,
             notes: Vec::new(),
             streams: origin.streams,
+            pace: origin.pace,
+            turn: None,
             cancelled,
             context,
         }
@@ -78,8 +83,9 @@ impl Invocation {
         Ok(session)
     }
 
-    pub fn is_cancelled(&self) -> bool {
-        self.cancelled.is_cancelled()
+    /// Whether the reply would reach nobody. On a connection, hanging up on one request does not cancel it.
+    pub fn is_unheard(&self) -> bool {
+        self.cancelled.is_cancelled() || self.context.ct.is_cancelled()
     }
 
     /// Runs `call` to its end. If the client cancels, so is the call.
@@ -93,7 +99,30 @@ impl Invocation {
         if let Some(Outcome::Failed { fault: Fault::NoSession, message }) = transcript.outcome {
             anyhow::bail!(message);
         }
+        if self.is_unheard() {
+            // Its own output goes with it, but not what came before, nor what it has to say of the session's state.
+            let notes = transcript.notes.iter().filter(|note| Some(*note) != transcript.files_note.as_ref());
+            let inherited = std::mem::take(&mut *call.inherited.lock());
+            session.put_back(
+                inherited.with_notes(notes.map(|note| note.replace("This call", "A cancelled call")).collect()),
+            );
+        }
         Ok(transcript)
+    }
+
+    /// The same for a tool whose reply has no place for what is printed. That waits for the next reply which has.
+    pub async fn run_quietly(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
+        let transcript = self.run(session, call).await?;
+        if !self.is_unheard() {
+            session.put_back(Unheard::from(&transcript).with_notes(Vec::new()));
+        }
+        Ok(transcript)
+    }
+
+    /// Waits until the client has room for a reply that may be large.
+    pub async fn await_room(&mut self) -> anyhow::Result<()> {
+        self.turn = Some(self.context.ct.run_until_cancelled(self.pace.turn()).await.context("cancelled")?);
+        Ok(())
     }
 
     /// Starts `call`, whose output is collected later. Returns once its session is awake.

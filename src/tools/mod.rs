@@ -6,6 +6,7 @@ mod files;
 mod invocation;
 mod manage;
 mod origin;
+mod pace;
 mod python;
 mod reply;
 mod resources;
@@ -31,6 +32,7 @@ use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
 use invocation::Invocation;
 pub use origin::{Origin, reconnects_for_each_call};
+pub use pace::Pace;
 use schema::Schema;
 
 /// What the tools work with.
@@ -108,8 +110,10 @@ impl ServerHandler for Server {
     async fn read_resource(
         &self,
         request: ReadResourceRequestParams,
-        _: RequestContext<RoleServer>,
+        context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
+        let turn = context.ct.run_until_cancelled(self.origin.pace.turn()).await;
+        let _turn = turn.ok_or(ErrorData::internal_error("cancelled", None))?;
         resources::read(&self.toolbox.broker, request.uri).await.map(Into::into)
     }
 

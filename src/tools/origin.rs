@@ -6,6 +6,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use tokio_util::sync::CancellationToken;
 
+use super::Pace;
 use crate::session::{Caller, ConnectionId, Workspace};
 
 /// ChatGPT's id for a conversation.
@@ -19,6 +20,7 @@ pub struct Origin {
     pub caller: Caller,
     /// Whether the client can receive notifications before the reply.
     pub streams: bool,
+    pub pace: Arc<Pace>,
     /// Fires when the client cancels. Without it, rmcp's signal counts, which also fires on a disconnect.
     pub cancelled: Option<Arc<CancellationToken>>,
 }

@@ -136,6 +136,9 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
         }
     };
     let _ = tokio::time::timeout(wait, ended).await;
+    if invocation.is_unheard() {
+        return Ok(reply::text("[Cancelled. The output stays for the next get_output.]"));
+    }
     let mut transcripts = Vec::new();
     for call in &calls {
         let mut transcript = call.transcript.lock().take();

@@ -1,5 +1,6 @@
 //! The checks that every HTTP request passes: `Host`, `Origin`, the token, and the body's size.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,13 +12,15 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use axum::{Extension, Json};
 use futures::StreamExt;
+use parking_lot::Mutex;
 use rmcp::model::ErrorCode;
 use serde_json::Value;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
 use url::{Host, Url};
 
 use super::auth::Tokens;
-use super::{MAX_REQUEST, TOO_LARGE, inbound};
+use super::{MAX_IN_PROGRESS, MAX_REQUEST, TOO_LARGE, TOO_MUCH, inbound};
 use crate::config::HttpConfig;
 use crate::metrics::METRICS;
 use crate::session::Owner;
@@ -27,6 +30,7 @@ const OPEN: &[&str] = &["/", "/healthz", "/login"];
 /// Routes for EventSource, which accept the login cookie.
 const COOKIE_ROUTES: &[&str] = &["/sse", "/messages"];
 const LOGIN_LIMIT: usize = 16 << 10;
+const SMALL_BODY: usize = 64 << 10;
 const BODY_PATIENCE: Duration = Duration::from_secs(60);
 
 pub struct Guard {
@@ -34,6 +38,8 @@ pub struct Guard {
     /// Without a port, any port matches.
     hosts: Vec<(Host, Option<u16>)>,
     origins: Vec<String>,
+    /// For the bodies of each owner's requests in progress. Those with no token share one.
+    room: Mutex<HashMap<Option<Owner>, Arc<Semaphore>>>,
 }
 
 /// An HTTP error with a JSON-RPC error for its body, so that any client can show the cause.
@@ -86,7 +92,7 @@ impl Guard {
                     .0,
             );
         }
-        Ok(Self { tokens: Tokens::new(&config.tokens)?, hosts, origins })
+        Ok(Self { tokens: Tokens::new(&config.tokens)?, hosts, origins, room: Mutex::default() })
     }
 
     fn allows_host(&self, text: &str) -> bool {
@@ -154,31 +160,46 @@ pub async fn admit(State(guard): State<Arc<Guard>>, request: Request, next: Next
     if owner.is_none() && !OPEN.contains(&path) {
         return unauthorized(headers);
     }
-    let body =
-        match tokio::time::timeout(BODY_PATIENCE, read(body, if owner.is_some() { MAX_REQUEST } else { LOGIN_LIMIT }))
-            .await
-        {
-            Ok(Ok(body)) => body,
-            Ok(Err(refusal)) => return refusal,
-            Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive in time"),
-        };
+    let room = guard.room.lock().entry(owner).or_insert_with(|| Semaphore::new(MAX_IN_PROGRESS).into()).clone();
+    let limit = if owner.is_some() { MAX_REQUEST } else { LOGIN_LIMIT };
+    let (body, _share) = match tokio::time::timeout(BODY_PATIENCE, read(body, limit, room)).await {
+        Ok(Ok(read)) => read,
+        Ok(Err(refusal)) => return refusal,
+        Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive in time"),
+    };
     owner.map(|owner| parts.extensions.insert(owner));
     next.run(Request::from_parts(parts, body.into())).await
 }
 
-async fn read(body: Body, limit: usize) -> Result<Vec<u8>, Response> {
+/// Also returns the body's share of `room`. A small body needs none, so that others cannot crowd it out.
+async fn read(
+    body: Body,
+    limit: usize,
+    room: Arc<Semaphore>,
+) -> Result<(Vec<u8>, Vec<OwnedSemaphorePermit>), Response> {
     let (mut chunks, mut bytes, mut len) = (body.into_data_stream(), Vec::new(), 0);
+    let mut share = Some(Vec::new());
     // Reads on past the limit for a while: a client that is cut off while sending never sees the reason.
     while len <= 8 * limit
         && let Some(chunk) = chunks.next().await
     {
         let chunk = chunk.map_err(|_| refuse(StatusCode::BAD_REQUEST, "the request's body was cut short"))?;
         len += chunk.len();
-        if len <= limit {
+        while let Some(held) = share.as_mut().filter(|held| len <= limit && (held.len() + 1) * SMALL_BODY < len) {
+            match room.clone().try_acquire_many_owned(SMALL_BODY as u32) {
+                Ok(permit) => held.push(permit),
+                Err(_) => (share, bytes) = (None, Vec::new()),
+            }
+        }
+        if len <= limit && share.is_some() {
             bytes.extend_from_slice(&chunk);
         }
     }
-    if len > limit { Err(refuse(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE)) } else { Ok(bytes) }
+    match share {
+        _ if len > limit => Err(refuse(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE)),
+        None => Err(refuse(StatusCode::TOO_MANY_REQUESTS, TOO_MUCH)),
+        Some(share) => Ok((bytes, share)),
+    }
 }
 
 fn unauthorized(headers: &HeaderMap) -> Response {

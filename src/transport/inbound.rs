@@ -4,16 +4,35 @@ use rmcp::model::{ClientJsonRpcMessage, ClientNotification, ErrorCode, RequestId
 use serde::Deserialize;
 use serde_json::{Value, json};
 
+use crate::json;
+
 const LONGEST_BATCH: usize = 256;
+const MOST_VALUES: usize = 20_000;
 
 /// A JSON-RPC error reply.
 pub fn error(id: &Value, code: ErrorCode, message: impl AsRef<str>) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message.as_ref()}})
 }
 
+/// All that is read of a request that is too large. Without its id, the client would wait for ever.
+#[derive(Deserialize)]
+pub struct Envelope {
+    id: RequestId,
+}
+
+pub fn id_of(envelope: serde_json::Result<Envelope>) -> Value {
+    envelope.map(|envelope| envelope.id.into_json_value()).unwrap_or_default()
+}
+
 /// The messages in `bytes`, and whether they came as a batch, which revision 2025-03-26 allows.
 pub fn split(bytes: &[u8]) -> Result<(Vec<Value>, bool), Value> {
-    match serde_json::from_slice(bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes)) {
+    let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
+    if json::has_more_values(bytes, MOST_VALUES) {
+        let message =
+            format!("a request may hold {MOST_VALUES} JSON values and keys; send large data as a string or a file");
+        return Err(error(&id_of(serde_json::from_slice(bytes)), ErrorCode::INVALID_REQUEST, message));
+    }
+    match serde_json::from_slice(bytes) {
         Ok(Value::Array(batch)) if (1..=LONGEST_BATCH).contains(&batch.len()) => Ok((batch, true)),
         Ok(Value::Array(_)) => {
             Err(error(&Value::Null, ErrorCode::INVALID_REQUEST, format!("a batch has 1 to {LONGEST_BATCH} messages")))

@@ -1,6 +1,7 @@
 //! stdio, SSE and streamable HTTP.
 
 mod auth;
+mod batch;
 mod exchange;
 mod guard;
 mod headers;
@@ -18,4 +19,7 @@ pub use http::Listener;
 
 /// The most that one request may hold, on every transport.
 const MAX_REQUEST: usize = 16 << 20;
+/// The most that the unanswered requests of one stream, or over HTTP of one owner, may hold together.
+const MAX_IN_PROGRESS: usize = 256 << 20;
+const TOO_MUCH: &str = "requests in progress may hold 256 MiB together; wait for some replies";
 const TOO_LARGE: &str = "the request is over the limit of 16 MiB; put large data in a mounted folder";

@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
 use super::guard::refuse;
-use super::pipe::Pipe;
+use super::pipe::{MOST_UNTAKEN, Pipe};
 use super::workspace::NamedWorkspace;
 use crate::random::random_id;
 use crate::session::{ConnectionId, Owner};
@@ -51,7 +51,8 @@ async fn open(
     Extension(owner): Extension<Owner>,
     NamedWorkspace(workspace): NamedWorkspace,
 ) -> Response {
-    let (pipe, outgoing) = Pipe::open(streams.toolbox.clone(), owner, ConnectionId::unique(), workspace);
+    let (pipe, outgoing) =
+        Pipe::open(streams.toolbox.clone(), owner, ConnectionId::unique(ConnectionId::Sse), workspace);
     let (pipe, key) = (Arc::new(pipe), (owner, random_id()));
     streams.pipes.lock().insert(key.clone(), pipe.clone());
 
@@ -86,11 +87,16 @@ async fn receive(
     let Some(pipe) = streams.pipes.lock().get(&(owner, id)).cloned() else {
         return refuse(StatusCode::NOT_FOUND, "that stream is closed and its sessions are gone: open GET /sse again");
     };
+    if !pipe.has_room() {
+        let message =
+            format!("{} MiB of replies wait on the stream; read them before you send more", MOST_UNTAKEN >> 20);
+        return refuse(StatusCode::TOO_MANY_REQUESTS, message);
+    }
     match pipe.receive(&body, workspace).await {
         Ok(()) => (StatusCode::ACCEPTED, "Accepted").into_response(),
         // A client waits on its stream for the reply to a request, whatever the POST returns.
         Err(reply) if !reply["id"].is_null() => {
-            pipe.send(&reply).await;
+            pipe.send(&reply);
             (StatusCode::ACCEPTED, "Accepted").into_response()
         }
         Err(reply) => (StatusCode::BAD_REQUEST, Json(reply)).into_response(),

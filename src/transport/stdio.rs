@@ -9,7 +9,7 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::Value;
 use tokio::sync::mpsc;
 
-use super::pipe::Pipe;
+use super::pipe::{Outgoing, Pipe};
 use super::{MAX_REQUEST, TOO_LARGE, inbound};
 use crate::session::{ConnectionId, Owner, Workspace};
 use crate::tools::Toolbox;
@@ -21,16 +21,21 @@ pub async fn serve(toolbox: Arc<Toolbox>, workspace: Option<Workspace>, stop: im
     // Threads, because these descriptors may be files or terminals, and are shared with the client.
     let (sender, mut lines) = mpsc::channel(4);
     std::thread::spawn(move || read_lines(&sender));
-    let writer = tokio::task::spawn_blocking(move || write_lines(outgoing));
+    let (written, writer) = tokio::sync::oneshot::channel();
+    std::thread::spawn(move || {
+        write_lines(outgoing);
+        let _ = written.send(());
+    });
 
     let conversation = async {
         while let Some(line) = lines.recv().await {
+            pipe.room().await;
             let outcome = match line {
                 Ok(line) => pipe.receive(&line, None).await,
                 Err(reply) => Err(reply),
             };
             if let Err(reply) = outcome {
-                pipe.send(&reply).await;
+                pipe.send(&reply);
             }
         }
         pipe.drained().await;
@@ -62,17 +67,12 @@ fn read_lines(lines: &mpsc::Sender<Result<Vec<u8>, Value>>) {
     }
 }
 
-/// Reads the rest of a line that is too long, without keeping it. Returns the request's id, which may
-/// come last: without it the client would wait for ever.
+/// Reads the rest of a line that is too long, without keeping it. Returns the request's id, which may come last.
 fn skip_oversized(start: Vec<u8>, input: &mut impl BufRead) -> Value {
-    #[derive(serde::Deserialize)]
-    struct Envelope {
-        id: rmcp::model::RequestId,
-    }
     let mut line = std::io::BufReader::new(start.as_slice().chain(RestOfLine { input, ended: false }));
-    let id = serde_json::from_reader(&mut line).map(|envelope: Envelope| envelope.id.into_json_value());
+    let id = inbound::id_of(serde_json::from_reader(&mut line));
     let _ = std::io::copy(&mut line, &mut std::io::sink());
-    id.unwrap_or_default()
+    id
 }
 
 struct RestOfLine<'a, R> {
@@ -93,7 +93,7 @@ impl<R: BufRead> Read for RestOfLine<'_, R> {
     }
 }
 
-fn write_lines(mut lines: mpsc::Receiver<String>) {
+fn write_lines(mut lines: Outgoing) {
     let mut output = std::io::stdout().lock();
     while let Some(line) = lines.blocking_recv() {
         if output.write_all((line + "\n").as_bytes()).is_err() {

@@ -16,18 +16,20 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::post;
 use axum::{Extension, Json, Router};
 use futures::StreamExt;
+use futures::stream::FuturesUnordered;
 use parking_lot::Mutex;
 use rmcp::model::{ClientJsonRpcMessage, ErrorCode, RequestId};
 use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
+use super::batch::BatchReplies;
 use super::exchange::Exchange;
 use super::guard::refuse;
 use super::workspace::NamedWorkspace;
 use super::{headers, inbound};
 use crate::random::random_id;
 use crate::session::{Caller, ConnectionId, Owner, Workspace};
-use crate::tools::{Origin, Server, Toolbox, reconnects_for_each_call};
+use crate::tools::{Origin, Pace, Server, Toolbox, reconnects_for_each_call};
 
 const SESSION_ID: &str = "mcp-session-id";
 /// Ids never expire with time, as many clients do not recover from that. An owner's oldest makes room.
@@ -89,6 +91,7 @@ async fn receive(
         Ok(split) => split,
         Err(reply) => return (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
     };
+    drop(body);
     let initializes = !is_batch && messages[0]["method"] == "initialize";
     let connection = match header_text(&headers, SESSION_ID).filter(|_| !initializes) {
         None => None,
@@ -105,7 +108,8 @@ async fn receive(
     };
     let client = messages[0]["params"]["clientInfo"]["name"].as_str();
     let gets_connection = initializes && !client.is_some_and(reconnects_for_each_call);
-    let start = |message| endpoint.start(message, &headers, &caller, connection.as_deref(), streams);
+    let origin = Origin { caller, streams, pace: Pace::new(), cancelled: None };
+    let start = |message| endpoint.start(message, &headers, &origin, connection.as_deref());
     if is_batch {
         let started: Vec<_> = messages.into_iter().map(start).collect();
         return answer_batch(started).await;
@@ -125,15 +129,21 @@ async fn receive(
 }
 
 async fn answer_batch(batch: Vec<Started>) -> Response {
-    let mut replies = Vec::new();
-    for started in batch {
-        match started {
-            Started::Request(exchange) => replies.extend(exchange.reply().await.map(|reply| json!(reply))),
-            Started::Notification => {}
-            Started::Refused(reply) => replies.push(reply),
-        }
+    let reply_to = async |started| match started {
+        Started::Request(exchange) => exchange.reply().await.map(|reply| json!(reply)),
+        Started::Notification => None,
+        Started::Refused(reply) => Some(reply),
+    };
+    // Each is taken as it comes, so that none is held outside the batch's limit.
+    let (mut waiting, mut replies) =
+        (FuturesUnordered::from_iter(batch.into_iter().map(reply_to)), BatchReplies::default());
+    while let Some(reply) = waiting.next().await {
+        reply.iter().for_each(|reply| replies.add(&reply["id"], reply));
     }
-    if replies.is_empty() { StatusCode::ACCEPTED.into_response() } else { Json(replies).into_response() }
+    match replies.into_json() {
+        Some(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        None => StatusCode::ACCEPTED.into_response(),
+    }
 }
 
 /// The server sends nothing unasked, so this stream only stays open, as clients expect.
@@ -176,7 +186,13 @@ impl Endpoint {
             }
         }
         let (closed, last_used, requests) = (self.stop.child_token(), Mutex::new(Instant::now()), Mutex::default());
-        let connection = Arc::new(Connection { id: ConnectionId::unique(), workspace, closed, last_used, requests });
+        let connection = Arc::new(Connection {
+            id: ConnectionId::unique(ConnectionId::Streamable),
+            workspace,
+            closed,
+            last_used,
+            requests,
+        });
         owned.insert(id.into(), connection.clone());
         connection
     }
@@ -196,15 +212,7 @@ impl Endpoint {
         self.toolbox.registry.close_connection(connection.id);
     }
 
-    /// `streams` says whether the client can take notifications before the reply.
-    fn start(
-        &self,
-        mut raw: Value,
-        headers: &HeaderMap,
-        caller: &Caller,
-        connection: Option<&Connection>,
-        streams: bool,
-    ) -> Started {
+    fn start(&self, mut raw: Value, headers: &HeaderMap, origin: &Origin, connection: Option<&Connection>) -> Started {
         let checked =
             inbound::parse(&mut raw).and_then(|message| Ok((headers::check(headers, &message, &raw)?, message)));
         let (version, message) = match checked {
@@ -214,7 +222,7 @@ impl Endpoint {
         let cancelled = connection.and_then(|connection| connection.track(&message));
         match message {
             ClientJsonRpcMessage::Request(request) => {
-                let server = Server::new(self.toolbox.clone(), Origin { caller: caller.clone(), streams, cancelled });
+                let server = Server::new(self.toolbox.clone(), Origin { cancelled, ..origin.clone() });
                 Started::Request(Exchange::start(server, request, version))
             }
             ClientJsonRpcMessage::Notification(_) => Started::Notification,

@@ -107,7 +107,30 @@ pub enum HandleAction {
     },
     Change(Change),
     Sync,
+    /// Never waits: a conflict is EAGAIN.
+    Lock(Lock),
+    /// The answer is a lock of someone else's that is in its way, or null.
+    TestLock(Lock),
+    /// As `flock` does: for the whole file, and for this handle alone. It never waits.
+    LockWhole(LockKind),
     Close,
+}
+
+/// As `fcntl` has it: it belongs to the guest and not to the handle, and ends when any handle of its file is closed.
+#[derive(Debug, Clone, Copy, Serialize, Deserialize)]
+pub struct Lock {
+    pub kind: LockKind,
+    pub start: u64,
+    /// 0 is for all that follows.
+    pub len: u64,
+}
+
+#[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum LockKind {
+    Shared,
+    Exclusive,
+    Unlocked,
 }
 
 #[derive(Debug, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 """Makes the standard library and numpy behave as they do on a desktop, or say why they cannot."""
 
-from . import clocks, float_errors, hashing, integers, limits, locales, mapping, pillow, processes
+from . import clocks, float_errors, hashing, integers, limits, locales, locks, mapping, pillow, processes
 
 
 def install() -> None:
@@ -10,6 +10,7 @@ def install() -> None:
     float_errors.install()
     limits.install()
     locales.install()
+    locks.install()
     mapping.install()
     pillow.install()
     processes.install()

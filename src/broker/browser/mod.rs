@@ -24,7 +24,7 @@ use std::time::Duration;
 
 pub use chromium::HOW_TO_GET_CHROMIUM;
 pub use connection::Connection;
-use tokio::sync::{OnceCell, Semaphore};
+use tokio::sync::{Mutex, Semaphore};
 
 use super::packages::{PLAYWRIGHT, PlaywrightWheel};
 use super::{Network, Refusal, blocking};
@@ -39,8 +39,8 @@ pub struct Browsers {
     chromium: Option<PathBuf>,
     /// One for each Chromium, and for each driver that has none.
     slots: Arc<Semaphore>,
-    /// Where the driver is unpacked.
-    driver: OnceCell<PathBuf>,
+    /// It is locked while the driver is checked or unpacked.
+    driver: Mutex<Option<unpack::Unpacked>>,
 }
 
 fn no_free_slot(config: &BrowserConfig) -> String {
@@ -58,7 +58,7 @@ impl Browsers {
             found => found?,
         };
         let slots = Semaphore::new(config.max_browsers).into();
-        Ok(Self { config: config.into(), chromium, slots, driver: OnceCell::new() })
+        Ok(Self { config: config.into(), chromium, slots, driver: Mutex::default() })
     }
 
     /// A path beside the browsers' private folders: a folder that holds it holds them.
@@ -88,24 +88,26 @@ impl Browsers {
         self.config.enabled.then_some(()).ok_or_else(off)
     }
 
-    /// Unpacks the driver from the wheel that `obtain` yields. If that is done already, `obtain` is not run.
+    /// Unpacks the driver from the wheel that `obtain` yields. If the cache still has it, `obtain` is not run.
     pub async fn prepare(&self, obtain: impl Future<Output = anyhow::Result<PlaywrightWheel>>) -> Result<(), Refusal> {
         self.check_enabled()?;
-        let unpack = async {
+        let mut driver = self.driver.lock().await;
+        let known = driver.clone();
+        if !blocking(move || anyhow::Ok(known.is_some_and(|known| known.is_whole()))).await? {
             let wheel = obtain.await?;
-            blocking(move || unpack::driver(wheel)).await
-        };
-        self.driver.get_or_try_init(|| unpack).await?;
+            *driver = Some(blocking(move || unpack::driver(wheel)).await?);
+        }
         Ok(())
     }
 
     /// [`Self::prepare`] must come first.
     pub(super) async fn start(&self, network: Arc<Network>) -> Result<Connection, Refusal> {
-        let driver = self.driver.get().ok_or(Refusal::new("ENOENT", "Playwright's driver is not unpacked"))?;
+        let driver = self.driver.lock().await.as_ref().map(|driver| driver.folder.clone());
+        let driver = driver.ok_or(Refusal::new("ENOENT", "Playwright's driver is not unpacked"))?;
         let missing = || Refusal::new("ENOENT", format!("the server found no Chromium. {HOW_TO_GET_CHROMIUM}"));
         let chromium = self.chromium.as_deref().ok_or_else(missing)?;
         let slot = tokio::time::timeout(QUEUE_PATIENCE, self.slots.clone().acquire_owned()).await;
         let slot = slot.ok().and_then(Result::ok).ok_or_else(|| Refusal::new("EBUSY", no_free_slot(&self.config)))?;
-        Ok(Connection::open(self.config.clone(), network, driver, chromium, slot).await?)
+        Ok(Connection::open(self.config.clone(), network, &driver, chromium, slot).await?)
     }
 }

@@ -1,11 +1,13 @@
 //! Finds and reads other MCP clients' configs.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail};
 use serde_json::{Map, Value};
 
+use super::entry::{self, Entry};
+use super::expansion::Variables;
 use crate::config::{Discovery, InnerConfig};
 
 const IN_HOME: &[&str] = &[
@@ -28,24 +30,8 @@ const IN_PROJECT: &[&str] = &[
 ];
 const SERVER_KEYS: &[&str] = &["mcpServers", "context_servers", "mcp_servers", "servers"];
 
-type Pairs = BTreeMap<String, String>;
-type Variables = HashMap<String, String>;
-
-#[derive(Clone)]
-pub enum Launch {
-    Program {
-        command: String,
-        args: Vec<String>,
-        env: Pairs,
-        cwd: Option<String>,
-    },
-    Remote {
-        url: String,
-        headers: Pairs,
-    },
-    /// Why it cannot be used, to be told to whoever tries.
-    Unusable(String),
-}
+/// The folders in which a project keeps its clients' configs.
+const CLIENT_FOLDERS: &[&str] = &[".cursor", ".vscode", ".zed", ".gemini", ".codex"];
 
 pub struct ConfigFile {
     pub path: PathBuf,
@@ -53,37 +39,87 @@ pub struct ConfigFile {
     pub holds_secrets: bool,
 }
 
-/// The servers by name, and every config that was read or would be if it existed.
-pub fn load(config: &InnerConfig) -> anyhow::Result<(BTreeMap<String, Launch>, Vec<ConfigFile>)> {
+/// The servers by name, and every file that was read or would be if it existed.
+pub fn load(config: &InnerConfig) -> anyhow::Result<(BTreeMap<String, Entry>, Vec<ConfigFile>)> {
     let is_named = !config.config_files.is_empty();
     let paths = if is_named { config.config_files.clone() } else { usual_paths(config) };
-    let mut files = Vec::new();
-    let mut servers = BTreeMap::new();
+    let (mut files, mut scopes, mut local_scopes) = (Vec::new(), Vec::new(), Vec::new());
     for path in paths {
-        let entries = match read(&path).with_context(|| format!("cannot read the MCP config {}", path.display())) {
-            Ok(entries) => entries,
-            Err(error) if is_named => return Err(error),
-            Err(error) => {
-                if path.exists() {
-                    tracing::warn!("{error:#}");
+        let (document, servers) =
+            match read(&path).with_context(|| format!("cannot read the MCP config {}", path.display())) {
+                Ok(read) => read,
+                Err(error) if is_named => return Err(error),
+                Err(error) => {
+                    if path.exists() {
+                        tracing::warn!("{error:#}");
+                    }
+                    Default::default()
                 }
-                Map::new()
-            }
-        };
-        let holds_secrets = entries.values().any(|entry| {
-            ["env", "headers", "http_headers"].iter().any(|key| !pairs(&entry[key], &config.variables).is_empty())
-        });
+            };
+        let projects = document["projects"].as_object().into_iter().flat_map(Map::values);
+        let of_projects = projects.filter_map(|project| project["mcpServers"].as_object()).flat_map(Map::values);
+        let holds_secrets = servers.values().chain(of_projects).any(entry::holds_secrets);
+        let project = project_of(&path, config);
+        let folder = project.clone().or(path.parent().map(PathBuf::from)).unwrap_or_default();
+        scopes.push(Scope { servers, project, folder });
+        local_scopes.extend(local_scope(&document, config));
         files.push(ConfigFile { path, holds_secrets });
+    }
+
+    let mut servers = BTreeMap::new();
+    for Scope { servers: entries, project, folder } in scopes.into_iter().chain(local_scopes) {
+        let variables = Variables::new(&config.variables, config.home.as_deref(), project.as_deref());
         for (name, entry) in entries {
-            let launch = launch(&entry, &config.variables);
-            if entry["disabled"] == true || entry["enabled"] == false || (!is_named && launch.is_this_program()) {
+            let is_off = entry["disabled"] == true || entry["enabled"] == false;
+            if is_off || (!is_named && entry::is_this_program(&entry, &variables)) {
                 servers.remove(&name);
-            } else {
-                servers.insert(name, launch);
+                continue;
             }
+            let env_file = entry::env_file(&entry, &variables, &folder).ok().flatten();
+            files.extend(env_file.map(|path| ConfigFile { path, holds_secrets: true }));
+            servers.insert(name, Entry::read(&entry, &variables, &folder));
         }
     }
     Ok((servers, files))
+}
+
+/// Servers that are configured together.
+struct Scope {
+    servers: Map<String, Value>,
+    /// What `${workspaceFolder}` stands for, if that is known.
+    project: Option<PathBuf>,
+    /// What relative paths of `envFile` are in.
+    folder: PathBuf,
+}
+
+/// The project that a config is for. A user's own config is for the current folder only under `--mcp-project`: a desktop
+/// client may well have started this server in `/`.
+fn project_of(path: &Path, config: &InnerConfig) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let folder = path.parent()?;
+    let project = match (folder.file_name().and_then(|name| name.to_str()), path.ends_with(".mcp.json")) {
+        (_, true) => Some(folder),
+        (Some(name), _) if CLIENT_FOLDERS.contains(&name) => folder.parent(),
+        _ => None,
+    };
+    let current = config.current_dir.as_deref().filter(|_| config.discovery == Discovery::InHomeAndProject);
+    let project = project.filter(|project| Some(*project) != config.home.as_deref()).or(current)?;
+    project.parent().map(|_| project.into())
+}
+
+/// Claude Code's servers for one project, which it keeps in the user's own config. They win over all others.
+fn local_scope(document: &Value, config: &InnerConfig) -> Option<Scope> {
+    let current = config.current_dir.as_deref()?;
+    let repository = current.ancestors().find(|folder| folder.join(".git").exists());
+    let of_folder = |folder: &Path| Some((folder.to_owned(), document["projects"].get(folder.to_str()?)?));
+    let (folder, project) = of_folder(current).or_else(|| of_folder(repository?))?;
+    let mut servers = project["mcpServers"].as_object().cloned().unwrap_or_default();
+    let disabled =
+        ["disabledMcpServers", "disabledMcpjsonServers"].into_iter().filter_map(|key| project[key].as_array());
+    for name in disabled.flatten().filter_map(Value::as_str) {
+        servers.insert(name.into(), serde_json::json!({"disabled": true}));
+    }
+    Some(Scope { servers, project: folder.parent().map(|_| folder.clone()), folder })
 }
 
 fn usual_paths(config: &InnerConfig) -> Vec<PathBuf> {
@@ -95,15 +131,20 @@ fn usual_paths(config: &InnerConfig) -> Vec<PathBuf> {
     }
 }
 
-/// Errors give the line but not its text, which may hold a secret.
-fn read(path: &Path) -> anyhow::Result<Map<String, Value>> {
+/// As Windows' editors save it, too.
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let bytes = std::fs::read(path)?;
-    let text = match bytes.strip_prefix(b"\xff\xfe") {
+    Ok(match bytes.strip_prefix(b"\xff\xfe") {
         Some(wide) => {
             String::from_utf16(&wide.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect::<Vec<_>>())?
         }
         None => String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into(),
-    };
+    })
+}
+
+/// The whole config, and its servers. Errors give the line but not its text, which may hold a secret.
+fn read(path: &Path) -> anyhow::Result<(Value, Map<String, Value>)> {
+    let text = read_text(path)?;
     let document: Value = if path.extension().is_some_and(|ending| ending == "toml") {
         toml::from_str(&text).map_err(|error| {
             let line = text.get(..error.span().unwrap_or_default().start).unwrap_or_default().matches('\n').count() + 1;
@@ -113,83 +154,10 @@ fn read(path: &Path) -> anyhow::Result<Map<String, Value>> {
         jsonc_parser::parse_to_serde_value(&text, &Default::default())
             .map_err(|error| anyhow!("line {}: {}", error.line_display(), error.kind()))?
     };
-    match SERVER_KEYS.iter().find_map(|key| Some((key, document.get(key)?))) {
-        Some((_, Value::Object(entries))) => Ok(entries.clone()),
+    let servers = match SERVER_KEYS.iter().find_map(|key| Some((key, document.get(key)?))) {
+        Some((_, Value::Object(entries))) => entries.clone(),
         Some((key, _)) => bail!("{key} must map names to servers"),
-        None => Ok(Map::new()),
-    }
-}
-
-fn launch(entry: &Value, variables: &Variables) -> Launch {
-    let text = |value: &Value| text(value, variables);
-    let pairs = |value: &Value| pairs(value, variables);
-    // Zed nests the program's settings.
-    let program = if entry["command"].is_object() { &entry["command"] } else { entry };
-    if let Some(command) = text(&program["command"]).or_else(|| text(&program["path"])) {
-        let args = program["args"].as_array().into_iter().flatten().filter_map(text).collect();
-        return Launch::Program { command, args, env: pairs(&program["env"]), cwd: text(&entry["cwd"]) };
-    }
-    let Some(url) = ["httpUrl", "url", "serverUrl"].iter().find_map(|key| text(&entry[key])) else {
-        return Launch::Unusable("its config has neither a command nor a url".into());
+        None => Map::new(),
     };
-    if entry["type"] == "sse" {
-        return Launch::Unusable("it uses the old SSE transport; give its streamable HTTP url".into());
-    }
-    let mut headers = pairs(&entry["headers"]);
-    headers.extend(pairs(&entry["http_headers"]));
-    let token = entry["bearer_token_env_var"].as_str().and_then(|name| variables.get(name));
-    headers.extend(token.map(|token| ("Authorization".into(), format!("Bearer {token}"))));
-    Launch::Remote { url, headers }
-}
-
-fn text(value: &Value, variables: &Variables) -> Option<String> {
-    match value {
-        Value::String(text) => Some(expand(text, |name| variables.get(name).cloned())),
-        Value::Number(_) | Value::Bool(_) => Some(value.to_string()),
-        _ => None,
-    }
-}
-
-fn pairs(value: &Value, variables: &Variables) -> Pairs {
-    value
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter_map(|(name, value)| Some((name.clone(), text(value, variables)?)))
-        .collect()
-}
-
-/// `$VAR`, `${VAR}`, `${env:VAR}` and `${VAR:-default}`. An unset bare `$VAR` stays, as it may be part of a password.
-fn expand(mut rest: &str, lookup: impl Fn(&str) -> Option<String>) -> String {
-    let mut expanded = String::new();
-    while let Some((before, after)) = rest.split_once('$') {
-        expanded += before;
-        if let Some((inside, tail)) = after.strip_prefix('{').and_then(|braced| braced.split_once('}')) {
-            let (name, default) = inside.split_once(":-").unwrap_or((inside, ""));
-            expanded += &lookup(name.trim_start_matches("env:"))
-                .filter(|value| !value.is_empty())
-                .unwrap_or_else(|| default.into());
-            rest = tail;
-        } else {
-            let (name, tail) =
-                after.split_at(after.find(|c: char| !c.is_ascii_alphanumeric() && c != '_').unwrap_or(after.len()));
-            expanded +=
-                &Some(name).filter(|name| !name.is_empty()).and_then(&lookup).unwrap_or_else(|| format!("${name}"));
-            rest = tail;
-        }
-    }
-    expanded + rest
-}
-
-impl Launch {
-    fn is_this_program(&self) -> bool {
-        let Self::Program { command, args, .. } = self else { return false };
-        let own = std::env::current_exe().ok();
-        // A launcher such as uvx has the name as a bare argument. A path that ends in it may be just a folder.
-        Path::new(command).file_name().is_some_and(|name| name == env!("CARGO_PKG_NAME"))
-            || args.iter().any(|arg| arg.split(['@', '=']).next() == Some(env!("CARGO_PKG_NAME")))
-            || std::iter::once(command)
-                .chain(args)
-                .any(|word| own.is_some() && Path::new(word).canonicalize().ok() == own)
-    }
+    Ok((document, servers))
 }

@@ -1,6 +1,8 @@
 //! Other MCP servers, whose tools the code may call. Their secrets stay in this process.
 
 mod discovery;
+mod entry;
+mod expansion;
 mod server;
 
 use std::sync::Arc;
@@ -15,12 +17,14 @@ use tokio::time::Instant;
 
 use super::{Answer, Refusal};
 use crate::config::InnerConfig;
+use crate::json;
 
 /// Clients cut a tool's description here.
 const LONGEST_DESCRIPTION: usize = 2047;
 /// For this long after the start, `tools/list` waits for inner servers, so that it can name their tools.
 const SETTLING: Duration = Duration::from_secs(3);
 const LARGEST_RESULT: usize = 32 << 20;
+const MOST_ARGUMENT_VALUES: usize = 200_000;
 const DISCOVERED: &str = "discovery";
 
 pub struct InnerServers {
@@ -39,7 +43,7 @@ impl InnerServers {
         );
         let (launches, config_files) = if parent.is_some() { Default::default() } else { discovery::load(config)? };
         let found_by = if config.config_files.is_empty() { DISCOVERED } else { "config" };
-        let servers = launches.into_iter().map(|(name, launch)| Server::new(name, launch, found_by, config.timeout));
+        let servers = launches.into_iter().map(|(name, entry)| Server::new(name, entry, found_by, config.timeout));
         Ok(Self { servers: servers.collect(), config_files, settled_by: Instant::now() + SETTLING })
     }
 
@@ -109,6 +113,10 @@ impl InnerServers {
     }
 
     pub async fn call(&self, server: &str, tool: String, arguments: &[u8]) -> Result<Answer, Refusal> {
+        if json::has_more_values(arguments, MOST_ARGUMENT_VALUES) {
+            let message = format!("a tool's arguments may hold {MOST_ARGUMENT_VALUES} values");
+            return Err(Refusal::new("E2BIG", message));
+        }
         let arguments = serde_json::from_slice(arguments).context("the arguments are not a JSON object")?;
         let result =
             serde_json::to_vec(&self.find(server)?.call(tool, arguments).await?).context("the result is malformed")?;

@@ -6,7 +6,7 @@ use std::process::Stdio;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, anyhow, bail};
+use anyhow::{Context, anyhow, bail, ensure};
 use parking_lot::Mutex;
 use rmcp::RoleClient;
 use rmcp::model::{CallToolRequestParams, CallToolResult, JsonObject, ProtocolVersion, Tool};
@@ -16,7 +16,8 @@ use rmcp::transport::streamable_http_client::StreamableHttpClientTransportConfig
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
-use super::discovery::Launch;
+use super::entry::{Entry, Launch, ToolFilter};
+use crate::broker::blocking;
 use crate::process::Leash;
 
 /// Tells a copy of this program that it was started as an inner server, and how it was found.
@@ -25,6 +26,7 @@ pub const PARENT_VARIABLE: &str = "PYODIDE_MCP_PARENT";
 pub struct Server {
     pub name: String,
     launch: Launch,
+    filter: ToolFilter,
     found_by: &'static str,
     patience: Duration,
     /// Locked while it starts.
@@ -39,8 +41,16 @@ struct Connection {
 }
 
 impl Server {
-    pub fn new(name: String, launch: Launch, found_by: &'static str, patience: Duration) -> Arc<Self> {
-        Arc::new(Self { name, launch, found_by, patience, connection: Default::default(), tools: Mutex::default() })
+    pub fn new(name: String, Entry { launch, filter }: Entry, found_by: &'static str, patience: Duration) -> Arc<Self> {
+        Arc::new(Self {
+            name,
+            launch,
+            filter,
+            found_by,
+            patience,
+            connection: Default::default(),
+            tools: Mutex::default(),
+        })
     }
 
     pub async fn start(self: &Arc<Self>) -> anyhow::Result<()> {
@@ -48,6 +58,7 @@ impl Server {
     }
 
     pub async fn call(self: &Arc<Self>, tool: String, arguments: JsonObject) -> anyhow::Result<CallToolResult> {
+        ensure!(self.filter.allows(&tool), "the config of the MCP server {:?} disables the tool {tool:.80}", self.name);
         let connection = self.connection().await?;
         let fault = match timeout(
             self.patience,
@@ -93,7 +104,8 @@ impl Server {
                 self.connect_by(newest).await.map_err(|_| error)?
             }
         };
-        let tools = connection.service.list_all_tools().await.ok().context("it did not list its tools")?;
+        let mut tools = connection.service.list_all_tools().await.ok().context("it did not list its tools")?;
+        tools.retain(|tool| self.filter.allows(&tool.name));
         Ok((connection, tools))
     }
 
@@ -121,8 +133,9 @@ impl Server {
                 let config = StreamableHttpClientTransportConfig::with_uri(url.as_str())
                     .custom_headers(headers)
                     .max_concurrent_requests(64);
-                let service =
-                    ().serve_with_lifecycle(StreamableHttpClientTransport::from_config(config), lifecycle).await;
+                // Making its client reads the system's certificates.
+                let transport = blocking(|| anyhow::Ok(StreamableHttpClientTransport::from_config(config))).await?;
+                let service = ().serve_with_lifecycle(transport, lifecycle).await;
                 let service = service
                     .ok()
                     .context("it cannot be reached, refused the credentials, or does not speak streamable HTTP")?;

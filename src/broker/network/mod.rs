@@ -17,7 +17,7 @@ use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::OwnedSemaphorePermit;
 use url::Host;
 
-use super::{Answer, Refusal};
+use super::{Answer, Descriptors, Refusal};
 use crate::config::NetworkConfig;
 
 /// The errno of a refusal by policy.
@@ -27,6 +27,7 @@ const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
 
 pub struct Network {
     policy: Policy,
+    descriptors: Arc<Descriptors>,
     max_download: u32,
     own_port: OnceLock<u16>,
     proxies: Arc<Matcher>,
@@ -39,10 +40,11 @@ struct Route {
 }
 
 impl Network {
-    pub fn new(config: &NetworkConfig) -> anyhow::Result<Self> {
+    pub fn new(config: &NetworkConfig, descriptors: Arc<Descriptors>) -> anyhow::Result<Self> {
         let policy = Policy::new(config.allows_public_hosts, &config.allowed_hosts)?;
         Ok(Self {
             policy,
+            descriptors,
             max_download: config.max_download_mib,
             own_port: OnceLock::new(),
             proxies: config.proxies.clone(),
@@ -64,7 +66,16 @@ impl Network {
         Ok(Answer::value(route.addresses.iter().min().map_or_else(|| name.into(), IpAddr::to_string)))
     }
 
-    pub async fn connect(&self, name: &str, port: u16, slot: OwnedSemaphorePermit) -> Result<Socket, Refusal> {
+    /// `slot` is one of a semaphore of `most`, which counts the connections of one guest or browser.
+    pub async fn connect(
+        &self,
+        name: &str,
+        port: u16,
+        slot: OwnedSemaphorePermit,
+        most: usize,
+    ) -> Result<Socket, Refusal> {
+        let descriptor = self.descriptors.take(most - slot.semaphore().available_permits() - 1)?;
+        let slot = (slot, descriptor);
         let (host, Route { addresses, proxy }) = self.route(name, Some(port)).await?;
         let targets: Vec<_> = addresses.into_iter().map(|address| Some(SocketAddr::new(address, port))).collect();
         let mut failure = std::io::ErrorKind::TimedOut.into();

@@ -10,10 +10,14 @@ use tokio::net::tcp::{OwnedReadHalf, OwnedWriteHalf};
 use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
+use crate::broker::descriptors::Descriptor;
 use crate::broker::{Answer, Refusal};
 use crate::wire::SocketAction;
 
 const LONGEST_READ: usize = 256 << 10;
+
+/// A connection's place among those of its guest, and among the server's descriptors.
+pub type Slot = (OwnedSemaphorePermit, Descriptor);
 
 pub struct Socket {
     /// The host and port that the guest asked for.
@@ -23,11 +27,11 @@ pub struct Socket {
     received: AtomicU64,
     limit_mib: u32,
     closed: CancellationToken,
-    _slot: OwnedSemaphorePermit,
+    _slot: Slot,
 }
 
 impl Socket {
-    pub fn new(stream: TcpStream, peer: String, limit_mib: u32, slot: OwnedSemaphorePermit) -> Self {
+    pub fn new(stream: TcpStream, peer: String, limit_mib: u32, slot: Slot) -> Self {
         let _ = stream.set_nodelay(true);
         let (reader, writer) = stream.into_split();
         Self {

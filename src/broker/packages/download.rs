@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow};
@@ -10,7 +10,10 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 use reqwest::{Client, Response, StatusCode, header};
 use tokio::io::{AsyncWrite, AsyncWriteExt};
+use tokio::sync::OnceCell;
 use url::Url;
+
+use crate::broker::blocking;
 
 const LARGEST_DOWNLOAD: u64 = 512 << 20;
 /// How long a host that could not be reached is not tried again.
@@ -39,7 +42,7 @@ pub enum Failure {
 
 pub struct Downloader {
     pub offline: bool,
-    client: OnceLock<Result<Client, String>>,
+    client: OnceCell<Client>,
     /// URLs with a user and password, which go only to the same origin and never to a guest.
     credentials: Vec<Url>,
     outages: Mutex<HashMap<url::Origin, (Instant, String)>>,
@@ -47,7 +50,7 @@ pub struct Downloader {
 
 impl Downloader {
     pub fn new(offline: bool) -> Self {
-        Self { offline, client: OnceLock::new(), credentials: Vec::new(), outages: Mutex::default() }
+        Self { offline, client: OnceCell::new(), credentials: Vec::new(), outages: Mutex::default() }
     }
 
     /// Parses a source's URL, and takes its credentials out.
@@ -63,16 +66,14 @@ impl Downloader {
     }
 
     /// Made at first use, because loading the certificates takes longer than the whole start.
-    fn client(&self) -> anyhow::Result<&Client> {
+    async fn client(&self) -> anyhow::Result<&Client> {
         let build = || {
             crate::crypto::install();
             let builder = Client::builder().user_agent(concat!("pyodide-mcp/", env!("CARGO_PKG_VERSION")));
             builder.connect_timeout(Duration::from_secs(10)).read_timeout(Duration::from_secs(60)).build()
         };
-        self.client
-            .get_or_init(|| build().map_err(explain))
-            .as_ref()
-            .map_err(|error| anyhow!("cannot download: {error}"))
+        let build = move || build().map_err(|error| anyhow!("cannot download: {}", explain(error)));
+        self.client.get_or_try_init(|| blocking(build)).await
     }
 
     pub async fn get(&self, url: &Url, accept: &str) -> Result<Response, Failure> {
@@ -85,7 +86,7 @@ impl Downloader {
         {
             return Err(Failure::Unreachable(reason.clone()));
         }
-        let mut request = self.client()?.get(url.clone()).header(header::ACCEPT, accept);
+        let mut request = self.client().await?.get(url.clone()).header(header::ACCEPT, accept);
         // The package source and the index may be on one host, with a login each.
         let logins = self.credentials.iter().filter(|known| known.origin() == url.origin());
         if let Some(known) = logins.max_by_key(|known| url.path().starts_with(known.path())) {

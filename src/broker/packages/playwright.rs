@@ -45,6 +45,8 @@ impl Packages {
     /// Fails unless Playwright has been resolved.
     pub async fn playwright(&self, downloads: &Downloads) -> anyhow::Result<PlaywrightWheel> {
         let sha256 = &catalogue::locked(PLAYWRIGHT).context("Playwright has no driver for this system")?.sha256;
+        // Reading a file fetches the wheel again if the cache has lost it.
+        self.member(sha256, "playwright/__init__.py", downloads).await?;
         Ok(PlaywrightWheel { sha256, wheel: self.wheel(sha256, downloads).await?, cache: self.store.cache.clone() })
     }
 }

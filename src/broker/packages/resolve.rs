@@ -98,12 +98,14 @@ impl Packages {
         };
         match retrying(download).await {
             Ok((address, page)) => {
-                let _ = cache.write(&address_entry, address.as_bytes()).and_then(|()| cache.write(&page_entry, &page));
+                cache.write_aside(&address_entry, address.clone()).await;
+                cache.write_aside(&page_entry, page.clone()).await;
                 Ok((address, page))
             }
             Err(Failure::Unreachable(reason)) => {
-                let address = cache.read(&address_entry).and_then(|address| String::from_utf8(address).ok());
-                let page = cache.read(&page_entry).ok_or(Failure::Unreachable(reason))?;
+                let address =
+                    cache.read_aside(&address_entry).await.and_then(|address| String::from_utf8(address).ok());
+                let page = cache.read_aside(&page_entry).await.ok_or(Failure::Unreachable(reason))?;
                 Ok((address.unwrap_or_else(|| url.to_string()), page))
             }
             Err(failure) => Err(failure),

@@ -191,13 +191,16 @@ impl Store {
             Location::Web(url) => format!("hashes/{}", key(url.as_str())),
             Location::Local(_) => String::new(),
         };
-        let remembered = || String::from_utf8(self.cache.read(&memo)?).ok();
+        let known = match sha256 {
+            Some(sha256) => Some(sha256.to_ascii_lowercase()),
+            None => self.cache.read_aside(&memo).await.and_then(|text| String::from_utf8(text).ok()),
+        };
         let hold = Hold::OnlyIfUncached;
-        let (sha256, wheel) = match sha256.map(str::to_ascii_lowercase).or_else(remembered) {
+        let (sha256, wheel) = match known {
             None => {
                 let (sha256, wheel) = self.download(name, from, None, hold, downloads).await?;
                 let _ = self.slot(&sha256).set(wheel.clone());
-                let _ = self.cache.write(&memo, sha256.as_bytes());
+                self.cache.write_aside(&memo, sha256.clone()).await;
                 (sha256, wheel)
             }
             Some(sha256) if sha256.len() != 64 || hex::decode(&sha256).is_err() => {
@@ -263,21 +266,22 @@ impl Store {
         from: &Location,
         downloads: &Downloads,
     ) -> Result<NamedTempFile, Failure> {
-        let new_scratch = || {
-            let scratch = self.cache.scratch().or_else(|_| NamedTempFile::new())?;
+        let cache = self.cache.clone();
+        let new_scratch = move || {
+            let scratch = cache.scratch().or_else(|_| NamedTempFile::new())?;
             io::Result::Ok((tokio::fs::File::from_std(scratch.reopen()?), scratch))
         };
         match from {
             Location::Web(url) => {
                 let response = self.downloader.get(url, "*/*").await?;
-                let (mut file, scratch) = new_scratch().context(CANNOT_WRITE)?;
+                let (mut file, scratch) = blocking(new_scratch).await.context(CANNOT_WRITE)?;
                 save(response, name, &mut file, downloads).await?;
                 Ok(scratch)
             }
             Location::Local(path) => {
                 let missing = |_| Failure::Missing("the package folder does not have it".into());
                 let mut local = tokio::fs::File::open(path).await.map_err(missing)?;
-                let (mut file, scratch) = new_scratch().context(CANNOT_WRITE)?;
+                let (mut file, scratch) = blocking(new_scratch).await.context(CANNOT_WRITE)?;
                 tokio::io::copy(&mut local, &mut file).await.context(CANNOT_WRITE)?;
                 Ok(scratch)
             }

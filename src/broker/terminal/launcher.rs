@@ -84,13 +84,14 @@ impl Launcher {
     pub(super) fn launch(&self) -> anyhow::Result<Ends> {
         let master = pty::openpt(OpenptFlags::RDWR | OpenptFlags::NOCTTY)?;
         rustix::io::fcntl_setfd(&master, rustix::io::FdFlags::CLOEXEC)?;
-        rustix::io::ioctl_fionbio(&master, true)?;
         pty::grantpt(&master)?;
         pty::unlockpt(&master)?;
         let name = pty::ptsname(&master, Vec::new())?;
         let open =
             |more| rustix::fs::open(&name, OFlags::RDWR | OFlags::NOCTTY | OFlags::CLOEXEC | more, Mode::empty());
         let slave = open(OFlags::NONBLOCK)?;
+        // macOS refuses this until the other end is open.
+        rustix::io::ioctl_fionbio(&master, true)?;
         tcsetwinsize(&slave, Winsize { ws_row: 50, ws_col: 200, ws_xpixel: 0, ws_ypixel: 0 })?;
 
         let (watched, lifeline) = std::io::pipe()?;

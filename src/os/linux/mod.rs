@@ -7,7 +7,7 @@ mod shell_filter;
 mod title;
 mod warden;
 
-use std::fs::File;
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::fd::AsRawFd;
 
@@ -20,6 +20,11 @@ pub const CAN_FORK: bool = true;
 /// A file without a name: a descriptor to write it, and one that can only read. Here it needs no disk.
 pub fn memory_file(_on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(File, File)> {
     let file = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
-    let read_only = File::open(format!("/proc/self/fd/{}", file.as_raw_fd()))?;
+    let read_only = open_again(&file, File::options().read(true))?;
     Ok((file, read_only))
+}
+
+/// The same file, whatever has become of its name, with an offset and locks of its own.
+pub fn open_again(file: &File, options: &OpenOptions) -> io::Result<File> {
+    options.open(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }

@@ -3,13 +3,14 @@
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
 use std::os::fd::{AsFd, OwnedFd};
+use std::path::Path;
 use std::time::Duration;
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, sockopt};
 use rustix::process::Pid;
 
 use super::notify::{self, Verdict};
-use crate::os::Usage;
+use crate::os::{MemoryShare, Usage};
 
 /// Has the kernel attach the sender's identity to what arrives on `socket`.
 pub fn expect_greeting(socket: impl AsFd) -> io::Result<()> {
@@ -59,7 +60,40 @@ pub fn usage(pid: Pid) -> Option<Usage> {
     Some(Usage {
         cpu: Duration::from_millis((field(14)? + field(15)?) * 1000 / ticks),
         resident_bytes: field(24)? * page,
+        faulted_bytes: (field(10)? + field(12)?) * page,
     })
+}
+
+/// From a line such as `Pss:  12 kB`.
+fn bytes_in(text: &str, name: &str) -> Option<u64> {
+    let kib = text.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB")?.trim().parse::<u64>().ok());
+    Some(kib? << 10)
+}
+
+/// The kernel walks all the process's pages for this.
+pub fn memory_share(pid: Pid) -> Option<MemoryShare> {
+    let text = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", pid.as_raw_nonzero())).ok()?;
+    Some(MemoryShare {
+        proportional_bytes: bytes_in(&text, "Pss:")?,
+        private_bytes: bytes_in(&text, "Private_Dirty:")?,
+    })
+}
+
+/// The machine's memory, or the least that a cgroup around this process allows. None if guests cannot be measured.
+pub fn memory_size() -> Option<u64> {
+    let read = |path: &Path| std::fs::read_to_string(path).ok();
+    let mut size = bytes_in(&read("/proc/meminfo".as_ref())?, "MemTotal:")?;
+    for line in read("/proc/self/cgroup".as_ref()).unwrap_or_default().lines() {
+        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+            ["0", "", group] => ("/sys/fs/cgroup", "memory.max", group),
+            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+            _ => continue,
+        };
+        // In a container the root may be its own group, so each level is tried.
+        let limit_of = |level: &Path| read(&Path::new(root).join(level).join(file))?.trim().parse::<u64>().ok();
+        size = Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit_of).fold(size, u64::min);
+    }
+    Some(size)
 }
 
 pub fn members(group: Pid) -> Vec<Pid> {

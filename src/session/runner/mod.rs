@@ -11,7 +11,7 @@ use tokio_util::sync::CancellationToken;
 use super::actor::Life;
 use super::archive::Archive;
 use super::job::{Bedtime, Job, Need};
-use super::roster::Roster;
+use super::roster::{Ending, Roster};
 use super::{Call, Fault, Interpreter, Outcome, Session, Transcript, Unheard, explain};
 use crate::config::Limits;
 use crate::pool::Pool;
@@ -67,8 +67,10 @@ impl Runner {
             is_in_mid_call: false,
         };
         // A task of its own, so that even a panic leaves no caller waiting.
-        let _ = tokio::spawn(session.closed.clone().run_until_cancelled_owned(runner.work())).await;
-        facilities.roster.remove(&session);
+        match tokio::spawn(session.closed.clone().run_until_cancelled_owned(runner.work())).await {
+            Err(_) if session.life == Life::InMemory => facilities.roster.end(&session, Ending::Failed),
+            _ => facilities.roster.remove(&session),
+        }
         session.close();
     }
 
@@ -175,7 +177,9 @@ impl Runner {
         *call.activity.lock() = None;
         session.state.lock().calls += 1;
         let archive = matches!(call.task, Task::Cell { .. }).then(Archive::default);
-        *call.transcript.lock() = Transcript { interleaved: call.interleaved, archive, ..session.take_unread() };
+        let unread = session.take_unread();
+        *call.inherited.lock() = Unheard::from(&unread);
+        *call.transcript.lock() = Transcript { interleaved: call.interleaved, archive, ..unread };
         let mut outcome = self.interpreter.carry_out(call).await;
         let number = session.state.lock().calls;
         let is_first = self.moment.replace(Moment::now(number, call.summary())).is_none() && number == 1;
@@ -222,6 +226,8 @@ impl Runner {
         }
         self.interpreter.settle().await;
         self.offer();
+        let has_perishables = self.interpreter.has_leftovers() || !self.interpreter.perishables().is_empty();
+        self.session.state.lock().has_perishables = has_perishables;
         if !self.session.has_waiting_job() {
             self.interpreter.rehearse();
         }

@@ -180,7 +180,7 @@ enum Extent {
 /// Moves the session's new output to its scrollback, and makes the reply.
 async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str>, extent: Extent) -> CallToolResult {
     // Nobody would read the reply, so the output stays for the next.
-    if invocation.is_cancelled() {
+    if invocation.is_unheard() {
         return reply::text("[Cancelled. The command goes on.]");
     }
     let scrollback = Scrollback::of(session, &invocation.toolbox);

@@ -108,7 +108,7 @@ async fn install(invocation: &mut Invocation) -> Result<CallToolResult> {
     let (mut failed, mut installed) = (Vec::new(), Vec::new());
     for name in names {
         let call = Call::new(Task::Cell { packages: vec![name.clone()] }, "", invocation.limits());
-        let mut transcript = invocation.run(&session, call).await?;
+        let mut transcript = invocation.run_quietly(&session, call).await?;
         drop_file_note(&mut transcript);
         invocation.notes.append(&mut transcript.notes);
         match transcript.outcome {
@@ -166,6 +166,7 @@ async fn read_media(invocation: &mut Invocation) -> Result<CallToolResult> {
     let path = invocation.arguments.required_text("imagePath")?;
     invocation.note_unknown_arguments();
     let inner = path.strip_prefix(&format!("{}/", mount.point)).unwrap_or(&path).trim_start_matches('/').to_owned();
+    invocation.await_room().await?;
     let block = async {
         let Content::File(bytes, size) = spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB)).await?? else {
             bail!("it is a folder")
