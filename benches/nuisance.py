@@ -34,7 +34,9 @@ def abandon_sessions(server: Server) -> None:
     greeting = {"protocolVersion": "2025-11-25", "capabilities": {}, "clientInfo": {"name": "", "version": ""}}
     for _ in range(20):
         initialize = {"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": greeting}
-        connection = {"Mcp-Session-Id": request(server.port, "POST", "/mcp", initialize, HEADERS).headers["Mcp-Session-Id"]}
+        connection = {
+            "Mcp-Session-Id": request(server.port, "POST", "/mcp", initialize, HEADERS).headers["Mcp-Session-Id"]
+        }
         abandoned.append(connection)
         request(server.port, "POST", "/mcp", tool_call(1, "run_python", code="1"), HEADERS | connection)
 

@@ -30,8 +30,8 @@ spec:
             - --log-format=json
             - --token-file=/etc/pyodide-mcp/tokens
             # The name by which clients reach the proxy.
-            - --public-host=mcp.example.com
-            - --allow-origin=https://mcp.example.com
+            - --public-url=https://mcp.example.com
+            - --data-dir=/data/{owner}
             # All replicas save their sessions here.
             - --state=s3://example-bucket/sessions
             - --drain-timeout=35
@@ -62,11 +62,20 @@ spec:
       volumes:
         - name: cache
           emptyDir: {}
-        # All owners on a replica share this. Give it a claim if its files are to last.
         - name: data
-          emptyDir: { sizeLimit: 1Gi }
+          persistentVolumeClaim: { claimName: data }
         - name: tokens
           secret: { secretName: tokens }
+---
+# A folder for each owner, which every replica must have.
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata:
+  name: data
+spec:
+  accessModes: [ReadWriteMany]
+  resources:
+    requests: { storage: 100Gi }
 ---
 apiVersion: v1
 kind: Service

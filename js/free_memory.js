@@ -11,7 +11,7 @@ const PAGE = 1 << 16;
 const BOOKKEEPING = 64;
 
 /** Places in `struct malloc_state`, in words. */
-const [VICTIM_SIZE, TOP_SIZE, LEAST_ADDRESS, VICTIM, TOP, RELEASE_CHECKS, TREES, SEGMENT_BASE, SEGMENT_SIZE] = [2, 3, 4, 5, 6, 8, 76, 112, 113];
+const [VICTIM_SIZE, TOP_SIZE, LEAST_ADDRESS, VICTIM, TOP, TREES, SEGMENT_BASE, SEGMENT_SIZE] = [2, 3, 4, 5, 6, 76, 112, 113];
 /** Places in a free block of a tree, in words. Blocks of one size are in a ring. */
 const [SIZE, NEXT_IN_RING, LEFT, RIGHT] = [1, 2, 4, 5];
 /** The trees before this one hold blocks under 4 MiB. */
@@ -21,12 +21,12 @@ const IN_USE = 2;
 /** @param {import("./types.js").Module} module @returns {number} the state's place in words, or -1 */
 function findState({ HEAPU32: words, ___heap_base: heapBase }) {
   const statics = words.subarray(0, heapBase >>> 2);
-  for (let place = statics.indexOf(0xffffffff); place >= 0; place = statics.indexOf(0xffffffff, place + 1)) {
-    const state = place - RELEASE_CHECKS;
+  for (let place = statics.indexOf(heapBase); place >= 0; place = statics.indexOf(heapBase, place + 1)) {
+    const state = place - LEAST_ADDRESS;
     const [top, size] = [words[state + TOP], words[state + TOP_SIZE]];
     const footer = words[state + SEGMENT_BASE] + words[state + SEGMENT_SIZE] - (top + size);
     const hasTop = top >= heapBase && words[(top >>> 2) + SIZE] === size + 1 && footer > 0 && footer <= BOOKKEEPING;
-    if (hasTop && words[state + LEAST_ADDRESS] >= heapBase) return state;
+    if (hasTop) return state;
   }
   return -1;
 }

@@ -19,7 +19,10 @@ import { watchWrites } from "./writes.js";
 
 /** @type {import("./image/interpreter.js").Interpreter} */
 let interpreter;
-/** What the server has said that an image must not decide. @type {{ timezone: string | null, max_memory: number }} */
+/**
+ * What the server has said that an image must not decide.
+ * @type {{ timezone: string | null, max_memory: number, environment: Record<string, string> }}
+ */
 let settings;
 
 /** @param {any} error */
@@ -68,7 +71,7 @@ export async function boot(header, glue) {
 function serve() {
   const python = interpreter.pyodide.pyimport("_sandbox.main");
   fibers.setThreadEntry(python.thread_entry.copy());
-  python.serve.callPromising(settings.timezone ?? undefined, settings.max_memory).then(die, die);
+  python.serve.callPromising(settings.timezone ?? undefined, settings.max_memory, JSON.stringify(settings.environment)).then(die, die);
 }
 
 /** @param {string} header @param {ArrayBuffer | undefined} buffer */

@@ -2,13 +2,14 @@
 //!
 //! docs/configuration.md says what each means to a user.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use hyper_util::client::proxy::matcher::Matcher;
+use url::Url;
 
 pub struct Config {
     pub limits: Limits,
@@ -109,6 +110,8 @@ pub struct PoolConfig {
     pub max_memory: u64,
     /// None for UTC.
     pub timezone: Option<String>,
+    /// The variables that code can read: those of `--env`, and the placeholders of `--secret`.
+    pub environment: BTreeMap<String, String>,
     /// Modules or packages.
     pub preload: Vec<String>,
 }
@@ -127,6 +130,18 @@ pub struct MountConfig {
     pub data_dir: PathBuf,
     /// What `~` stands for.
     pub home: Option<PathBuf>,
+    pub users: Users,
+}
+
+/// Who uses the server, and so who can see a mount.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Users {
+    /// The client on stdio.
+    One,
+    /// Many clients, whom nothing keeps apart.
+    Alike,
+    /// Owners, who are kept apart.
+    Owners,
 }
 
 pub struct PackageConfig {
@@ -144,6 +159,22 @@ pub struct NetworkConfig {
     pub allowed_hosts: Vec<String>,
     pub max_download_mib: u32,
     pub proxies: Arc<Matcher>,
+    pub api_keys: Vec<ApiKeyConfig>,
+}
+
+/// A `--secret`.
+pub struct ApiKeyConfig {
+    pub name: String,
+    pub value: String,
+    /// As `--allow-host` takes them.
+    pub hosts: Vec<String>,
+}
+
+impl ApiKeyConfig {
+    /// What code reads in place of the value. It is the same on every server, so that a saved session's stays good.
+    pub fn placeholder(&self) -> String {
+        format!("secret-{}-placeholder", self.name)
+    }
 }
 
 /// For the other MCP servers that code may call.
@@ -197,6 +228,8 @@ pub struct TerminalConfig {
     /// For each process of a sandboxed shell.
     pub max_memory: u64,
     pub timezone: Option<String>,
+    /// As in [`PoolConfig`]. The placeholders also hide the real values from a shell that inherits the environment.
+    pub environment: BTreeMap<String, String>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -251,10 +284,31 @@ pub struct HttpConfig {
     pub host: Option<String>,
     pub port: u16,
     pub tokens: Vec<TokenSource>,
+    pub oauth: Option<OauthConfig>,
     /// Whether the user accepts that anyone who can reach `host` may run code.
     pub no_auth: bool,
     pub allowed_origins: Vec<String>,
     pub public_hosts: Vec<String>,
+    /// Where clients reach the server's root.
+    pub public_url: Option<Url>,
+    pub max_upload: u64,
+    pub link_lifetime: Duration,
+}
+
+impl HttpConfig {
+    pub fn needs_token(&self) -> bool {
+        !self.tokens.is_empty() || self.oauth.is_some()
+    }
+}
+
+#[derive(Clone)]
+pub struct OauthConfig {
+    /// As the user wrote it.
+    pub issuer: String,
+    /// If empty, a token must be for this server's own address.
+    pub audiences: Vec<String>,
+    /// A token must have them all.
+    pub scopes: Vec<String>,
 }
 
 /// Bearer tokens, one a line.

@@ -40,7 +40,9 @@ def project(tmp_path):
 
 @pytest.fixture
 def start(serve, tmp_path, project):
-    return lambda *flags, cwd=project, **variables: serve(*flags, cwd=cwd, env={"HOME": tmp_path / "home", **variables}).stdio
+    return lambda *flags, cwd=project, **variables: (
+        serve(*flags, cwd=cwd, env={"HOME": tmp_path / "home", **variables}).stdio
+    )
 
 
 def seen(client, name):
@@ -87,7 +89,9 @@ def test_what_an_editor_would_expand_is_expanded_or_refused(start, project, tmp_
 def test_a_users_own_config_has_a_workspace_folder_only_with_mcp_project(start, project, tmp_path):
     write(tmp_path / "home/.cursor/mcp.json", {"mcpServers": {"files": echo("${workspaceFolder}/")}})
     assert "${workspaceFolder}" in start("--mcp").run("await mcp['files'].a()")
-    assert "${workspaceFolder}" in start("--mcp-project", f"--data-dir={project}", cwd="/").run("await mcp['files'].a()")
+    assert "${workspaceFolder}" in start("--mcp-project", f"--data-dir={project}", cwd="/").run(
+        "await mcp['files'].a()"
+    )
     assert seen(start("--mcp-project"), "files")["args"] == [f"{project}/"]
 
 

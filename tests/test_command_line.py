@@ -53,7 +53,7 @@ def test_run_stops_at_the_time_limit():
         (["--timeout", "0"], "whole number from 1"),
         (["--max-memory", "lots"], "such as 512MiB"),
         (["--max-memory", "1024"], "at least 48MiB"),
-        (["--see"], "--sse"),
+        (["--ssse"], "--sse"),
     ],
 )
 def test_a_bad_command_line_names_the_mend(arguments, words):
@@ -61,3 +61,17 @@ def test_a_bad_command_line_names_the_mend(arguments, words):
     assert done.returncode != 0
     assert words in done.stderr
     assert done.stdout == ""
+
+
+RELEASED_FLAGS = """allow-host allow-origin browser browser-idle browser-path cache-dir data-dir drain-timeout help host
+idle-timeout index-url log-format max-browsers max-download max-memory max-output max-owner-sessions max-pages max-queued
+max-rate max-sessions max-timeout mcp mcp-config mcp-project mcp-timeout net no-auth no-checkpoints no-fork offline
+package-base-url port preload public-host sse stdio streamable terminal timeout token token-file tools version volume"""
+
+
+def test_each_abbreviation_of_a_released_flag_still_means_it():
+    flags = RELEASED_FLAGS.split()
+    for flag in flags:
+        for short in (flag[:length] for length in range(1, len(flag))):
+            if [other for other in flags if other.startswith(short)] == [flag]:
+                assert command(f"--{short}", "--help").stderr == command(f"--{flag}", "--help").stderr, short

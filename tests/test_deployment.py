@@ -1,5 +1,6 @@
 """Two replicas behind a real HAProxy and before a real MinIO, all started as deploy/ says."""
 
+import itertools
 import json
 import os
 import re
@@ -10,6 +11,7 @@ import subprocess
 import uuid
 from types import SimpleNamespace
 
+import jwt
 import pytest
 import yaml
 from harness import BINARY, ROOT, Server, Sse, Stateless, Streamable, command, eventually, request
@@ -18,6 +20,8 @@ from harness.folders import start_waiting
 DEPLOY = ROOT / "deploy"
 HOST = {"Host": "mcp.example.com"}
 TOKENS = [f"token-{number}" for number in range(10)]
+# To the proxy these are OAuth's: eight for each of eight users.
+JWTS = [[jwt.encode({"sub": f"user-{user}", "jti": str(n)}, "k" * 32) for n in range(8)] for user in range(8)]
 
 
 def container(manifest):
@@ -26,7 +30,7 @@ def container(manifest):
 
 @pytest.fixture
 def cluster(serve, minio, tmp_path):
-    (tokens := tmp_path / "tokens").write_text("\n".join(TOKENS))
+    (tokens := tmp_path / "tokens").write_text("\n".join(itertools.chain(TOKENS, *JWTS)))
     replicas, state = [], f"--state=s3://sessions/{uuid.uuid4()}"
     for name in "01":
         (data := tmp_path / name).mkdir()
@@ -114,6 +118,15 @@ def test_a_draining_replica_finishes_its_calls_while_new_ones_go_elsewhere(clust
     assert client.reply(call) == "'finished'"
     # After a takeover the reply would have a note.
     assert client.ok(f"x + 1, {where}, 'time' in globals()", session="a") == f"(42, {1 - home}, True)"
+
+
+def test_all_tokens_of_one_oauth_user_lead_to_one_replica(cluster):
+    def replica(token):
+        return request(
+            cluster.port, "GET", "/files/mnt/data/name", headers=HOST | {"Authorization": f"Bearer {token}"}
+        ).body
+
+    assert {frozenset(map(replica, tokens)) for tokens in JWTS} == {frozenset([b"0"]), frozenset([b"1"])}
 
 
 def test_any_replica_serves_any_session(cluster):

@@ -49,7 +49,10 @@ def test_two_sessions_and_a_host_program_write_one_database(serve, data, host):
         subprocess.run([sys.executable, "-c", CONNECT.replace("/mnt/data", str(data)) + ADD], check=True)
         for writer in writers:
             writer.result()
-    assert [*host.execute("select count(*), max(n) from t"), *host.execute("pragma integrity_check")] == [(300, 299), ("ok",)]
+    assert [*host.execute("select count(*), max(n) from t"), *host.execute("pragma integrity_check")] == [
+        (300, 299),
+        ("ok",),
+    ]
 
 
 @pytest.mark.parametrize("how", ["flock", "lockf"])
@@ -78,7 +81,9 @@ def test_a_lock_holds_until_it_ends(desktop, data, how, ending):
     client.ok(take, session="other")
 
 
-@pytest.mark.parametrize("how", ["fcntl.flock(f, fcntl.LOCK_EX)", "fcntl.lockf(f, fcntl.LOCK_SH)", "os.lockf(f.fileno(), os.F_LOCK, 0)"])
+@pytest.mark.parametrize(
+    "how", ["fcntl.flock(f, fcntl.LOCK_EX)", "fcntl.lockf(f, fcntl.LOCK_SH)", "os.lockf(f.fileno(), os.F_LOCK, 0)"]
+)
 def test_waiting_for_a_lock_lets_threads_run_and_can_be_interrupted(serve, data, how):
     client = serve().stdio
     with open(data / "file", "r+") as held:
@@ -111,7 +116,7 @@ fcntl.lockf(a, SH | NB, 1, -1)
 fcntl.lockf(a, SH | NB, 1, 0, 7)
 fcntl.lockf(reading, EX | NB, 1)
 fcntl.lockf(writing, SH | NB, 1)
-fcntl.lockf(a, 99)
+fcntl.lockf(a, 16)
 fcntl.lockf(999, EX)
 os.lockf(a.fileno(), os.F_TEST, 10)
 os.lockf(a.fileno(), os.F_TLOCK, 0)
@@ -161,17 +166,23 @@ def test_after_a_rollback_a_connection_does_not_write_from_a_stale_view(serve, h
 def test_control_a_connection_outside_a_transaction_goes_on(serve, host, flags):
     client = serve(*flags).stdio
     client.ok(f"{CONNECT}; db.execute('insert into t values (1, 0)')")
-    undone = client.run("db.execute('insert into t values (2, 0)'); db.execute('begin'); db.execute('delete from t'); import os; os.abort()")
+    undone = client.run(
+        "db.execute('insert into t values (2, 0)'); db.execute('begin'); db.execute('delete from t'); import os; os.abort()"
+    )
     assert "locks were released" not in undone
     host.execute("insert into t values (3, 0)")
-    assert client.ok("db.execute('insert into t values (4, 0)'); [n for n, _ in db.execute('select * from t')]").startswith("[1, 2, 3, 4]")
+    assert client.ok(
+        "db.execute('insert into t values (4, 0)'); [n for n, _ in db.execute('select * from t')]"
+    ).startswith("[1, 2, 3, 4]")
 
 
 def test_a_fork_does_not_share_a_transaction(serve, host):
     client = serve().stdio
     client.ok(f"{CONNECT}; db.execute('begin'); db.execute('insert into t values (1, 0)')")
     client.manage("fork", name="copy")
-    assert "OperationalError" in client.run("db.execute('insert into t values (2, 0)'); db.execute('commit')", session="copy")
+    assert "OperationalError" in client.run(
+        "db.execute('insert into t values (2, 0)'); db.execute('commit')", session="copy"
+    )
     client.ok("db.execute('commit')")
     assert [n for n, _ in host.execute("select * from t")] == [1]
 

@@ -8,7 +8,9 @@ import subprocess
 
 import pytest
 from harness import BINARY, ROOT, command, environment, request
+from harness.issuer import Issuer
 from harness.manual import PAGES, examples
+from harness.site import site
 
 
 def test_no_example_is_left_out():
@@ -18,9 +20,11 @@ def test_no_example_is_left_out():
         "docs/browser.md": 1,  # browser/test_scripts.py
         "docs/configuration.md": 1,
         "docs/deployment.md": 1,
+        "docs/files.md": 1,
         "docs/frameworks.md": 6,  # test_frameworks.py
         "docs/network.md": 1,  # test_inner_tools.py
         "docs/python.md": 1,  # test_analyst.py
+        "docs/teams.md": 1,
     }
 
 
@@ -55,6 +59,26 @@ def test_one_server(serve):
     setting, _, *flags = shlex.split(examples("docs/deployment.md", "sh")[0])
     server = serve(*flags, "--port=0", env=dict([setting.split("=")]))
     assert server.connect("sse", token="KEY", headers={"Host": "mcp.example.com"}).initialize().ok("6 * 7") == "42"
+
+
+def test_files_by_curl(serve, tmp_path):
+    server = serve("--streamable", "--port=0", "--token=KEY")
+    (tmp_path / "sales.csv").write_bytes(content := os.urandom(3_000_000))
+    script = examples("docs/files.md", "sh")[0].replace("3020", str(server.port))
+    subprocess.run(["sh", "-ec", script], env=environment(), cwd=tmp_path, check=True)
+    assert (tmp_path / "copy.csv").read_bytes() == (tmp_path / "data/sales.csv").read_bytes() == content
+
+
+def test_a_server_for_a_team(serve):
+    with site() as provider:
+        issuer = Issuer(provider)
+        _, *flags = shlex.split(examples("docs/teams.md", "sh")[0].replace("https://auth.example.com", issuer.url))
+        client = serve(*flags, "--port=0").connect(
+            "streamable", token=issuer.token(), headers={"Host": "mcp.example.com"}
+        )
+        assert "https://mcp.example.com/files/mnt/data/a?" in client.initialize(name="Anthropic/ClaudeAI").ok(
+            "open('/mnt/data/a', 'w')"
+        )
 
 
 def test_every_flag_is_listed_with_its_default():

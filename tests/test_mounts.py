@@ -136,7 +136,7 @@ import os, pathlib
 pathlib.Path('/mnt/data/partial').write_text('12345'); os.rename('/mnt/data/partial', '/mnt/data/whole')
 pathlib.Path('local').write_text('1'); pathlib.Path('gone').write_text('1'); os.remove('gone')
 os.mkdir('a'); pathlib.Path('a/empty').touch(); os.rename('a', 'b')"""
-    assert client.ok(code) == "[Files written: /mnt/data/whole (5 bytes), local (1 bytes), b/empty (0 bytes)]"
+    assert client.ok(code).startswith("[Files written: /mnt/data/whole (5 bytes), local (1 bytes), b/empty (0 bytes). ")
     assert client.ok("open('/mnt/data/whole').read()") == "'12345'"
 
 

@@ -6,7 +6,6 @@ import resource
 import shutil
 import tempfile
 import threading
-from pathlib import Path
 
 import psutil
 import pytest
@@ -23,17 +22,9 @@ except OSError as error: print(len(files), error.strerror)
 """
 
 
-def peak(server):
-    status = Path(f"/proc/{server.process.pid}/status").read_text()
-    return int(status.split("VmHWM:")[1].split()[0]) << 10
-
-
 def warm(server):
-    """Its peak of memory is then that of this moment."""
     server.connect("stateless").ok("1")
-    server.logs("the template is warm")
-    Path(f"/proc/{server.process.pid}/clear_refs").write_text("5")
-    return peak(server)
+    return server.reset_peak_memory()
 
 
 def is_healthy(server):
@@ -84,16 +75,16 @@ def test_a_request_of_many_small_values_is_refused(serve, transport, filler):
     body = body.replace('"HERE"', f"[{','.join([filler] * (15_000_000 // (len(filler) + 1)))}]").encode()
     client.send_bytes(body)
     assert "may hold 20000 JSON values" in client.wait(99)["error"]["message"]
-    assert peak(server) - before < 10 * len(body)
+    assert server.peak_memory() - before < 10 * len(body)
     assert client.ok("6 * 7", more=[0] * 19_000).startswith("42\n")
 
 
 def test_the_largest_request_takes_under_ten_times_its_size(serve, transport):
     server = serve("--stdio", *HTTP)
-    before, text = warm(server), '[0,"\\\\",{:' * 1_200_000
+    before, text = warm(server), '[0,"\\\\",{:' * 1_100_000
     reply = server.connect(transport).call("write_file", path="/mnt/data/a", content=text)
     assert reply == f"Wrote {len(text)} bytes to /mnt/data/a."
-    assert peak(server) - before < 10 * len(json.dumps(text))
+    assert server.peak_memory() - before < 10 * len(json.dumps(text))
 
 
 def test_one_owners_unanswered_requests_are_bounded(serve):
@@ -103,7 +94,9 @@ def test_one_owners_unanswered_requests_are_bounded(serve):
     for _ in range(17):
         greedy.start_call("run_python", code=f"import time; time.sleep(99) {large}", session="s", timeout_ms=99_000)
     eventually(lambda: "17 call(s)" in greedy.manage("list"))
-    refusal = request(server.port, "POST", "/mcp", tool_call(1, "run_python", code=large + large[:MEGABYTE // 2]), greedy.headers)
+    refusal = request(
+        server.port, "POST", "/mcp", tool_call(1, "run_python", code=large + large[: MEGABYTE // 2]), greedy.headers
+    )
     assert (refusal.status, "256 MiB" in refusal.json()["error"]["message"]) == (429, True)
     assert neighbour.ok(f"6 * 7 {large}").startswith("42")
     server.kill()
@@ -122,7 +115,7 @@ def test_a_client_that_stops_reading_holds_little_and_loses_nothing(serve, tmp_p
             message |= {"method": "resources/read", "params": {"uri": "file:///mnt/data/big"}}
         assert request(server.port, "POST", endpoint, message).status == 202
     assert server.connect("sse").call("read_file", path="/mnt/data").startswith("big")
-    assert peak(server) - before < 60 * MEGABYTE
+    assert server.peak_memory() - before < 60 * MEGABYTE
     assert sorted(json.loads(next(stream))["id"] for _ in range(900)) == list(range(900))
 
 
@@ -132,7 +125,9 @@ def test_other_replies_that_are_not_read_end_in_a_refusal(serve):
     endpoint, numbers = next(stream), iter(range(10_000))
 
     def post():
-        return request(server.port, "POST", endpoint, tool_call(next(numbers), "run_python", code="print('x' * 900_000)"))
+        return request(
+            server.port, "POST", endpoint, tool_call(next(numbers), "run_python", code="print('x' * 900_000)")
+        )
 
     refusal = eventually(lambda: (response := post()).status != 202 and response)
     assert (refusal.status, "read them before you send more" in refusal.json()["error"]["message"]) == (429, True)
@@ -265,7 +260,10 @@ def test_freed_memory_goes_back_to_the_system(serve, no_images, flags):
     before = eventually(lambda: (total := guests_memory(server)) > 700_000_000 and total)
     client.ok("del big")
     eventually(lambda: guests_memory(server) < before - 600_000_000)
-    assert client.ok("print(first.sum(), last.sum(), np.ones(700_000_000, 'u1').sum())") == f"{499999500000} " * 2 + "700000000\n"
+    assert (
+        client.ok("print(first.sum(), last.sum(), np.ones(700_000_000, 'u1').sum())")
+        == f"{499999500000} " * 2 + "700000000\n"
+    )
 
 
 def test_returning_memory_never_touches_what_is_in_use(client):

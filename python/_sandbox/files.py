@@ -1,4 +1,4 @@
-"""Files on behalf of the server: `read_file`, `write_file`, long output, and the note on those that a call wrote."""
+"""Files on behalf of the server: the file tools, transfers, long output, and the note on those that a call wrote."""
 
 import contextlib
 import itertools
@@ -6,9 +6,10 @@ import json
 import os
 import stat
 
-from . import host
+from . import broker, host
 
 _MOST_NAMED = 12
+_PIECE = 1 << 20
 # Hidden, so that it is not among the files that the user's code lists.
 _OUTPUTS = "/home/pyodide/.output"
 _MOST_OUTPUTS = 4
@@ -26,14 +27,44 @@ def read(path: str, offset: int, limit: int) -> None:
     with open(path, "rb") as file:
         size = os.fstat(file.fileno()).st_size
         file.seek(min(offset, size))
-        host.report("payload", file.read(min(limit, size)), size=size)
+        host.report("payload", file.read(min(limit, size)), size=size, path=host.clip(os.path.abspath(path)))
 
 
-def write(path: str, content: bytes) -> None:
+def write(path: str, content: bytes, append: bool = False) -> None:
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
-    with open(path, "wb") as file:
+    with open(path, "ab" if append else "wb") as file:
         file.write(content)
     host.js.takeWritten()
+
+
+def _from_url(path: str) -> str:
+    """A URL cannot tell an absolute path from one in the working folder. What is at the root decides."""
+    return f"/{path}" if os.path.lexists(f"/{path.partition('/')[0]}") else path
+
+
+def receive(path: str, size: int) -> None:
+    """Replaces the file whole or not at all."""
+    path = os.path.realpath(_from_url(path))
+    os.makedirs(os.path.dirname(path), exist_ok=True)
+    partial = f"{os.path.dirname(path)}/.partial-{os.urandom(8).hex()}"
+    try:
+        with open(partial, "xb") as file:
+            # A file in memory would otherwise be copied each time that it grows.
+            file.truncate(size)
+            while file.tell() < size and (piece := broker.request({"read_parcel": {"offset": file.tell()}})[1]):
+                file.write(piece)
+        os.replace(partial, path)
+    finally:
+        with contextlib.suppress(OSError):
+            os.remove(partial)
+        host.js.takeWritten()
+
+
+def send(path: str) -> None:
+    with open(_from_url(path), "rb") as file:
+        size = os.fstat(file.fileno()).st_size
+        while (offset := file.tell()) < size and (piece := file.read(_PIECE)):
+            broker.request({"write_parcel": {"offset": offset}}, piece)
 
 
 def keep_output(text: bytes) -> None:
@@ -48,12 +79,14 @@ def keep_output(text: bytes) -> None:
 def note_written() -> None:
     if (paths := host.js.takeWritten()) is None:
         return
-    names = []
+    names, found = [], []
     for path in json.loads(paths):
         with contextlib.suppress(OSError):
             # Libraries keep their caches in hidden folders.
             if stat.S_ISREG((info := os.stat(path)).st_mode) and "/." not in os.path.dirname(path):
                 names.append(f"{path.removeprefix(os.getcwd() + '/')} ({info.st_size:,} bytes)")
+                found.append(host.clip(path))
     if names:
         more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        host.report("files_written", text=host.clip(f"Files written: {', '.join(names[:_MOST_NAMED])}{more}"))
+        text = host.clip(f"Files written: {', '.join(names[:_MOST_NAMED])}{more}")
+        host.report("files_written", text=text, paths=found[:_MOST_NAMED])

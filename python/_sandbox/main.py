@@ -78,11 +78,11 @@ def prepare(js: Any) -> None:
     warmup.freeze()
 
 
-def serve(timezone: str | None, max_memory: int) -> None:
+def serve(timezone: str | None, max_memory: int, environment: str) -> None:
     """Runs from each restore on. The restore counts as the first task."""
     host.js.setMainThread(fibers.MAIN)
     event_loop.enter()
-    waking.wake(timezone, max_memory)
+    waking.wake(timezone, max_memory, json.loads(environment))
     ending: Ending = {"kind": "returned"}
     while True:
         busy = threads.any_running() or event_loop.session.has_work()
@@ -114,7 +114,11 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
         case "read_file":
             return _attempt(lambda: files.read(task["path"], task["offset"], task["limit"]))
         case "write_file":
-            return _attempt(lambda: files.write(task["path"], blob))
+            return _attempt(lambda: files.write(task["path"], blob, task["append"]))
+        case "receive_file":
+            return _attempt(lambda: files.receive(task["path"], task["size"]))
+        case "send_file":
+            return _attempt(lambda: files.send(task["path"]))
         case "keep_output":
             return _attempt(lambda: files.keep_output(blob))
         case "compile":

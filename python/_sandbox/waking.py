@@ -1,6 +1,7 @@
 """What Python puts right when it comes back from an image (js/image/), which holds its memory but no thread's stack."""
 
 import gc
+import os
 import sys
 import threading
 from typing import Any
@@ -13,6 +14,8 @@ _LOST = "the thread that was doing this was lost when the session was restored"
 
 # CPython keeps these with the main thread's stack.
 _tracers: tuple[Any, Any] = (None, None)
+# The variables that the last server gave.
+_given: dict[str, str] = {}
 
 
 def remember_tracers() -> None:
@@ -21,14 +24,27 @@ def remember_tracers() -> None:
     _tracers = sys.gettrace(), sys.getprofile()
 
 
-def wake(timezone: str | None, max_memory: int) -> None:
+def wake(timezone: str | None, max_memory: int, environment: dict[str, str]) -> None:
     host.max_memory = max_memory
     clocks.enter_servers_zone(timezone)
+    _enter_environment(environment)
     optimiser.enter_process()
     if threads.any_running():
         _bury_threads()
     sys.settrace(_tracers[0])
     sys.setprofile(_tracers[1])
+
+
+def _enter_environment(given: dict[str, str]) -> None:
+    """Changes only the variables that this server gives otherwise than the last, so that the code's own stay."""
+    global _given
+    before, _given = _given, given
+    for name in before.keys() - given.keys():
+        if os.environ.get(name) == before[name]:
+            del os.environ[name]
+    os.environ.update({name: value for name, value in given.items() if before.get(name) != value})
+    if before.get("TZ") != given.get("TZ"):
+        clocks.tzset()
 
 
 def _bury_threads() -> None:

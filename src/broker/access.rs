@@ -1,7 +1,7 @@
 //! One guest's share of the broker: what it has open, and the serving of its requests.
 
 use std::collections::{BTreeSet, HashMap};
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -11,10 +11,10 @@ use tokio::sync::Semaphore;
 use super::browser::Connection;
 use super::files::OpenFile;
 use super::handles::Handles;
-use super::network::{self, Socket};
+use super::network::{self, Client, Socket};
 use super::reopening::SavedFiles;
 use super::terminal::{self, Terminal};
-use super::{Answer, Broker, Downloads, Refusal, blocking};
+use super::{Answer, Broker, Downloads, Mounts, Parcel, Refusal, blocking};
 use crate::wire::{BrowserAction, Request, Role, SocketAction};
 
 const MOST_BROWSERS: usize = 512;
@@ -23,6 +23,10 @@ const MOST_SOCKETS: usize = 128;
 pub struct Access {
     pub broker: Arc<Broker>,
     role: Role,
+    /// Those of its session's owner.
+    pub mounts: Mounts,
+    /// That of its call.
+    pub parcel: Weak<Parcel>,
     /// That of its session, if the terminal is on.
     pub terminal: Option<Arc<Terminal>>,
     /// What is being downloaded for it.
@@ -55,6 +59,8 @@ pub fn answering(work: impl Future<Output = Result<Answer, Refusal>> + Send + 's
 impl Access {
     pub fn new(broker: Arc<Broker>, role: Role) -> Self {
         Self {
+            mounts: broker.mounts.of_nobody(),
+            parcel: Weak::new(),
             broker,
             role,
             terminal: None,
@@ -69,20 +75,25 @@ impl Access {
 
     /// The access of a fork, which shares the open files.
     pub fn fork(&self, role: Role) -> Self {
-        Self { handles: self.handles.copy(), last_handle: self.last_handle, ..Self::new(self.broker.clone(), role) }
+        Self {
+            mounts: self.mounts.clone(),
+            handles: self.handles.copy(),
+            last_handle: self.last_handle,
+            ..Self::new(self.broker.clone(), role)
+        }
     }
 
     /// Its open files, for the store.
     pub fn save_files(&self) -> impl Future<Output = anyhow::Result<SavedFiles>> + use<> {
-        let (broker, handles, last_handle) = (self.broker.clone(), self.handles.copy(), self.last_handle);
-        blocking(move || Ok(SavedFiles::new(&handles, last_handle, &broker.mounts)))
+        let (mounts, handles, last_handle) = (self.mounts.clone(), self.handles.copy(), self.last_handle);
+        blocking(move || Ok(SavedFiles::new(&handles, last_handle, &mounts)))
     }
 
     /// Replaces its open files. Returns a note on those that did not come back.
     pub async fn reopen_files(&mut self, saved: SavedFiles) -> anyhow::Result<Option<String>> {
-        let broker = self.broker.clone();
+        let (mounts, descriptors) = (self.mounts.clone(), self.broker.descriptors.clone());
         self.last_handle = saved.last_handle;
-        let (handles, note) = blocking(move || anyhow::Ok(saved.reopen(&broker))).await?;
+        let (handles, note) = blocking(move || anyhow::Ok(saved.reopen(&mounts, &descriptors))).await?;
         self.handles = handles;
         Ok(note)
     }
@@ -115,11 +126,16 @@ impl Access {
     pub fn start(&mut self, request: Request, blob: Bytes) -> Result<Work, Refusal> {
         let (broker, downloads) = (self.broker.clone(), self.downloads.clone());
         Ok(match request {
-            Request::Path { mount, path, action } => self.handles.on_path(broker, mount, path, action)?,
+            Request::Path { mount, path, action } => {
+                let mount = self.mounts.iter().nth(mount).cloned().ok_or(Refusal::new("ENODEV", "no such mount"))?;
+                self.handles.on_path(&broker.descriptors, mount, path, action)?
+            }
             Request::Handle { handle, action } => self.handles.on_file(broker, handle, action, blob)?,
             Request::Member { wheel, path } => {
                 answering(async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) })
             }
+            Request::ReadParcel { offset } => self.on_parcel(move |parcel| parcel.read(offset))?,
+            Request::WriteParcel { offset } => self.on_parcel(move |parcel| parcel.write(offset, &blob))?,
             Request::HasShell => answering(std::future::ready(Ok(Answer::value(self.terminal.is_some())))),
             Request::Shell { start } => self.on_shell(start.then(|| String::from_utf8_lossy(&blob).into_owned()))?,
             Request::Font => answering(blocking(move || Ok(Answer::blob(broker.fonts.read_cjk()?)))),
@@ -127,6 +143,7 @@ impl Access {
             Request::Connect { host, port } => self.connect(host, port)?,
             Request::Socket { handle, action } => self.on_socket(handle, action, blob)?,
             Request::Certificates => answering(blocking(|| Ok(Answer::blob(network::certificates())))),
+            Request::RelayCertificate => answering(async move { Ok(Answer::blob(broker.network.relay_certificate())) }),
             Request::Tools { server } => answering(async move { broker.inner.tools(server).await }),
             Request::CallTool { server, tool } => {
                 answering(async move { broker.inner.call(&server, tool, &blob).await })
@@ -150,6 +167,14 @@ impl Access {
         })
     }
 
+    fn on_parcel(
+        &self,
+        act: impl FnOnce(&Parcel) -> Result<Answer, Refusal> + Send + 'static,
+    ) -> Result<Work, Refusal> {
+        let parcel = self.parcel.upgrade().ok_or(Refusal::new("EBADF", "no file is being transferred"))?;
+        Ok(answering(blocking(move || act(&parcel))))
+    }
+
     /// With no command, follows the one that was started.
     fn on_shell(&self, command: Option<String>) -> Result<Work, Refusal> {
         let terminal = self.terminal.clone().ok_or(Refusal::new("ENOTSUP", terminal::OFF))?;
@@ -164,7 +189,8 @@ impl Access {
         let too_many = |_| Refusal::new("EMFILE", format!("a session may have {MOST_SOCKETS} connections open"));
         let slot = self.socket_slots.clone().try_acquire_owned().map_err(too_many)?;
         let network = self.broker.network.clone();
-        Ok(async move { network.connect(&host, port, slot, MOST_SOCKETS).await.map(Served::Socket) }.boxed())
+        Ok(async move { network.connect(&host, port, Client::Code, slot, MOST_SOCKETS).await.map(Served::Socket) }
+            .boxed())
     }
 
     fn on_socket(&mut self, handle: u32, action: SocketAction, blob: Bytes) -> Result<Work, Refusal> {

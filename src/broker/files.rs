@@ -40,7 +40,7 @@ fn errno(code: i32) -> io::Error {
     io::Error::from_raw_os_error(code)
 }
 
-fn not_regular() -> io::Error {
+pub(super) fn not_regular() -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, "it is not a regular file")
 }
 
@@ -68,7 +68,7 @@ fn open(root: &Dir, path: &(impl AsRef<Path> + ?Sized), options: &mut OpenOption
     if ordinary(&file.metadata()?) { Ok(file.into_std()) } else { Err(not_regular()) }
 }
 
-fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+pub(super) fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(len);
     while bytes.len() < len {
         let at = offset.saturating_add(bytes.len() as u64);
@@ -158,7 +158,7 @@ impl Mount {
     }
 
     /// Works out links that end inside the mount, as cap-std refuses any that is absolute. It still checks the result.
-    fn follow(&self, path: &Path) -> PathBuf {
+    pub(super) fn follow(&self, path: &Path) -> PathBuf {
         resolve(&self.source.join(path)).strip_prefix(&self.source).unwrap_or(path).into()
     }
 
@@ -199,24 +199,19 @@ impl Mount {
         Ok(Content::Folder(entries.collect()))
     }
 
-    /// Replaces a file whole or not at all, and makes the folders on the way to it.
-    pub fn write(&self, path: &str, content: &[u8]) -> io::Result<()> {
-        let root = self.root(true)?;
-        let path = self.follow(path.as_ref());
-        let (Some(folder), Some(_)) = (path.parent(), path.file_name()) else { return Err(errno(libc::EISDIR)) };
-        let existing = match root.metadata(&path) {
-            Err(error) if error.kind() == ErrorKind::NotFound => None,
-            Ok(meta) if !meta.is_file() && !meta.is_dir() => return Err(not_regular()),
-            existing => Some(existing?),
-        };
-        root.create_dir_all(folder)?;
-        let partial = folder.join(format!(".partial-{:x}", getrandom::u64().map_err(io::Error::other)?));
-        let mut file = root.open_with(&partial, OpenOptions::new().write(true).create_new(true))?;
-        existing
-            .map_or(Ok(()), |meta| file.set_permissions(cap_std::fs::PermissionsExt::from_mode(meta.mode() & 0o777)))
-            .and_then(|()| file.write_all(content))
-            .and_then(|()| root.rename(&partial, &root, &path))
-            .inspect_err(|_| drop(root.remove_file(&partial)))
+    /// A regular file, to be read from start to end.
+    pub fn open_to_read(&self, path: &str) -> io::Result<File> {
+        let file = open(&*self.root(false)?, &self.follow(path.as_ref()), OpenOptions::new().read(true))?;
+        if file.metadata()?.is_dir() { Err(errno(libc::EISDIR)) } else { Ok(file) }
+    }
+
+    /// Adds all of `content` or none, and makes the file and its folders if need be.
+    pub fn append(&self, path: &str, content: &[u8]) -> io::Result<()> {
+        let (root, path) = (self.root(true)?, self.follow(path.as_ref()));
+        root.create_dir_all(path.parent().ok_or(errno(libc::EISDIR))?)?;
+        let mut file = open(&root, &path, OpenOptions::new().append(true).create(true))?;
+        let len = file.metadata()?.len();
+        file.write_all(content).inspect_err(|_| drop(file.set_len(len)))
     }
 }
 

@@ -13,7 +13,7 @@ use tokio::sync::Semaphore;
 
 use super::files::OpenFile;
 use super::locks::Locks;
-use super::{Answer, Broker, Refusal, Served, Work, answering, blocking};
+use super::{Answer, Broker, Descriptors, Mount, Refusal, Served, Work, answering, blocking};
 use crate::wire::{HandleAction, Lock, LockKind, PathAction};
 
 /// SQLite keeps these beside a database. A stale connection would take another's for its own.
@@ -64,12 +64,11 @@ impl Handles {
 
     pub fn on_path(
         &self,
-        broker: Arc<Broker>,
-        mount: usize,
+        descriptors: &Descriptors,
+        mount: Arc<Mount>,
         path: String,
         action: PathAction,
     ) -> Result<Work, Refusal> {
-        let mount = broker.mounts.iter().nth(mount).cloned().ok_or(Refusal::new("ENODEV", "no such mount"))?;
         let changes = !matches!(action, PathAction::Stat | PathAction::List | PathAction::ReadLink);
         let mut stale = self.stale.iter().filter_map(|handle| self.files.get(handle));
         if changes && stale.any(|file| is_companion(&mount.point, &path, file)) {
@@ -80,7 +79,7 @@ impl Handles {
         };
         let turn =
             self.opening.clone().try_acquire_owned().map_err(|_| Refusal::new("EBUSY", "a file is being opened"))?;
-        let descriptor = broker.descriptors.take(self.files.len())?;
+        let descriptor = descriptors.take(self.files.len())?;
         let open = blocking(move || Ok(Served::File(mount.open(&path, read, write, append, descriptor)?)));
         Ok(open.inspect(move |_| drop(turn)).boxed())
     }

@@ -11,8 +11,10 @@ mod locks;
 mod mounts;
 mod network;
 pub mod packages;
+mod parcel;
 mod refusal;
 mod reopening;
+mod replacement;
 mod secrets;
 pub mod terminal;
 
@@ -21,13 +23,14 @@ use std::sync::Arc;
 pub use access::{Access, Served, Work, answering};
 pub use browser::{Browsers, HOW_TO_GET_CHROMIUM};
 use bytes::Bytes;
-pub use descriptors::Descriptors;
+pub use descriptors::{Descriptor, Descriptors};
 pub use files::Content;
 pub use fonts::Fonts;
 pub use inner::InnerServers;
-pub use mounts::{Mount, Mounts};
+pub use mounts::{Mount, MountTable, Mounts};
 pub use network::Network;
 pub use packages::{Downloads, Packages};
+pub use parcel::Parcel;
 pub use refusal::Refusal;
 pub use reopening::SavedFiles;
 pub use secrets::{Protection, Secrets};
@@ -35,7 +38,7 @@ use serde_json::Value;
 
 /// What all guests share. Each reaches it through an [`Access`] of its own.
 pub struct Broker {
-    pub mounts: Mounts,
+    pub mounts: MountTable,
     pub descriptors: Arc<Descriptors>,
     pub packages: Packages,
     pub network: Arc<Network>,

@@ -9,7 +9,7 @@ use cap_std::fs::{Dir, MetadataExt};
 use parking_lot::Mutex;
 
 use super::secrets::{Secrets, resolve};
-use crate::config::MountConfig;
+use crate::config::{MountConfig, Users};
 
 const DATA: &str = "/mnt/data";
 /// Python itself lives in these.
@@ -18,13 +18,28 @@ const RESERVED: &[&str] = &["/lib", "/usr/lib", "/dev", "/proc"];
 const CONSULTED: &[&str] = &[WORKING_FOLDER, "/etc", "/usr"];
 const WORKING_FOLDER: &str = "/home/pyodide";
 
-pub struct Mounts(Vec<Arc<Mount>>);
+/// In a source, this stands for the id of each owner.
+const OWNER: &str = "{owner}";
+/// No owner has this id.
+const NOBODY: &str = "nobody";
+
+/// All mounts as the flags give them, where a source may be a folder for each owner.
+pub struct MountTable {
+    mounts: Vec<Arc<Mount>>,
+    users: Users,
+}
+
+/// The mounts as one owner has them. They come in the same order for all.
+#[derive(Clone)]
+pub struct Mounts(Arc<[Arc<Mount>]>);
 
 pub struct Mount {
     /// The absolute path in the guest.
     pub point: String,
     pub source: PathBuf,
     pub writable: bool,
+    /// Whether each owner has a folder of their own.
+    pub is_private: bool,
     /// Every path is resolved beneath this. Absent until the folder exists.
     root: Mutex<Option<Arc<Dir>>>,
 }
@@ -42,42 +57,115 @@ fn components(path: &str) -> Vec<&str> {
     parts
 }
 
-impl Mounts {
+impl MountTable {
     pub fn new(config: &MountConfig, secrets: &Secrets) -> anyhow::Result<Self> {
-        let mut mounts = Self(Vec::new());
+        let mut table = Self { mounts: Vec::new(), users: config.users };
         for volume in &config.volumes {
             Mount::parse(volume, config.home.as_deref())
-                .and_then(|mount| mounts.add(mount, secrets))
+                .and_then(|mount| table.add(mount, secrets))
                 .with_context(|| format!("cannot mount {volume}"))?;
         }
-        if !mounts.iter().any(|mount| mount.overlaps(DATA)) {
+        if !table.mounts.iter().any(|mount| mount.overlaps(DATA)) {
             let source = &config.data_dir;
             let describe = || format!("cannot mount {} at {DATA} (--data-dir)", source.display());
-            ensure!(source.is_dir() || !source.exists(), "{}: it is not a folder", describe());
-            mounts.add(Mount::new(source, DATA, true), secrets).with_context(describe)?;
+            let mount = Mount::new(source, DATA, true);
+            ensure!(mount.base().is_dir() || !mount.base().exists(), "{}: it is not a folder", describe());
+            table.add(mount, secrets).with_context(describe)?;
             // The data folder comes first, as a shell starts in the first mount.
-            mounts.0.rotate_right(1);
+            table.mounts.rotate_right(1);
         }
-        Ok(mounts)
+        for shared in table.mounts.iter().filter(|mount| !mount.is_private) {
+            let describe = || format!("cannot mount {} at {}", shared.source.display(), shared.point);
+            table.check_privacy(&shared.source).with_context(describe)?;
+        }
+        Ok(table)
     }
 
     fn add(&mut self, mount: Mount, secrets: &Secrets) -> anyhow::Result<()> {
-        if let Some(other) = self.iter().find(|other| other.overlaps(&mount.point)) {
+        if let Some(other) = self.mounts.iter().find(|other| other.overlaps(&mount.point)) {
             bail!("{} overlaps the mount at {}; give each a folder of its own", mount.point, other.point);
         }
-        secrets.check(&mount.source, mount.writable)?;
-        // Opened now if it exists, before any guest could put something else in its place.
-        let _ = mount.root(false);
-        self.0.push(mount.into());
+        // Of all ids, only this one could be in the path of something else by chance.
+        secrets.check(&mount.source_for("local"), mount.writable)?;
+        if !mount.is_private {
+            // Opened now if it exists, before any guest could put something else in its place.
+            let _ = mount.root(false);
+        }
+        self.mounts.push(mount.into());
         Ok(())
     }
 
-    pub fn iter(&self) -> impl Iterator<Item = &Arc<Mount>> {
-        self.0.iter()
+    /// Fails if `folder`, which all owners can read, holds the folders of each.
+    pub fn check_privacy(&self, folder: &Path) -> anyhow::Result<()> {
+        match self.mounts.iter().find(|mount| mount.is_private && mount.base().starts_with(folder)) {
+            Some(mount) => {
+                bail!("it would expose every owner's folder ({}); move one of the two", mount.source.display())
+            }
+            None => Ok(()),
+        }
+    }
+
+    /// `owner` is an owner's id.
+    pub fn of(&self, owner: &str) -> Mounts {
+        self.view(owner, true)
+    }
+
+    /// For interpreters that serve all owners. To them, each private mount is empty and read-only.
+    pub fn of_nobody(&self) -> Mounts {
+        self.view(NOBODY, false)
+    }
+
+    fn view(&self, owner: &str, may_write: bool) -> Mounts {
+        let own = |mount: &Mount| Mount {
+            point: mount.point.clone(),
+            source: mount.source_for(owner),
+            writable: mount.writable && may_write,
+            is_private: true,
+            root: Mutex::default(),
+        };
+        Mounts(
+            self.mounts.iter().map(|mount| if mount.is_private { own(mount).into() } else { mount.clone() }).collect(),
+        )
+    }
+
+    pub fn points(&self) -> Vec<String> {
+        self.mounts.iter().map(|mount| mount.point.clone()).collect()
+    }
+
+    pub fn any_is_writable(&self) -> bool {
+        self.mounts.iter().any(|mount| mount.writable)
     }
 
     pub fn can_affect_imports(&self) -> bool {
-        self.iter().any(|mount| CONSULTED.iter().any(|folder| mount.overlaps(folder)))
+        self.mounts.iter().any(|mount| CONSULTED.iter().any(|folder| mount.overlaps(folder)))
+    }
+
+    /// For a tool's description, which has little room.
+    pub fn summary(&self) -> String {
+        let mut text = String::new();
+        for (shown, mount) in self.mounts.iter().enumerate() {
+            if text.len() + mount.point.len() > 300 {
+                return format!("{text}and {} more", self.mounts.len() - shown);
+            }
+            let viewers = match self.users {
+                Users::One => None,
+                Users::Alike => Some("every client of this server sees it"),
+                Users::Owners if mount.is_private => Some("private to this user"),
+                Users::Owners => Some("every user of this server sees it"),
+            };
+            let remarks = Vec::from_iter((!mount.writable).then_some("read-only").into_iter().chain(viewers));
+            text += &match remarks.is_empty() {
+                true => format!("{}, ", mount.point),
+                false => format!("{} ({}), ", mount.point, remarks.join("; ")),
+            };
+        }
+        text.trim_end_matches(", ").into()
+    }
+}
+
+impl Mounts {
+    pub fn iter(&self) -> impl Iterator<Item = &Arc<Mount>> {
+        self.0.iter()
     }
 
     /// The mount that holds an absolute guest path, and the path within it.
@@ -87,28 +175,25 @@ impl Mounts {
             .filter(|_| path.starts_with('/'))
             .find_map(|mount| Some((mount.clone(), parts.strip_prefix(&components(&mount.point)[..])?.join("/"))))
     }
+}
 
-    /// For a tool's description, which has little room.
-    pub fn summary(&self) -> String {
-        let mut text = String::new();
-        for (shown, mount) in self.iter().enumerate() {
-            if text.len() + mount.point.len() > 300 {
-                return format!("{text}and {} more", self.0.len() - shown);
-            }
-            text += &format!("{}{}, ", mount.point, if mount.writable { "" } else { " (read-only)" });
-        }
-        text.trim_end_matches(", ").into()
-    }
+fn names_owner(path: &Path) -> bool {
+    path.to_str().is_some_and(|text| text.contains(OWNER))
 }
 
 impl Mount {
     fn new(source: &Path, point: &str, writable: bool) -> Self {
-        Self {
-            point: format!("/{}", components(point).join("/")),
-            source: resolve(source),
-            writable,
-            root: Mutex::default(),
-        }
+        let (point, source) = (format!("/{}", components(point).join("/")), resolve(source));
+        Self { point, is_private: names_owner(&source), source, writable, root: Mutex::default() }
+    }
+
+    /// The part of its source that is the same for all owners.
+    fn base(&self) -> &Path {
+        self.source.ancestors().find(|path| !names_owner(path)).unwrap_or(&self.source)
+    }
+
+    fn source_for(&self, owner: &str) -> PathBuf {
+        self.source.to_str().map_or_else(|| self.source.clone(), |text| text.replace(OWNER, owner).into())
     }
 
     fn parse(volume: &str, home: Option<&Path>) -> anyhow::Result<Self> {
@@ -123,8 +208,9 @@ impl Mount {
             _ => source.into(),
         };
         let mount = Self::new(&source, point, read_only.is_none());
-        ensure!(mount.source.exists(), "{} does not exist; create it or correct the path", mount.source.display());
-        ensure!(mount.source.is_dir(), "{} is not a folder; mount the folder that holds it", mount.source.display());
+        let base = mount.base();
+        ensure!(base.exists(), "{} does not exist; create it or correct the path", base.display());
+        ensure!(base.is_dir(), "{} is not a folder; mount the folder that holds it", base.display());
         let hides_home = mount.point != WORKING_FOLDER && Path::new(WORKING_FOLDER).starts_with(&mount.point);
         let reserved = hides_home || RESERVED.iter().any(|reserved| mount.overlaps(reserved));
         ensure!(!reserved, "Python needs {point} for itself; mount it under /mnt");
@@ -149,7 +235,8 @@ impl Mount {
         let mut dir = Dir::open_ambient_dir("/", cap_std::ambient_authority())?;
         for name in self.source.iter().skip(1) {
             if for_writing && !dir.exists(name) {
-                dir.create_dir(name)?;
+                // Another owner's first write may be making it too.
+                dir.create_dir(name).or_else(|error| if dir.exists(name) { Ok(()) } else { Err(error) })?;
             }
             dir = Dir::from_std_file(cap_primitives::fs::open_dir_nofollow(&dir.into_std_file(), name.as_ref())?);
         }
@@ -164,6 +251,7 @@ impl Mount {
         access(nearest, needed).with_context(|| format!("cannot use {}", nearest.display()))?;
         Ok(match (self.writable, nearest == self.source) {
             (false, _) => "read-only",
+            (true, _) if self.is_private => "one for each owner, made at the first write",
             (true, true) => "writable",
             (true, false) => "made at the first write",
         })

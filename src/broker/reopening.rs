@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::files::OpenFile;
 use super::handles::Handles;
-use super::{Broker, Mounts};
+use super::{Descriptors, Mounts};
 
 const MOST_NAMED: usize = 5;
 
@@ -59,10 +59,10 @@ impl SavedFiles {
     }
 
     /// Also returns a note on those that could not be opened. Blocks.
-    pub(super) fn reopen(&self, broker: &Broker) -> (Handles, Option<String>) {
+    pub(super) fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors) -> (Handles, Option<String>) {
         let (mut handles, mut lost) = (Handles::new(), Vec::new());
         for saved in &self.files {
-            match saved.reopen(broker, handles.files.len()) {
+            match saved.reopen(mounts, descriptors, handles.files.len()) {
                 Ok(file) => {
                     handles.files.insert(saved.handle, file.into());
                     handles.stale.extend(saved.is_stale.then_some(saved.handle));
@@ -83,14 +83,14 @@ impl SavedFiles {
 
 impl SavedFile {
     /// `held` is how many the guest has open so far.
-    fn reopen(&self, broker: &Broker, held: usize) -> io::Result<OpenFile> {
+    fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors, held: usize) -> io::Result<OpenFile> {
         let Opened { point, path, read, write, append } = self.opened.clone();
         if self.is_displaced {
             return Err(io::Error::other("it had been moved or deleted"));
         }
-        let mount = broker.mounts.iter().find(|mount| mount.point == point);
+        let mount = mounts.iter().find(|mount| mount.point == point);
         let mount = mount.ok_or_else(|| io::Error::other("its folder is no longer mounted"))?;
-        let descriptor = broker.descriptors.take(held).map_err(|refusal| io::Error::other(refusal.message))?;
+        let descriptor = descriptors.take(held).map_err(|refusal| io::Error::other(refusal.message))?;
         mount.open(&path, read, write, append, descriptor)
     }
 }

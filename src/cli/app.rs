@@ -4,11 +4,12 @@ use std::sync::Arc;
 
 use crate::broker::terminal::Launcher;
 use crate::broker::{
-    Broker, Browsers, Descriptors, Fonts, InnerServers, Mounts, Network, Packages, Protection, Secrets,
+    Broker, Browsers, Descriptors, Fonts, InnerServers, MountTable, Network, Packages, Protection, Secrets,
 };
 use crate::cache::Cache;
 use crate::config::{Config, StoreLocation};
 use crate::pool::Pool;
+use crate::session::{Interpreter, Owner};
 
 /// Dropping this ends every guest process.
 pub struct App {
@@ -23,7 +24,7 @@ impl App {
         let inner = InnerServers::load(&config.inner)?;
         let browsers = Browsers::new(config.browser.clone())?;
         let mut secrets = secrets(config, &cache, &inner, &browsers);
-        let mounts = Mounts::new(&config.mounts, &secrets)?;
+        let mounts = MountTable::new(&config.mounts, &secrets)?;
         warn_of_exposed_saves(config, &mounts);
         // This comes after the mounts: Python may have the cache as a read-only one, and a sandboxed shell may not.
         secrets.add("the cache", Protection::Hidden, cache.dir().ok());
@@ -43,6 +44,11 @@ impl App {
         let pool = Arc::new(Pool::new(&config.pool, cache.clone(), broker.clone())?);
         Ok(Self { cache, broker, pool })
     }
+
+    /// For whoever is at the command line.
+    pub fn interpreter(&self, config: &Config) -> Interpreter {
+        Interpreter::new(self.pool.clone(), config.limits, self.broker.mounts.of(&Owner::Local.id()))
+    }
 }
 
 impl Drop for App {
@@ -53,14 +59,14 @@ impl Drop for App {
 }
 
 /// Sessions that other servers saved. Refusing the mount would stop a command line that has always worked.
-fn warn_of_exposed_saves(config: &Config, mounts: &Mounts) {
+fn warn_of_exposed_saves(config: &Config, mounts: &MountTable) {
     let mut saves = Secrets::default();
     saves.add(
         "sessions that were saved with --workspace",
         Protection::Hidden,
         config.private_files.usual_store.as_deref(),
     );
-    for mount in mounts.iter() {
+    for mount in mounts.of_nobody().iter() {
         if let Err(error) = saves.check(&mount.source, mount.writable) {
             tracing::warn!("the mount at {} is unsafe: {error}", mount.point);
         }

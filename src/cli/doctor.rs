@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use super::App;
 use crate::broker::HOW_TO_GET_CHROMIUM;
 use crate::config::Config;
-use crate::session::{Call, Interpreter, Outcome};
+use crate::session::{Call, Outcome, Owner};
 use crate::store::Store;
 use crate::wire::{Layer, Task};
 
@@ -54,7 +54,7 @@ pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
             }
         }
     }
-    for mount in app.broker.mounts.iter() {
+    for mount in app.broker.mounts.of(&Owner::Local.id()).iter() {
         match mount.check() {
             Ok(state) => report.ok("mount", format!("{} is {} ({state})", mount.point, mount.source.display())),
             Err(error) => {
@@ -86,7 +86,7 @@ pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
 async fn python(app: &App, config: &Config, report: &mut Report) -> bool {
     let code = "import sys, pyodide; print(sys.version.split()[0], 'on Pyodide', pyodide.__version__, end='')";
     let call = Call::new(Task::Cell { packages: Vec::new() }, code, config.limits);
-    let mut interpreter = Interpreter::new(app.pool.clone(), config.limits);
+    let mut interpreter = app.interpreter(config);
     interpreter.run(&call).await;
     let mut transcript = call.transcript.into_inner();
     if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
@@ -123,7 +123,7 @@ async fn browser(app: &App, config: &Config, report: &mut Report) {
     };
     let code = "from _sandbox.browser import self_test; self_test()";
     let call = Call::new(Task::Cell { packages: Vec::new() }, code, config.limits);
-    Interpreter::new(app.pool.clone(), config.limits).run(&call).await;
+    app.interpreter(config).run(&call).await;
     let transcript = call.transcript.into_inner();
     if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
         return report.fail("browser", format!("{chromium} did not open a page: {message}"));

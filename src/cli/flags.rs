@@ -7,7 +7,7 @@ use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
 use super::reach::ReachFlags;
-use super::values::{count, days, memory, millis, workspace, zone};
+use super::values::{count, days, issuer, memory, millis, public_url, scope, workspace, zone};
 use crate::config::{TerminalMode, ToolSet};
 
 #[derive(Parser)]
@@ -110,20 +110,40 @@ pub struct TransportFlags {
     /// A file of bearer tokens, one a line
     #[arg(long, global = true, value_name = "PATH")]
     pub token_file: Option<PathBuf>,
+    /// Accept this OAuth provider's JWT access tokens; each of its users is one owner
+    #[arg(long, global = true, value_name = "URL", value_parser = issuer)]
+    pub oauth_issuer: Option<String>,
+    /// Whom those tokens must be for; repeatable [default: this server's URL]
+    #[arg(long, global = true, value_name = "AUDIENCE", requires = "oauth_issuer")]
+    pub oauth_audience: Vec<String>,
+    /// A scope that clients ask for and those tokens must have; repeatable
+    #[arg(long, global = true, value_name = "SCOPE", requires = "oauth_issuer", value_parser = scope)]
+    pub oauth_scope: Vec<String>,
     /// Let anyone who can reach --host run code
-    #[arg(long, global = true, conflicts_with_all = ["token", "token_file"])]
+    #[arg(long, global = true, conflicts_with_all = ["token", "token_file", "oauth_issuer"])]
     pub no_auth: bool,
     /// A web origin to accept besides loopback ones, such as https://app.example.com; repeatable
     #[arg(long, global = true, value_name = "ORIGIN")]
     pub allow_origin: Vec<String>,
     /// A Host header to accept besides loopback ones; repeatable
-    #[arg(long, global = true, value_name = "HOST[:PORT]")]
+    // Command lines may shorten it to these, which --public-url would otherwise make ambiguous.
+    #[arg(long, global = true, aliases = ["pu", "pub", "publ", "publi", "public", "public-"], value_name = "HOST[:PORT]")]
     pub public_host: Vec<String>,
+    /// The address by which clients reach the server, for OAuth and for links; implies its host and origin
+    #[arg(long, global = true, value_name = "URL", value_parser = public_url)]
+    pub public_url: Option<url::Url>,
+    /// The size of a file that is sent to PUT /files/PATH
+    #[arg(long, global = true, value_name = "BYTES", default_value = "1GiB", value_parser = memory)]
+    pub max_upload: u64,
+    /// How long a link to a file works
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "86400", value_parser = count)]
+    pub link_lifetime: usize,
     /// How long calls in progress may go on after SIGTERM
     #[arg(long, global = true, value_name = "SECONDS", default_value = "5")]
     pub drain_timeout: u32,
     /// The form of the log on stderr
-    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    // Command lines may shorten it to this, which --link-lifetime would otherwise make ambiguous.
+    #[arg(long, global = true, alias = "l", value_name = "FORMAT", default_value = "text")]
     pub log_format: LogFormat,
 }
 
@@ -179,10 +199,10 @@ pub struct SandboxFlags {
     /// The size of the cache; what has gone unused for longest is deleted first
     #[arg(long, global = true, value_name = "BYTES", default_value = "4GiB", value_parser = memory)]
     pub max_cache: u64,
-    /// Mount a host folder; repeatable
+    /// Mount a host folder, or with {owner} in SRC one for each owner; repeatable
     #[arg(short, long, global = true, value_name = "SRC:DST[:ro|:rw]")]
     pub volume: Vec<String>,
-    /// The host folder at /mnt/data, made at the first write [env: PYODIDE_DATA_DIR] [default: ./data]
+    /// The host folder at /mnt/data, made at the first write; it may hold {owner} [env: PYODIDE_DATA_DIR] [default: ./data]
     #[arg(long, global = true, value_name = "PATH")]
     pub data_dir: Option<PathBuf>,
     /// A URL or folder with the wheels of Pyodide's distribution [env: PYODIDE_PACKAGE_BASE_URL] [default: its CDN]
@@ -195,7 +215,8 @@ pub struct SandboxFlags {
     #[arg(long, global = true, value_name = "A,B", value_delimiter = ',', help_heading = SERVING)]
     pub preload: Vec<String>,
     /// Download nothing
-    #[arg(long, global = true)]
+    // Command lines may shorten it to this, which --oauth-issuer would otherwise make ambiguous.
+    #[arg(long, global = true, alias = "o")]
     pub offline: bool,
     #[command(flatten)]
     pub reach: ReachFlags,

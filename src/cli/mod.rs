@@ -2,6 +2,7 @@
 
 mod app;
 mod doctor;
+mod environment;
 mod fetch;
 mod flags;
 mod log;

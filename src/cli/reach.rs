@@ -12,6 +12,12 @@ pub struct ReachFlags {
     /// Let code connect only to hosts like this: example.com, *.example.com, localhost:5432; repeatable
     #[arg(long, global = true, value_name = "PATTERN")]
     pub allow_host: Vec<String>,
+    /// A variable that code can read; without a value, the server's own; repeatable
+    #[arg(long, global = true, value_name = "NAME[=VALUE]")]
+    pub env: Vec<String>,
+    /// Give code a placeholder for the server's variable NAME, and put the value in its requests to these hosts alone; repeatable
+    #[arg(long, global = true, value_name = "NAME=HOST[,HOST]")]
+    pub secret: Vec<String>,
     /// The most that one connection may receive
     #[arg(long, global = true, value_name = "MIB", default_value = "1024")]
     pub max_download: u32,

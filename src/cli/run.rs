@@ -8,7 +8,7 @@ use anyhow::Context;
 use super::flags::Script;
 use super::{App, complain};
 use crate::config::Config;
-use crate::session::{Audience, Call, Fault, Interpreter, Outcome, Stop};
+use crate::session::{Audience, Call, Fault, Outcome, Stop};
 use crate::wire::{Stream, Task};
 
 /// As timeout(1) has it.
@@ -22,7 +22,7 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
     let mut call = Call::new(task, source, config.limits);
     call.audience = Audience::CommandLine(echo);
 
-    let mut interpreter = Interpreter::new(app.pool.clone(), config.limits);
+    let mut interpreter = app.interpreter(config);
     let interrupt = async {
         terminated.await;
         call.stop(Stop::Interrupted);

@@ -11,10 +11,10 @@ use tokio::task::spawn_blocking;
 use tokio_util::sync::CancellationToken;
 
 use super::App;
-use crate::config::Config;
+use crate::config::{Config, HttpConfig};
 use crate::session::{Registry, Workspace};
 use crate::store::Store;
-use crate::tools::Toolbox;
+use crate::tools::{Links, Toolbox};
 use crate::transport::{Listener, stdio};
 
 /// How long clients have to take their last replies.
@@ -32,7 +32,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         None => None,
     };
     anyhow::ensure!(
-        config.terminal.is_none() || listener.as_ref().is_none_or(Listener::needs_token),
+        config.terminal.is_none() || config.transport.http.as_ref().is_none_or(HttpConfig::needs_token),
         "--terminal over HTTP would give a shell to anyone who can connect; set a token with --token-file or MCP_AUTH_TOKEN"
     );
     if config.transport.stdio && std::io::stdin().is_terminal() {
@@ -52,12 +52,15 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         tracing::info!("sessions are saved in {}", config.location);
         tokio::spawn(store.clone().keep_sweeping());
     }
-    let launcher = app.broker.launcher.clone();
-    let registry = Registry::new(app.pool.clone(), store.clone(), launcher, config.limits, config.sessions);
+    let registry = Registry::new(app.pool.clone(), store.clone(), app.broker.clone(), config.limits, config.sessions);
     let workspace = config.transport.workspace.as_deref().map(Workspace::parse).transpose()?.flatten();
+    let link_lifetime = config.transport.http.as_ref().map(|http| http.link_lifetime).unwrap_or_default();
+    let link_keys = listener.as_ref().map(Listener::link_keys).unwrap_or_default();
     let toolbox = Arc::new(Toolbox {
         registry: registry.clone(),
         broker: app.broker.clone(),
+        cache: app.cache.clone(),
+        links: Links::new(link_lifetime, link_keys, store.clone()),
         limits: config.limits,
         takes_checkpoints: config.pool.takes_checkpoints,
         config: config.tools.clone(),

@@ -1,11 +1,13 @@
 //! Makes the [`Config`] from the flags and the environment. A flag wins over its variable.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 
+use super::environment;
 use super::flags::{Cli, Command, SandboxFlags, TransportFlags};
 use super::reach::ReachFlags;
 use crate::config::*;
@@ -40,6 +42,9 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
     };
     let base_url = flags.package_base_url.clone().or_else(|| variable("PYODIDE_PACKAGE_BASE_URL"));
     let usual_cache = || Some(dirs::cache_dir()?.join("pyodide-mcp"));
+    let api_keys = environment::api_keys(reach)?;
+    let environment = environment::variables(reach, &api_keys)?;
+    let transport = transport(cli)?;
     Ok(Config {
         limits,
         sessions: SessionConfig {
@@ -57,6 +62,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             takes_checkpoints: !flags.no_checkpoints,
             max_memory: flags.max_memory,
             timezone: flags.timezone.clone(),
+            environment: environment.clone(),
             preload: flags.preload.clone(),
         },
         cache: CacheConfig {
@@ -68,6 +74,11 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             volumes: flags.volume.clone(),
             data_dir: path_from(&flags.data_dir, "PYODIDE_DATA_DIR").unwrap_or("data".into()),
             home: dirs::home_dir(),
+            users: match &transport.http {
+                None => Users::One,
+                Some(http) if http.needs_token() && flags.terminal != Some(TerminalMode::Host) => Users::Owners,
+                Some(_) => Users::Alike,
+            },
         },
         packages: PackageConfig {
             base_url: base_url.unwrap_or(env!("PACKAGE_BASE_URL").into()),
@@ -80,13 +91,14 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             allowed_hosts: reach.allow_host.clone(),
             max_download_mib: reach.max_download,
             proxies: Matcher::from_env().into(),
+            api_keys,
         },
         inner: inner(reach),
         browser: browser(reach, limits),
         font_folders: font_folders(),
-        terminal: flags.terminal.filter(|_| is_serving).map(|mode| terminal(mode, flags, limits)),
+        terminal: flags.terminal.filter(|_| is_serving).map(|mode| terminal(mode, flags, limits, environment)),
         tools: ToolConfig { listed: flags.tools.clone(), code_execution: code_execution(is_serving)? },
-        transport: transport(cli)?,
+        transport,
     })
 }
 
@@ -187,7 +199,12 @@ fn font_folders() -> Vec<PathBuf> {
     shared.chain(dirs::font_dir()).chain(["/System/Library/Fonts".into()]).collect()
 }
 
-fn terminal(mode: TerminalMode, flags: &SandboxFlags, limits: Limits) -> TerminalConfig {
+fn terminal(
+    mode: TerminalMode,
+    flags: &SandboxFlags,
+    limits: Limits,
+    environment: BTreeMap<String, String>,
+) -> TerminalConfig {
     TerminalConfig {
         mode,
         shell: variable("CODE_EXEC_EXECUTABLE").unwrap_or("/bin/bash".into()),
@@ -197,6 +214,7 @@ fn terminal(mode: TerminalMode, flags: &SandboxFlags, limits: Limits) -> Termina
         time_limit: limits.max_timeout,
         max_memory: limits.max_memory,
         timezone: flags.timezone.clone(),
+        environment,
     }
 }
 
@@ -224,6 +242,10 @@ fn transport(cli: &Cli) -> anyhow::Result<TransportConfig> {
         "--workspace is for stdio. Over HTTP each client names its own, with the header X-Workspace or with \
          ?workspace=NAME in the URL, and --state has them saved"
     );
+    ensure!(
+        has_http || (flags.oauth_issuer.is_none() && flags.public_url.is_none()) || !cli.is_serving(),
+        "--oauth-issuer and --public-url are for HTTP; add --streamable or --sse"
+    );
     Ok(TransportConfig {
         stdio,
         workspace,
@@ -240,9 +262,17 @@ fn http(flags: &TransportFlags) -> anyhow::Result<HttpConfig> {
         host: flags.host.clone().or_else(|| variable("MCP_HOST")).filter(|host| host != "localhost"),
         port: flags.port.map_or_else(port_from_environment, Ok)?,
         tokens: tokens(flags)?,
+        oauth: flags.oauth_issuer.clone().map(|issuer| OauthConfig {
+            issuer,
+            audiences: flags.oauth_audience.clone(),
+            scopes: flags.oauth_scope.clone(),
+        }),
         no_auth: flags.no_auth,
         allowed_origins: flags.allow_origin.clone(),
         public_hosts: flags.public_host.clone(),
+        public_url: flags.public_url.clone(),
+        max_upload: flags.max_upload,
+        link_lifetime: Duration::from_secs(flags.link_lifetime as u64),
     })
 }
 

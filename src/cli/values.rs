@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use clap::ValueEnum;
 use clap::builder::PossibleValue;
+use url::Url;
 
 use crate::config::{TerminalMode, ToolSet};
 use crate::session::Workspace;
@@ -58,6 +59,36 @@ pub fn days(text: &str) -> Result<Duration, String> {
 pub fn workspace(text: &str) -> Result<String, String> {
     let workspace = Workspace::parse(text).map_err(|error| error.to_string())?;
     workspace.map(|workspace| workspace.name().into()).ok_or("give a name".into())
+}
+
+/// A plain address on the web.
+fn web_address(text: &str) -> Option<Url> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
+    let has_more = url.query().or(url.fragment()).or(url.password()).is_some() || !url.username().is_empty();
+    (!has_more).then_some(url)
+}
+
+pub fn public_url(text: &str) -> Result<Url, String> {
+    // The address that users know best is that of a transport.
+    let text = text.trim().trim_end_matches('/');
+    let mut url = web_address(text).ok_or("give an address such as https://mcp.example.com")?;
+    if let Some(root) = ["/mcp", "/sse"].into_iter().find_map(|route| url.path().strip_suffix(route)).map(String::from)
+    {
+        url.set_path(&root);
+    }
+    Ok(url)
+}
+
+pub fn issuer(text: &str) -> Result<String, String> {
+    let is_safe = web_address(text.trim()).is_some_and(|url| crate::transport::is_private_line(&url));
+    is_safe
+        .then(|| text.trim().into())
+        .ok_or("give the provider's https address, such as https://auth.example.com".into())
+}
+
+pub fn scope(text: &str) -> Result<String, String> {
+    let is_word = !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic() && !br#""\"#.contains(&byte));
+    is_word.then(|| text.into()).ok_or("give one scope, without spaces or quotes, and repeat the flag for more".into())
 }
 
 pub fn zone(text: &str) -> Result<String, String> {

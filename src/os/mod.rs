@@ -44,7 +44,7 @@ pub struct MemoryShare {
 }
 
 /// A file or folder that a confined shell may use. The path has no symbolic links.
-#[derive(serde::Serialize, serde::Deserialize)]
+#[derive(Clone, serde::Serialize, serde::Deserialize)]
 pub struct Grant {
     pub path: std::path::PathBuf,
     pub writable: bool,

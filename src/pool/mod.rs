@@ -34,7 +34,7 @@ pub use templates::Templates;
 pub use worker::Worker;
 
 use crate::broker::Broker;
-use crate::cache::Cache;
+use crate::cache::{Cache, key};
 use crate::config::PoolConfig;
 
 /// Each of these refers only to those before it.
@@ -51,7 +51,8 @@ impl Pool {
     pub fn new(config: &PoolConfig, cache: Cache, broker: Arc<Broker>) -> anyhow::Result<Self> {
         let preloaded = Preloaded::new(&config.preload)?;
         let shares_images = !broker.mounts.can_affect_imports();
-        let stockroom = shares_images.then(|| Stockroom::new(cache.clone(), config.timezone.clone()));
+        let settings = key(serde_json::json!([config.timezone, config.environment]).to_string());
+        let stockroom = shares_images.then(|| Stockroom::new(cache.clone(), settings));
         let nursery = Nursery::new(config.clone(), cache.clone(), broker.clone())?;
         let installer = Arc::new(Installer::new(nursery.clone(), broker, cache.clone(), preloaded.clone()));
         let templates = Arc::new(Templates::new(installer.clone(), preloaded, stockroom));

@@ -183,8 +183,9 @@ impl Nursery {
     }
 
     fn order_to_boot(&self, role: Role, max_memory: u64, brings_bundle: bool) -> Order {
-        let mounts = self.broker.mounts.iter().map(|mount| mount.point.clone()).collect();
-        Order::Boot { role, max_memory, mounts, timezone: self.config.timezone.clone(), brings_bundle }
+        let mounts = self.broker.mounts.points();
+        let (timezone, environment) = (self.config.timezone.clone(), self.config.environment.clone());
+        Order::Boot { role, max_memory, mounts, timezone, environment, brings_bundle }
     }
 
     /// Also returns what its [`Report::Ready`] holds.

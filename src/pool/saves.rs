@@ -12,6 +12,7 @@ use super::checkpoint::Form;
 use super::foundations::{Foundation, Foundations};
 use super::imaging::Part;
 use super::{Checkpoint, Installer, Successor, Templates, Worker};
+use crate::broker::Mounts;
 use crate::broker::SavedFiles;
 use crate::cache::Cache;
 use crate::image::{Baler, Image, StoredImage};
@@ -160,7 +161,12 @@ impl Saves {
     }
 
     /// A worker in the state of `save`.
-    pub async fn resume(&self, save: &Save, store: &Arc<Store>) -> anyhow::Result<(Successor, Manifest)> {
+    pub async fn resume(
+        &self,
+        save: &Save,
+        store: &Arc<Store>,
+        mounts: Mounts,
+    ) -> anyhow::Result<(Successor, Manifest)> {
         let manifest = store.fetch(&save.manifest).await?;
         let mut manifest: Manifest = serde_json::from_slice(&manifest).context("its manifest is malformed")?;
         let base = self.foundations.base(&manifest.foundation, store).await?;
@@ -170,7 +176,8 @@ impl Saves {
                 None => self.installer.worker_to_restore(&base).await,
             }
         };
-        let (mut worker, image) = tokio::try_join!(start, self.load(&mut manifest.image, &base, store))?;
+        let (worker, image) = tokio::try_join!(start, self.load(&mut manifest.image, &base, store))?;
+        let mut worker = worker.with_mounts(mounts);
         for wheel in &manifest.wheels {
             let source = Arc::new((store.clone(), wheel.clone()));
             let fetch = move || {

@@ -34,7 +34,8 @@ pub struct Stock {
 #[derive(Serialize, Deserialize)]
 struct Card {
     recipe: Recipe,
-    timezone: Option<String>,
+    /// A key of the zone and the variables.
+    settings: String,
     /// How many uses it was worth at `counted`. Its making counts as one.
     uses: f64,
     counted: SystemTime,
@@ -42,9 +43,9 @@ struct Card {
 }
 
 impl Card {
-    /// Libraries note the local zone as they are imported.
-    fn name(recipe: &Recipe, timezone: &Option<String>) -> String {
-        key(serde_json::json!([recipe, timezone]).to_string())
+    /// Libraries note the local zone and the variables as they are imported.
+    fn name(recipe: &Recipe, settings: &str) -> String {
+        key(serde_json::json!([recipe, settings]).to_string())
     }
 
     fn age(&self) -> Duration {
@@ -56,7 +57,7 @@ impl Card {
     }
 
     fn write(&self, cache: &Cache) -> io::Result<()> {
-        cache.write(&entry(&Self::name(&self.recipe, &self.timezone), CARD), &serde_json::to_vec(self)?)
+        cache.write(&entry(&Self::name(&self.recipe, &self.settings), CARD), &serde_json::to_vec(self)?)
     }
 }
 
@@ -75,28 +76,28 @@ fn read_cards(cache: &Cache) -> Vec<Card> {
 
 fn read_card(cache: &Cache, name: &str) -> Option<Card> {
     let card: Card = serde_json::from_slice(&cache.read(&entry(name, CARD))?).ok()?;
-    (Card::name(&card.recipe, &card.timezone) == name).then_some(card)
+    (Card::name(&card.recipe, &card.settings) == name).then_some(card)
 }
 
 type WeakStock = (Weak<Image>, Vec<Consultation>);
 
 pub struct Stockroom {
     cache: Cache,
-    timezone: Option<String>,
+    settings: String,
     /// Those that are in memory, so that all who restore one share its pages. It is locked while one is loaded.
     loaded: Mutex<HashMap<Recipe, WeakStock>>,
 }
 
 impl Stockroom {
-    pub fn new(cache: Cache, timezone: Option<String>) -> Self {
-        Self { cache, timezone, loaded: Mutex::default() }
+    pub fn new(cache: Cache, settings: String) -> Self {
+        Self { cache, settings, loaded: Mutex::default() }
     }
 
     /// The most used comes first.
     pub async fn recipes(&self) -> Vec<Recipe> {
         let cache = self.cache.clone();
         let cards = blocking(move || io::Result::Ok(read_cards(&cache))).await.unwrap_or_default();
-        cards.into_iter().filter(|card| card.timezone == self.timezone).map(|card| card.recipe).collect()
+        cards.into_iter().filter(|card| card.settings == self.settings).map(|card| card.recipe).collect()
     }
 
     /// None if it is missing, damaged or foreign.
@@ -107,7 +108,7 @@ impl Stockroom {
         let (image, consultations) = match in_memory {
             Some(found) => found,
             None => {
-                let (cache, name) = (self.cache.clone(), Card::name(recipe, &self.timezone));
+                let (cache, name) = (self.cache.clone(), Card::name(recipe, &self.settings));
                 let (image, told) = blocking(move || io::Result::Ok(Image::load(&cache, &name))).await.ok()??;
                 (Arc::new(image), told)
             }
@@ -119,16 +120,16 @@ impl Stockroom {
     pub async fn store(&self, stock: &Arc<Stock>) -> io::Result<()> {
         let in_memory = (Arc::downgrade(&stock.image), stock.consultations.clone());
         self.loaded.lock().await.insert(stock.recipe.clone(), in_memory);
-        let (cache, stock, timezone) = (self.cache.clone(), stock.clone(), self.timezone.clone());
+        let (cache, stock, settings) = (self.cache.clone(), stock.clone(), self.settings.clone());
         blocking(move || {
-            let name = Card::name(&stock.recipe, &timezone);
+            let name = Card::name(&stock.recipe, &settings);
             stock.image.store(&cache, &name, &stock.consultations)?;
-            let others = read_cards(&cache).into_iter().map(|card| Card::name(&card.recipe, &card.timezone));
+            let others = read_cards(&cache).into_iter().map(|card| Card::name(&card.recipe, &card.settings));
             for least_used in others.filter(|other| *other != name).skip(MOST_IMAGES - 1) {
                 [CARD, ""].into_iter().for_each(|ending| cache.remove(&entry(&least_used, ending)));
             }
             let new =
-                Card { recipe: stock.recipe.clone(), timezone, uses: 1.0, counted: SystemTime::now(), is_unused: true };
+                Card { recipe: stock.recipe.clone(), settings, uses: 1.0, counted: SystemTime::now(), is_unused: true };
             read_card(&cache, &name).unwrap_or(new).write(&cache)
         })
         .await
@@ -136,7 +137,7 @@ impl Stockroom {
 
     /// Notes, in the background, that a session has started from the image or from its template.
     pub fn count_use(&self, recipe: &Recipe) {
-        let (cache, name) = (self.cache.clone(), Card::name(recipe, &self.timezone));
+        let (cache, name) = (self.cache.clone(), Card::name(recipe, &self.settings));
         tokio::task::spawn_blocking(move || {
             let card = read_card(&cache, &name).filter(|card| card.is_unused || card.age() > USE_INTERVAL)?;
             cache.open(&entry(&name, "")).ok()?;

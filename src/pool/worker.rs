@@ -1,6 +1,6 @@
 //! A guest process together with its access to the broker, and its requests in progress.
 
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
@@ -14,7 +14,7 @@ use super::Installer;
 use super::consultation::Consultation;
 use crate::assets::{PACKAGE_ABI, RUNTIME_FINGERPRINT};
 use crate::broker::terminal::Terminal;
-use crate::broker::{Access, Answer, Broker, Refusal, Served, Work, answering};
+use crate::broker::{Access, Answer, Broker, Mounts, Parcel, Refusal, Served, Work, answering};
 use crate::image::Image;
 use crate::process::{Broken, Process};
 use crate::wire::{Ending, Malformed, Order, Report, Request, Role, Stream, Task};
@@ -80,9 +80,15 @@ impl Worker {
         Ok(Self { installer: self.installer.clone(), base: self.base.clone(), ..copy })
     }
 
-    /// Says where its `!command` goes.
-    pub fn set_terminal(&mut self, terminal: Option<Arc<Terminal>>) {
-        self.access.terminal = terminal;
+    /// Makes a clean worker that of an owner. Its copies are that owner's too.
+    pub fn with_mounts(mut self, mounts: Mounts) -> Self {
+        self.access.mounts = mounts;
+        self
+    }
+
+    /// Gives it what goes with its next call: where `!command` goes, and the file that is being transferred.
+    pub fn equip(&mut self, terminal: Option<Arc<Terminal>>, parcel: Weak<Parcel>) {
+        (self.access.terminal, self.access.parcel) = (terminal, parcel);
     }
 
     /// See [`Access::note_on_stale_files`].

@@ -16,7 +16,8 @@ use super::address::{Key, Scope};
 use super::job::{Bedtime, Job, Need, Reply};
 use super::quota::Quota;
 use super::{Call, Fault, Stop, Transcript};
-use crate::broker::terminal::{Launcher, Terminal};
+use crate::broker::terminal::Terminal;
+use crate::broker::{Broker, Mounts};
 use crate::config::Limits;
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.
@@ -45,6 +46,8 @@ pub struct Session {
     pub(super) life: Life,
     /// That of the caller for whom it came into memory.
     pub(super) asker: Scope,
+    /// Those of its owner.
+    pub(super) mounts: Mounts,
     pub terminal: Arc<Terminal>,
     attachment: OnceLock<Box<dyn Attachment>>,
     quota: Arc<Quota>,
@@ -115,14 +118,7 @@ impl std::ops::Deref for Visit {
 }
 
 impl Session {
-    pub(super) fn new(
-        key: Key,
-        life: Life,
-        asker: Scope,
-        limits: Limits,
-        quota: Arc<Quota>,
-        launcher: Option<Arc<Launcher>>,
-    ) -> Self {
+    pub(super) fn new(key: Key, life: Life, asker: Scope, limits: Limits, quota: Arc<Quota>, broker: &Broker) -> Self {
         let state = State {
             jobs: VecDeque::new(),
             background: VecDeque::new(),
@@ -136,7 +132,10 @@ impl Session {
             is_ending: false,
         };
         let closed = CancellationToken::new();
+        let mounts = broker.mounts.of(&key.owner.id());
+        let launcher = broker.launcher.as_ref().map(|launcher| launcher.with_mounts(&mounts));
         Self {
+            mounts,
             key,
             life,
             asker,
@@ -153,6 +152,11 @@ impl Session {
 
     pub fn name(&self) -> &str {
         &self.key.name
+    }
+
+    /// Where its name is looked up.
+    pub fn scope(&self) -> &Scope {
+        &self.key.scope
     }
 
     /// The session's attachment, made at its first use. A session has room for one, so all callers ask for one type.

@@ -1,7 +1,6 @@
 //! Who is calling, and which session they mean.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering};
 
 use anyhow::ensure;
 
@@ -20,6 +19,8 @@ pub enum Owner {
     Local,
     /// `id` comes from the token itself, so it is the same on every server and in any order of the list.
     Token { index: usize, id: u128 },
+    /// A user of the OAuth provider. `id` comes from the issuer and the subject, so it outlasts any one token.
+    Subject { id: u128 },
 }
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -69,17 +70,24 @@ pub struct Key {
 
 impl Owner {
     pub fn of_token(index: usize, token: &str) -> Self {
-        let id = u128::from_str_radix(&key(format!("owner\n{token}")), 16).expect("a key is 128 bits in hexadecimal");
-        Self::Token { index, id }
+        Self::Token { index, id: id_from(format!("owner\n{token}")) }
     }
 
-    /// What it is called in the store.
+    pub fn of_subject(issuer: &str, subject: &str) -> Self {
+        Self::Subject { id: id_from(format!("subject\n{}\n{subject}", issuer.trim_end_matches('/'))) }
+    }
+
+    /// What it is called in the store, and in the name of its folder.
     pub fn id(self) -> String {
         match self {
             Self::Local => "local".into(),
-            Self::Token { id, .. } => format!("{id:032x}"),
+            Self::Token { id, .. } | Self::Subject { id } => format!("{id:032x}"),
         }
     }
+}
+
+fn id_from(text: String) -> u128 {
+    u128::from_str_radix(&key(text), 16).expect("a key is 128 bits in hexadecimal")
 }
 
 impl Workspace {
@@ -130,9 +138,9 @@ impl Scope {
 }
 
 impl ConnectionId {
+    /// A link to a file may name it, and must not come to mean another after a restart.
     pub fn unique(kind: fn(u64) -> Self) -> Self {
-        static LAST: AtomicU64 = AtomicU64::new(0);
-        kind(LAST.fetch_add(1, Ordering::Relaxed))
+        kind(getrandom::u64().expect("the system has a source of randomness"))
     }
 }
 

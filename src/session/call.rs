@@ -1,6 +1,6 @@
 //! One piece of work for a session, as shared between whoever asked for it and the session.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -9,6 +9,7 @@ use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
 use super::{Fault, Outcome, Transcript, Unheard};
+use crate::broker::Parcel;
 use crate::broker::terminal::Terminal;
 use crate::config::Limits;
 use crate::wire::{Stream, Task};
@@ -32,6 +33,8 @@ pub struct Call {
     pub interleaved: bool,
     /// Where its `!command` goes.
     pub(super) terminal: Option<Arc<Terminal>>,
+    /// For a task that moves a file in or out.
+    pub parcel: Weak<Parcel>,
     pub transcript: Mutex<Transcript>,
     /// What its transcript began with, which came before it.
     pub inherited: Mutex<Unheard>,
@@ -60,6 +63,7 @@ impl Call {
             audience: Audience::Client,
             interleaved: false,
             terminal: None,
+            parcel: Weak::new(),
             transcript: Mutex::new(Transcript::new(limits.max_output)),
             inherited: Mutex::default(),
             started: OnceLock::new(),
@@ -82,8 +86,8 @@ impl Call {
     /// A few words by which its author knows it again.
     pub(super) fn summary(&self) -> String {
         match &self.task {
-            Task::ReadFile { path, .. } => format!("reading {path:.60}"),
-            Task::WriteFile { path } => format!("writing {path:.60}"),
+            Task::ReadFile { path, .. } | Task::SendFile { path } => format!("reading {path:.60}"),
+            Task::WriteFile { path, .. } | Task::ReceiveFile { path, .. } => format!("writing {path:.60}"),
             _ => {
                 let start = String::from_utf8_lossy(&self.input[..self.input.len().min(1000)]);
                 format!("`{:.60}`", start.trim().lines().next().unwrap_or_default())

@@ -13,6 +13,7 @@ use super::prelude::Prelude;
 use super::saver::Saver;
 use super::supervision::Loss;
 use super::{Call, Fault, Outcome, Transcript};
+use crate::broker::Mounts;
 use crate::config::Limits;
 use crate::metrics::METRICS;
 use crate::pool::{Checkpoint, Opening, Pool};
@@ -24,6 +25,8 @@ const KEEPING_PATIENCE: Duration = Duration::from_secs(5);
 pub struct Interpreter {
     pool: Arc<Pool>,
     limits: Limits,
+    /// Those of its owner.
+    mounts: Mounts,
     state: State,
     /// None once the session has done anything but import.
     prelude: Option<Prelude>,
@@ -38,8 +41,8 @@ enum State {
 }
 
 impl Interpreter {
-    pub fn new(pool: Arc<Pool>, limits: Limits) -> Self {
-        Self { pool, limits, state: State::Unstarted, prelude: None, saver: None }
+    pub fn new(pool: Arc<Pool>, limits: Limits, mounts: Mounts) -> Self {
+        Self { pool, limits, mounts, state: State::Unstarted, prelude: None, saver: None }
     }
 
     /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
@@ -61,7 +64,7 @@ impl Interpreter {
     /// Restores the session's save, if it has one and no process. What did not come back is noted in `unread`.
     pub(super) async fn resume(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<()> {
         if let (State::Unstarted, Some(saver)) = (&self.state, &self.saver)
-            && let Some(successor) = saver.resume().await.map_err(explain::cannot_resume)?
+            && let Some(successor) = saver.resume(self.mounts.clone()).await.map_err(explain::cannot_resume)?
         {
             let mut live = Live::resumed(successor);
             live.notes.drain(..).for_each(|note| unread.lock().note(note));
@@ -135,7 +138,7 @@ impl Interpreter {
         self.pause(unread).await;
         let State::Live(live) = &mut self.state else { bail!("cannot start Python") };
         let copy = live.fork(&self.pool.copier).await.context("cannot fork")?;
-        Ok(Self { state: State::Live(copy.into()), ..Self::new(self.pool.clone(), self.limits) })
+        Ok(Self { state: State::Live(copy.into()), ..Self::new(self.pool.clone(), self.limits, self.mounts.clone()) })
     }
 
     /// Between calls: waits for something to need attention. Safe to cancel. Pass the result to [`Self::mend`].
@@ -205,13 +208,14 @@ impl Interpreter {
         if let (State::Live(live), Some(prelude)) = (&mut self.state, &prelude)
             && let Some(worker) = prelude.worker_further_on(templates, &opening).await
         {
-            live.replace_worker(worker);
+            live.replace_worker(worker.with_mounts(self.mounts.clone()));
         }
         loop {
             match &mut self.state {
                 State::Unstarted => match templates.worker_for(&opening.modules).await {
                     Ok(worker) => {
-                        (self.state, prelude) = (State::Live(Live::new(worker).into()), Some(Prelude::default()))
+                        let live = Live::new(worker.with_mounts(self.mounts.clone()));
+                        (self.state, prelude) = (State::Live(live.into()), Some(Prelude::default()))
                     }
                     Err(error) => return Ok(Outcome::failed(Fault::Other, format!("Cannot start Python: {error:#}."))),
                 },

@@ -18,7 +18,7 @@ use super::quota::Quota;
 use super::roster::{Ending, Roster};
 use super::runner::{Birth, Facilities, Runner};
 use super::{Address, Caller, ConnectionId, NoSuchSession, Owner, Scope, Session, Visit, total_memory};
-use crate::broker::terminal::Launcher;
+use crate::broker::Broker;
 use crate::config::{Limits, SessionConfig};
 use crate::pool::Pool;
 use crate::store::{Listed, Place, Store};
@@ -27,7 +27,7 @@ pub struct Registry {
     /// Tool calls that await their reply. It is closed when the server starts to drain.
     pub calls: TaskTracker,
     facilities: Arc<Facilities>,
-    launcher: Option<Arc<Launcher>>,
+    broker: Arc<Broker>,
     config: SessionConfig,
     quotas: Mutex<HashMap<Owner, Arc<Quota>>>,
     /// The sessions' own tasks. It is closed when the server ends.
@@ -57,13 +57,13 @@ impl Registry {
     pub fn new(
         pool: Arc<Pool>,
         store: Option<Arc<Store>>,
-        launcher: Option<Arc<Launcher>>,
+        broker: Arc<Broker>,
         limits: Limits,
         config: SessionConfig,
     ) -> Arc<Self> {
         let facilities = Arc::new(Facilities { pool, store, limits, roster: Roster::new(config) });
         let (calls, runners, quotas, ending) = Default::default();
-        let registry = Arc::new(Self { calls, facilities, launcher, config, quotas, runners, ending });
+        let registry = Arc::new(Self { calls, facilities, broker, config, quotas, runners, ending });
         if let Some(limit) = config.idle_timeout {
             tokio::spawn(registry.clone().clear_idle_sessions(limit));
         }
@@ -249,14 +249,8 @@ impl Registry {
             _ => Life::InMemory,
         };
         let quota = self.quota(key.owner);
-        let session = Arc::new(Session::new(
-            key.clone(),
-            life,
-            caller.scope(),
-            self.facilities.limits,
-            quota,
-            self.launcher.clone(),
-        ));
+        let session =
+            Arc::new(Session::new(key.clone(), life, caller.scope(), self.facilities.limits, quota, &self.broker));
         // If it has to wait for a seat, its first job does that. A saved session needs its lease first.
         match (life, birth) {
             (Life::Saved, Birth::Named) => {}

@@ -9,6 +9,7 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use crate::broker::Mounts;
 use crate::metrics::METRICS;
 use crate::pool::{Draft, Manifest, Pool, Successor};
 use crate::store::{Lease, LeaseLost, Moment};
@@ -180,13 +181,13 @@ impl Saver {
     }
 
     /// A worker in the state of the session's save. None if it has none.
-    pub async fn resume(&self) -> anyhow::Result<Option<Successor>> {
+    pub async fn resume(&self, mounts: Mounts) -> anyhow::Result<Option<Successor>> {
         if self.is_clearing() || self.last_saved().is_none() {
             return Ok(None);
         }
         let mut manifest = self.desk.manifest.lock().await;
         let Some(save) = self.lease().record().save else { return Ok(None) };
-        let resumed = self.desk.pool.saves.resume(&save, &self.lease().store).await;
+        let resumed = self.desk.pool.saves.resume(&save, &self.lease().store, mounts).await;
         METRICS.resumes.get_or_create(&[("outcome", if resumed.is_ok() { "ok" } else { "error" })]).inc();
         let (successor, saved) = resumed?;
         *manifest = Some(saved);

@@ -121,7 +121,7 @@ pub async fn supervise(
     footing: Footing,
     limits: Limits,
 ) -> Result<(Ending, bool), Loss> {
-    worker.set_terminal(call.terminal.clone());
+    worker.equip(call.terminal.clone(), call.parcel.clone());
     worker.process.send(&Order::Task(call.task.clone()), call.input.clone());
     let mut deadline = Instant::now() + if footing.has_leftovers { START_PATIENCE } else { IDLE_START_PATIENCE };
     let mut next_watch = Instant::now() + WATCH_INTERVAL;

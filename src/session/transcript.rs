@@ -10,6 +10,8 @@ use crate::wire::{LARGEST_OUTPUT, Report, Stream};
 const MOST_PICTURES: usize = 20;
 const MOST_PICTURE_BYTES: usize = 32 << 20;
 const MOST_SHOWN: usize = 50;
+const MOST_WRITTEN: usize = 12;
+const LONGEST_PATH: usize = 1024;
 const MOST_GUEST_NOTES: usize = 8;
 const LONGEST_GUEST_NOTE: usize = 800;
 
@@ -27,9 +29,12 @@ pub struct Transcript {
     pub shown: Vec<Shown>,
     /// The blob and size of a [`Report::Payload`].
     pub payload: Option<(Bytes, Option<u64>)>,
+    pub payload_path: Option<String>,
     pub notes: Vec<String>,
     /// The one among the notes that lists the files which the call wrote.
     pub files_note: Option<String>,
+    /// The paths of those files, as the guest claims them.
+    pub written: Vec<String>,
     /// None while the call is running.
     pub outcome: Option<Outcome>,
     /// How many bytes have been printed, redrawn ones included.
@@ -97,8 +102,10 @@ impl Transcript {
             traceback,
             pictures: Vec::new(),
             payload: None,
+            payload_path: None,
             notes: Vec::new(),
             files_note: None,
+            written: Vec::new(),
             outcome: None,
             printed_bytes: 0,
             redrawable: Box::new([Printed::new(), Printed::new()]),
@@ -123,13 +130,18 @@ impl Transcript {
                 self.shown.push(Shown { place: self.pictures.len(), text, html });
             }
             Report::Shown { .. } => self.note(format!("Some results were left out: a reply holds {MOST_SHOWN}.")),
-            Report::Payload { size } => self.payload = Some((blob.clone(), *size)),
+            Report::Payload { size, path } => {
+                self.payload = Some((blob.clone(), *size));
+                self.payload_path = path.clone().filter(|path| path.len() <= LONGEST_PATH);
+            }
             Report::Note { text } if self.notes.len() < MOST_GUEST_NOTES => {
                 self.note(format!("{text:.LONGEST_GUEST_NOTE$}"));
             }
-            Report::FilesWritten { text } if self.notes.len() < MOST_GUEST_NOTES => {
+            Report::FilesWritten { text, paths } if self.notes.len() < MOST_GUEST_NOTES => {
                 let text = format!("{text:.LONGEST_GUEST_NOTE$}");
                 self.files_note = Some(text.clone());
+                self.written =
+                    paths.iter().filter(|path| path.len() <= LONGEST_PATH).take(MOST_WRITTEN).cloned().collect();
                 self.note(text);
             }
             Report::Note { .. } | Report::FilesWritten { .. } | Report::Importing { .. } => {}
@@ -205,8 +217,10 @@ impl Transcript {
             traceback: self.traceback.take(),
             pictures: std::mem::take(&mut self.pictures),
             payload: self.payload.take(),
+            payload_path: self.payload_path.take(),
             notes: std::mem::take(&mut self.notes),
             files_note: self.files_note.take(),
+            written: std::mem::take(&mut self.written),
             outcome: self.outcome.clone(),
             ..Self::new(self.limit)
         }

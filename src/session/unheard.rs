@@ -16,6 +16,12 @@ impl Unheard {
     pub fn with_notes(self, notes: Vec<String>) -> Self {
         Self { notes, ..self }
     }
+
+    /// The reply that shows its notes is not to the call that they are about.
+    pub fn of_a_transfer(mut self) -> Self {
+        self.notes.iter_mut().for_each(|note| *note = note.replace("This call", "The transfer of a file"));
+        self
+    }
 }
 
 impl From<&Transcript> for Unheard {

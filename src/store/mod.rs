@@ -34,6 +34,7 @@ use crate::config::StoreConfig;
 use crate::random::random_id;
 
 const MOST_READS_AT_ONCE: usize = 16;
+const LINK_KEY: &str = "keys/links";
 
 pub struct Store {
     backend: Arc<Backend>,
@@ -82,6 +83,17 @@ impl Store {
     /// Tells other servers that this one is gone, so that they need not wait for it.
     pub async fn leave(&self) {
         self.presence.leave().await;
+    }
+
+    /// A random key that all servers of this store share. The first to ask makes it.
+    pub async fn link_key(&self) -> anyhow::Result<Bytes> {
+        loop {
+            if let Some((key, _)) = self.backend.read(LINK_KEY).await? {
+                ensure!(key.len() >= 64, "the store's {LINK_KEY} is damaged; delete it");
+                return Ok(key);
+            }
+            self.backend.replace(LINK_KEY, (random_id() + &random_id()).into(), None).await?;
+        }
     }
 
     /// Tries all that saving relies on.

@@ -7,10 +7,10 @@ use tokio::task::spawn_blocking;
 
 use super::python::session_help;
 use super::schema::{Kind, Schema};
-use super::{Invocation, Tool, reply};
+use super::{Effect, Invocation, Tool, reply};
 use crate::broker::Content;
 use crate::picture::{self, REPLY_BUDGET};
-use crate::session::{Address, Call, Outcome, Transcript};
+use crate::session::{Address, Call, Outcome, Transcript, Visit};
 use crate::wire::{Listing, MAX_BLOB, Task};
 
 const ENCODINGS: &[&str] = &["utf-8", "base64"];
@@ -18,24 +18,28 @@ const PATH_HELP: &str = "An absolute path, or one in the session's working folde
 
 pub const READ_FILE: Tool = Tool {
     name: "read_file",
+    title: "Read a file",
+    effect: Effect::Reads,
     describe: |_, caller| {
-        Schema::new("Reads a file as Python sees it: text, a picture, audio, or a folder's listing. Other files come as base64 on request.")
+        Schema::new("Reads a file as Python sees it: text, a picture, audio, or a folder's listing. For any other file, it says how the user can get it.")
             .required("path", Kind::Text, PATH_HELP)
             .optional("session", Kind::Text, session_help(caller))
             .optional("encoding", Kind::OneOf(ENCODINGS), "base64 returns the exact bytes of any file.")
             .optional("offset", Kind::Integer, "The byte to start at, for a file that is too long for one reply.")
-            .read_only()
     },
     call: |call| Box::pin(read_file(call)),
 };
 
 pub const WRITE_FILE: Tool = Tool {
     name: "write_file",
+    title: "Write a file",
+    effect: Effect::Overwrites,
     describe: |_, caller| {
         Schema::new("Writes a file where Python can read it, replacing any of that name. Missing folders are made.")
             .required("path", Kind::Text, PATH_HELP)
             .required("content", Kind::Text, "The text, or the bytes in base64.")
             .optional("encoding", Kind::OneOf(ENCODINGS), "How content is written. Default utf-8.")
+            .optional("append", Kind::Flag, "Add to the end of the file instead.")
             .optional("session", Kind::Text, session_help(caller))
     },
     call: |call| Box::pin(write_file(call)),
@@ -49,11 +53,11 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     invocation.note_unknown_arguments();
 
     let budget = invocation.limits().max_output;
-    let (bytes, size) =
-        match load(invocation, &address, &path, offset).await.with_context(|| format!("cannot read {path}"))? {
-            Content::Folder(listing) => return Ok(reply::text(render_listing(listing, budget))),
-            Content::File(bytes, size) => (bytes, size),
-        };
+    let found = load(invocation, &address, &path, offset).await.with_context(|| format!("cannot read {path}"))?;
+    let (bytes, size) = match found.content {
+        Content::Folder(listing) => return Ok(reply::text(render_listing(listing, budget))),
+        Content::File(bytes, size) => (bytes, size),
+    };
     if offset == 0
         && !as_base64
         && let Some(block) = media(&bytes, size).await.with_context(|| format!("cannot show {path}"))?
@@ -66,9 +70,11 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     } else {
         // An offset may fall within a character.
         let torn = bytes.iter().take(3).take_while(|byte| offset > 0 && *byte & 0xc0 == 0x80).count();
-        text_prefix(&bytes[torn..], budget).map(|(text, used)| (text, torn + used)).with_context(|| {
-            format!("{path} ({size} bytes) is not UTF-8 text, a picture or audio; open it with run_python, or ask for encoding \"base64\"")
-        })?
+        let Some((text, used)) = text_prefix(&bytes[torn..], budget) else {
+            let advice = invocation.how_to_get(&[found.path], found.session.as_deref().map(AsRef::as_ref)).await;
+            bail!("{path} ({size} bytes) is not UTF-8 text, a picture or audio; open it with run_python. {advice}");
+        };
+        (text, torn + used)
     };
     let end = offset + used as u64;
     if end < size {
@@ -90,43 +96,63 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         _ => content.into_bytes(),
     };
     let address = invocation.arguments.address("session")?;
+    let append = invocation.arguments.flag("append")?;
     invocation.note_unknown_arguments();
 
-    let done = format!("Wrote {} bytes to {path}.", content.len());
-    let written = match invocation.toolbox.broker.mounts.locate(&path) {
+    let done = format!("{} {} bytes to {path}.", if append { "Appended" } else { "Wrote" }, content.len());
+    let written = match invocation.mounts().locate(&path) {
+        Some((mount, inner)) if append => spawn_blocking(move || Ok(mount.append(&inner, &content)?)).await?,
         Some((mount, inner)) => spawn_blocking(move || Ok(mount.write(&inner, &content)?)).await?,
-        None => in_session(invocation, &address, Task::WriteFile { path: path.clone() }, content).await.map(drop),
+        None => {
+            in_session(invocation, &address, Task::WriteFile { path: path.clone(), append }, content).await.map(drop)
+        }
     };
     written.with_context(|| format!("cannot write {path}"))?;
     Ok(reply::text(done))
 }
 
-async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<Content> {
-    if let Some((mount, inner)) = invocation.toolbox.broker.mounts.locate(path) {
+/// What is at a path.
+struct Found {
+    content: Content,
+    /// Absolute.
+    path: String,
+    /// None if it was read straight from a mount.
+    session: Option<Visit>,
+}
+
+async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<Found> {
+    if let Some((mount, inner)) = invocation.mounts().locate(path) {
         invocation.await_room().await?;
-        return Ok(spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB)).await??);
+        let path = format!("{}/{inner}", mount.point);
+        let content = spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB)).await??;
+        return Ok(Found { content, path, session: None });
     }
     ensure!(
         invocation.caller.has_default_session() || *address != Address::Absent,
         "it is in no mount, so give the `session` that has it"
     );
     let task = Task::ReadFile { path: path.into(), offset, limit: MAX_BLOB };
-    Ok(
-        match in_session(invocation, address, task, Vec::new()).await?.payload.context("the session gave no answer")? {
-            (bytes, Some(size)) => Content::File(bytes.into(), size),
-            (json, None) => Content::Folder(serde_json::from_slice(&json)?),
-        },
-    )
+    let (session, transcript) = in_session(invocation, address, task, Vec::new()).await?;
+    let content = match transcript.payload.context("the session gave no answer")? {
+        (bytes, Some(size)) => Content::File(bytes.into(), size),
+        (json, None) => Content::Folder(serde_json::from_slice(&json)?),
+    };
+    Ok(Found { content, path: transcript.payload_path.unwrap_or(path.into()), session: Some(session) })
 }
 
-async fn in_session(invocation: &mut Invocation, address: &Address, task: Task, input: Vec<u8>) -> Result<Transcript> {
+async fn in_session(
+    invocation: &mut Invocation,
+    address: &Address,
+    task: Task,
+    input: Vec<u8>,
+) -> Result<(Visit, Transcript)> {
     let session = invocation.open(address)?;
     let mut transcript = invocation.run_quietly(&session, Call::new(task, input, invocation.limits())).await?;
     invocation.notes.append(&mut transcript.notes);
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         bail!(message);
     }
-    Ok(transcript)
+    Ok((session, transcript))
 }
 
 /// A picture or audio block, if the file is one by its bytes. `bytes` is the start of a file of `size`.

@@ -11,6 +11,7 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::{Arguments, Origin, Pace, Toolbox};
+use crate::broker::Mounts;
 use crate::config::Limits;
 use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard, Visit};
 
@@ -22,6 +23,8 @@ pub struct Invocation {
     pub arguments: Arguments,
     /// Added to the reply, whether the tool succeeds or not.
     pub notes: Vec<String>,
+    /// See [`Origin::public_url`].
+    pub public_url: Option<Arc<str>>,
     streams: bool,
     pace: Arc<Pace>,
     turn: Option<OwnedSemaphorePermit>,
@@ -42,6 +45,7 @@ impl Invocation {
             caller: origin.caller,
             arguments,
             notes: Vec::new(),
+            public_url: origin.public_url,
             streams: origin.streams,
             pace: origin.pace,
             turn: None,
@@ -52,6 +56,10 @@ impl Invocation {
 
     pub fn limits(&self) -> Limits {
         self.toolbox.limits
+    }
+
+    pub fn mounts(&self) -> Mounts {
+        self.toolbox.mounts_of(&self.caller)
     }
 
     /// The time limit that the argument `name` asks for, within the server's ceiling.

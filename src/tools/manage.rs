@@ -5,7 +5,7 @@ use rmcp::model::CallToolResult;
 
 use super::python::{SHELL_STATUS, session_help};
 use super::schema::{Kind, Schema};
-use super::{Invocation, Tool, reply};
+use super::{Effect, Invocation, Tool, reply};
 use crate::session::{Address, NoSuchSession, Session, Stop, Whereabouts};
 
 const ACTIONS: &[&str] = &["list", "interrupt", "reset", "fork", "close"];
@@ -14,6 +14,8 @@ const MOST_LISTED: usize = 200;
 
 pub const MANAGE_SESSION: Tool = Tool {
     name: "manage_session",
+    title: "Manage sessions",
+    effect: Effect::Overwrites,
     describe: |_, caller| {
         Schema::new(
             "Manages Python sessions. list shows them. interrupt stops the running call and keeps the state. \

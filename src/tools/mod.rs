@@ -3,7 +3,11 @@
 mod arguments;
 mod compat;
 mod files;
+mod handover;
+mod hints;
+mod instructions;
 mod invocation;
+mod links;
 mod manage;
 mod origin;
 mod pace;
@@ -11,6 +15,7 @@ mod python;
 mod reply;
 mod resources;
 mod schema;
+mod transfers;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -25,12 +30,15 @@ use rmcp::model::{
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
 
-use crate::broker::Broker;
+use crate::broker::{Broker, Mounts};
+use crate::cache::Cache;
 use crate::config::{Limits, ToolConfig, ToolSet};
 use crate::metrics::METRICS;
 use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
+use hints::Effect;
 use invocation::Invocation;
+pub use links::{BadLink, FILES_ROUTE, Links, check_file_name};
 pub use origin::{Origin, reconnects_for_each_call};
 pub use pace::Pace;
 use schema::Schema;
@@ -39,13 +47,23 @@ use schema::Schema;
 pub struct Toolbox {
     pub registry: Arc<Registry>,
     pub broker: Arc<Broker>,
+    pub cache: Cache,
+    pub links: Links,
     pub limits: Limits,
     pub takes_checkpoints: bool,
     pub config: ToolConfig,
 }
 
+impl Toolbox {
+    pub fn mounts_of(&self, caller: &Caller) -> Mounts {
+        self.broker.mounts.of(&caller.owner.id())
+    }
+}
+
 struct Tool {
     name: &'static str,
+    title: &'static str,
+    effect: Effect,
     describe: fn(&Toolbox, &Caller) -> Schema,
     call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
 }
@@ -85,6 +103,7 @@ impl ServerHandler for Server {
     fn get_info(&self) -> InitializeResult {
         InitializeResult::new(ServerCapabilities::builder().enable_resources().enable_tools().build())
             .with_server_info(Implementation::new(env!("CARGO_PKG_NAME"), env!("CARGO_PKG_VERSION")))
+            .with_instructions(instructions::for_client(&self.toolbox, &self.origin))
     }
 
     async fn list_tools(
@@ -95,7 +114,10 @@ impl ServerHandler for Server {
         let caller = self.origin.of_request(&context)?.caller;
         self.toolbox.broker.inner.settle().await;
         let listed = tools_of(&self.toolbox.config.listed);
-        let tools = listed.iter().map(|tool| (tool.describe)(&self.toolbox, &caller).into_tool(tool.name));
+        let tools = listed.iter().map(|tool| {
+            let described = (tool.describe)(&self.toolbox, &caller).into_tool(tool.name).with_title(tool.title);
+            described.with_annotations(tool.effect.annotations(tool.title, &self.toolbox.broker))
+        });
         Ok(ListToolsResult::with_all_items(tools.collect()))
     }
 
@@ -104,7 +126,7 @@ impl ServerHandler for Server {
         request: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
-        resources::list(self.toolbox.broker.clone(), request.and_then(|request| request.cursor)).await
+        resources::list(self.toolbox.mounts_of(&self.origin.caller), request.and_then(|request| request.cursor)).await
     }
 
     async fn read_resource(
@@ -114,7 +136,7 @@ impl ServerHandler for Server {
     ) -> Result<ReadResourceResponse, ErrorData> {
         let turn = context.ct.run_until_cancelled(self.origin.pace.turn()).await;
         let _turn = turn.ok_or(ErrorData::internal_error("cancelled", None))?;
-        resources::read(&self.toolbox.broker, request.uri).await.map(Into::into)
+        resources::read(&self.toolbox.mounts_of(&self.origin.caller), request.uri).await.map(Into::into)
     }
 
     async fn call_tool(
@@ -160,6 +182,6 @@ fn record(tool: &'static str, owner: Owner, failed: bool, took: Duration) {
     let outcome = if failed { "error" } else { "ok" };
     METRICS.calls.get_or_create(&[("tool", tool), ("outcome", outcome)]).inc();
     METRICS.durations.get_or_create(&[("tool", tool)]).observe(took.as_secs_f64());
-    let owner = if let Owner::Token { index, .. } = owner { index + 1 } else { 0 };
-    tracing::debug!(tool, outcome, owner, milliseconds = took.as_millis() as u64, "call");
+    let (owner_id, owner) = (owner.id(), if let Owner::Token { index, .. } = owner { index + 1 } else { 0 });
+    tracing::debug!(tool, outcome, owner, owner_id, milliseconds = took.as_millis() as u64, "call");
 }

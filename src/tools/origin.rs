@@ -18,6 +18,8 @@ const RECONNECTING_CLIENTS: &[&str] = &["Anthropic/ClaudeAI", "Anthropic", "open
 #[derive(Clone)]
 pub struct Origin {
     pub caller: Caller,
+    /// Where the client reaches the server's root, with no last `/`. None on stdio.
+    pub public_url: Option<Arc<str>>,
     /// Whether the client can receive notifications before the reply.
     pub streams: bool,
     pub pace: Arc<Pace>,

@@ -4,7 +4,7 @@ use anyhow::Result;
 use rmcp::model::CallToolResult;
 
 use super::schema::{Kind, Schema};
-use super::{Invocation, Tool, Toolbox, reply};
+use super::{Effect, Invocation, Tool, Toolbox, reply};
 use crate::assets::PYTHON_VERSION;
 use crate::session::{Call, Caller, Scope};
 use crate::wire::Task;
@@ -13,17 +13,24 @@ pub const SHELL_STATUS: &str = "running a shell command";
 pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
                                  and execute_terminal types into it, where ^C stops it.";
 
-pub const RUN_PYTHON: Tool = Tool { name: "run_python", describe, call: |call| Box::pin(run_python(call)) };
+pub const RUN_PYTHON: Tool = Tool {
+    name: "run_python",
+    title: "Run Python",
+    effect: Effect::RunsPython,
+    describe,
+    call: |call| Box::pin(run_python(call)),
+};
 
 pub const GET_OUTPUT: Tool = Tool {
     name: "get_output",
+    title: "Get background output",
+    effect: Effect::Reads,
     describe: |_, caller| {
         Schema::new(
             "Returns what background calls of run_python have produced since you last asked, and whether they ended.",
         )
         .optional("session", Kind::Text, session_help(caller))
         .optional("wait_ms", Kind::Integer, "Wait up to this long for them to end. Default 0.")
-        .read_only()
     },
     call: |call| Box::pin(get_output(call)),
 };
@@ -66,6 +73,11 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
     let (timeout, max_timeout) = (limits.default_timeout().as_millis(), limits.max_timeout.as_millis());
     let mounts = toolbox.broker.mounts.summary();
     let network = toolbox.broker.network.summary();
+    let keys = toolbox.broker.network.summary_of_keys().join("; ");
+    let keys = match keys.is_empty() {
+        true => keys,
+        false => format!(" API keys in os.environ, which work in request headers only: {keys:.200}."),
+    };
     let browser = toolbox.broker.browsers.summary();
     let undo = if toolbox.takes_checkpoints || is_saved { "; one that must be killed is undone" } else { "" };
     let description = format!(
@@ -76,7 +88,7 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
          Install other pure-Python packages with `packages` or %pip install. \
          Figures and display()ed images come back as pictures. There are no subprocesses, and threads take turns.\n\
          Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
-         Network: {network}.{browser}\n\
+         Network: {network}.{keys}{browser}\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
         limits.max_memory >> 20,
         limits.max_output,
@@ -114,7 +126,8 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         invocation.start(&session, call).await?;
         return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
     }
-    let transcript = invocation.run(&session, call).await?;
+    let mut transcript = invocation.run(&session, call).await?;
+    invocation.say_how_to_get_files(&session, &mut transcript).await;
     Ok(reply::from_transcripts(&[transcript], invocation.limits().max_output).await)
 }
 
@@ -149,6 +162,9 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
             transcript.note(format!("The background call has not ended: it is {}.", call.status()));
         }
         transcripts.push(transcript);
+    }
+    for transcript in &mut transcripts {
+        invocation.say_how_to_get_files(&session, transcript).await;
     }
     transcripts.extend(session.take_shell_output(invocation.limits().max_output));
     let mut unread = session.take_unread();

@@ -1,7 +1,5 @@
 //! The files of mounts as MCP resources, such as `file:///mnt/data/report.csv`.
 
-use std::sync::Arc;
-
 use base64::prelude::*;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rmcp::ErrorData;
@@ -9,20 +7,20 @@ use rmcp::model::{ListResourcesResult, ReadResourceResult, Resource, ResourceCon
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use crate::broker::{Broker, Content, Mount};
+use crate::broker::{Content, Mount, Mounts};
 use crate::wire::MAX_BLOB;
 
 const PAGE: usize = 200;
-const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+pub const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 /// The cursor is the last path of the page before, so files that come and go shift nothing.
-pub async fn list(broker: Arc<Broker>, cursor: Option<String>) -> Result<ListResourcesResult, ErrorData> {
+pub async fn list(mounts: Mounts, cursor: Option<String>) -> Result<ListResourcesResult, ErrorData> {
     let after = cursor.unwrap_or_default();
-    if !after.is_empty() && broker.mounts.locate(&after).is_none() {
+    if !after.is_empty() && mounts.locate(&after).is_none() {
         return Err(ErrorData::invalid_params("the cursor is not one that this server gave", None));
     }
     let walk_all = move || {
-        let mut mounts: Vec<_> = broker.mounts.iter().collect();
+        let mut mounts: Vec<_> = mounts.iter().collect();
         mounts.sort_by_key(|mount| format!("{}/", mount.point));
         let mut files = Vec::new();
         mounts.into_iter().for_each(|mount| walk(mount, "", &after, &mut files));
@@ -63,12 +61,12 @@ fn walk(mount: &Mount, folder: &str, after: &str, files: &mut Vec<(String, u64)>
     }
 }
 
-pub async fn read(broker: &Broker, uri: String) -> Result<ReadResourceResult, ErrorData> {
+pub async fn read(mounts: &Mounts, uri: String) -> Result<ReadResourceResult, ErrorData> {
     let not_found = |reason: &str| {
         ErrorData::resource_not_found(format!("cannot read {uri:.300}: {reason}"), Some(json!({"uri": uri})))
     };
     let path = percent_decode_str(uri.strip_prefix("file://").unwrap_or_default()).decode_utf8_lossy().into_owned();
-    let (mount, inner) = broker.mounts.locate(&path).ok_or_else(|| not_found("it is in no mount"))?;
+    let (mount, inner) = mounts.locate(&path).ok_or_else(|| not_found("it is in no mount"))?;
     let content = spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB)).await.map_err(std::io::Error::from).flatten();
     let bytes = match content.map_err(|error| not_found(&error.to_string()))? {
         Content::Folder(_) => return Err(not_found("it is a folder")),

@@ -1,13 +1,12 @@
 //! A tool's description and arguments. The schemas are flat because many clients break on anything richer.
 
-use rmcp::model::{JsonObject, Tool, ToolAnnotations};
+use rmcp::model::{JsonObject, Tool};
 use serde_json::{Value, json};
 
 pub struct Schema {
     description: String,
     properties: JsonObject,
     required: Vec<&'static str>,
-    read_only: bool,
 }
 
 pub enum Kind {
@@ -21,7 +20,7 @@ pub enum Kind {
 
 impl Schema {
     pub fn new(description: impl Into<String>) -> Self {
-        Self { description: description.into(), properties: JsonObject::new(), required: Vec::new(), read_only: false }
+        Self { description: description.into(), properties: JsonObject::new(), required: Vec::new() }
     }
 
     pub fn required(mut self, name: &'static str, kind: Kind, description: impl Into<String>) -> Self {
@@ -43,10 +42,6 @@ impl Schema {
         self
     }
 
-    pub fn read_only(self) -> Self {
-        Self { read_only: true, ..self }
-    }
-
     pub fn into_tool(self, name: &'static str) -> Tool {
         let mut schema = JsonObject::from_iter([
             ("type".into(), "object".into()),
@@ -55,6 +50,6 @@ impl Schema {
         if !self.required.is_empty() {
             schema.insert("required".into(), self.required.into());
         }
-        Tool::new(name, self.description, schema).with_annotations(ToolAnnotations::new().read_only(self.read_only))
+        Tool::new(name, self.description, schema)
     }
 }

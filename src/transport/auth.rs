@@ -1,7 +1,10 @@
 //! Bearer tokens, and the login cookie that stands in for one where a browser cannot send a header.
 
+use std::collections::HashMap;
+
 use anyhow::ensure;
 use axum::http::{HeaderMap, header};
+use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
 
@@ -13,19 +16,28 @@ const COOKIE: &str = "pyodide_mcp";
 type Digest256 = [u8; 32];
 
 /// Only digests are kept, and they are compared in constant time.
+#[derive(Default)]
 pub struct Tokens {
     owners: Vec<Owner>,
     digests: Vec<Digest256>,
     cookies: Vec<String>,
+    /// With these, each owner's links to files are signed.
+    pub link_keys: HashMap<Owner, Bytes>,
 }
 
 fn digest(secret: &str) -> Digest256 {
     Sha256::digest(secret).into()
 }
 
+/// The token in a request's `Authorization`.
+pub fn bearer(headers: &HeaderMap) -> Option<&str> {
+    let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
+    scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
 impl Tokens {
     pub fn new(sources: &[TokenSource]) -> anyhow::Result<Self> {
-        let mut tokens = Self { owners: Vec::new(), digests: Vec::new(), cookies: Vec::new() };
+        let mut tokens = Self::default();
         for TokenSource { name: source, text } in sources {
             let before = tokens.digests.len();
             for (number, line) in text.trim_start_matches('\u{feff}').lines().map(str::trim).enumerate() {
@@ -34,7 +46,9 @@ impl Tokens {
                 }
                 let printable = line.bytes().all(|byte| byte.is_ascii_graphic());
                 ensure!(printable, "line {} of {source} is no token: use ASCII without spaces", number + 1);
-                tokens.owners.push(Owner::of_token(tokens.owners.len(), line));
+                let owner = Owner::of_token(tokens.owners.len(), line);
+                tokens.owners.push(owner);
+                tokens.link_keys.insert(owner, digest(&format!("links\n{line}")).to_vec().into());
                 tokens.digests.push(digest(line));
                 // A cookie also reaches other ports of the same host, so it must not reveal the token.
                 tokens.cookies.push(hex::encode(digest(&format!("login cookie\n{line}"))));
@@ -57,11 +71,6 @@ impl Tokens {
 
     pub fn by_token(&self, token: &str) -> Option<Owner> {
         self.owner_of(token.trim(), self.digests.iter().copied())
-    }
-
-    pub fn by_header(&self, headers: &HeaderMap) -> Option<Owner> {
-        let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
-        self.by_token(token).filter(|_| scheme.eq_ignore_ascii_case("bearer"))
     }
 
     pub fn by_cookie(&self, headers: &HeaderMap) -> Option<Owner> {

@@ -1,5 +1,6 @@
 //! The HTTP listener that SSE and streamable HTTP share.
 
+use std::collections::HashMap;
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::sync::Arc;
@@ -11,17 +12,25 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::routing::post;
 use axum::serve::ListenerExt;
+use bytes::Bytes;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
-use super::guard::{self, Guard};
-use super::{monitoring, page, sse, streamable};
+use super::admission::{self, Admission};
+use super::auth::Tokens;
+use super::guard::{self, Guard, PublicUrl};
+use super::oauth::Oauth;
+use super::{files, monitoring, page, sse, streamable};
 use crate::config::HttpConfig;
+use crate::session::Owner;
 use crate::tools::Toolbox;
 
 pub struct Listener {
     sockets: Vec<TcpListener>,
     guard: Arc<Guard>,
+    admission: Arc<Admission>,
+    needs_token: bool,
+    max_upload: u64,
     sse: bool,
     streamable: bool,
 }
@@ -54,11 +63,17 @@ impl Listener {
             bare if bare.parse::<Ipv6Addr>().is_ok() => format!("[{bare}]"),
             name => name.to_owned(),
         };
-        let guard = Guard::new(config, &name)?;
+        let (guard, tokens) = (Guard::new(config, &name)?, Tokens::new(&config.tokens)?);
         ensure!(
-            address.ip().is_loopback() || config.no_auth || !guard.tokens.is_empty(),
+            address.ip().is_loopback() || config.no_auth || config.needs_token(),
             "listening on {name} would let anyone who can reach it run code; \
-             set a token with --token-file or MCP_AUTH_TOKEN, or accept that with --no-auth"
+             set a token with --token-file or MCP_AUTH_TOKEN, use --oauth-issuer, or accept that with --no-auth"
+        );
+        let knows_own_url =
+            config.public_url.is_some() || (address.ip().is_loopback() && config.public_hosts.is_empty());
+        ensure!(
+            knows_own_url || config.oauth.as_ref().is_none_or(|oauth| !oauth.audiences.is_empty()),
+            "--oauth-issuer: a token must be for this server, so give its address with --public-url"
         );
 
         let mut sockets = vec![bind(address).await?];
@@ -66,22 +81,42 @@ impl Listener {
             // Some clients try only ::1 for "localhost". Not every machine has it.
             sockets.extend(bind((Ipv6Addr::LOCALHOST, sockets[0].local_addr()?.port()).into()).await.ok());
         }
-        Ok(Self { sockets, guard: Arc::new(guard), sse: config.sse, streamable: config.streamable })
+        let port = sockets[0].local_addr()?.port();
+        let own_urls = match &config.public_url {
+            Some(url) => vec![PublicUrl::from(url).0.to_string()],
+            None => [&name, "localhost", "127.0.0.1", "[::1]"].map(|host| format!("http://{host}:{port}")).into(),
+        };
+        let admission =
+            Admission::new(tokens, config.oauth.as_ref().map(|oauth| Oauth::start(oauth, &own_urls))).into();
+        Ok(Self {
+            sockets,
+            guard: guard.into(),
+            admission,
+            needs_token: config.needs_token(),
+            max_upload: config.max_upload,
+            sse: config.sse,
+            streamable: config.streamable,
+        })
     }
 
     pub fn port(&self) -> Option<u16> {
         Some(self.sockets[0].local_addr().ok()?.port())
     }
 
-    pub fn needs_token(&self) -> bool {
-        !self.guard.tokens.is_empty()
+    pub fn link_keys(&self) -> HashMap<Owner, Bytes> {
+        self.admission.tokens.link_keys.clone()
     }
 
     /// Serves until `stop`, and then until the open requests have their replies.
     pub async fn serve(self, toolbox: Arc<Toolbox>, stop: CancellationToken) -> anyhow::Result<()> {
-        let mut routes = Router::new().route("/login", post(guard::login)).with_state(self.guard.clone());
+        let mut routes = Router::new().route("/login", post(admission::login)).with_state(self.admission.clone());
+        let endpoint = streamable::Endpoint::new(toolbox.clone(), stop.clone());
+        routes = routes.merge(files::routes(toolbox.clone(), endpoint.clone(), self.max_upload));
+        if let Some(oauth) = &self.admission.oauth {
+            routes = routes.merge(oauth.routes());
+        }
         let transports = [self.sse.then_some("sse"), self.streamable.then_some("streamable")];
-        let console = page::routes(&Vec::from_iter(transports.into_iter().flatten()), self.needs_token());
+        let console = page::routes(&Vec::from_iter(transports.into_iter().flatten()), self.needs_token);
         routes = routes.merge(console).merge(monitoring::routes(toolbox.registry.clone()));
         let mut paths = Vec::new();
         if self.sse {
@@ -89,7 +124,7 @@ impl Listener {
             paths.push("/sse");
         }
         if self.streamable {
-            routes = routes.merge(streamable::routes(toolbox, stop.clone()));
+            routes = routes.merge(streamable::routes(endpoint));
             paths.push("/mcp");
         }
         for path in &paths {
@@ -100,7 +135,7 @@ impl Listener {
         let app = routes
             .fallback(async move || guard::refuse(StatusCode::NOT_FOUND, hint))
             .layer(DefaultBodyLimit::disable())
-            .layer(from_fn_with_state(self.guard.clone(), guard::admit))
+            .layer(from_fn_with_state(self.admission, admission::admit))
             .layer(self.guard.clone().cors())
             .layer(from_fn_with_state(self.guard, guard::check_source));
 

@@ -1,13 +1,17 @@
 //! stdio, SSE and streamable HTTP.
 
+mod admission;
 mod auth;
 mod batch;
 mod exchange;
+mod files;
 mod guard;
 mod headers;
 mod http;
 mod inbound;
+mod issuer;
 mod monitoring;
+mod oauth;
 mod page;
 mod pipe;
 mod sse;
@@ -16,6 +20,7 @@ mod streamable;
 mod workspace;
 
 pub use http::Listener;
+pub use issuer::is_private_line;
 
 /// The most that one request may hold, on every transport.
 const MAX_REQUEST: usize = 16 << 20;

@@ -62,6 +62,7 @@ impl Pipe {
         owner: Owner,
         connection: ConnectionId,
         workspace: Option<Workspace>,
+        public_url: Option<Arc<str>>,
     ) -> (Self, Outgoing) {
         let ((to_client, lines), pace) = (mpsc::unbounded_channel(), Pace::new());
         let (outgoing, room) = (Outgoing { lines, pace: pace.clone() }, Semaphore::new(MAX_IN_PROGRESS).into());
@@ -73,7 +74,7 @@ impl Pipe {
             Ok::<_, std::io::Error>(replies)
         }));
         let caller = Caller { owner, connection: Some(connection), workspace };
-        let origin = Origin { caller, streams: true, pace, cancelled: None };
+        let origin = Origin { caller, public_url, streams: true, pace, cancelled: None };
         let (registry, stop) = (toolbox.registry.clone(), CancellationToken::new());
         let server = Server::new(toolbox, origin);
         // Served directly, so that a message before `initialize` does not end the connection.

@@ -16,7 +16,7 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
-use super::guard::refuse;
+use super::guard::{PublicUrl, refuse};
 use super::pipe::{MOST_UNTAKEN, Pipe};
 use super::workspace::NamedWorkspace;
 use crate::random::random_id;
@@ -49,10 +49,11 @@ pub fn routes(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Router {
 async fn open(
     State(streams): State<Arc<Streams>>,
     Extension(owner): Extension<Owner>,
+    Extension(PublicUrl(url)): Extension<PublicUrl>,
     NamedWorkspace(workspace): NamedWorkspace,
 ) -> Response {
     let (pipe, outgoing) =
-        Pipe::open(streams.toolbox.clone(), owner, ConnectionId::unique(ConnectionId::Sse), workspace);
+        Pipe::open(streams.toolbox.clone(), owner, ConnectionId::unique(ConnectionId::Sse), workspace, Some(url));
     let (pipe, key) = (Arc::new(pipe), (owner, random_id()));
     streams.pipes.lock().insert(key.clone(), pipe.clone());
 

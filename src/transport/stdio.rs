@@ -17,7 +17,7 @@ use crate::tools::Toolbox;
 /// Serves until the client has gone, or has closed its input and had its replies.
 /// When `stop` ends first, it still passes on the replies that are owed.
 pub async fn serve(toolbox: Arc<Toolbox>, workspace: Option<Workspace>, stop: impl Future<Output = ()>) {
-    let (pipe, outgoing) = Pipe::open(toolbox, Owner::Local, ConnectionId::Stdio, workspace);
+    let (pipe, outgoing) = Pipe::open(toolbox, Owner::Local, ConnectionId::Stdio, workspace, None);
     // Threads, because these descriptors may be files or terminals, and are shared with the client.
     let (sender, mut lines) = mpsc::channel(4);
     std::thread::spawn(move || read_lines(&sender));

@@ -24,7 +24,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::batch::BatchReplies;
 use super::exchange::Exchange;
-use super::guard::refuse;
+use super::guard::{PublicUrl, refuse};
 use super::workspace::NamedWorkspace;
 use super::{headers, inbound};
 use crate::random::random_id;
@@ -34,9 +34,11 @@ use crate::tools::{Origin, Pace, Server, Toolbox, reconnects_for_each_call};
 const SESSION_ID: &str = "mcp-session-id";
 /// Ids never expire with time, as many clients do not recover from that. An owner's oldest makes room.
 const MOST_CONNECTIONS: usize = 10_000;
+/// Past this, the oldest of the owner who has most makes room.
+const MOST_CONNECTIONS_IN_ALL: usize = 200_000;
 const LONGEST_ID: usize = 128;
 
-struct Endpoint {
+pub struct Endpoint {
     toolbox: Arc<Toolbox>,
     connections: Mutex<HashMap<Owner, HashMap<String, Arc<Connection>>>>,
     stop: CancellationToken,
@@ -61,8 +63,7 @@ enum Started {
     Refused(Value),
 }
 
-pub fn routes(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Router {
-    let endpoint = Arc::new(Endpoint { toolbox, connections: Mutex::default(), stop });
+pub fn routes(endpoint: Arc<Endpoint>) -> Router {
     Router::new().route("/mcp", post(receive).get(listen).delete(close)).with_state(endpoint)
 }
 
@@ -80,9 +81,15 @@ fn needs_session() -> Response {
     ([(header::ALLOW, "POST")], refusal).into_response()
 }
 
+fn caller_on(connection: Option<&Connection>, owner: Owner, workspace: Option<Workspace>) -> Caller {
+    let workspace = workspace.or_else(|| connection?.workspace.clone());
+    Caller { owner, connection: connection.map(|connection| connection.id), workspace }
+}
+
 async fn receive(
     State(endpoint): State<Arc<Endpoint>>,
     Extension(owner): Extension<Owner>,
+    Extension(PublicUrl(url)): Extension<PublicUrl>,
     NamedWorkspace(workspace): NamedWorkspace,
     headers: HeaderMap,
     body: Bytes,
@@ -101,14 +108,10 @@ async fn receive(
         },
     };
     let streams = !is_batch && header_text(&headers, "accept").is_some_and(|types| types.contains("text/event-stream"));
-    let caller = Caller {
-        owner,
-        connection: connection.as_ref().map(|connection| connection.id),
-        workspace: workspace.clone().or_else(|| connection.as_ref()?.workspace.clone()),
-    };
+    let caller = caller_on(connection.as_deref(), owner, workspace.clone());
     let client = messages[0]["params"]["clientInfo"]["name"].as_str();
     let gets_connection = initializes && !client.is_some_and(reconnects_for_each_call);
-    let origin = Origin { caller, streams, pace: Pace::new(), cancelled: None };
+    let origin = Origin { caller, public_url: Some(url), streams, pace: Pace::new(), cancelled: None };
     let start = |message| endpoint.start(message, &headers, &origin, connection.as_deref());
     if is_batch {
         let started: Vec<_> = messages.into_iter().map(start).collect();
@@ -175,10 +178,25 @@ async fn close(
 }
 
 impl Endpoint {
+    pub fn new(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Arc<Self> {
+        Arc::new(Self { toolbox, connections: Mutex::default(), stop })
+    }
+
+    /// For a request to another route, which may name a connection too.
+    pub fn caller(&self, owner: Owner, headers: &HeaderMap, workspace: Option<Workspace>) -> Result<Caller, Response> {
+        let find = |id| self.find(owner, id, &workspace).ok_or_else(unknown_session);
+        let connection = header_text(headers, SESSION_ID).map(find).transpose()?;
+        Ok(caller_on(connection.as_deref(), owner, workspace))
+    }
+
     fn connect(&self, owner: Owner, id: &str, workspace: Option<Workspace>) -> Arc<Connection> {
         let mut connections = self.connections.lock();
-        let owned = connections.entry(owner).or_default();
-        if owned.len() >= MOST_CONNECTIONS {
+        let is_full = connections.values().map(HashMap::len).sum::<usize>() >= MOST_CONNECTIONS_IN_ALL;
+        let crowded = match connections.get_mut(&owner).filter(|owned| owned.len() >= MOST_CONNECTIONS) {
+            None if is_full => connections.values_mut().max_by_key(|owned| owned.len()),
+            own => own,
+        };
+        if let Some(owned) = crowded {
             let oldest =
                 owned.iter().min_by_key(|(_, connection)| *connection.last_used.lock()).map(|(id, _)| id.clone());
             if let Some(connection) = oldest.and_then(|id| owned.remove(&id)) {
@@ -193,7 +211,7 @@ impl Endpoint {
             last_used,
             requests,
         });
-        owned.insert(id.into(), connection.clone());
+        connections.entry(owner).or_default().insert(id.into(), connection.clone());
         connection
     }
 

@@ -34,6 +34,8 @@ pub enum Order {
         mounts: Vec<String>,
         /// The local time zone, unless that is UTC.
         timezone: Option<String>,
+        /// For `os.environ`.
+        environment: std::collections::BTreeMap<String, String>,
         /// If set, the blob is another build's bundle, to run in place of the embedded files.
         brings_bundle: bool,
     },
@@ -130,6 +132,16 @@ pub enum Task {
     },
     WriteFile {
         path: String,
+        append: bool,
+    },
+    /// Replaces a file with the call's parcel, which has `size` bytes. `path` is as a URL has it, with no first `/`.
+    ReceiveFile {
+        path: String,
+        size: u64,
+    },
+    /// Copies a file to the call's parcel. `path` is as for [`Task::ReceiveFile`].
+    SendFile {
+        path: String,
     },
     /// Writes the blob, which is output too long for its reply, to a new file. Reports the path as the payload.
     KeepOutput,
@@ -183,6 +195,9 @@ pub enum Report {
     /// The note that lists the files which the call wrote.
     FilesWritten {
         text: String,
+        /// The absolute paths of those that it names.
+        #[serde(default)]
+        paths: Vec<String>,
     },
     /// The blob is a picture.
     Picture,
@@ -193,6 +208,9 @@ pub enum Report {
     /// The blob is what the task was for. For a file, `size` is that of the whole; for a folder it is absent.
     Payload {
         size: Option<u64>,
+        /// A file's absolute path.
+        #[serde(default)]
+        path: Option<String>,
     },
     Request {
         id: u32,

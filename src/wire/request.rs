@@ -34,6 +34,14 @@ pub enum Request {
         offset: u64,
         len: usize,
     },
+    /// Some bytes of the call's parcel: a file that is on its way in from a client, or out to one.
+    ReadParcel {
+        offset: u64,
+    },
+    /// Writes the blob there.
+    WriteParcel {
+        offset: u64,
+    },
     /// Whether the session has a terminal.
     HasShell,
     /// Starts the blob in the session's shell, or follows that command. The answer's blob is its new output.
@@ -57,6 +65,8 @@ pub enum Request {
     },
     /// The host's trusted certificates, as PEM.
     Certificates,
+    /// As PEM, the certificate with which the server answers for the hosts of a `--secret`. Empty if there are none.
+    RelayCertificate,
     /// The inner MCP servers and their tools, or only those of one.
     Tools {
         server: Option<String>,

@@ -26,6 +26,11 @@ class Reply(str):
         return reply
 
     @property
+    def links(self):
+        """Each without its scheme and host."""
+        return re.findall(r"(?m)^https?://[^/]+(/\S+)$", self)
+
+    @property
     def handle(self):
         return re.search(r"pyh_[0-9a-f]{32}", self)[0]
 

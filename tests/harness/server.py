@@ -119,6 +119,16 @@ class Server:
         after = eventually(clocks)
         return max(after.keys() & before.keys(), key=lambda child: after[child] - before[child])
 
+    def peak_memory(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) << 10
+
+    def reset_peak_memory(self):
+        """Once it has settled. Returns the new peak."""
+        self.logs("the template is warm")
+        Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
+        return self.peak_memory()
+
     def unnamed_file_sizes(self):
         """Those of the files on disk that the server has open and has deleted."""
         sizes = []

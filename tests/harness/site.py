@@ -56,6 +56,7 @@ class Handler(http.server.BaseHTTPRequestHandler):
         self.wfile.write(body)
 
     def do_GET(self):
+        self.server.seen.append(self.headers)
         url = urlsplit(self.path)
         match url.path:
             case "/redirect":
@@ -66,6 +67,12 @@ class Handler(http.server.BaseHTTPRequestHandler):
                 self.answer(b"", Set_Cookie="user=ann")
             case "/whoami":
                 self.answer(self.headers.get("Cookie", "").encode())
+            case "/unannounced":
+                self.wfile.write(b"HTTP/1.0 200 OK\r\n\r\nto the end")
+                self.close_connection = True
+            case "/upgrade":
+                self.wfile.write(b"HTTP/1.1 101 OK\r\nConnection: upgrade\r\nUpgrade: echo\r\n\r\n")
+                self.wfile.write(self.rfile.readline().upper())
             case "/stall":
                 self.server.stopping.wait()
             case "/meet":
@@ -102,7 +109,7 @@ class Site(http.server.ThreadingHTTPServer):
 @contextlib.contextmanager
 def site(context=None):
     server = Site(("127.0.0.1", 0), Handler)
-    server.pages, server.connections, server.tunnels = dict(PAGES), 0, []
+    server.pages, server.connections, server.tunnels, server.seen = dict(PAGES), 0, [], []
     server.stopping, server.meeting = threading.Event(), threading.Barrier(10)
     server.port = server.server_address[1]
     server.url = f"{'https' if context else 'http'}://localhost:{server.port}"

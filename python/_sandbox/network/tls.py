@@ -67,9 +67,11 @@ class SSLObject:
         self._handshaking, self._ended = True, False
         verify = context.verify_mode != ssl.CERT_NONE
         trusted = _host_certificates() if verify and context._trusts_host else b""
+        # It is the server that connects to the hosts of a --secret, and checks their certificates.
+        relay = broker.request("relay_certificate")[1] if verify else b""
         self._step(
             "open",
-            trusted + context._trusted.encode(),
+            relay + trusted + context._trusted.encode(),
             name=self.server_hostname,
             verify=verify,
             check_name=context.check_hostname,

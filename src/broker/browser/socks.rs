@@ -55,7 +55,7 @@ async fn tunnel(
     let (host, port) = tokio::time::timeout(HANDSHAKE_PATIENCE, handshake(&mut client)).await??;
     let reply = |status| [VERSION, status, 0, 1, 0, 0, 0, 0, 0, 0];
     let report = |refusal| drop(failures.try_send(Failure { host: host.clone(), port, refusal }));
-    match network.connect(&host, port, slot, MOST_CONNECTIONS).await {
+    match network.connect(&host, port, crate::broker::network::Client::Browser, slot, MOST_CONNECTIONS).await {
         Ok(socket) => {
             client.write_all(&reply(SUCCEEDED)).await?;
             relay(&mut client, socket.into()).await.unwrap_or_else(report);

@@ -52,6 +52,10 @@ impl InnerServers {
         &self.config_files
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.servers.is_empty()
+    }
+
     pub fn start_all(&self) {
         for server in self.servers.clone() {
             tokio::spawn(async move { server.start().await.inspect_err(|error| tracing::warn!("{error}")) });

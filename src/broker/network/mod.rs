@@ -1,17 +1,23 @@
 //! The code's connections. Each is decided on its name, and then on the very address that it goes to.
 //! A redirect is just another connection.
 
+mod api_keys;
 mod policy;
 mod proxy;
+mod relay;
+mod relay_tls;
 mod socket;
 
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
+use api_keys::ApiKey;
 use base64::prelude::*;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
 use policy::{Grant, Policy, parse_host, target};
+use relay::Relay;
+use relay_tls::RelayTls;
 pub use socket::Socket;
 use tokio::net::{TcpStream, lookup_host};
 use tokio::sync::OwnedSemaphorePermit;
@@ -31,6 +37,16 @@ pub struct Network {
     max_download: u32,
     own_port: OnceLock<u16>,
     proxies: Arc<Matcher>,
+    api_keys: Vec<Arc<ApiKey>>,
+    /// None if there are no keys.
+    relay_tls: Option<Arc<RelayTls>>,
+}
+
+/// Whose connection it is. A browser's get no API keys.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Client {
+    Code,
+    Browser,
 }
 
 struct Route {
@@ -42,7 +58,10 @@ struct Route {
 impl Network {
     pub fn new(config: &NetworkConfig, descriptors: Arc<Descriptors>) -> anyhow::Result<Self> {
         let policy = Policy::new(config.allows_public_hosts, &config.allowed_hosts)?;
+        let api_keys = config.api_keys.iter().map(|key| ApiKey::new(key, &policy).map(Arc::new));
         Ok(Self {
+            api_keys: api_keys.collect::<anyhow::Result<_>>()?,
+            relay_tls: (!config.api_keys.is_empty()).then(RelayTls::new).transpose()?.map(Arc::new),
             policy,
             descriptors,
             max_download: config.max_download_mib,
@@ -61,6 +80,19 @@ impl Network {
         self.policy.summary()
     }
 
+    pub fn is_on(&self) -> bool {
+        self.policy.is_on()
+    }
+
+    /// Each key's name and hosts, for a tool's description.
+    pub fn summary_of_keys(&self) -> Vec<String> {
+        self.api_keys.iter().map(|key| key.summary.clone()).collect()
+    }
+
+    pub fn relay_certificate(&self) -> String {
+        self.relay_tls.as_ref().map(|tls| tls.certificate()).unwrap_or_default()
+    }
+
     pub async fn lookup(&self, name: &str, port: Option<u16>) -> Result<Answer, Refusal> {
         let (_, route) = self.route(name, port).await?;
         Ok(Answer::value(route.addresses.iter().min().map_or_else(|| name.into(), IpAddr::to_string)))
@@ -71,6 +103,7 @@ impl Network {
         &self,
         name: &str,
         port: u16,
+        client: Client,
         slot: OwnedSemaphorePermit,
         most: usize,
     ) -> Result<Socket, Refusal> {
@@ -92,13 +125,26 @@ impl Network {
             };
             match tokio::time::timeout(CONNECT_PATIENCE, attempt).await {
                 Ok(Ok(stream)) => {
-                    return Ok(Socket::new(stream, format!("{host:.100}:{port}"), self.max_download, slot));
+                    let _ = stream.set_nodelay(true);
+                    let peer = format!("{host:.100}:{port}");
+                    let is_loopback = proxy.is_none() && address.is_some_and(|address| address.ip().is_loopback());
+                    return Ok(match self.relay(host, port, is_loopback).filter(|_| client == Client::Code) {
+                        Some(relay) => Socket::relayed(stream, relay, peer, self.max_download, slot),
+                        None => Socket::direct(stream, peer, self.max_download, slot),
+                    });
                 }
                 Ok(Err(error)) => failure = error,
                 Err(_) => {}
             }
         }
         Err(failure.into())
+    }
+
+    /// None if no key is for that host and port.
+    fn relay(&self, host: Host, port: u16, is_loopback: bool) -> Option<Relay> {
+        let keys: Vec<_> = self.api_keys.iter().filter(|key| key.is_for(&host, port)).cloned().collect();
+        let tls = self.relay_tls.clone().filter(|_| !keys.is_empty())?;
+        Some(Relay { keys, tls, host, port, is_loopback, failure: Arc::default() })
     }
 
     async fn route(&self, name: &str, port: Option<u16>) -> Result<(Host, Route), Refusal> {

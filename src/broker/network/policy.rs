@@ -30,7 +30,7 @@ pub struct Policy {
     patterns: Vec<Pattern>,
 }
 
-struct Pattern {
+pub struct Pattern {
     text: String,
     hosts: Hosts,
     port: Option<u16>,
@@ -83,7 +83,7 @@ fn is_public_v6(address: Ipv6Addr) -> bool {
 }
 
 impl Pattern {
-    fn parse(text: &str) -> Option<Self> {
+    pub fn parse(text: &str) -> Option<Self> {
         let (name, port) = match text.rsplit_once(':') {
             Some((name, port)) if name.ends_with(']') || (!name.contains(':') && !port.ends_with(']')) => {
                 (name, Some(port.parse().ok()?))
@@ -105,6 +105,21 @@ impl Pattern {
             None => Hosts::Exactly(parse_host(name)?),
         };
         Some(Self { text: text.into(), hosts, port })
+    }
+
+    pub fn matches(&self, host: &Host, port: u16) -> bool {
+        self.grant(host, Some(port)).is_some()
+    }
+
+    /// A host and port that it matches. None if it matches every host.
+    pub fn example(&self) -> Option<(Host, Option<u16>)> {
+        let host = match &self.hosts {
+            Hosts::Any => return None,
+            Hosts::Under(suffix) => Host::Domain(format!("x{suffix}")),
+            Hosts::Like(glob) => Host::Domain(glob.replace('*', "x")),
+            Hosts::Exactly(host) => host.clone(),
+        };
+        Some((host, self.port))
     }
 
     fn grant(&self, host: &Host, port: Option<u16>) -> Option<Grant> {
@@ -148,6 +163,10 @@ impl Policy {
                 false => format!("{target} is not an allowed host; start the server with --allow-host {target}"),
             }
         })
+    }
+
+    pub fn is_on(&self) -> bool {
+        !self.patterns.is_empty()
     }
 
     pub fn summary(&self) -> String {

@@ -1,8 +1,10 @@
 //! What a shell may do, decided once at the start, and the starting of one.
 
+use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
 use std::path::{Path, PathBuf};
 use std::process::Stdio;
+use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -13,7 +15,7 @@ use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
 use super::steward::Plan;
-use crate::broker::{Mounts, Secrets};
+use crate::broker::{Mount, MountTable, Mounts, Secrets};
 use crate::config::{TerminalConfig, TerminalMode};
 use crate::os::{self, Grant};
 
@@ -25,6 +27,7 @@ const SYSTEM: &str = "/usr /bin /sbin /lib /lib32 /lib64 /nix/store \
 const MACHINE_FACTS: [&str; 4] = ["/proc/cpuinfo", "/proc/loadavg", "/proc/meminfo", "/sys/devices/system/cpu"];
 const SANDBOXED_PATH: &str = "/usr/local/bin:/usr/bin:/bin:/usr/local/sbin:/usr/sbin:/sbin";
 
+#[derive(Clone)]
 pub struct Launcher {
     plan: Plan,
     /// Run in each new shell.
@@ -32,7 +35,7 @@ pub struct Launcher {
     pub(super) time_limit: Duration,
     /// Each mount's path in Python and its path in the shell, where those differ.
     renamed: Vec<(String, PathBuf)>,
-    timezone: Option<String>,
+    environment: BTreeMap<String, String>,
 }
 
 /// The server's ends of a new shell.
@@ -47,26 +50,45 @@ pub(super) struct Ends {
 }
 
 impl Launcher {
-    pub fn new(config: &TerminalConfig, mounts: &Mounts, secrets: &Secrets) -> anyhow::Result<Self> {
+    pub fn new(config: &TerminalConfig, mounts: &MountTable, secrets: &Secrets) -> anyhow::Result<Self> {
         let program = find_shell(config)?;
-        let (grants, folder) = match config.mode {
+        let grants = match config.mode {
             TerminalMode::Sandboxed => {
-                let grants = grants(mounts, secrets, &program).context("cannot use --terminal sandboxed")?;
-                (Some(grants), mounts.iter().next().map(|mount| mount.source.clone()))
+                Some(system_grants(mounts, secrets, &program).context("cannot use --terminal sandboxed")?)
             }
             TerminalMode::Host => {
                 tracing::warn!("--terminal host: clients can run any command as this user, outside the sandbox");
-                (None, None)
+                None
             }
         };
-        let paths = mounts.iter().map(|mount| (mount.point.clone(), mount.source.clone()));
+        let mut environment = BTreeMap::from_iter(config.timezone.clone().map(|zone| ("TZ".into(), zone)));
+        environment.extend(config.environment.clone());
         Ok(Self {
-            plan: Plan { program, grants, folder, temporary: config.temp_dir.clone(), max_memory: config.max_memory },
+            plan: Plan {
+                program,
+                grants,
+                folder: None,
+                temporary: config.temp_dir.clone(),
+                max_memory: config.max_memory,
+            },
             init_commands: config.init_commands.clone(),
             time_limit: config.time_limit,
-            renamed: paths.filter(|(point, source)| Path::new(point) != source).collect(),
-            timezone: config.timezone.clone(),
+            renamed: Vec::new(),
+            environment,
         })
+    }
+
+    /// The launcher for the owner who has `mounts`.
+    pub fn with_mounts(&self, mounts: &Mounts) -> Arc<Self> {
+        let mut launcher = self.clone();
+        if let Some(grants) = &mut launcher.plan.grants {
+            grants.extend(mounts.iter().map(|mount| Grant { path: mount.source.clone(), writable: mount.writable }));
+            let is_sure_to_exist = |mount: &&Arc<Mount>| mount.writable || !mount.is_private;
+            launcher.plan.folder = mounts.iter().find(is_sure_to_exist).map(|mount| mount.source.clone());
+        }
+        let paths = mounts.iter().map(|mount| (mount.point.clone(), mount.source.clone()));
+        launcher.renamed = paths.filter(|(point, source)| Path::new(point) != source).collect();
+        launcher.into()
     }
 
     pub fn mode(&self) -> TerminalMode {
@@ -100,9 +122,9 @@ impl Launcher {
         if self.plan.grants.is_some() {
             command.env_clear().envs([("PATH", SANDBOXED_PATH), ("LANG", "C.UTF-8")]);
         }
-        command.envs(self.timezone.iter().map(|zone| ("TZ", zone)));
         // A pager would wait for a key.
         command.env_remove("MCP_AUTH_TOKEN").envs([("TERM", "dumb"), ("PAGER", "cat"), ("GIT_PAGER", "cat")]);
+        command.envs(&self.environment);
         command.process_group(0).stdin(Stdio::piped()).stdout(open(OFlags::empty())?).stderr(watched);
         // SAFETY: an `OwnedFd` keeps one open descriptor for as long as it lives.
         let master = unsafe { AsyncFd::register(master) }.map_err(std::io::Error::from)?;
@@ -117,7 +139,8 @@ fn find_shell(config: &TerminalConfig) -> anyhow::Result<PathBuf> {
     Ok(std::path::absolute(found.with_context(missing)?)?)
 }
 
-fn grants(mounts: &Mounts, secrets: &Secrets, program: &Path) -> anyhow::Result<Vec<Grant>> {
+/// Also checks that the mounts can be granted.
+fn system_grants(mounts: &MountTable, secrets: &Secrets, program: &Path) -> anyhow::Result<Vec<Grant>> {
     // Confinement holds for one thread, so a spare one can try it.
     let trial = std::thread::spawn(|| os::shell::confine(&[]).map(drop)).join();
     trial.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context(
@@ -126,14 +149,16 @@ fn grants(mounts: &Mounts, secrets: &Secrets, program: &Path) -> anyhow::Result<
     )?;
     let read_only = |path: &str| Some(Grant { path: Path::new(path).canonicalize().ok()?, writable: false });
     let mut grants: Vec<_> = SYSTEM.split_whitespace().filter_map(read_only).collect();
-    grants.extend(mounts.iter().map(|m| Grant { path: m.source.clone(), writable: m.writable }));
-
-    for Grant { path, writable } in &grants {
-        secrets.check(path, *writable).with_context(|| format!("the shell could read {}", path.display()))?;
+    let common = mounts.of_nobody();
+    let system = grants.iter().map(|grant| (&grant.path, false));
+    let places: Vec<_> = system.chain(common.iter().map(|mount| (&mount.source, mount.writable))).collect();
+    for &(path, writable) in &places {
+        let checked = secrets.check(path, writable).and_then(|()| mounts.check_privacy(path));
+        checked.with_context(|| format!("the shell could read {}", path.display()))?;
     }
     let real = program.canonicalize()?;
     ensure!(
-        grants.iter().any(|grant| real.starts_with(&grant.path)),
+        places.iter().any(|(path, _)| real.starts_with(path)),
         "{} is in no system folder or mount; choose another CODE_EXEC_EXECUTABLE",
         real.display()
     );

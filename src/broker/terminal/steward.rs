@@ -19,7 +19,7 @@ use crate::os::{self, Grant};
 
 const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Plan {
     pub program: PathBuf,
     /// None for a shell that is not confined.
@@ -63,6 +63,8 @@ fn run() -> anyhow::Result<ExitCode> {
                 .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
                 .tempdir_in(plan.temporary.canonicalize()?)?;
             command.env("HOME", private.path()).env("TMPDIR", private.path());
+            // An owner may have no folder in a read-only mount.
+            grants.retain(|grant| grant.writable || grant.path.exists());
             grants.push(Grant { path: private.path().into(), writable: true });
             (spawn_confined(command, grants)?, Some(private))
         }

@@ -57,7 +57,7 @@ impl Runner {
     /// Ends when the session is closed, or has left memory.
     pub async fn run(session: Arc<Session>, facilities: Arc<Facilities>, birth: Birth) {
         let runner = Self {
-            interpreter: Interpreter::new(facilities.pool.clone(), facilities.limits),
+            interpreter: Interpreter::new(facilities.pool.clone(), facilities.limits, session.mounts.clone()),
             session: session.clone(),
             facilities: facilities.clone(),
             birth,
@@ -185,7 +185,8 @@ impl Runner {
         let is_first = self.moment.replace(Moment::now(number, call.summary())).is_none() && number == 1;
         self.has_changed = true;
 
-        if is_first && !session.key.is_handle() && matches!(outcome, Outcome::Raised { .. }) {
+        let is_transfer = matches!(call.task, Task::ReceiveFile { .. } | Task::SendFile { .. });
+        if is_first && !is_transfer && !session.key.is_handle() && matches!(outcome, Outcome::Raised { .. }) {
             call.transcript.lock().note(explain::first_call(&session.key.scope, session.life == Life::Saved));
         }
         if let Outcome::Failed { fault: Fault::NoSession, .. } = outcome {
@@ -224,10 +225,11 @@ impl Runner {
         if self.is_in_mid_call || self.session.life == Life::OneCall {
             return;
         }
-        self.interpreter.settle().await;
-        self.offer();
+        // This comes first, as another owner may ask for its seat during the checkpoint.
         let has_perishables = self.interpreter.has_leftovers() || !self.interpreter.perishables().is_empty();
         self.session.state.lock().has_perishables = has_perishables;
+        self.interpreter.settle().await;
+        self.offer();
         if !self.session.has_waiting_job() {
             self.interpreter.rehearse();
         }

@@ -15,7 +15,7 @@ use crate::config::TerminalMode;
 use crate::session::{Address, Call, Caller, Session, Visit};
 use crate::tools::python::{SHELL_IS_BUSY, SHELL_STATUS};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, Toolbox, reply};
+use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 const NO_OUTPUT: &str = "[No output]";
@@ -23,18 +23,33 @@ const NO_OUTPUT: &str = "[No output]";
 const RESET_GRACE: Duration = Duration::from_secs(1);
 
 pub const TOOLS: &[Tool] = &[
-    Tool { name: "execute_terminal", describe: describe_terminal, call: |call| Box::pin(execute_terminal(call)) },
-    Tool { name: "execute_python", describe: describe_python, call: |call| Box::pin(execute_python(call)) },
+    Tool {
+        name: "execute_terminal",
+        title: "Run a shell command",
+        effect: Effect::RunsCommands,
+        describe: describe_terminal,
+        call: |call| Box::pin(execute_terminal(call)),
+    },
+    Tool {
+        name: "execute_python",
+        title: "Run Python",
+        effect: Effect::RunsPython,
+        describe: describe_python,
+        call: |call| Box::pin(execute_python(call)),
+    },
     Tool {
         name: "get_output",
+        title: "Get output",
+        effect: Effect::Reads,
         describe: |_, _| {
             with_session(Schema::new("Returns at once all that a session has printed since its latest command began."))
-                .read_only()
         },
         call: |call| Box::pin(get_output(call)),
     },
     Tool {
         name: "reset_terminal",
+        title: "Reset a session",
+        effect: Effect::Overwrites,
         describe: |_, _| {
             with_session(Schema::new("Ends a session's shell with all that it started, and clears its Python state."))
                 .optional("reason", Kind::Text, "Why, for the reply and the log.")
@@ -191,6 +206,9 @@ async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str
         if call.has_ended() {
             session.forget_background_call(&call);
         }
+    }
+    for transcript in &mut transcripts {
+        invocation.say_how_to_get_files(session, transcript).await;
     }
     transcripts.extend(session.take_shell_output(budget));
     let share = budget / transcripts.iter().filter(|transcript| !transcript.is_empty()).count().max(1);

@@ -10,10 +10,16 @@ use crate::capped::Capped;
 use crate::picture;
 use crate::session::{Call, Caller, Fault, Outcome, Transcript};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, Toolbox, reply};
+use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
-pub const TOOLS: &[Tool] = &[Tool { name: "run_code", describe, call: |call| Box::pin(run_code(call)) }];
+pub const TOOLS: &[Tool] = &[Tool {
+    name: "run_code",
+    title: "Run a Python cell afresh",
+    effect: Effect::RunsPython,
+    describe,
+    call: |call| Box::pin(run_code(call)),
+}];
 
 fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(

@@ -6,10 +6,16 @@ use rmcp::model::CallToolResult;
 use super::{default_session, surroundings};
 use crate::session::{Call, Caller};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, Toolbox, reply};
+use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
-pub const TOOLS: &[Tool] = &[Tool { name: "run_python", describe, call: |call| Box::pin(run_python(call)) }];
+pub const TOOLS: &[Tool] = &[Tool {
+    name: "run_python",
+    title: "Run Python",
+    effect: Effect::RunsPython,
+    describe,
+    call: |call| Box::pin(run_python(call)),
+}];
 
 fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     let description = format!(
@@ -31,7 +37,8 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     invocation.note_unknown_arguments();
 
     let session = invocation.open(&default_session())?;
-    let transcript = invocation.run(&session, call).await?;
+    let mut transcript = invocation.run(&session, call).await?;
+    invocation.say_how_to_get_files(&session, &mut transcript).await;
     let mut result = reply::from_transcripts(&[transcript], invocation.limits().max_output).await;
     result.is_error = Some(false);
     Ok(result)

@@ -13,16 +13,24 @@ use crate::broker::{Content, Mount};
 use crate::capped::Capped;
 use crate::session::{Call, Caller, ConnectionId, Fault, Outcome};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, Toolbox, files, reply};
+use crate::tools::{Effect, Invocation, Tool, Toolbox, files, reply};
 use crate::wire::{MAX_BLOB, Task};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 const MOUNT_HELP: &str = "A mount's name, such as \"data\".";
 
 pub const TOOLS: &[Tool] = &[
-    Tool { name: "pyodide_execute", describe: describe_execute, call: |call| Box::pin(execute(call)) },
+    Tool {
+        name: "pyodide_execute",
+        title: "Run Python",
+        effect: Effect::RunsPython,
+        describe: describe_execute,
+        call: |call| Box::pin(execute(call)),
+    },
     Tool {
         name: "pyodide_install-packages",
+        title: "Install packages",
+        effect: Effect::Adds,
         describe: |_, _| {
             Schema::new("Installs Python packages for later calls of pyodide_execute.").required(
                 "package",
@@ -34,18 +42,34 @@ pub const TOOLS: &[Tool] = &[
     },
     Tool {
         name: "pyodide_get-mount-points",
-        describe: |_, _| Schema::new("Lists the folders that Python shares with the user, as JSON.").read_only(),
+        title: "List mounts",
+        effect: Effect::Reads,
+        describe: |_, _| Schema::new("Lists the folders that Python shares with the user, as JSON."),
         call: |call| Box::pin(mount_points(call)),
     },
     Tool {
         name: "pyodide_list-mounted-directory",
+        title: "List a mount's files",
+        effect: Effect::Reads,
         describe: |_, _| {
-            Schema::new("Lists a mount's files and folders.").required("mountName", Kind::Text, MOUNT_HELP).read_only()
+            Schema::new("Lists a mount's files and folders.").required("mountName", Kind::Text, MOUNT_HELP)
         },
         call: |call| Box::pin(list(call)),
     },
-    Tool { name: "pyodide_read-image", describe: describe_read, call: |call| Box::pin(read_media(call)) },
-    Tool { name: "pyodide_read-media", describe: describe_read, call: |call| Box::pin(read_media(call)) },
+    Tool {
+        name: "pyodide_read-image",
+        title: "Read a picture",
+        effect: Effect::Reads,
+        describe: describe_read,
+        call: |call| Box::pin(read_media(call)),
+    },
+    Tool {
+        name: "pyodide_read-media",
+        title: "Read a picture or audio",
+        effect: Effect::Reads,
+        describe: describe_read,
+        call: |call| Box::pin(read_media(call)),
+    },
 ];
 
 fn describe_execute(toolbox: &Toolbox, _: &Caller) -> Schema {
@@ -63,10 +87,11 @@ fn describe_execute(toolbox: &Toolbox, _: &Caller) -> Schema {
 }
 
 fn describe_read(_: &Toolbox, _: &Caller) -> Schema {
-    Schema::new("Returns a picture or audio file from a mount.")
-        .required("mountName", Kind::Text, MOUNT_HELP)
-        .required("imagePath", Kind::Text, "The file's path within the mount.")
-        .read_only()
+    Schema::new("Returns a picture or audio file from a mount.").required("mountName", Kind::Text, MOUNT_HELP).required(
+        "imagePath",
+        Kind::Text,
+        "The file's path within the mount.",
+    )
 }
 
 async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
@@ -128,7 +153,8 @@ fn name_of(mount: &Mount) -> &str {
 }
 
 async fn mount_points(invocation: &mut Invocation) -> Result<CallToolResult> {
-    let points = invocation.toolbox.broker.mounts.iter().map(|mount| {
+    let mounts = invocation.mounts();
+    let points = mounts.iter().map(|mount| {
         let mut point = json!({"name": name_of(mount), "mountPoint": mount.point});
         // Only a client on this machine has a use for it, or a right to it.
         if invocation.caller.connection == Some(ConnectionId::Stdio) {
@@ -141,7 +167,7 @@ async fn mount_points(invocation: &mut Invocation) -> Result<CallToolResult> {
 
 fn named_mount(invocation: &mut Invocation) -> Result<Arc<Mount>> {
     let name = invocation.arguments.required_text("mountName")?;
-    let mounts = &invocation.toolbox.broker.mounts;
+    let mounts = invocation.mounts();
     mounts.iter().find(|mount| name_of(mount) == name || mount.point == name).cloned().with_context(|| {
         let names: Vec<_> = mounts.iter().map(|mount| name_of(mount)).collect();
         format!("Mount point not found: {name:.200}; there are: {}", names.join(", "))

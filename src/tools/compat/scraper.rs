@@ -6,12 +6,18 @@ use rmcp::model::CallToolResult;
 use super::{drop_file_note, surroundings};
 use crate::session::{Call, Caller, Fault, Outcome};
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Invocation, Tool, Toolbox, reply};
+use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
 
 const FILENAME: &str = "script.py";
 
-pub const TOOLS: &[Tool] = &[Tool { name: "python-scraper-executor", describe, call: |call| Box::pin(execute(call)) }];
+pub const TOOLS: &[Tool] = &[Tool {
+    name: "python-scraper-executor",
+    title: "Run a Python script",
+    effect: Effect::RunsPython,
+    describe,
+    call: |call| Box::pin(execute(call)),
+}];
 
 fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(

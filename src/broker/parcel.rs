@@ -1,0 +1,33 @@
+//! A file on its way between a client and a session's own file system. It waits on disk, in the cache's folder, so that
+//! a slow client holds up no session and a large file takes none of the server's memory.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use super::files::read_at;
+use super::{Answer, Refusal};
+
+const PIECE: usize = 1 << 20;
+
+pub struct Parcel {
+    /// It has no name, and vanishes when it is closed.
+    pub file: File,
+    /// How much a guest may write.
+    pub limit: u64,
+}
+
+impl Parcel {
+    /// Blocks.
+    pub(super) fn read(&self, offset: u64) -> Result<Answer, Refusal> {
+        Ok(Answer::blob(read_at(&self.file, offset, PIECE)?))
+    }
+
+    /// Blocks.
+    pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> Result<Answer, Refusal> {
+        if offset.saturating_add(bytes.len() as u64) > self.limit {
+            return Err(Refusal::new("EFBIG", "the file is larger than --max-memory"));
+        }
+        self.file.write_all_at(bytes, offset)?;
+        Ok(Answer::default())
+    }
+}

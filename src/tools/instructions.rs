@@ -1,0 +1,18 @@
+//! What the server says of itself when a client connects. Some clients choose by it which servers' tools to load.
+
+use super::{FILES_ROUTE, Origin, Toolbox};
+
+pub fn for_client(toolbox: &Toolbox, origin: &Origin) -> String {
+    let mut text = format!(
+        "Runs Python in a sandbox, with numpy, pandas, matplotlib and more. Use it to calculate, analyse data, draw \
+         charts, test code, and read or make files such as CSV, Excel and PDF. Folders shared with the user: {}.",
+        toolbox.broker.mounts.summary()
+    );
+    if let Some(url) = &origin.public_url {
+        text += &format!(
+            " A reply gives a link to each file that the code wrote: pass the link on, whole, and not the content. \
+             The user can upload a file with an HTTP PUT to {url}{FILES_ROUTE}/ followed by its path."
+        );
+    }
+    text
+}
