@@ -43,7 +43,7 @@ def test_text_is_kept_as_it_is(client, at, text):
 def test_other_bytes_come_as_base64_on_request(client, at):
     put(client, f"{at}b", EVERY_BYTE)
     reply = client.call("read_file", path=f"{at}b")
-    assert reply.is_error and "base64" in reply
+    assert reply.is_error and len(reply.links) == 1
     assert base64.b64decode(client.call("read_file", path=f"{at}b", encoding="base64")) == EVERY_BYTE
 
 

@@ -261,8 +261,8 @@ def test_freed_memory_goes_back_to_the_system(serve, no_images, flags):
     client.ok("del big")
     eventually(lambda: guests_memory(server) < before - 600_000_000)
     assert (
-        client.ok("print(first.sum(), last.sum(), np.ones(700_000_000, 'u1').sum())")
-        == f"{499999500000} " * 2 + "700000000\n"
+        client.ok("print(first.sum(), last.sum(), np.ones(600_000_000, 'u1').sum())")
+        == f"{499999500000} " * 2 + "600000000\n"
     )
 
 

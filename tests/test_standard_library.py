@@ -180,7 +180,9 @@ print([dbm.whichdb(name) for name in ("dumb", "lite", "gnu", "none")])"""
     assert client.ok(code).startswith("{b'k': b'v'} None True\n['dbm.dumb', 'dbm.sqlite3', 'dbm.gnu', None]\n")
     with shelve.open(str(tmp_path / "dumb"), "r") as shelf:
         assert dict(shelf) == {"é": [1, "x" * 600], "new": 3}
-    assert sqlite3.connect(tmp_path / "lite").execute("SELECT * FROM Dict").fetchall() == [(b"more", "é".encode())]
+    database = sqlite3.connect(tmp_path / "lite")
+    assert database.execute("SELECT * FROM Dict").fetchall() == [(b"more", "é".encode())]
+    database.close()
     assert "db type is dbm.gnu" in client.run("dbm.open('gnu')")
     assert "doesn't exist" in client.run("dbm.open('none')")
     assert "readonly" in client.run("dbm.open('lite')['a'] = 'b'")

@@ -232,6 +232,7 @@ def test_a_full_disk_or_session_leaves_the_earlier_file(serve, data):
     server = serve(
         *HTTP, "--max-memory=100MiB", launcher=["unshare", "--map-root-user", "--mount", "sh", "-ec", script]
     )
+    server.connect("stateless", query="?workspace=w").ok("x = bytearray(50_000_000)")
     for route, words in [("/files/mnt/data/a", "No space left"), ("/files/a?workspace=w", "out of memory")]:
         request(server.port, "PUT", route, b"earlier")
         status, message = cause(request(server.port, "PUT", route, bytes(100 << 20)))
