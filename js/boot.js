@@ -3,6 +3,7 @@
 import "./globals.js";
 import { loadPyodide } from "../pyodide/pyodide.mjs";
 import { clockImports } from "./clock.js";
+import { direntImports } from "./dirents.js";
 import { floatFlagImports } from "./float_flags.js";
 import { FONT_FOLDER, watchFonts } from "./fonts.js";
 import { closureImports } from "./image/closures.js";
@@ -25,7 +26,7 @@ const STREAMS_DEVICE = 128;
 const OPTIONS = {
   indexURL: "/",
   lockFileContents: LOCK,
-  env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg", USER: "pyodide" },
+  env: { HOME: "/home/pyodide", PYTHONINSPECT: "", PYTHONDONTWRITEBYTECODE: "1", MPLBACKEND: "agg", USER: "pyodide", PATH: "/usr/bin" },
   _sysExecutable: "/usr/bin/python",
 };
 
@@ -58,7 +59,7 @@ async function createModule(glue, settings) {
     const ours = {
       ...{ ...clockImports(module), ...zoneImports(module), ...strftimeImports(module) },
       ...{ ...floatFlagImports(module, env), ...libraryImports(module, env), ...closureImports(module, env) },
-      ...lockImports(module, env),
+      ...{ ...lockImports(module, env), ...direntImports(module, env) },
     };
     for (const [name, body] of Object.entries(ours)) env[name] = Object.assign(body, { sig: env[name]?.sig });
     return instantiateWasm(imports, (/** @type {any} */ instance, /** @type {object} */ compiled) => {

@@ -4,6 +4,7 @@ import { ops } from "./ops.js";
 import * as tasks from "./tasks.js";
 
 const SIGINT = 2;
+const SIGURG = 23;
 const SIGVTALRM = 26;
 /** How long a thread may run while others wait, in milliseconds. */
 const SLICE = 10;
@@ -24,7 +25,9 @@ let timeOfThreads = 0;
 let turn = null;
 let sliceEnd = 0;
 let quietUntil = 0;
-let threads = 0;
+/** Threads and children. While there are any, a thread gives way at the end of its slice. */
+let rivals = 0;
+let isBlocked = false;
 let interrupted = false;
 /** @type {import("./types.js").Module} */
 let Module;
@@ -53,9 +56,14 @@ export function install(module) {
   // CPython reads and clears element 0 whenever it polls for signals.
   Module.Py_EmscriptenSignalBuffer = {
     get 0() {
+      if (isBlocked) {
+        isBlocked = false;
+        updatePolling();
+        return SIGURG;
+      }
       const now = ops.op_now();
       if (now < quietUntil) return 0;
-      const signal = takeInterrupt() ? SIGINT : threads > 0 && now > sliceEnd ? SIGVTALRM : 0;
+      const signal = takeInterrupt() ? SIGINT : rivals > 0 && now > sliceEnd ? SIGVTALRM : 0;
       if (signal) quietUntil = now + RETRY;
       return signal;
     },
@@ -71,7 +79,19 @@ export function pollingSwitch() {
 /** Polls only while there is a reason to. The order of steps cannot lose a signal that comes between them. */
 export function updatePolling() {
   Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 0;
-  if (isInterrupted() || threads > 0) Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 1;
+  if (isInterrupted() || isBlocked || rivals > 0) Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 1;
+}
+
+/** @param {number} change */
+export function countRivals(change) {
+  rivals += change;
+  updatePolling();
+}
+
+/** Call this before a system call fails with EINTR. CPython then runs a handler in which the thread waits, and tries again. */
+export function signalBlocked() {
+  isBlocked = true;
+  updatePolling();
 }
 
 function isInterrupted() {
@@ -137,17 +157,15 @@ export function unpark(id, first = false) {
 
 /** Starts a thread on a stack of its own. @param {number} id */
 export function spawn(id) {
-  threads++;
-  updatePolling();
+  countRivals(1);
   tasks.schedule(() => {
     timeUsed.set(id, 0);
     beginTurn(id);
     threadEntry.callPromising(id).finally(() => {
       endTurn();
       timeUsed.delete(id);
-      threads--;
       wokenEarly.delete(id);
-      updatePolling();
+      countRivals(-1);
     });
   }, 0);
 }

@@ -1,5 +1,6 @@
 // What Python sees of its host (python/_sandbox/host.py), and the orders that wait for it.
 
+import * as children from "./children/table.js";
 import * as fibers from "./fibers.js";
 import { ops } from "./ops.js";
 import { failAll, requests, settle } from "./requests.js";
@@ -20,9 +21,11 @@ let hasOptimised = false;
 const exercised = new Set();
 
 /** @param {{ type: string, id: number }} order @param {{ header: string, blob: Uint8Array }} frame */
-export function receive({ type, id }, frame) {
+export function receive(order, frame) {
+  const { type, id } = order;
+  if (type === "errand" || type === "child_ended") return children.receive(order, frame.blob);
   if (type === "answer" || type === "refusal") return settle(id, frame);
-  if (type === "forked") return failAll();
+  if (type === "forked") return void [failAll(), children.endAll()];
   if (type === "task") inbox.push(frame);
   if (type === "task" || type === "resume") tasks.hold(false);
   if (!tasks.isHeld()) fibers.unpark(mainThread, true);

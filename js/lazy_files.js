@@ -3,11 +3,19 @@
 import { ops } from "./ops.js";
 import { call, EMPTY } from "./wire.js";
 
-/** @typedef {any} Node Emscripten's. Until it is changed, `origin` is `{ wheel, path }` or `{ asset }`. */
+/** @typedef {any} Node Emscripten's. Until it is changed, `origin` is `{ wheel, path }`, `{ asset }` or, in a child, `{ copy }`. */
 /** @typedef {any} Stream Emscripten's */
 
 /** @type {{ node_ops: object, stream_ops: object } | undefined} */
 let operations;
+
+/** @type {((path: string, contents: Uint8Array) => boolean) | undefined} */
+let fetchCopy;
+
+/** @param {typeof fetchCopy} fetch fills `contents` from the parent's file, and returns whether it could */
+export function serveCopies(fetch) {
+  fetchCopy = fetch;
+}
 
 /** @param {import("./types.js").Pyodide} pyodide */
 function makeOperations({ FS, ERRNO_CODES }) {
@@ -18,7 +26,8 @@ function makeOperations({ FS, ERRNO_CODES }) {
     if (!node.origin || node.contents.length === node.usedBytes) return;
     if (node.origin.asset) return void (node.contents = ops.op_asset(node.origin.asset));
     const contents = new Uint8Array(node.usedBytes);
-    if (call({ member: node.origin }, EMPTY, contents).code) throw new FS.ErrnoError(ERRNO_CODES.EIO);
+    const isFilled = node.origin.copy ? fetchCopy?.(node.origin.copy, contents) : !call({ member: node.origin }, EMPTY, contents).code;
+    if (!isFilled) throw new FS.ErrnoError(ERRNO_CODES.EIO);
     node.contents = contents;
   }
 

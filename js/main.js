@@ -1,6 +1,8 @@
 // The entry points that the process calls (src/guest/engine.rs).
 
 import { startWithoutPython, startWithPython } from "./boot.js";
+import { serveParent } from "./children/parent.js";
+import { serveChildren } from "./children/table.js";
 import * as fibers from "./fibers.js";
 import { serveFloatLoops } from "./float_loops.js";
 import { serveFreeMemory } from "./free_memory.js";
@@ -12,6 +14,7 @@ import { serveLocks } from "./locks.js";
 import { serveMounts } from "./mounts.js";
 import { ops } from "./ops.js";
 import { rearm, serveChecks } from "./overflow.js";
+import { servePipes } from "./pipes.js";
 import * as tasks from "./tasks.js";
 import { serveWheels } from "./wheels.js";
 import { EMPTY, output, report } from "./wire.js";
@@ -59,7 +62,9 @@ export async function boot(header, glue) {
 
   const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module) };
   const mounts = serveMounts(pyodide, order.mounts);
-  const host = createHost({ ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...serveFreeMemory(pyodide._module), ...loops });
+  const files = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...servePipes(pyodide) };
+  const family = { ...serveChildren(pyodide), ...serveParent(pyodide, order.mounts) };
+  const host = createHost({ ...files, ...family, ...serveFreeMemory(pyodide._module), ...loops });
   const references = new References(pyodide._module, { host, ops, pyodide, api: pyodide._api, globalThis });
   interpreter = { pyodide, mounts, references };
   if (makesImage) pyodide.pyimport("_sandbox.main").prepare(host);

@@ -7,10 +7,19 @@ import { ask, EMPTY, lastRequestId } from "./wire.js";
 
 /** @type {Map<number, { waiting: Set<number>, answer?: Frame }>} */
 const pending = new Map();
+/** Requests that JavaScript made for itself. Only a child does, and it is never copied. @type {Map<number, (answer: Frame) => void>} */
+const callbacks = new Map();
 let forks = 0;
+
+/** @param {object} request @param {(answer: Frame) => void} callback */
+export function askThen(request, callback) {
+  callbacks.set(ask(JSON.stringify(request)), callback);
+}
 
 /** @param {number} id @param {Frame} answer */
 export function settle(id, answer) {
+  callbacks.get(id)?.(answer);
+  callbacks.delete(id);
   const request = pending.get(id);
   if (!request || request.answer) return;
   request.answer = answer;

@@ -25,11 +25,14 @@ export function ask(request, blob = EMPTY) {
   return lastRequest;
 }
 
+/** An answer, with what did not fit of its blob, or the name of an errno. @typedef {{ value?: any, rest?: Uint8Array | null, code?: string }} Reply */
+
 /**
  * Makes a request and blocks every thread until it is answered.
  * @param {object | string} request
  * @param {Uint8Array} blob
  * @param {Uint8Array} into takes the answer's blob
+ * @returns {Reply}
  */
 export function call(request, blob = EMPTY, into = EMPTY) {
   return ops.op_await_answer(ask(JSON.stringify(request), blob), into);

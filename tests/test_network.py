@@ -175,9 +175,8 @@ def test_response_size_and_open_connections_are_bounded(web, serve):
     )
 
 
-def test_servers_and_udp_are_explained(web):
-    for code in ["socket.socket().bind(('', 0))", "socket.socket(type=socket.SOCK_DGRAM)"]:
-        assert "TCP client sockets only" in web.client.run(code)
+def test_udp_is_explained(web):
+    assert "TCP sockets only" in web.client.run("socket.socket(type=socket.SOCK_DGRAM)")
 
 
 def test_proxy_variables_are_honoured_within_the_policy(web, serve):

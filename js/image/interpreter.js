@@ -1,5 +1,6 @@
 // Saves the interpreter as an image, and replaces it with one. docs/images.md says what an image holds.
 
+import * as children from "../children/table.js";
 import * as clock from "../clock.js";
 import * as fibers from "../fibers.js";
 import * as requests from "../requests.js";
@@ -30,6 +31,7 @@ function describe({ pyodide, mounts, references }, writer) {
     references: references.save(writer),
     files: files.save(pyodide, mounts, writer),
     requests: requests.save(writer),
+    children: children.save(),
     clocks: clock.save(),
     zone: zone.save(),
   };
@@ -71,6 +73,7 @@ export function restore({ pyodide, mounts, references }, layout) {
   closures.restore(saved.closures);
   files.restore(pyodide, mounts, saved.files, reader);
   requests.restore(saved.requests, reader);
+  children.restore(saved.children);
   clock.restore(saved.clocks);
   zone.restore(saved.zone);
   fibers.updatePolling();

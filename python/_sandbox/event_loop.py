@@ -17,7 +17,7 @@ from typing import Any
 import pyodide.ffi
 
 from . import fibers
-from .network import sockets
+from .network import links
 
 # The private parts of asyncio that a loop is built from have no type stubs.
 _asyncio: Any = asyncio
@@ -52,7 +52,7 @@ class _Selector(selectors.SelectSelector):
         return self._ready()
 
     def _ready(self) -> list[tuple[selectors.SelectorKey, int]]:
-        return [(key, events) for key in self.get_map().values() if (events := sockets.readiness(key.fd, key.events))]
+        return [(key, events) for key in self.get_map().values() if (events := links.readiness(key.fd, key.events))]
 
 
 class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore[misc]

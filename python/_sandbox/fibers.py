@@ -33,6 +33,11 @@ _poller = select.poll
 _swap_task = vars(_asyncio)["_swap_current_task"]
 
 
+def on_interrupt() -> None:
+    """A child replaces this, as to it an interrupt stands for any signal."""
+    raise KeyboardInterrupt
+
+
 class OutsideAnyLoop(contextlib.ContextDecorator):
     """Sets aside asyncio's running loop and task, which all fibers would otherwise share."""
 
@@ -103,6 +108,7 @@ def sleep(seconds: float, /) -> None:
 
 def install_handlers() -> None:
     signal.signal(signal.SIGINT, _on_interrupt)
+    signal.signal(signal.SIGURG, _on_blocked)
     signal.signal(signal.SIGVTALRM, _on_slice_end)
 
 
@@ -123,12 +129,12 @@ def release_interrupts() -> None:
         _holds -= 1
         if _has_held_interrupt and not _holds:
             _has_held_interrupt = False
-            raise KeyboardInterrupt
+            on_interrupt()
 
 
 def _raise_if_interrupted() -> None:
     if may_be_interrupted() and host.js.takeInterrupt():
-        raise KeyboardInterrupt
+        on_interrupt()
 
 
 def _on_interrupt(_number: int, frame: FrameType | None) -> None:
@@ -138,9 +144,15 @@ def _on_interrupt(_number: int, frame: FrameType | None) -> None:
     if _holds:
         _has_held_interrupt = True
     elif current == MAIN and frame and frame.f_globals.get("__name__") not in _ATOMIC:
-        raise KeyboardInterrupt
+        on_interrupt()
     else:
         host.js.deferInterrupt()
+
+
+def _on_blocked(_number: int, _frame: FrameType | None) -> None:
+    """A read or a write has found its pipe not ready (js/pipes.js). CPython tries it again when this returns."""
+    host.js.watchStreams(current)
+    park()
 
 
 def _on_slice_end(_number: int, frame: FrameType | None) -> None:

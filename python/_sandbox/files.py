@@ -1,15 +1,20 @@
 """Files on behalf of the server: the file tools, transfers, long output, and the note on those that a call wrote."""
 
 import contextlib
+import hashlib
+import io
 import itertools
 import json
 import os
 import stat
 
 from . import broker, host
+from .packages import installer
 
 _MOST_NAMED = 12
 _PIECE = 1 << 20
+# Of the longer side.
+_PAGE_PIXELS = 1400
 # Hidden, so that it is not among the files that the user's code lists.
 _OUTPUTS = "/home/pyodide/.output"
 _MOST_OUTPUTS = 4
@@ -30,7 +35,12 @@ def read(path: str, offset: int, limit: int) -> None:
         host.report("payload", file.read(min(limit, size)), size=size, path=host.clip(os.path.abspath(path)))
 
 
-def write(path: str, content: bytes, append: bool = False) -> None:
+def write(path: str, content: bytes, append: bool = False, replaces: str | None = None) -> None:
+    """`replaces` is the SHA-256 that the file must have."""
+    if replaces:
+        with open(path, "rb") as earlier:
+            if hashlib.sha256(earlier.read()).hexdigest() != replaces:
+                raise OSError("something else changed it meanwhile; read it and try again")
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with open(path, "ab" if append else "wb") as file:
         file.write(content)
@@ -65,6 +75,26 @@ def send(path: str) -> None:
         size = os.fstat(file.fileno()).st_size
         while (offset := file.tell()) < size and (piece := file.read(_PIECE)):
             broker.request({"write_parcel": {"offset": offset}}, piece)
+
+
+def show_pdf_page(number: int) -> None:
+    """Of the PDF in the call's parcel."""
+    installer.install_providers(["pypdfium2", "PIL"])
+    import pypdfium2
+
+    content = bytearray()
+    while piece := broker.request({"read_parcel": {"offset": len(content)}})[1]:
+        content += piece
+    document = pypdfium2.PdfDocument(bytes(content))
+    if not 1 <= number <= len(document):
+        raise ValueError(f"it has {len(document)} page(s), counted from 1")
+    page, picture = document[number - 1], io.BytesIO()
+    page.render(scale=_PAGE_PIXELS / max(page.get_size())).to_pil().save(picture, "PNG")
+    host.report("picture", picture.getvalue())
+    text = page.get_textpage().get_text_bounded().replace("\r\n", "\n")
+    host.report("payload", text.encode(errors="replace"), size=None)
+    more = f" For the next, pass page {number + 1}." if number < len(document) else ""
+    host.note(f"Page {number} of {len(document)}.{'' if text.strip() else ' It has no text.'}{more}")
 
 
 def keep_output(text: bytes) -> None:

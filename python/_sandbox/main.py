@@ -25,6 +25,7 @@ from . import (
     notebook,
     optimiser,
     packages,
+    programs,
     repairs,
     streams,
     threads,
@@ -64,6 +65,7 @@ def prepare(js: Any) -> None:
     notebook.install()
     repairs.install()
     network.install()
+    programs.install()
     inner.install()
     browser.install()
     streams.reopen(even_if_open=True)
@@ -114,11 +116,17 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
         case "read_file":
             return _attempt(lambda: files.read(task["path"], task["offset"], task["limit"]))
         case "write_file":
-            return _attempt(lambda: files.write(task["path"], blob, task["append"]))
+            return _attempt(lambda: files.write(task["path"], blob, task["append"], task["replaces"]))
         case "receive_file":
             return _attempt(lambda: files.receive(task["path"], task["size"]))
         case "send_file":
             return _attempt(lambda: files.send(task["path"]))
+        case "program":
+            programs.child.run(json.loads(blob))
+        case "variables":
+            return _attempt(lambda: importlib.import_module("_sandbox.notebook.inventory").report())
+        case "pdf_page":
+            return _attempt(lambda: files.show_pdf_page(task["page"]))
         case "keep_output":
             return _attempt(lambda: files.keep_output(blob))
         case "compile":
@@ -151,6 +159,7 @@ def _run_code(task: dict[str, Any], source: bytes) -> Ending:
         drawing = _attempt(notebook.plots.end_cell)
         ending = drawing if ending["kind"] == "returned" else ending
     streams.flush()
+    notebook.autoreload.note_stale()
     files.note_written()
     return ending
 

@@ -1,21 +1,22 @@
 //! One guest's share of the broker: what it has open, and the serving of its requests.
 
 use std::collections::{BTreeSet, HashMap};
+use std::future::ready;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use futures::FutureExt;
+use futures::{FutureExt, TryFutureExt};
 use futures::future::BoxFuture;
 use tokio::sync::Semaphore;
 
 use super::browser::Connection;
 use super::files::OpenFile;
 use super::handles::Handles;
-use super::network::{self, Client, Socket};
+use super::network::{self, Client, Listener, Loopback, Socket};
 use super::reopening::SavedFiles;
 use super::terminal::{self, Terminal};
 use super::{Answer, Broker, Downloads, Mounts, Parcel, Refusal, blocking};
-use crate::wire::{BrowserAction, Request, Role, SocketAction};
+use crate::wire::{BrowserAction, ListenerAction, Request, Role, SocketAction};
 
 const MOST_BROWSERS: usize = 512;
 const MOST_SOCKETS: usize = 128;
@@ -34,6 +35,8 @@ pub struct Access {
     handles: Handles,
     /// Not copied: in a fork, a connection fails rather than being used twice.
     sockets: HashMap<u32, Arc<Socket>>,
+    loopback: Arc<Loopback>,
+    listeners: HashMap<u32, Arc<Listener>>,
     /// Not copied either, so a browser ends with the process that started it.
     browsers: HashMap<u32, Connection>,
     last_handle: u32,
@@ -45,6 +48,9 @@ pub enum Served {
     Answer(Answer),
     File(OpenFile),
     Socket(Socket),
+    /// With the port that it comes from.
+    Accepted(Socket, u16),
+    Listener(Arc<Listener>),
     Browser(Connection),
 }
 
@@ -67,6 +73,8 @@ impl Access {
             downloads: Downloads::default(),
             handles: Handles::new(),
             sockets: HashMap::new(),
+            loopback: Loopback::new(),
+            listeners: HashMap::new(),
             browsers: HashMap::new(),
             last_handle: 0,
             socket_slots: Semaphore::new(MOST_SOCKETS).into(),
@@ -81,6 +89,11 @@ impl Access {
             last_handle: self.last_handle,
             ..Self::new(self.broker.clone(), role)
         }
+    }
+
+    /// The access of a child, which has the same mounts and loopback, and nothing open.
+    pub fn for_child(&self, role: Role) -> Self {
+        Self { mounts: self.mounts.clone(), loopback: self.loopback.clone(), ..Self::new(self.broker.clone(), role) }
     }
 
     /// Its open files, for the store.
@@ -117,6 +130,8 @@ impl Access {
             Served::Answer(answer) => return answer,
             Served::File(file) => drop(self.handles.files.insert(handle, file.into())),
             Served::Socket(socket) => drop(self.sockets.insert(handle, socket.into())),
+            Served::Accepted(socket, from) => return Answer::value([self.finish(Served::Socket(socket)).value, from.into()]),
+            Served::Listener(listener) => drop(self.listeners.insert(handle, listener)),
             Served::Browser(browser) => drop(self.browsers.insert(handle, browser)),
         }
         self.last_handle = handle;
@@ -136,11 +151,16 @@ impl Access {
             }
             Request::ReadParcel { offset } => self.on_parcel(move |parcel| parcel.read(offset))?,
             Request::WriteParcel { offset } => self.on_parcel(move |parcel| parcel.write(offset, &blob))?,
-            Request::HasShell => answering(std::future::ready(Ok(Answer::value(self.terminal.is_some())))),
+            Request::HasShell => answering(ready(Ok(Answer::value(self.terminal.is_some())))),
             Request::Shell { start } => self.on_shell(start.then(|| String::from_utf8_lossy(&blob).into_owned()))?,
             Request::Font => answering(blocking(move || Ok(Answer::blob(broker.fonts.read_cjk()?)))),
             Request::Lookup { host, port } => answering(async move { broker.network.lookup(&host, port).await }),
-            Request::Connect { host, port } => self.connect(host, port)?,
+            Request::Connect { host, port, from } => match self.loopback.connect(&host, port, from) {
+                Some(connected) => ready(Ok(Served::Socket(connected?))).boxed(),
+                None => self.connect(host, port)?,
+            },
+            Request::Bind { port } => ready(Ok(Served::Listener(self.loopback.bind(port)?))).boxed(),
+            Request::Listener { handle, action } => self.on_listener(handle, action)?,
             Request::Socket { handle, action } => self.on_socket(handle, action, blob)?,
             Request::Certificates => answering(blocking(|| Ok(Answer::blob(network::certificates())))),
             Request::RelayCertificate => answering(async move { Ok(Answer::blob(broker.network.relay_certificate())) }),
@@ -160,7 +180,10 @@ impl Access {
             }
             Request::Resolver(_) => return Err(Refusal::new("EPERM", "only the resolver may ask that")),
             Request::Kept { .. } => return Err(Refusal::new("EPERM", "no image is being restored")),
-            // These may need another interpreter, so the pool serves them, for the guests that may ask.
+            // The pool serves these, for the guests that may ask.
+            Request::StartChild { .. } | Request::KillChild { .. } | Request::InterruptChild { .. } | Request::Errand { .. } => {
+                return Err(Refusal::new("EPERM", "this interpreter has no children and no parent"));
+            }
             Request::Install(_) | Request::Bytecode { .. } | Request::PrepareBrowser => {
                 return Err(Refusal::new("EPERM", "this interpreter cannot install packages"));
             }
@@ -199,6 +222,21 @@ impl Access {
             _ => self.sockets.get(&handle).cloned(),
         };
         Ok(answering(socket.ok_or(Refusal::new("ECONNRESET", "the connection is closed"))?.act(action, blob)))
+    }
+
+    fn on_listener(&mut self, handle: u32, action: ListenerAction) -> Result<Work, Refusal> {
+        let listener = self.listeners.get(&handle).cloned().ok_or(Refusal::new("EBADF", "the socket is closed"))?;
+        match action {
+            ListenerAction::Accept => {
+                return Ok(listener.accept().map_ok(|(socket, from)| Served::Accepted(socket, from)).boxed());
+            }
+            ListenerAction::Listen => listener.listen(),
+            ListenerAction::Close => {
+                listener.close();
+                self.listeners.remove(&handle);
+            }
+        }
+        Ok(answering(ready(Ok(Answer::default()))))
     }
 
     fn on_browser(&mut self, handle: u32, action: BrowserAction, blob: Bytes) -> Result<Work, Refusal> {

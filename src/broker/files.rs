@@ -10,9 +10,10 @@ use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use serde_json::{Value, json};
 
 use super::descriptors::Descriptor;
+use super::listings::dirents;
 use super::reopening::Opened;
 use super::secrets::resolve;
-use super::{Answer, Mount};
+use super::{Answer, Mount, Refusal};
 use crate::wire::{Change, HandleAction, Listing, PathAction};
 
 /// The most that one read returns.
@@ -44,7 +45,7 @@ pub(super) fn not_regular() -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, "it is not a regular file")
 }
 
-fn within(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
+pub(super) fn within(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
     if path.as_ref() == Path::new("") { Path::new(".") } else { path.as_ref() }
 }
 
@@ -80,6 +81,25 @@ pub(super) fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8
     Ok(bytes)
 }
 
+/// See [`PathAction::Trace`].
+fn trace(root: &Dir, path: &str) -> Value {
+    let mut folders = 0;
+    for (end, _) in path.match_indices('/') {
+        match root.symlink_metadata(within(&path[..end])) {
+            Ok(meta) if meta.is_dir() => folders += 1,
+            found => return step_of_trace(folders, found),
+        }
+    }
+    step_of_trace(folders, root.symlink_metadata(within(path)))
+}
+
+fn step_of_trace(folders: usize, found: io::Result<Metadata>) -> Value {
+    match found {
+        Ok(meta) => json!({"folders": folders, "stat": describe(&meta)}),
+        Err(error) => json!({"folders": folders, "code": Refusal::from(error).code}),
+    }
+}
+
 fn change(file: &File, Change { size, mode, atime, mtime }: Change) -> io::Result<Answer> {
     size.map_or(Ok(()), |size| file.set_len(size))?;
     // No setuid, setgid or sticky bit.
@@ -112,10 +132,9 @@ impl Mount {
     /// For any action but opening.
     pub fn act(&self, path: &str, action: PathAction) -> io::Result<Answer> {
         use PathAction::*;
-        let writes = !matches!(action, Stat | List | ReadLink);
-        let root = match (self.root(writes), &action) {
+        let root = match (self.root(!action.only_looks()), &action) {
             // Until its first write, the data folder is shown as empty.
-            (Err(error), List) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
+            (Err(error), List | Entries) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
                 return Ok(Answer::value(json!([])));
             }
             (root, _) => root?,
@@ -123,6 +142,8 @@ impl Mount {
         let done = |()| Answer::default();
         Ok(match action {
             Stat => Answer::value(describe(&root.symlink_metadata(within(path))?)),
+            Trace => Answer::value(trace(&root, path)),
+            Entries => Answer::blob(dirents(root.read_dir(within(path))?)?),
             List => {
                 let names = root.read_dir(within(path))?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
                 Answer::value(names.collect::<Vec<_>>())
@@ -166,10 +187,6 @@ impl Mount {
     pub(super) fn has(&self, open: &OpenFile) -> bool {
         let at_path = self.root(false).and_then(|root| root.metadata(within(&open.opened.path)));
         at_path.is_ok_and(|meta| (meta.dev(), meta.ino()) == open.id)
-    }
-
-    pub fn is_link(&self, path: &str) -> bool {
-        self.root(false).and_then(|root| root.symlink_metadata(within(path))).is_ok_and(|meta| meta.is_symlink())
     }
 
     /// A folder's files and folders, or up to `limit` bytes of a file from `offset`.

@@ -69,7 +69,7 @@ impl Handles {
         path: String,
         action: PathAction,
     ) -> Result<Work, Refusal> {
-        let changes = !matches!(action, PathAction::Stat | PathAction::List | PathAction::ReadLink);
+        let changes = !action.only_looks();
         let mut stale = self.stale.iter().filter_map(|handle| self.files.get(handle));
         if changes && stale.any(|file| is_companion(&mount.point, &path, file)) {
             return Err(stale_refusal());

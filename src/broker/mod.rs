@@ -7,6 +7,7 @@ mod files;
 mod fonts;
 mod handles;
 mod inner;
+mod listings;
 mod locks;
 mod mounts;
 mod network;

@@ -7,8 +7,8 @@ use std::sync::Arc;
 
 use cap_std::fs::{Dir, MetadataExt, OpenOptions, PermissionsExt};
 
-use super::Mount;
 use super::files::not_regular;
+use super::{Content, Mount};
 use crate::random::random_id;
 
 /// A file's new content, beside the file. Unless it is finished, it is removed when dropped.
@@ -38,6 +38,8 @@ impl Mount {
         let file = root.open_with(&partial, OpenOptions::new().write(true).create_new(true))?.into_std();
         let replacement = Replacement { file, is_new: existing.is_none(), root, partial, path };
         if let Some(meta) = existing {
+            // This succeeds only for root, whose edit should not take a file from its owner.
+            let _ = std::os::unix::fs::fchown(&replacement.file, Some(meta.uid()), Some(meta.gid()));
             replacement.root.set_permissions(&replacement.partial, PermissionsExt::from_mode(meta.mode() & 0o777))?;
         }
         Ok(replacement)
@@ -47,6 +49,16 @@ impl Mount {
         let mut replacement = self.replace(path)?;
         replacement.file.write_all(content)?;
         replacement.finish()
+    }
+
+    /// For an edit, which must not undo what someone else has written since the file held `before`.
+    pub fn write_if_unchanged(&self, path: &str, before: &[u8], content: &[u8]) -> io::Result<()> {
+        let mut replacement = self.replace(path)?;
+        replacement.file.write_all(content)?;
+        match self.read(path, 0, before.len() + 1)? {
+            Content::File(now, _) if now == before => replacement.finish(),
+            _ => Err(io::Error::other("something else changed it meanwhile; read it and try again")),
+        }
     }
 }
 

@@ -61,6 +61,8 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         broker: app.broker.clone(),
         cache: app.cache.clone(),
         links: Links::new(link_lifetime, link_keys, store.clone()),
+        listings: Default::default(),
+        edits: Default::default(),
         limits: config.limits,
         takes_checkpoints: config.pool.takes_checkpoints,
         config: config.tools.clone(),

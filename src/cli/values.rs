@@ -16,7 +16,7 @@ impl ValueEnum for ToolSet {
 
     fn to_possible_value(&self) -> Option<PossibleValue> {
         let (name, help) = match self {
-            Self::Native => ("native", "This server's own five"),
+            Self::Native => ("native", "This server's own six"),
             Self::Pyodide => ("pyodide", "Those of mcp-pyodide"),
             Self::E2b => ("e2b", "That of E2B's server"),
             Self::Eryx => ("eryx", "That of `eryx serve`"),

@@ -2,10 +2,13 @@
 
 mod builder;
 mod checkpoint;
+mod child;
+mod children;
 mod compiler;
 mod consultation;
 mod foundations;
 mod frozen;
+mod household;
 mod imaging;
 mod installer;
 mod nursery;

@@ -11,7 +11,9 @@ use futures::{FutureExt, StreamExt};
 use tokio::sync::Semaphore;
 
 use super::Installer;
+use super::children::{Children, News, Parent};
 use super::consultation::Consultation;
+use super::household::Household;
 use crate::assets::{PACKAGE_ABI, RUNTIME_FINGERPRINT};
 use crate::broker::terminal::Terminal;
 use crate::broker::{Access, Answer, Broker, Mounts, Parcel, Refusal, Served, Work, answering};
@@ -38,6 +40,9 @@ pub struct Worker {
     pub(super) restoring: Option<Arc<Image>>,
     /// These are gathered only if this is set.
     pub(super) consultations: Option<Vec<Consultation>>,
+    pub(super) children: Children,
+    /// None unless it is a child.
+    pub(super) parent: Option<Parent>,
     requests: FuturesUnordered<BoxFuture<'static, Completed>>,
     heavy_slots: Arc<Semaphore>,
     carried_bytes: Arc<Semaphore>,
@@ -66,6 +71,8 @@ impl Worker {
             base: None,
             restoring: None,
             consultations: None,
+            children: Children::new(Household::new(), 0),
+            parent: None,
             requests: FuturesUnordered::new(),
             heavy_slots: Semaphore::new(MOST_HEAVY_REQUESTS).into(),
             carried_bytes: Semaphore::new(MOST_CARRIED_BYTES).into(),
@@ -89,6 +96,37 @@ impl Worker {
     /// Gives it what goes with its next call: where `!command` goes, and the file that is being transferred.
     pub fn equip(&mut self, terminal: Option<Arc<Terminal>>, parcel: Weak<Parcel>) {
         (self.access.terminal, self.access.parcel) = (terminal, parcel);
+        self.children.begin_call();
+    }
+
+    /// Says that it is at work for its session, and lets its children run.
+    pub fn begin_work(&self) {
+        self.process.begin_work();
+        self.children.household.may_run.send_replace(true);
+    }
+
+    pub fn end_work(&self) {
+        self.process.end_work();
+        self.children.household.may_run.send_replace(false);
+    }
+
+    pub fn has_children(&self) -> bool {
+        self.children.count() > 0
+    }
+
+    /// Kills the children that its current call started.
+    pub fn kill_recent_children(&self) {
+        self.children.kill_recent();
+    }
+
+    /// Says how much memory its children may have together.
+    pub fn leave_to_children(&self, bytes: u64) {
+        self.children.household.accounts.lock().memory_left = Some(bytes);
+    }
+
+    /// The processor time of it and of all children that it has had.
+    pub fn cpu(&self) -> Option<Duration> {
+        Some(self.process.usage()?.cpu + self.children.household.accounts.lock().cpu)
     }
 
     /// See [`Access::note_on_stale_files`].
@@ -98,7 +136,8 @@ impl Worker {
 
     /// See [`Access::perishables`].
     pub fn perishables(&self) -> Vec<String> {
-        self.access.perishables()
+        let children = self.has_children().then(|| format!("{} child process(es)", self.children.count()));
+        self.access.perishables().into_iter().chain(children).collect()
     }
 
     /// The next report that is not a request. Those are served meanwhile. Safe to cancel.
@@ -107,9 +146,14 @@ impl Worker {
             tokio::select! {
                 biased;
                 Some(completed) = self.requests.next() => self.answer(completed),
+                news = self.children.next() => match news {
+                    News::ForGuest(order, blob) => self.process.post(&order, blob),
+                    News::ForSession(report, blob) => return Ok((report, blob)),
+                },
                 report = self.process.next() => match report? {
                     (Report::Request { .. }, _) if self.process.backlog() > MOST_UNTAKEN_BYTES => return Err(Malformed::Flood.into()),
                     (Report::Request { id, request }, blob) => self.take_request(id, request, blob),
+                    (Report::ErrandDone { id, reply }, blob) => self.children.finish_errand(id, reply, blob),
                     other => return Ok(other),
                 },
             }
@@ -146,8 +190,12 @@ impl Worker {
         }
     }
 
-    /// How long this worker has waited for packages, in all.
+    /// How long this worker and its children have waited for packages, in all.
     pub fn time_installing(&self) -> Duration {
+        self.own_time_installing() + self.children.household.accounts.lock().time_installing
+    }
+
+    pub(super) fn own_time_installing(&self) -> Duration {
         self.time_installing + self.installing.map_or(Duration::ZERO, |(_, since)| since.elapsed())
     }
 
@@ -199,6 +247,8 @@ impl Worker {
             request,
             Request::Connect { .. }
                 | Request::Socket { .. }
+                | Request::Listener { .. }
+                | Request::Errand { .. }
                 | Request::CallTool { .. }
                 | Request::StartBrowser
                 | Request::Browser { .. }
@@ -210,7 +260,7 @@ impl Worker {
         }))
     }
 
-    /// The installer serves what may need another interpreter, and the broker all the rest.
+    /// What may need another interpreter is served here, and all the rest by the broker.
     fn start(&mut self, id: u32, request: Request, blob: Bytes) -> Result<Work, Refusal> {
         if let (&Request::Kept { offset, len }, Some(image)) = (&request, self.restoring.clone()) {
             return Ok(answering(async move { Ok(Answer::blob(image.read(offset, len).await?)) }));
@@ -218,7 +268,15 @@ impl Worker {
         let Some(installer) = self.installer.clone() else { return self.access.start(request, blob) };
         let downloads = self.access.downloads.clone();
         let edition = self.base.as_ref().and_then(|base| base.foreign_bundle()).map(|bundle| &bundle.edition);
+        let done = |()| answering(std::future::ready(Ok(Answer::default())));
         let installation = match request {
+            Request::StartChild { .. } if edition.is_some_and(|edition| edition.abi != PACKAGE_ABI) => {
+                return Err(Refusal::new("ENOEXEC", "this server's Python does not fit the session's packages"));
+            }
+            Request::StartChild { child } => return self.children.start(child, blob, installer, &self.access).map(done),
+            Request::KillChild { child } => return Ok(done(self.children.kill(child))),
+            Request::InterruptChild { child } => return Ok(done(self.children.interrupt(child))),
+            Request::Errand { message } if let Some(parent) = &self.parent => return parent.ask(message, blob),
             Request::Install(_) if edition.is_some_and(|edition| edition.abi != PACKAGE_ABI) => {
                 let message = "this session was begun by an earlier version of the server, whose Python today's \
                                packages do not fit; reset it, or use a new session, to install more";

@@ -120,7 +120,7 @@ impl Process {
         self.signal(Signal::STOP);
     }
 
-    fn thaw(&mut self) {
+    pub fn thaw(&mut self) {
         if self.child.standing.is_frozen.swap(false, Relaxed) {
             self.signal(Signal::CONT);
         }

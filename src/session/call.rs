@@ -88,6 +88,7 @@ impl Call {
         match &self.task {
             Task::ReadFile { path, .. } | Task::SendFile { path } => format!("reading {path:.60}"),
             Task::WriteFile { path, .. } | Task::ReceiveFile { path, .. } => format!("writing {path:.60}"),
+            Task::Variables => "listing the variables".into(),
             _ => {
                 let start = String::from_utf8_lossy(&self.input[..self.input.len().min(1000)]);
                 format!("`{:.60}`", start.trim().lines().next().unwrap_or_default())
@@ -97,7 +98,7 @@ impl Call {
 
     /// False for a call that is the only one of its interpreter.
     pub(super) fn has_state_to_keep(&self) -> bool {
-        !matches!(self.task, Task::Script { .. } | Task::RichCell)
+        !matches!(self.task, Task::Script { .. } | Task::RichCell | Task::PdfPage { .. })
     }
 
     /// Interrupts the call, and kills it if it goes on. A call that is still queued never starts.

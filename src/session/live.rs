@@ -34,7 +34,7 @@ struct Backup {
     calls_behind: u32,
 }
 
-/// What the worker does outside a call. Leftovers are the threads, tasks and timers that a call left behind.
+/// What the worker does outside a call. Leftovers are the threads, tasks, timers and children that a call left behind.
 #[derive(Clone, Copy)]
 enum Activity {
     /// It has no leftovers, and runs nothing.
@@ -98,15 +98,15 @@ impl Live {
     }
 
     fn stand_still(&mut self, has_leftovers: bool) {
-        self.worker.process.end_work();
-        self.activity = if has_leftovers { Activity::LeftoversPaused } else { Activity::Still };
+        self.worker.end_work();
+        self.activity = if has_leftovers || self.worker.has_children() { Activity::LeftoversPaused } else { Activity::Still };
     }
 
     /// Runs `call`. After a loss, [`Self::roll_back`] must follow.
     pub async fn run(&mut self, call: &Call, takes_checkpoints: bool, limits: Limits) -> Result<Ending, Loss> {
         let can_undo = takes_checkpoints && self.backup.calls_behind == 0;
         let footing = Footing { has_leftovers: self.has_leftovers(), can_undo };
-        self.worker.process.begin_work();
+        self.worker.begin_work();
         match supervise(&mut self.worker, call, footing, limits).await? {
             // The memory that the call took would stay taken.
             (Ending::OutOfMemory, _) if can_undo => Err(Loss::OutOfMemory),
@@ -163,9 +163,9 @@ impl Live {
         match self.activity {
             Activity::LeftoversRunning { .. } => {}
             Activity::LeftoversPaused => {
-                let cpu = self.worker.process.usage().unwrap_or_default().cpu;
+                let cpu = self.worker.cpu().unwrap_or_default();
                 self.activity = Activity::LeftoversRunning { since: now, cpu };
-                self.worker.process.begin_work();
+                self.worker.begin_work();
                 self.worker.process.send(&Order::Resume, Bytes::new());
             }
             Activity::Still | Activity::Lingering { .. } => self.activity = Activity::Lingering { until: now + LINGER },
@@ -216,8 +216,7 @@ impl Live {
                         return Trouble::WorkerLost(Loss::OutOfMemory);
                     }
                     let budget = LEFTOVER_BUDGET.min(limits.timeout);
-                    let usage = self.worker.process.usage();
-                    if usage.map_or(since.elapsed(), |usage| usage.cpu.saturating_sub(cpu)) > budget {
+                    if self.worker.cpu().map_or(since.elapsed(), |now| now.saturating_sub(cpu)) > budget {
                         self.freeze();
                         unread.lock().note(format!(
                             "Code left running used its {budget:?} of processor time between calls, and was paused \

@@ -77,8 +77,12 @@ impl Loss {
     }
 }
 
+/// Its children may have what it leaves. If they take more, it is they that are killed.
 pub fn over_memory(worker: &Worker, limits: Limits) -> bool {
-    worker.process.usage().is_some_and(|usage| usage.resident_bytes > limits.max_memory + RESIDENT_ALLOWANCE)
+    let Some(usage) = worker.process.usage() else { return false };
+    let left = (limits.max_memory + RESIDENT_ALLOWANCE).checked_sub(usage.resident_bytes);
+    worker.leave_to_children(left.unwrap_or(0).min(limits.max_memory));
+    left.is_none()
 }
 
 /// How a session stands when a call begins.
@@ -105,7 +109,7 @@ impl Excuse {
 
     /// What has accrued since the last time.
     fn take(&mut self, worker: &Worker) -> Duration {
-        let now = (Instant::now(), worker.time_installing(), worker.process.usage().map(|usage| usage.cpu));
+        let now = (Instant::now(), worker.time_installing(), worker.cpu());
         let (then, installing, cpu) = std::mem::replace(&mut self.last, now);
         let running = now.2.zip(cpu).map_or(Duration::ZERO, |(now, before)| now.saturating_sub(before));
         let excused = (now.1 - installing).min((now.0 - then).saturating_sub(running)).min(self.left);
@@ -177,6 +181,7 @@ pub async fn supervise(
                 call.stop(Stop::Timeout);
             }
             worker.process.interrupt();
+            worker.kill_recent_children();
             (interrupted, deadline, import_deadline) = (true, now + GRACE, now + import_grace);
         }
     }

@@ -7,24 +7,27 @@ use tokio::task::spawn_blocking;
 
 use super::python::session_help;
 use super::schema::{Kind, Schema};
-use super::{Effect, Invocation, Tool, reply};
+use super::{Effect, Invocation, Tool, lines, pdf, reply};
 use crate::broker::Content;
 use crate::picture::{self, REPLY_BUDGET};
 use crate::session::{Address, Call, Outcome, Transcript, Visit};
 use crate::wire::{Listing, MAX_BLOB, Task};
 
 const ENCODINGS: &[&str] = &["utf-8", "base64"];
-const PATH_HELP: &str = "An absolute path, or one in the session's working folder.";
+pub const PATH_HELP: &str = "An absolute path, or one in the session's working folder.";
 
 pub const READ_FILE: Tool = Tool {
     name: "read_file",
     title: "Read a file",
     effect: Effect::Reads,
     describe: |_, caller| {
-        Schema::new("Reads a file as Python sees it: text, a picture, audio, or a folder's listing. For any other file, it says how the user can get it.")
+        Schema::new("Reads a file as Python sees it: text, a picture, a page of a PDF, audio, or a folder's listing. For any other file, it says how the user can get it.")
             .required("path", Kind::Text, PATH_HELP)
             .optional("session", Kind::Text, session_help(caller))
             .optional("encoding", Kind::OneOf(ENCODINGS), "base64 returns the exact bytes of any file.")
+            .optional("start_line", Kind::Integer, "The first line to return, counted from 1.")
+            .optional("end_line", Kind::Integer, "The last line to return.")
+            .optional("page", Kind::Integer, "For a PDF: the page, counted from 1. It comes as text and a picture.")
             .optional("offset", Kind::Integer, "The byte to start at, for a file that is too long for one reply.")
     },
     call: |call| Box::pin(read_file(call)),
@@ -50,14 +53,28 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = invocation.arguments.address("session")?;
     let as_base64 = invocation.arguments.choice("encoding", ENCODINGS)? == Some("base64");
     let offset = invocation.arguments.number("offset")?.unwrap_or(0);
+    let (first, last) = (invocation.arguments.number("start_line")?, invocation.arguments.number("end_line")?);
+    let page = invocation.arguments.number("page")?;
     invocation.note_unknown_arguments();
 
+    let by_lines = first.or(last).is_some();
+    let ways = [by_lines, page.is_some(), as_base64 || offset > 0].into_iter().filter(|is_given| *is_given);
+    ensure!(ways.count() <= 1, "give only one of: lines, `page`, or `offset` and `encoding`");
+    if by_lines {
+        let text = lines::read(invocation, &address, &path, first.unwrap_or(1), last.unwrap_or(u64::MAX)).await;
+        return Ok(reply::text(text.with_context(|| format!("cannot read {path}"))?));
+    }
     let budget = invocation.limits().max_output;
     let found = load(invocation, &address, &path, offset).await.with_context(|| format!("cannot read {path}"))?;
     let (bytes, size) = match found.content {
         Content::Folder(listing) => return Ok(reply::text(render_listing(listing, budget))),
         Content::File(bytes, size) => (bytes, size),
     };
+    if offset == 0 && !as_base64 && pdf::is_pdf(&bytes) {
+        let shown = pdf::show(invocation, &address, &found.path, page.unwrap_or(1)).await;
+        return shown.with_context(|| format!("cannot show {path}"));
+    }
+    ensure!(page.is_none(), "`page` is for a PDF, which {path} is not");
     if offset == 0
         && !as_base64
         && let Some(block) = media(&bytes, size).await.with_context(|| format!("cannot show {path}"))?
@@ -104,7 +121,7 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         Some((mount, inner)) if append => spawn_blocking(move || Ok(mount.append(&inner, &content)?)).await?,
         Some((mount, inner)) => spawn_blocking(move || Ok(mount.write(&inner, &content)?)).await?,
         None => {
-            in_session(invocation, &address, Task::WriteFile { path: path.clone(), append }, content).await.map(drop)
+            in_session(invocation, &address, Task::WriteFile { path: path.clone(), append, replaces: None }, content).await.map(drop)
         }
     };
     written.with_context(|| format!("cannot write {path}"))?;
@@ -112,15 +129,15 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
 }
 
 /// What is at a path.
-struct Found {
-    content: Content,
+pub struct Found {
+    pub content: Content,
     /// Absolute.
     path: String,
     /// None if it was read straight from a mount.
     session: Option<Visit>,
 }
 
-async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<Found> {
+pub async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<Found> {
     if let Some((mount, inner)) = invocation.mounts().locate(path) {
         invocation.await_room().await?;
         let path = format!("{}/{inner}", mount.point);
@@ -140,7 +157,7 @@ async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset
     Ok(Found { content, path: transcript.payload_path.unwrap_or(path.into()), session: Some(session) })
 }
 
-async fn in_session(
+pub async fn in_session(
     invocation: &mut Invocation,
     address: &Address,
     task: Task,
@@ -181,7 +198,7 @@ fn audio_type(bytes: &[u8]) -> Option<&'static str> {
 }
 
 /// The first `budget` characters and their length in bytes, if those are text.
-fn text_prefix(bytes: &[u8], budget: usize) -> Option<(String, usize)> {
+pub fn text_prefix(bytes: &[u8], budget: usize) -> Option<(String, usize)> {
     let valid = bytes.utf8_chunks().next().map_or("", |chunk| chunk.valid());
     let text: String = valid.chars().take(budget).collect();
     let (len, is_whole) = (text.len(), text.len() == bytes.len() || text.chars().count() == budget);

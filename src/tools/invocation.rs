@@ -129,7 +129,9 @@ impl Invocation {
 
     /// Waits until the client has room for a reply that may be large.
     pub async fn await_room(&mut self) -> anyhow::Result<()> {
-        self.turn = Some(self.context.ct.run_until_cancelled(self.pace.turn()).await.context("cancelled")?);
+        if self.turn.is_none() {
+            self.turn = Some(self.context.ct.run_until_cancelled(self.pace.turn()).await.context("cancelled")?);
+        }
         Ok(())
     }
 

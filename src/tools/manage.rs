@@ -6,9 +6,11 @@ use rmcp::model::CallToolResult;
 use super::python::{SHELL_STATUS, session_help};
 use super::schema::{Kind, Schema};
 use super::{Effect, Invocation, Tool, reply};
-use crate::session::{Address, NoSuchSession, Session, Stop, Whereabouts};
+use crate::capped::Capped;
+use crate::session::{Address, Call, NoSuchSession, Outcome, Session, Stop, Whereabouts};
+use crate::wire::Task;
 
-const ACTIONS: &[&str] = &["list", "interrupt", "reset", "fork", "close"];
+const ACTIONS: &[&str] = &["list", "variables", "interrupt", "reset", "fork", "close"];
 /// Of sleeping names, and of sleeping handles.
 const MOST_LISTED: usize = 200;
 
@@ -18,7 +20,7 @@ pub const MANAGE_SESSION: Tool = Tool {
     effect: Effect::Overwrites,
     describe: |_, caller| {
         Schema::new(
-            "Manages Python sessions. list shows them. interrupt stops the running call and keeps the state. \
+            "Manages Python sessions. list shows them. variables describes those of one. interrupt stops the running call and keeps the state. \
              reset discards variables, imports and the working folder. fork copies a session under a new name. \
              close ends one.",
         )
@@ -39,6 +41,9 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
 
     if action == "list" {
         return Ok(reply::text(list(invocation, &address).await));
+    }
+    if action == "variables" {
+        return variables(invocation, &address).await.map(reply::text);
     }
     let missing = match &address {
         Address::Name(name) if name != "0" && action != "reset" => Some(NoSuchSession::Name(name.clone())),
@@ -66,6 +71,23 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
             format!("Session {name} was closed.")
         }
     }))
+}
+
+async fn variables(invocation: &mut Invocation, address: &Address) -> Result<String> {
+    let session = match (invocation.find(address).await?, address) {
+        (Some(session), _) => session,
+        (None, Address::Name(name)) if name != "0" => return Err(NoSuchSession::Name(name.clone()).into()),
+        (None, _) => return Ok("No variables.".into()),
+    };
+    let mut transcript = invocation.run_quietly(&session, Call::new(Task::Variables, Vec::new(), invocation.limits())).await?;
+    invocation.notes.append(&mut transcript.notes);
+    if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
+        anyhow::bail!(message);
+    }
+    let budget = invocation.limits().max_output;
+    let mut text = Capped::new(budget);
+    text.push(&transcript.payload.context("the session gave no answer")?.0);
+    Ok(text.render(budget))
 }
 
 /// `missing` is the error if the session turns out not to exist.

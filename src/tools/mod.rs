@@ -2,15 +2,19 @@
 
 mod arguments;
 mod compat;
+mod edit;
 mod files;
 mod handover;
 mod hints;
 mod instructions;
 mod invocation;
+mod lines;
 mod links;
+mod listings;
 mod manage;
 mod origin;
 mod pace;
+mod pdf;
 mod python;
 mod reply;
 mod resources;
@@ -49,6 +53,8 @@ pub struct Toolbox {
     pub broker: Arc<Broker>,
     pub cache: Cache,
     pub links: Links,
+    pub listings: Arc<listings::Listings>,
+    pub edits: edit::Edits,
     pub limits: Limits,
     pub takes_checkpoints: bool,
     pub config: ToolConfig,
@@ -69,7 +75,7 @@ struct Tool {
 }
 
 const NATIVE: &[Tool] =
-    &[python::RUN_PYTHON, python::GET_OUTPUT, manage::MANAGE_SESSION, files::READ_FILE, files::WRITE_FILE];
+    &[python::RUN_PYTHON, python::GET_OUTPUT, manage::MANAGE_SESSION, files::READ_FILE, files::WRITE_FILE, edit::EDIT_FILE];
 
 /// Where two sets share a name, the earlier wins.
 const SETS: &[(ToolSet, &[Tool])] = &[
@@ -126,7 +132,8 @@ impl ServerHandler for Server {
         request: Option<PaginatedRequestParams>,
         _: RequestContext<RoleServer>,
     ) -> Result<ListResourcesResult, ErrorData> {
-        resources::list(self.toolbox.mounts_of(&self.origin.caller), request.and_then(|request| request.cursor)).await
+        let (mounts, listings) = (self.toolbox.mounts_of(&self.origin.caller), self.toolbox.listings.clone());
+        resources::list(mounts, listings, request.and_then(|request| request.cursor)).await
     }
 
     async fn read_resource(

@@ -86,7 +86,7 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
          If a reply gives a session handle, pass it in later calls to keep the state.\n\
          numpy, pandas, matplotlib, scipy, scikit-learn, seaborn, openpyxl and many more load when imported. \
          Install other pure-Python packages with `packages` or %pip install. \
-         Figures and display()ed images come back as pictures. There are no subprocesses, and threads take turns.\n\
+         Figures and display()ed images come back as pictures. Python is the only program: !python, !pytest and subprocess work. Threads take turns.\n\
          Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
          Network: {network}.{keys}{browser}\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",

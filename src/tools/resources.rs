@@ -1,5 +1,7 @@
 //! The files of mounts as MCP resources, such as `file:///mnt/data/report.csv`.
 
+use std::sync::Arc;
+
 use base64::prelude::*;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use rmcp::ErrorData;
@@ -7,6 +9,7 @@ use rmcp::model::{ListResourcesResult, ReadResourceResult, Resource, ResourceCon
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
+use super::listings::Listings;
 use crate::broker::{Content, Mount, Mounts};
 use crate::wire::MAX_BLOB;
 
@@ -14,7 +17,7 @@ const PAGE: usize = 200;
 pub const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 /// The cursor is the last path of the page before, so files that come and go shift nothing.
-pub async fn list(mounts: Mounts, cursor: Option<String>) -> Result<ListResourcesResult, ErrorData> {
+pub async fn list(mounts: Mounts, listings: Arc<Listings>, cursor: Option<String>) -> Result<ListResourcesResult, ErrorData> {
     let after = cursor.unwrap_or_default();
     if !after.is_empty() && mounts.locate(&after).is_none() {
         return Err(ErrorData::invalid_params("the cursor is not one that this server gave", None));
@@ -22,9 +25,9 @@ pub async fn list(mounts: Mounts, cursor: Option<String>) -> Result<ListResource
     let walk_all = move || {
         let mut mounts: Vec<_> = mounts.iter().collect();
         mounts.sort_by_key(|mount| format!("{}/", mount.point));
-        let mut files = Vec::new();
-        mounts.into_iter().for_each(|mount| walk(mount, "", &after, &mut files));
-        files
+        let mut page = Page { listings: &listings, after: &after, files: Vec::new() };
+        mounts.into_iter().for_each(|mount| page.walk(mount, ""));
+        page.files
     };
     let mut files =
         spawn_blocking(walk_all).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
@@ -40,23 +43,35 @@ pub async fn list(mounts: Mounts, cursor: Option<String>) -> Result<ListResource
     Ok(result)
 }
 
-/// Adds the files that sort after `after`, in order, until there is more than a page. `folder` is empty or ends in `/`.
-fn walk(mount: &Mount, folder: &str, after: &str, files: &mut Vec<(String, u64)>) {
-    let Ok(Content::Folder(listing)) = mount.read(folder, 0, 0) else { return };
-    let mut entries: Vec<_> = listing
-        .into_iter()
-        .map(|(name, size)| (format!("{folder}{name}{}", if size.is_none() { "/" } else { "" }), size))
-        .collect();
-    entries.sort();
-    for (inner, size) in entries {
-        let path = format!("{}/{inner}", mount.point);
-        match size {
-            _ if files.len() > PAGE => return,
-            Some(size) if *path > *after => files.push((path, size)),
-            // A link to a folder could lead round in circles, and its files are listed where they are.
-            None if mount.is_link(inner.trim_end_matches('/')) => {}
-            None if *path > *after || after.starts_with(&path) => walk(mount, &inner, after, files),
-            _ => {}
+/// The gathering of one page.
+struct Page<'a> {
+    listings: &'a Listings,
+    after: &'a str,
+    /// Each path and size. One more than a page shows that there is another.
+    files: Vec<(String, u64)>,
+}
+
+impl Page<'_> {
+    /// Adds the files that sort after the cursor, in order. `folder` is empty or ends in `/`.
+    fn walk(&mut self, mount: &Mount, folder: &str) {
+        let prefix = format!("{}/{folder}", mount.point);
+        // The part of the cursor that is within this folder, if the last page ended there.
+        let rest = self.after.strip_prefix(&prefix);
+        if self.files.len() > PAGE || (rest.is_none() && *prefix < *self.after) {
+            return;
+        }
+        let Some(names) = self.listings.of(mount, folder, rest.is_some()) else { return };
+        let is_done = |name: &str, rest: &str| name <= rest && !(name.ends_with('/') && rest.starts_with(name));
+        let first = rest.map_or(0, |rest| names.partition_point(|name| is_done(name, rest)));
+        for name in &names[first..] {
+            let inner = format!("{folder}{name}");
+            if self.files.len() > PAGE {
+                return self.listings.keep(mount, folder, names.clone());
+            } else if name.ends_with('/') {
+                self.walk(mount, &inner);
+            } else if let Some(size) = mount.size_of_file(&inner) {
+                self.files.push((format!("{prefix}{name}"), size));
+            }
         }
     }
 }

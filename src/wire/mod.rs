@@ -57,6 +57,17 @@ pub enum Order {
     Nudge,
     /// Collects garbage and gives its memory back to the system. It reports nothing.
     Tidy,
+    /// A [`Request::Errand`] of one of its children, with that request's blob. [`Report::ErrandDone`] answers it.
+    Errand {
+        child: u32,
+        id: u32,
+        message: String,
+    },
+    /// `status` is as Python's `returncode`: a signal's number is negated.
+    ChildEnded {
+        child: u32,
+        status: i32,
+    },
     /// The result of a request, with any bytes in the blob.
     Answer {
         id: u32,
@@ -84,6 +95,8 @@ pub enum Role {
     Checkpoint,
     /// A fork of a checkpoint, which reports its image for the store.
     Scribe,
+    /// Runs one program for a session, or for another child.
+    Child,
     Compiler,
     Resolver,
 }
@@ -96,6 +109,7 @@ impl std::fmt::Display for Role {
             Self::Session => "session",
             Self::Checkpoint => "checkpoint",
             Self::Scribe => "scribe",
+            Self::Child => "child",
             Self::Compiler => "compiler",
             Self::Resolver => "resolver",
         })
@@ -119,6 +133,14 @@ pub enum Task {
         filename: String,
         argv: Vec<String>,
     },
+    /// For a child: runs the program that the blob describes. Only its parent and it read that.
+    Program,
+    /// Reports a description of the user's variables as the payload.
+    Variables,
+    /// Reports the text of a page of the PDF in the call's parcel as the payload, and the page as a picture.
+    PdfPage {
+        page: u64,
+    },
     /// Does nothing, and so leaves the guest standing still.
     Pause,
     /// Goes through the motions of a cell, and reports nothing. After a fork, each page that a call writes must be
@@ -133,6 +155,8 @@ pub enum Task {
     WriteFile {
         path: String,
         append: bool,
+        /// If given, the file must still have this SHA-256.
+        replaces: Option<String>,
     },
     /// Replaces a file with the call's parcel, which has `size` bytes. `path` is as a URL has it, with no first `/`.
     ReceiveFile {
@@ -215,6 +239,11 @@ pub enum Report {
     Request {
         id: u32,
         request: Request,
+    },
+    /// The answer to an [`Order::Errand`], with any bytes in the blob. It is passed on unread.
+    ErrandDone {
+        id: u32,
+        reply: String,
     },
     /// The task ended. The guest now runs nothing until the next task or [`Order::Resume`].
     Done {

@@ -42,6 +42,21 @@ pub enum Request {
     WriteParcel {
         offset: u64,
     },
+    /// Starts a clean interpreter on [`Task::Program`](super::Task::Program) with the blob. The guest picks its number.
+    StartChild {
+        child: u32,
+    },
+    KillChild {
+        child: u32,
+    },
+    InterruptChild {
+        child: u32,
+    },
+    /// For a child: asks its parent, which has its working folder, its streams and its packages. The server passes the
+    /// message on unread. A saved session's children run a later build, so these too are only ever added to.
+    Errand {
+        message: String,
+    },
     /// Whether the session has a terminal.
     HasShell,
     /// Starts the blob in the session's shell, or follows that command. The answer's blob is its new output.
@@ -58,6 +73,17 @@ pub enum Request {
     Connect {
         host: String,
         port: u16,
+        /// The port that a server in the session sees it come from.
+        #[serde(default)]
+        from: u16,
+    },
+    /// Takes a port of the session's own loopback. The answer is a handle.
+    Bind {
+        port: u16,
+    },
+    Listener {
+        handle: u32,
+        action: ListenerAction,
     },
     Socket {
         handle: u32,
@@ -92,7 +118,12 @@ pub enum Request {
 #[serde(rename_all = "snake_case")]
 pub enum PathAction {
     Stat,
+    /// Looks up each part of the path in turn. The answer says how many are `folders` on the way, and has the `stat` of
+    /// the next, which is the last or is no folder, or else the `code` of its error.
+    Trace,
     List,
+    /// A folder's entries as the blob, each a `struct dirent` of the guest's C library.
+    Entries,
     ReadLink,
     Open { read: bool, write: bool, append: bool },
     Create { mode: u32 },
@@ -101,6 +132,12 @@ pub enum PathAction {
     RemoveFolder,
     Rename { to: String },
     Change(Change),
+}
+
+impl PathAction {
+    pub fn only_looks(&self) -> bool {
+        matches!(self, Self::Stat | Self::Trace | Self::List | Self::Entries | Self::ReadLink)
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -151,6 +188,15 @@ pub enum SocketAction {
     /// Sends all of the blob.
     Send,
     ShutDown,
+    Close,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum ListenerAction {
+    Listen,
+    /// Waits for a connection. The answer is its handle, and the port that it comes from.
+    Accept,
     Close,
 }
 

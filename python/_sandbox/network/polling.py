@@ -1,4 +1,4 @@
-"""`select` and `selectors` for our sockets. Files are always ready, as they are anywhere."""
+"""`select` and `selectors` for our sockets and pipes. Files are always ready, as they are anywhere."""
 
 import math
 import select
@@ -9,11 +9,11 @@ from selectors import EVENT_READ, EVENT_WRITE
 from typing import Any
 
 from .. import fibers
-from . import sockets
+from . import links
 
 
 def _is_ready(item: Any, event: int) -> bool:
-    return bool(sockets.readiness(item if isinstance(item, int) else item.fileno(), event))
+    return bool(links.readiness(item if isinstance(item, int) else item.fileno(), event))
 
 
 def _select(readers: Iterable[Any], writers: Iterable[Any], _: object, timeout: float | None = None, /) -> Any:

@@ -10,7 +10,8 @@ from typing import Any
 from pyodide.ffi import to_js
 
 from .. import broker, host
-from .sockets import Link, Socket
+from .links import Link
+from .sockets import Socket
 
 _ids = itertools.count()
 

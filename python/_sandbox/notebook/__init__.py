@@ -6,6 +6,7 @@ __all__ = ["autoreload", "install", "plots"]
 
 
 def install() -> None:
+    autoreload.install()
     display.install()
     ipython.install()
     plots.install()

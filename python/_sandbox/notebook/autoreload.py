@@ -1,4 +1,5 @@
 """`%autoreload`: before each cell, reloads those of the user's modules that have changed on disk.
+Without it, a reply says which have.
 
 Functions and classes are updated in place, so names from `from module import name`, and existing objects, follow.
 """
@@ -13,7 +14,7 @@ import types
 import weakref
 from typing import Any, Literal
 
-from .. import host, tracebacks
+from .. import hooks, host, tracebacks
 
 # Which modules are reloaded: none, those that `%aimport` named, or all. "complete" also imports their new names.
 mode: Literal["off", "explicit", "all", "complete"] = "off"
@@ -22,6 +23,9 @@ skipped: set[str] = set()
 
 # By path: the time and size that a file had when it was last loaded.
 _loaded: dict[str, tuple[int, int] | None] = {}
+# The paths of those that a reply has said are stale.
+_noted: set[str] = set()
+_MOST_NAMED = 8
 # By module and name: the earlier versions of a function or a class that something still holds.
 _earlier: dict[tuple[str, str], weakref.WeakSet[Any]] = collections.defaultdict(weakref.WeakSet)
 _FUNCTION_PARTS = ("__code__", "__defaults__", "__kwdefaults__", "__doc__", "__annotate__")
@@ -38,11 +42,57 @@ def _stamp(path: str) -> tuple[int, int] | None:
 def remember(path: str) -> None:
     """Call this as one of the user's files is loaded as a module."""
     _loaded[path] = _stamp(path)
+    _noted.discard(path)
+
+
+def _watch_pytest(rewrite: Any) -> None:
+    """It loads test modules by itself."""
+    load = rewrite._read_pyc
+
+    def read_pyc(source: Any, *arguments: Any) -> Any:
+        if not str(source).startswith("/lib/"):
+            remember(str(source))
+        return load(source, *arguments)
+
+    rewrite._read_pyc = read_pyc
+
+
+def install() -> None:
+    hooks.after_import("_pytest.assertion.rewrite")(_watch_pytest)
 
 
 def before_cell() -> None:
     if mode != "off":
         reload_changed(only_named=mode == "explicit")
+
+
+def note_stale() -> None:
+    """Call this at the end of a cell."""
+    changed = {
+        path for path, stamp in list(_loaded.items()) if path not in _noted and _stamp(path) not in (stamp, None)
+    }
+    _noted.update(changed)
+    names = (
+        [name for name, module in list(sys.modules.items()) if _path_of(module) in changed and not _is_reloaded(name)]
+        if changed
+        else []
+    )
+    if names:
+        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
+        host.note(
+            f"Changed on disk since being imported, so this session still runs the old code: "
+            f"{', '.join(names[:_MOST_NAMED])}{more}. Run %autoreload 2 to reload changed modules from now on, or "
+            "importlib.reload(MODULE). !python and !pytest always run the new code."
+        )
+
+
+def _is_reloaded(name: str) -> bool:
+    """Whether it will be before the next cell."""
+    return mode != "off" and name not in skipped and (mode != "explicit" or name in named)
+
+
+def _path_of(module: object) -> Any:
+    return vars(module).get("__file__") if type(module) is types.ModuleType else None
 
 
 def reload_changed(*, only_named: bool) -> None:
@@ -51,8 +101,12 @@ def reload_changed(*, only_named: bool) -> None:
         return
     # A module enters `sys.modules` for good as its import ends, so each comes after those that it imports.
     for name, module in list(sys.modules.items()):
-        path = vars(module).get("__file__") if type(module) is types.ModuleType else None
-        if path in changed and name != "__main__" and name not in skipped and (name in named or not only_named):
+        if (
+            _path_of(module) in changed
+            and name != "__main__"
+            and name not in skipped
+            and (name in named or not only_named)
+        ):
             _reload(module)
 
 

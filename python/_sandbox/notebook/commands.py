@@ -8,7 +8,8 @@ import re
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from typing import TextIO
 
 type Command = Callable[[list[str]], object]
 
@@ -45,19 +46,37 @@ def _ls(words: list[str]) -> None:
             print(f"{size:>12} " * ("l" in options) + name + "/" * (bool(options & {"F", "l"}) and os.path.isdir(full)))
 
 
+def _texts(paths: list[str]) -> Iterator[TextIO]:
+    """With no path, standard input."""
+    for path in paths:
+        with open(path, encoding="utf-8", errors="surrogateescape", newline="\n") as file:
+            yield file
+    if not paths:
+        yield sys.stdin
+
+
 def _cat(words: list[str]) -> None:
-    for path in split("cat", words, "")[1]:
-        with open(path, encoding="utf-8", errors="replace") as file:
-            shutil.copyfileobj(file, sys.stdout)
+    numbered, paths = split("cat", words, "n")
+    lines = itertools.chain.from_iterable(_texts(paths))
+    for batch in itertools.batched(
+        (f"{n:>6}\t{line}" for n, line in enumerate(lines, 1)) if numbered else lines, 1000, strict=False
+    ):
+        sys.stdout.write("".join(batch))
+
+
+def _echo(words: list[str]) -> None:
+    if words and re.fullmatch(r"-[nE]*e[neE]*", words[0]):
+        raise UsageError("echo has no option -e here; use print")
+    has_no_end = words[:1] == ["-n"]
+    sys.stdout.write(" ".join(words[has_no_end:]) + ("" if has_no_end else "\n"))
 
 
 def _lines(name: str, select: Callable[[Iterable[str], int], Iterable[str]]) -> Command:
     def command(words: list[str]) -> None:
-        if not (parts := re.fullmatch(r"(?:-(?:n ?)?(\d+) )?([^-].*)", shlex.join(words))):
+        if not (parts := re.fullmatch(r"(?:-(?:n ?)?(\d+)(?: |$))?([^-].*|)", shlex.join(words))):
             raise UsageError(f"write {name} [-n LINES] PATH")
-        for path in split(name, shlex.split(parts[2]), "")[1]:
-            with open(path, encoding="utf-8", errors="replace") as file:
-                sys.stdout.writelines(select(file, int(parts[1] or 10)))
+        for file in _texts(split(name, shlex.split(parts[2]), "")[1]):
+            sys.stdout.write("".join(select(file, int(parts[1] or 10))))
 
     return command
 
@@ -106,7 +125,7 @@ def _mv(words: list[str]) -> None:
 COMMANDS: dict[str, Command] = {
     "cat": _cat,
     "cp": _cp,
-    "echo": lambda words: print(*words),
+    "echo": _echo,
     "head": _lines("head", itertools.islice),
     "ls": _ls,
     "mkdir": _mkdir,

@@ -6,6 +6,7 @@ import linecache
 import os
 import re
 import shlex
+import subprocess
 import sys
 import tokenize
 import types
@@ -14,7 +15,7 @@ from typing import Any
 
 from .. import cell as cells
 from .. import tracebacks
-from ..repairs.processes import NO_PROCESSES
+from ..programs.shell import run_for_cell
 from . import commands, display, ipython, pip, settings, terminal, timing, variables
 from .commands import UsageError
 
@@ -55,25 +56,14 @@ def shell(command: str, captured: bool) -> list[str] | None:
         with contextlib.redirect_stdout(io.StringIO()) as output:
             shell(command, False)
         return output.getvalue().splitlines()
-    if not _PIP.fullmatch(command) and terminal.run(command, cells.namespace):
-        return None
-    # All are checked first, so that a script is not left half done.
-    steps = [_stand_in(step.strip()) for step in re.split(r"\n| && ", command) if step.strip()[:1] not in ("", "#")]
-    for step, argument in steps:
-        if (result := step(_words(argument))) is not None:
-            print(result)
+    if (pip_command := _PIP.fullmatch(command)) and not re.search(
+        r"&&|\|\||\s;|;\s*(?:python|pip|pytest|cd|echo)\b(?!_)|\n", command
+    ):
+        # pip has no chatter to redirect, and its requirements need no quotes.
+        pip.main(_words(re.sub(r"\s+(\d?>|&>|\|).*", "", pip_command[1])))
+    elif pip_command or not terminal.run(command, cells.namespace):
+        run_for_cell(terminal.expand(command, cells.namespace | {"sys": cells.namespace.get("sys", sys)}))
     return None
-
-
-def _stand_in(command: str) -> tuple[commands.Command, str]:
-    """The function that does what a shell command would, and its argument."""
-    if pip_command := _PIP.fullmatch(command):
-        # Without a shell there is nothing to redirect, and `tabulate>=0.9` needs no quotes.
-        return pip.main, re.sub(r"\s+(\d?>|&>|\|).*", "", pip_command[1])
-    name, _, argument = command.partition(" ")
-    if name not in commands.COMMANDS or re.search(r"[|&;<>`]|\$\(", argument):
-        raise OSError(f"{NO_PROCESSES}. For !command, start the server with --terminal sandboxed")
-    return commands.COMMANDS[name], argument
 
 
 def _words(argument: str) -> list[str]:
@@ -94,7 +84,12 @@ def _expand(text: str) -> str:
 
 def _bash(_argument: str, body: str) -> None:
     if not terminal.run(f"(\n{body}\n)"):
-        shell(body.replace("\\\n", ""), False)
+        run_for_cell(body)
+
+
+def _python(argument: str, body: str) -> None:
+    if status := subprocess.run([sys.executable, *_words(argument), "-"], input=body.encode(), check=False).returncode:
+        raise subprocess.CalledProcessError(status, "%%python")
 
 
 def _showing(kind: str) -> Callable[[str, str], None]:
@@ -177,14 +172,18 @@ def _env(words: list[str]) -> object:
 def _run(words: list[str]) -> None:
     import runpy
 
-    if not words:
-        raise UsageError("write %run PATH [ARGUMENT...]")
+    if words in ([], ["-m"]):
+        raise UsageError("write %run PATH [ARGUMENT...], or %run -m MODULE [ARGUMENT...]")
+    if words[0] == "-m":
+        # In this interpreter, the modules that it imports could be stale.
+        return run_for_cell(shlex.join([sys.executable, *words]))
     saved, sys.argv = sys.argv, words
     try:
         results = runpy.run_path(words[0], run_name="__main__")
     finally:
         sys.argv = saved
     cells.namespace.update({name: value for name, value in results.items() if not name.startswith("__")})
+    return None
 
 
 # These take Python, after `%` or `%%`. Each gets its line, its cell's body if it has one, and the caller's locals.
@@ -202,6 +201,8 @@ _CELL_MAGICS: dict[str, Callable[[str, str], object]] = {
     "HTML": _showing("text/html"),
     "latex": _showing("text/latex"),
     "markdown": _showing("text/markdown"),
+    "python": _python,
+    "python3": _python,
     "sh": _bash,
     "svg": _showing("image/svg+xml"),
     "writefile": _writefile,

@@ -1,15 +1,27 @@
 """`%pip` and `!pip`."""
 
 import re
+import sys
+from collections.abc import Callable
 
 from ..packages import installer
 
 # Apart from -U these change nothing here: there is no chatter to quiet, and one place to install to.
 _HARMLESS = re.compile(
-    r"-[qvUy]+|--(quiet|upgrade|yes|user|system|no-cache-dir|force-reinstall|no-input|prefer-binary"
+    r"-[qvUy]+|--(quiet|upgrade|yes|user|system|no-cache-dir|force-reinstall|no-input|prefer-binary|no-build-isolation"
     r"|disable-pip-version-check|break-system-packages|no-warn-\S+|(only-binary|progress-bar|root-user-action)=\S+)"
 )
+_EDITABLE = re.compile(r"(?:-e|--editable)[ =]?(.+)")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
+# In a child: has the parent repeat a command that changed the packages.
+on_change: Callable[[list[str]], object] | None = None
+
+
+def as_program(words: list[str]) -> None:
+    try:
+        main(words)
+    except installer.InstallError as error:
+        sys.exit(f"ERROR: {error}")
 
 
 def main(words: list[str]) -> None:
@@ -27,6 +39,8 @@ def main(words: list[str]) -> None:
         raise installer.InstallError(
             f"pip {command} is not available; there are install, uninstall, list, freeze and show"
         )
+    if on_change and command in ("install", "uninstall"):
+        on_change(words)
 
 
 def _install(arguments: list[str], upgrade: bool) -> None:
@@ -35,15 +49,24 @@ def _install(arguments: list[str], upgrade: bool) -> None:
         if word in ("-r", "--requirement"):
             with open(next(words, "requirements.txt"), encoding="utf-8-sig") as file:
                 requirements += [line for text in file if (line := re.sub(r"(^|\s)#.*", "", text).strip())]
+        elif word in ("-e", "--editable"):
+            requirements.append(f"-e {next(words, '.')}")
         elif word not in ("--no-deps", "--pre"):
             requirements.append(word)
+    projects = [found[1] for text in requirements if (found := _EDITABLE.fullmatch(text))]
+    requirements = [text for text in requirements if not _EDITABLE.fullmatch(text)]
     for option in (text for text in requirements if text.startswith("-")):
         is_about_index = re.split("[ =]", option)[0] in _INDEX_OPTIONS
         raise installer.InstallError(
             installer.INDEX_IS_FIXED if is_about_index else f"pip's option {option} is not available"
         )
-    if not requirements:
+    if not requirements and not projects:
         raise installer.InstallError("name a package to install")
+    for project in projects:
+        from ..packages import editable
+
+        needs = editable.install(project)
+        requirements += [] if "--no-deps" in arguments else needs
     installer.install_requirements(
         requirements, deps="--no-deps" not in arguments, pre="--pre" in arguments, upgrade=upgrade
     )

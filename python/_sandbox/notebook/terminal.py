@@ -15,7 +15,7 @@ def run(command: str, variables: dict[str, Any] | None = None) -> bool:
     """Prints the command's output as it comes. False if the terminal is off."""
     if not broker.request("has_shell")[0]:
         return False
-    text = command if variables is None else _expand(command, variables)
+    text = command if variables is None else expand(command, variables)
     state, output = broker.request({"shell": {"start": True}}, text.encode())
     while True:
         sys.stdout.write(output.decode())
@@ -26,7 +26,7 @@ def run(command: str, variables: dict[str, Any] | None = None) -> bool:
         state, output = broker.request({"shell": {"start": False}})
 
 
-def _expand(command: str, variables: dict[str, Any]) -> str:
+def expand(command: str, variables: dict[str, Any]) -> str:
     """Puts Python's values in, each quoted for its place so that the shell takes it as text."""
     done, position, open_quote = "", 0, ""
     while token := _TOKEN.search(command, position):

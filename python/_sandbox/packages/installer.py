@@ -8,11 +8,12 @@ import re
 import site
 import sys
 from collections.abc import Container, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .. import broker, fibers, hooks, host
 from ..paths import SITE_PACKAGES
+from . import scripts
 
 _SHARED_LIBRARIES = "/usr/lib"
 INDEX_IS_FIXED = (
@@ -36,6 +37,7 @@ class Package:
     version: str
     root: str
     paths: list[str]
+    scripts: list[str] = field(default_factory=list)
 
 
 installed: dict[str, Package] = {}
@@ -62,7 +64,10 @@ def install_requirements(
             needs = _install_own_wheel(where, re.findall(r"[\w.-]+", reference["extras"] or ""))
             names += needs if deps else []
         elif _SOURCE_REFERENCE.match(requirement):
-            raise InstallError(f"cannot install {requirement}: nothing can be built here, so only wheels install")
+            raise InstallError(
+                f"cannot install {requirement}: nothing can be built here, so only wheels install, "
+                "or with -e a pure-Python project's folder"
+            )
         else:
             names.append(requirement)
     # The resolver is not told of these, so it chooses afresh.
@@ -150,15 +155,20 @@ def _install_own_wheel(where: str, extras: list[str]) -> list[str]:
     except (OSError, ValueError, KeyError, StopIteration, zipfile.BadZipFile) as error:
         raise InstallError(f"{filename} was not installed: {str(error) or 'it has no metadata'}") from None
 
-    _refuse_if_imported(name, str(version))
-    _replace(name, Package(str(version), SITE_PACKAGES, list(contents)))
+    install_files(name, str(version), contents)
+    _fetched.add(where)
+    return requirements
+
+
+def install_files(name: str, version: str, contents: dict[str, bytes]) -> None:
+    """For a package that is the session's own."""
+    _refuse_if_imported(name, version)
+    _replace(name, Package(version, SITE_PACKAGES, list(contents)))
     for path, data in contents.items():
         os.makedirs(os.path.dirname(f"{SITE_PACKAGES}/{path}"), exist_ok=True)
         with open(f"{SITE_PACKAGES}/{path}", "wb") as file:
             file.write(data)
     _activate(installed[name])
-    _fetched.add(where)
-    return requirements
 
 
 def _read(where: str) -> bytes:
@@ -194,6 +204,12 @@ def _replace(name: str, package: Package) -> None:
 
 
 def _remove(package: Package) -> None:
+    for script in package.scripts:
+        with contextlib.suppress(OSError):
+            os.remove(script)
+    for path in (path for path in package.paths if path.startswith("__editable__.")):
+        with contextlib.suppress(OSError, ValueError), open(f"{package.root}/{path}", encoding="utf-8") as file:
+            sys.path.remove(file.read().strip())
     for path in package.paths:
         with contextlib.suppress(OSError):
             os.remove(f"{package.root}/{path}")
@@ -214,6 +230,9 @@ def _activate(package: Package) -> None:
     for path in package.paths:
         if path.endswith(".pth") and "/" not in path:
             site.addpackage(package.root, path, set())
+        elif path.endswith(".dist-info/entry_points.txt") and path.count("/") == 1:
+            with open(f"{package.root}/{path}", encoding="utf-8", errors="replace") as file:
+                package.scripts = scripts.install(file.read())
 
 
 def _adapt_micropip(micropip: Any) -> None:

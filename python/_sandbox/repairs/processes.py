@@ -1,28 +1,17 @@
-"""There are no processes. Starting a program explains that; `multiprocessing` and alarms run on threads."""
+"""No process can fork. `multiprocessing` and alarms run on threads."""
 
-import asyncio
 import errno
 import importlib
 import math
 import os
 import signal
-import subprocess
 import sys
 import time
 import types
 import warnings
-from typing import Any, NoReturn
+from typing import Any
 
 from .. import fibers, hooks, threads
-
-NO_PROCESSES = (
-    "this sandbox cannot start programs or a shell. Do the work in Python (os, shutil, pathlib, zipfile), "
-    "and install packages with %pip install NAME"
-)
-
-
-def _refuse(*_: object, **__: object) -> NoReturn:
-    raise OSError(errno.ENOTSUP, NO_PROCESSES)
 
 
 class _Alarm:
@@ -88,10 +77,6 @@ def _quiet_threadpoolctl(module: Any) -> None:
 
 
 def install() -> None:
-    popen: Any = subprocess.Popen
-    loop: Any = asyncio.BaseEventLoop
-    popen.__init__ = loop.subprocess_exec = loop.subprocess_shell = _refuse
-    vars(os).update(system=_refuse, fork=_refuse, execv=_refuse, execve=_refuse)
     vars(signal).update(alarm=alarm.alarm, setitimer=alarm.setitimer, getitimer=alarm.getitimer, ITIMER_REAL=0)
     # joblib would find for itself that it must run jobs in turn, and warn.
     os.environ["JOBLIB_MULTIPROCESSING"] = "0"

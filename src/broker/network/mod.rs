@@ -2,6 +2,7 @@
 //! A redirect is just another connection.
 
 mod api_keys;
+mod loopback;
 mod policy;
 mod proxy;
 mod relay;
@@ -15,6 +16,7 @@ use std::time::Duration;
 use api_keys::ApiKey;
 use base64::prelude::*;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+pub use loopback::{Listener, Loopback};
 use policy::{Grant, Policy, parse_host, target};
 use relay::Relay;
 use relay_tls::RelayTls;
@@ -130,7 +132,7 @@ impl Network {
                     let is_loopback = proxy.is_none() && address.is_some_and(|address| address.ip().is_loopback());
                     return Ok(match self.relay(host, port, is_loopback).filter(|_| client == Client::Code) {
                         Some(relay) => Socket::relayed(stream, relay, peer, self.max_download, slot),
-                        None => Socket::direct(stream, peer, self.max_download, slot),
+                        None => Socket::new(stream, peer, self.max_download, slot),
                     });
                 }
                 Ok(Err(error)) => failure = error,

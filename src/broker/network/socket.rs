@@ -35,24 +35,20 @@ pub struct Socket {
     closed: CancellationToken,
     /// See [`Relay::failure`].
     failure: Arc<OnceLock<Refusal>>,
-    /// None if a relay has it.
-    _slot: Option<Slot>,
+    /// What it counts against for as long as it lives.
+    _slot: Box<dyn Send + Sync>,
 }
 
 impl Socket {
-    fn new(stream: impl Stream, peer: String, limit_mib: u32, slot: Option<Slot>) -> Self {
+    pub(super) fn new(stream: impl Stream, peer: String, limit_mib: u32, slot: impl Send + Sync + 'static) -> Self {
         let (reader, writer) = tokio::io::split(Box::new(stream) as Box<dyn Stream>);
         let (received, closed, failure) = Default::default();
-        Self { peer, reader: reader.into(), writer: writer.into(), received, limit_mib, closed, failure, _slot: slot }
-    }
-
-    pub fn direct(stream: TcpStream, peer: String, limit_mib: u32, slot: Slot) -> Self {
-        Self::new(stream, peer, limit_mib, Some(slot))
+        Self { peer, reader: reader.into(), writer: writer.into(), received, limit_mib, closed, failure, _slot: Box::new(slot) }
     }
 
     pub(super) fn relayed(stream: TcpStream, relay: Relay, peer: String, limit_mib: u32, slot: Slot) -> Self {
         let (near, far) = tokio::io::duplex(RELAY_BUFFER);
-        let mut socket = Self::new(near, peer, limit_mib, None);
+        let mut socket = Self::new(near, peer, limit_mib, ());
         socket.failure = relay.failure.clone();
         let closed = socket.closed.clone();
         tokio::spawn(async move {

@@ -185,7 +185,7 @@ impl Runner {
         let is_first = self.moment.replace(Moment::now(number, call.summary())).is_none() && number == 1;
         self.has_changed = true;
 
-        let is_transfer = matches!(call.task, Task::ReceiveFile { .. } | Task::SendFile { .. });
+        let is_transfer = matches!(call.task, Task::ReceiveFile { .. } | Task::SendFile { .. } | Task::PdfPage { .. });
         if is_first && !is_transfer && !session.key.is_handle() && matches!(outcome, Outcome::Raised { .. }) {
             call.transcript.lock().note(explain::first_call(&session.key.scope, session.life == Life::Saved));
         }

@@ -1,0 +1,219 @@
+// An Emscripten file system whose every operation is a request: to the broker for a mount, or from a child to its parent.
+// Nothing is cached beyond one system call, so it is live.
+
+import { namesIn } from "./dirents.js";
+import { CHUNK, EMPTY } from "./wire.js";
+
+/** @typedef {any} Node Emscripten's */
+/** @typedef {any} Stream Emscripten's */
+
+/**
+ * Whoever has the files. The actions and answers are those of src/wire/request.rs.
+ * @typedef {object} Keeper
+ * @property {string} handleKey where in `stream.shared` an open file's handle is kept
+ * @property {(node: Node) => number} deviceOf
+ * @property {(node: Node, path: string, action: object | string) => import("./wire.js").Reply} onPath
+ * @property {(handle: number, action: object | string, blob: Uint8Array, into: Uint8Array) => import("./wire.js").Reply} onHandle
+ */
+
+export const FOLDER = 0o040755;
+const [O_WRONLY, O_ACCMODE, O_APPEND, O_PATH] = [1, 3, 1024, 1 << 21];
+const [SEEK_CUR, SEEK_END] = [1, 2];
+
+/** @param {import("./types.js").Pyodide} pyodide @param {Keeper} keeper */
+export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
+  /** Any other exception that is thrown through C would be fatal. @param {string} code */
+  const errno = (code) => new FS.ErrnoError(ERRNO_CODES[code] ?? ERRNO_CODES.EIO);
+
+  /** The absolute path that is being looked up, and what is known of the way there. @type {{ path: string, trace?: any } | null} */
+  let journey = null;
+  /** The node that the last look-up ended at, with its `stat`, which `getattr` usually wants next. @type {{ node: Node, stat: object } | null} */
+  let arrival = null;
+
+  /** @param {import("./wire.js").Reply} reply */
+  function checked(reply) {
+    arrival = null;
+    if (reply.code) throw errno(reply.code);
+    return reply;
+  }
+
+  /** @param {Node} node @param {string} [name] of a child @returns {string} */
+  function pathOf(node, name) {
+    const parts = name === undefined ? [] : [name];
+    for (; !FS.isRoot(node); node = node.parent) parts.unshift(node.name);
+    if (!parts.every((part) => part.isWellFormed())) throw errno("EILSEQ");
+    return parts.join("/");
+  }
+
+  /** @param {Node} node @param {string | undefined} name @param {object | string} action */
+  const onPath = (node, name, action) => checked(keeper.onPath(node, pathOf(node, name), action)).value;
+
+  /** @param {Stream} stream @param {object | string} action @param {Uint8Array} blob @param {Uint8Array} into */
+  const onHandle = (stream, action, blob = EMPTY, into = EMPTY) => checked(keeper.onHandle(handleOf(stream), action, blob, into)).value;
+
+  /** @param {Stream} stream */
+  const handleOf = (stream) => stream.shared[keeper.handleKey];
+
+  /** One request finds every part of a path, however deep. @param {Node} parent @param {string} name */
+  function find(parent, name) {
+    const path = pathOf(parent, name);
+    const root = parent.mount.mountpoint.replace(/\/?$/, "/");
+    if (!journey?.path.startsWith(root) || !`${journey.path}/`.startsWith(`${root}${path}/`)) return onPath(parent, name, "stat");
+    journey.trace ??= checked(keeper.onPath(parent, journey.path.slice(root.length), "trace")).value;
+    const { folders, stat, code } = journey.trace;
+    const depth = path.split("/").length - 1;
+    if (depth < folders) return { mode: FOLDER, isOnTheWay: true };
+    if (depth > folders) return onPath(parent, name, "stat");
+    if (code) throw errno(code);
+    return stat;
+  }
+
+  /** @param {Node} node @param {any} stat */
+  const attributes = (node, { atime = 0, mtime = 0, ctime = 0, size = 0, ...rest }) => ({
+    ...{ dev: keeper.deviceOf(node), ino: 1, nlink: 1, uid: 0, gid: 0, rdev: 0, size, ...rest },
+    ...{ atime: new Date(atime), mtime: new Date(mtime), ctime: new Date(ctime), blocks: Math.ceil(size / 512) },
+  });
+
+  /** @param {Node} node @param {any} wanted @param {(action: object) => void} send */
+  function change(node, { size, mode, atime, mtime }, send) {
+    // Emscripten follows each creation with a chmod, which would defeat the host's umask.
+    if (node.isNew && mode !== undefined) return void (node.isNew = false);
+    if ([size, mode, atime, mtime].some((value) => typeof value === "number")) send({ change: { size, mode, atime, mtime } });
+  }
+
+  /** @param {Node} parent @param {string} name @param {number} mode */
+  const makeNode = (parent, name, mode) => Object.assign(new FS.FSNode(parent, name, mode, 0), { node_ops, stream_ops });
+
+  const node_ops = {
+    /** @param {Node} parent @param {string} name */
+    lookup(parent, name) {
+      // A folder of a child's may hold some nodes of its own.
+      if (parent.contents && Object.hasOwn(parent.contents, name)) return parent.contents[name];
+      const stat = find(parent, name);
+      const node = makeNode(parent, name, stat.mode | 0o700);
+      arrival = stat.isOnTheWay ? null : { node, stat };
+      return node;
+    },
+    /** @param {Node} node */
+    getattr(node) {
+      try {
+        return attributes(node, arrival && arrival.node === node ? arrival.stat : onPath(node, undefined, "stat"));
+      } catch (error) {
+        // The data folder is made at the first write.
+        if (FS.isRoot(node)) return attributes(node, { mode: FOLDER });
+        throw error;
+      }
+    },
+    /** @param {Node} node @param {object} wanted */
+    setattr: (node, wanted) => change(node, wanted, (action) => onPath(node, undefined, action)),
+    /** @param {Node} parent @param {string} name @param {number} mode */
+    mknod(parent, name, mode) {
+      if (!FS.isDir(mode) && !FS.isFile(mode)) throw errno("EPERM");
+      onPath(parent, name, FS.isDir(mode) ? "make_folder" : { create: { mode: creationMode } });
+      if (FS.isDir(mode) && (mode & 0o055) !== 0o055) {
+        onPath(parent, name, { change: { mode: onPath(parent, name, "stat").mode & (mode | 0o700) & 0o777 } });
+      }
+      return Object.assign(makeNode(parent, name, mode), { isNew: true });
+    },
+    /** @param {Node} node @param {Node} folder @param {string} name */
+    rename(node, folder, name) {
+      if (folder.node_ops.lookup !== node_ops.lookup) throw errno("EXDEV");
+      onPath(node, undefined, { rename: { to: pathOf(folder, name) } });
+      node.name = name;
+    },
+    /** @param {Node} parent @param {string} name */
+    unlink: (parent, name) => onPath(parent, name, "remove"),
+    /** @param {Node} parent @param {string} name */
+    rmdir: (parent, name) => onPath(parent, name, "remove_folder"),
+    /** @param {Node} node */
+    dirents: (node) => checked(keeper.onPath(node, pathOf(node), "entries")).rest ?? EMPTY,
+    /** @param {Node} node @returns {string[]} */
+    readdir: (node) => [".", "..", ...namesIn(node_ops.dirents(node))],
+    /** @param {Node} node */
+    readlink(node) {
+      if (!FS.isLink(node.mode)) throw errno("EINVAL");
+      return onPath(node, undefined, "read_link");
+    },
+  };
+
+  const stream_ops = {
+    /** @param {Stream} stream */
+    open(stream) {
+      arrival = null;
+      if (FS.isDir(stream.node.mode) || stream.flags & O_PATH) return;
+      const access = stream.flags & O_ACCMODE;
+      const open = { read: access !== O_WRONLY, write: access !== 0, append: access !== 0 && !!(stream.flags & O_APPEND) };
+      try {
+        Object.assign(stream.shared, { [keeper.handleKey]: onPath(stream.node, undefined, { open }), users: 1 });
+      } catch (error) {
+        FS.closeStream(stream.fd);
+        throw error;
+      }
+    },
+    /** @param {Stream} stream */
+    dup: (stream) => stream.shared.users++,
+    /** @param {Stream} stream */
+    close: (stream) => --stream.shared.users === 0 && onHandle(stream, "close"),
+    /** @param {Stream} stream */
+    getattr: (stream) => (handleOf(stream) ? attributes(stream.node, onHandle(stream, "stat")) : node_ops.getattr(stream.node)),
+    /** @param {Stream} stream @param {object} wanted */
+    setattr: (stream, wanted) => change({}, wanted, (action) => onHandle(stream, action)),
+    /** @param {Stream} stream */
+    fsync: (stream) => (handleOf(stream) && onHandle(stream, "sync"), 0),
+    /** @param {Stream} stream @param {Int8Array} heap @param {number} start @param {number} length @param {number} position */
+    read(stream, heap, start, length, position) {
+      let done = 0;
+      while (done < length) {
+        const into = new Uint8Array(heap.buffer, heap.byteOffset + start + done, Math.min(length - done, CHUNK));
+        const count = onHandle(stream, { read: { offset: position + done, len: into.length } }, EMPTY, into);
+        done += count;
+        if (count < into.length) break;
+      }
+      return done;
+    },
+    /** @param {Stream} stream @param {Int8Array} heap @param {number} start @param {number} length @param {number} position */
+    write(stream, heap, start, length, position) {
+      let done = 0;
+      while (done < length) {
+        const bytes = new Uint8Array(heap.buffer, heap.byteOffset + start + done, Math.min(length - done, CHUNK));
+        done += onHandle(stream, { write: { offset: position + done } }, bytes);
+      }
+      return done;
+    },
+    /** @param {Stream} stream @param {number} offset @param {number} whence */
+    llseek(stream, offset, whence) {
+      const base = whence === SEEK_CUR ? stream.position : whence === SEEK_END ? stream_ops.getattr(stream).size : 0;
+      if (base + offset < 0) throw errno("EINVAL");
+      return base + offset;
+    },
+    /** A mapping is a copy, which `msync` writes back. @param {Stream} stream @param {number} length @param {number} position */
+    mmap(stream, length, position) {
+      const ptr = Module.mmapAlloc(length) >>> 0;
+      if (!ptr) throw errno("ENOMEM");
+      stream_ops.read(stream, new Int8Array(Module.HEAPU8.buffer), ptr, length, position);
+      return { ptr, allocated: true };
+    },
+    /** @param {Stream} stream @param {Int8Array} bytes @param {number} position @param {number} length */
+    msync: (stream, bytes, position, length) => (stream_ops.write(stream, bytes, 0, length, position), 0),
+  };
+
+  // Emscripten would answer from its table of nodes, and it creates every file with mode 777.
+  const { lookupNode, lookupPath, open } = FS;
+  let creationMode = 0o666;
+  FS.lookupNode = (/** @type {Node} */ parent, /** @type {string} */ name) =>
+    parent.node_ops === node_ops && FS.isDir(parent.mode) ? node_ops.lookup(parent, name) : lookupNode(parent, name);
+  FS.open = (/** @type {string} */ path, /** @type {number} */ flags, mode = 0o666) => open(path, flags, (creationMode = mode & 0o777));
+  FS.lookupPath = (/** @type {string} */ path, /** @type {object} */ options) => {
+    // After `..` or a link, the way is found step by step.
+    const isPlain = typeof path === "string" && !path.includes("..") && path.isWellFormed();
+    const parts = isPlain ? (path.startsWith("/") ? path : `${FS.cwd()}/${path}`).split("/") : [];
+    journey = { path: `/${parts.filter((part) => part && part !== ".").join("/")}` };
+    try {
+      return lookupPath(path, options);
+    } finally {
+      journey = null;
+    }
+  };
+
+  return { node_ops, makeNode, pathOf, onPath };
+}

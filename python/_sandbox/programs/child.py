@@ -1,0 +1,173 @@
+"""Makes a clean interpreter into a child process, runs its program, and ends as CPython does."""
+
+import atexit
+import builtins
+import contextlib
+import gc
+import io
+import json
+import os
+import signal
+import site
+import sys
+import threading
+import types
+from collections.abc import Callable
+from typing import Any
+
+from .. import builtin, fibers, host, tracebacks, warmup
+from ..network import names
+from ..notebook import pip
+from ..packages import installer
+from ..paths import SITE_PACKAGES, STANDARD_LIBRARY
+from ..repairs import clocks
+from . import children, command_line
+
+_MOST_WRITTEN = 50
+
+
+def tell_parent(**message: object) -> Any:
+    return json.loads(host.js.tellParent(json.dumps(message)))
+
+
+def run(description: dict[str, Any]) -> None:
+    """Never returns."""
+    _become(description)
+    with fibers.OutsideAnyLoop():
+        fibers.interruptible = True
+        if "shell" in description:
+            from . import shell
+
+            status = _attempt(lambda: shell.main(description["shell"]))
+        else:
+            status = _attempt(lambda: command_line.main(description["arguments"]))
+        _attempt(vars(threading)["_shutdown"])
+        _attempt(atexit._run_exitfuncs)
+        fibers.interruptible = False
+    _finalise()
+    _exit(status)
+
+
+def _become(description: dict[str, Any]) -> None:
+    host.js.becomeChild(json.dumps(description["descriptors"]), SITE_PACKAGES)
+    # The C library keeps the variables that its loader needs.
+    vars(os.environ)["_data"].clear()
+    os.environ.update(description["environment"])
+    if "TZ" in os.environ:
+        clocks.tzset()
+    os.chdir(description["folder"])
+    if description["umask"] >= 0:
+        os.umask(description["umask"])
+    builtin.provide(os, getpid=lambda: description["pid"], getppid=lambda: description["parent"], _exit=_exit_with_byte)
+    warmup.reseed()
+    names.expect_servers()
+    _open_streams(is_live=dict(description["descriptors"])[1])
+    _take_over_signals()
+
+    installer.installed.update(
+        {name: installer.Package(version, SITE_PACKAGES, []) for name, version in description["packages"].items()}
+    )
+    pip.on_change = lambda words: tell_parent(installed=[os.getcwd(), words])
+    for folder in [folder for folder in sys.path_importer_cache if not folder.startswith(STANDARD_LIBRARY)]:
+        del sys.path_importer_cache[folder]
+    sys.path.remove("")
+    for name in description["path_files"]:
+        site.addpackage(SITE_PACKAGES, name, set())
+    del vars(builtins)["get_ipython"]
+    sys.excepthook = _show_exception
+    sys.modules["__main__"] = main = types.ModuleType("__main__")
+    vars(main)["__builtins__"] = builtins
+
+
+def _open_streams(is_live: bool) -> None:
+    """As on a desktop, output is buffered by line for a person, and by block for a pipe or a file."""
+    for number, name in enumerate(["stdin", "stdout", "stderr"]):
+        raw = io.FileIO(number, "w" if number else "r", closefd=False)
+        raw.name = f"<{name}>"
+        buffer = io.BufferedWriter(raw) if number else io.BufferedReader(raw)
+        errors = "backslashreplace" if name == "stderr" else "surrogateescape"
+        stream = io.TextIOWrapper(buffer, "utf-8", errors, "\n", line_buffering=is_live or name == "stderr")
+        vars(stream)["mode"] = "w" if number else "r"
+        setattr(sys, name, stream)
+        setattr(sys, f"__{name}__", stream)
+
+
+def _take_over_signals() -> None:
+    """The parent kills a child for a signal, unless it was told of a handler. Then it has the child interrupted."""
+    handlers: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
+
+    def getsignal(signalnum: int, /) -> Any:
+        return handlers.get(signal.Signals(signalnum), signal.SIG_DFL)
+
+    def set_handler(signalnum: int, handler: Any, /) -> Any:
+        if threading.current_thread() is not threading.main_thread():
+            raise ValueError("signal only works in main thread of the main interpreter")
+        if signalnum in (signal.SIGKILL, signal.SIGSTOP):
+            raise OSError(22, "Invalid argument")
+        if not callable(handler) and handler not in (signal.SIG_DFL, signal.SIG_IGN):
+            raise TypeError("signal handler must be signal.SIG_IGN, signal.SIG_DFL, or a callable object")
+        previous, handlers[signalnum] = getsignal(signalnum), handler
+        tell_parent(catches=[number for number, handler in handlers.items() if handler != signal.SIG_DFL])
+        return previous
+
+    def deliver(number: int, /) -> None:
+        if number and callable(handler := getsignal(number)):
+            handler(number, sys._getframe(1))
+        elif number and handler == signal.SIG_DFL:
+            _exit(-number)
+
+    def on_interrupt() -> None:
+        for number in tell_parent(takesSignals=True):
+            deliver(number)
+
+    builtin.provide(signal, signal=set_handler, getsignal=getsignal, raise_signal=deliver)
+    builtin.provide(os, abort=lambda: _exit(-signal.SIGABRT))
+    vars(fibers)["on_interrupt"], vars(children)["raise_in_self"] = on_interrupt, deliver
+    tell_parent(catches=list(handlers))
+
+
+def _show_exception(_kind: object, error: BaseException, _traceback: object) -> None:
+    sys.stderr.write(tracebacks.render(error))
+
+
+def _attempt(work: Callable[[], object]) -> int:
+    """Returns the status that CPython would exit with."""
+    try:
+        work()
+    except SystemExit as request:
+        if request.code is None or isinstance(request.code, int):
+            return (request.code or 0) & 0xFF
+        print(request.code, file=sys.stderr)
+        return 1
+    except BaseException as error:
+        with contextlib.suppress(Exception):
+            sys.stdout.flush()
+        with contextlib.suppress(Exception):
+            sys.excepthook(type(error), error, error.__traceback__)
+        return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
+    return 0
+
+
+def _finalise() -> None:
+    """Runs the finalisers of the program's variables, and writes out the files that it left open."""
+    variables = vars(sys.modules["__main__"])
+    for name in [name for name in variables if not name.startswith("__")]:
+        variables.pop(name, None)
+    gc.collect()
+    # Text goes into a buffer, and only then out.
+    for kind in io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom:
+        for file in [sys.stdout, sys.stderr, *(thing for thing in gc.get_objects() if type(thing) is kind)]:
+            with contextlib.suppress(Exception):
+                file.flush()
+
+
+def _exit_with_byte(status: int) -> None:
+    _exit(status & 0xFF)
+
+
+def _exit(status: int) -> None:
+    """`status` is as Python's `returncode`."""
+    if written := host.js.takeWritten():
+        tell_parent(written=[path for path in json.loads(written) if len(path) < 1000][:_MOST_WRITTEN])
+    host.report("done", ending={"kind": "exited", "status": status}, busy=False)
+    host.js.ops.op_exit(status & 0xFF)

@@ -1,0 +1,109 @@
+"""Starting a child, signalling it and waiting for it. js/children/table.js holds what is known of each."""
+
+import contextlib
+import errno
+import io
+import json
+import operator
+import os
+import signal
+import stat
+from typing import Any
+
+from .. import fibers, host
+from ..network import names
+from ..packages import installer
+from ..paths import SITE_PACKAGES
+
+_REASONS = {
+    "EAGAIN": "Resource temporarily unavailable (a session may have 32 child processes at once, and 8 deep)",
+    "ENOEXEC": "this session was begun by an earlier version of the server; reset it to start programs",
+}
+_HARMLESS_SIGNALS = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+_STOPPING_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
+# What children have asked of pip, and is yet to be repeated here: each folder, and the arguments.
+_installs: list[tuple[str, list[str]]] = []
+
+
+def start(program: dict[str, object], environment: dict[str, str], folder: str, descriptors: dict[int, int]) -> int:
+    """`descriptors` has each of the child's, with the one here that it stands for. Returns the child's id."""
+    description = {
+        **program,
+        "environment": environment,
+        "folder": folder,
+        "parent": os.getpid(),
+        "descriptors": [[theirs, stat.S_ISCHR(os.fstat(own).st_mode)] for theirs, own in descriptors.items()],
+        "packages": {name: package.version for name, package in installer.installed.items()},
+        "path_files": sorted(name for name in os.listdir(SITE_PACKAGES) if name.endswith(".pth")),
+    }
+    names.expect_servers()
+    while True:
+        pid = 100 + int.from_bytes(os.urandom(3)) % 4_000_000
+        code = host.js.startChild(pid, json.dumps(description | {"pid": pid}), json.dumps([*descriptors.items()]))
+        if not code:
+            return pid
+        if code != "EEXIST":
+            number = getattr(errno, code, errno.EIO)
+            raise OSError(number, _REASONS.get(code, os.strerror(number)))
+
+
+def reap(pid: int, _options: int = 0) -> tuple[int, int]:
+    """As `os.waitpid` with WNOHANG. It lets nothing else run, so a finaliser may call it."""
+    child = json.loads(host.js.reapChild(pid if pid > 0 else -1))
+    if child is False:
+        raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
+    if child is None:
+        return 0, 0
+    _installs.extend(child["installs"])
+    return child["pid"], -child["status"] if child["status"] < 0 else child["status"] << 8
+
+
+def repeat_installs() -> None:
+    """On a desktop, what a child installs is there for its parent too."""
+    while _installs:
+        from ..notebook import pip
+
+        folder, words = _installs.pop(0)
+        try:
+            with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
+                pip.main(words)
+        except (OSError, installer.InstallError) as error:
+            host.note(f"What a child process installed is not in this session: {error}")
+
+
+def waitpid(pid: int, options: int, /) -> tuple[int, int]:
+    """Wait for completion of a given child process."""
+    fibers.park(0)
+    while not (ended := reap(pid))[0] and not options & os.WNOHANG:
+        host.js.watchStreams(fibers.current)
+        fibers.park()
+    repeat_installs()
+    return ended
+
+
+def wait() -> tuple[int, int]:
+    """Wait for completion of a child process."""
+    return waitpid(-1, 0)
+
+
+def raise_in_self(number: int) -> Any:
+    """A child replaces this."""
+    return signal.raise_signal(number) if number else None
+
+
+def kill(pid: int, number: int, /) -> None:
+    """Kill a process with a signal."""
+    if not 0 <= operator.index(number) < signal.NSIG:
+        raise OSError(errno.EINVAL, os.strerror(errno.EINVAL))
+    if pid in (0, os.getpid()):
+        raise_in_self(number)
+    elif number in _STOPPING_SIGNALS:
+        raise OSError(errno.ENOTSUP, "a child process cannot be stopped and continued here")
+    elif not host.js.signalChild(abs(pid), 0 if number in _HARMLESS_SIGNALS else int(number)):
+        raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
+
+
+def getpgid(pid: int) -> int:
+    """Call the system call getpgid(), and return the result. Here each process is a group, which ends with it."""
+    kill(pid, 0)
+    return pid or os.getpid()

@@ -1,0 +1,147 @@
+"""`subprocess`, `asyncio`'s subprocesses and `os.system`, as CPython has them, on child interpreters."""
+
+import asyncio.unix_events
+import errno
+import os
+import selectors
+import subprocess
+import sys
+from typing import Any, NoReturn
+
+from .. import builtin, event_loop, fibers, host
+from ..packages import scripts
+from . import children, finding
+
+_subprocess: Any = subprocess
+_unix_events: Any = asyncio.unix_events
+
+
+def _environment(given: Any) -> dict[str, str]:
+    pairs = (os.environ if given is None else given).items()
+    environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
+    if any("=" in name for name in environment):
+        raise ValueError("illegal environment variable name")
+    return environment
+
+
+def _folder(given: Any) -> str:
+    folder = os.getcwd() if given is None else os.path.realpath(os.fsdecode(given))
+    if given is not None and not os.path.isdir(folder):
+        number = errno.ENOTDIR if os.path.exists(folder) else errno.ENOENT
+        raise OSError(number, os.strerror(number), given)
+    return folder
+
+
+def _program(args: Any, executable: Any, is_shell: bool, environment: dict[str, str], folder: str) -> dict[str, object]:
+    if is_shell and isinstance(args, os.PathLike):
+        raise TypeError("path-like args is not allowed when shell is true")
+    words = [os.fsdecode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
+    if any("\0" in text for text in (*words, *environment, *environment.values())):
+        raise ValueError("embedded null byte")
+    if is_shell:
+        from .shell import check
+
+        check(words[0], environment, folder)
+        return {"shell": words[0]}
+    name = words[0] if executable is None else os.fsdecode(executable)
+    return {"arguments": finding.python_arguments(name, environment, folder) + words[1:]}
+
+
+def _execute_child(
+    popen: Any,
+    args: Any,
+    executable: Any,
+    preexec_fn: Any,
+    _close_fds: bool,
+    pass_fds: Any,
+    cwd: Any,
+    env: Any,
+    _startupinfo: None,
+    _creationflags: int,
+    shell: bool,
+    *rest: Any,
+) -> None:
+    pipes, (_restore_signals, group, groups, user, umask, *_) = rest[:6], rest[6:]
+    if preexec_fn not in (None, os.setsid, getattr(os, "setpgrp", None)):
+        raise subprocess.SubprocessError("preexec_fn cannot run here, as a child is no fork of its parent")
+    if (group, groups, user) != (None, None, None):
+        raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
+    sys.audit("subprocess.Popen", executable, args, cwd, env)
+    environment, folder = _environment(env), _folder(cwd)
+    program = _program(args, executable, shell, environment, folder) | {"umask": umask}
+    child_reads, _, _, child_writes, _, child_complains = pipes
+    streams = {
+        number: number if own == -1 else own for number, own in enumerate([child_reads, child_writes, child_complains])
+    }
+    popen.pid = children.start(program, environment, folder, {int(own): int(own) for own in pass_fds} | streams)
+    popen._child_created = True
+    # A child gets no Ctrl-C of its own, so there is no point in waiting for it to obey one.
+    popen._sigint_wait_secs = 0
+    popen._close_pipe_fds(*pipes)
+
+
+def _poll(popen: Any) -> Any:
+    """Check if child process has terminated. Set and return returncode attribute."""
+    if popen.returncode is None:
+        fibers.park(0)
+    status = popen._internal_poll()
+    children.repeat_installs()
+    return status
+
+
+def system(command: Any) -> int:
+    """Execute the command in a subshell."""
+    status = subprocess.call(os.fsdecode(command), shell=True)
+    return -status if status < 0 else status << 8
+
+
+def set_blocking(fd: int, blocking: bool, /) -> None:
+    """Set the blocking mode of the specified file descriptor."""
+    if not host.js.setBlocking(fd, bool(blocking)):
+        raise OSError(errno.EBADF, os.strerror(errno.EBADF))
+
+
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise OSError(errno.ENOTSUP, f"there is no fork or exec, so use subprocess; {finding.NO_PROGRAMS}")
+
+
+class _Watcher:
+    """Stands in for asyncio's, which knows that this platform has no children."""
+
+    def add_child_handler(self, pid: int, callback: Any, *arguments: Any) -> None:
+        loop = asyncio.get_running_loop()
+
+        def watch() -> None:
+            try:
+                status = os.waitstatus_to_exitcode(children.waitpid(pid, 0)[1])
+            except ChildProcessError:
+                # The transport's own `Popen` has seen the end first.
+                status = arguments[0]._proc.returncode
+            if not loop.is_closed():
+                loop.call_soon_threadsafe(callback, pid, status, *arguments)
+
+        sys.modules["_thread"].start_new_thread(watch, ())
+
+
+def _adapt_asyncio() -> None:
+    unix_loop = _unix_events._UnixSelectorEventLoop
+    names = "_make_read_pipe_transport _make_write_pipe_transport _make_subprocess_transport _child_watcher_callback"
+    for name in names.split():
+        setattr(event_loop.EventLoop, name, getattr(unix_loop, name))
+    event_loop.EventLoop._watcher = _Watcher()
+
+
+def install() -> None:
+    scripts.install_own()
+    _subprocess._can_fork_exec, _subprocess._PopenSelector = True, selectors.SelectSelector
+    # A write never waits once its pipe is ready, whatever its size.
+    _subprocess._PIPE_BUF = 1 << 16
+    _subprocess.Popen._execute_child, _subprocess.Popen.poll = _execute_child, _poll
+    _subprocess._del_safe.waitpid = children.reap
+    for name in "waitstatus_to_exitcode", "WIFSTOPPED", "WSTOPSIG", "WNOHANG":
+        setattr(_subprocess._del_safe, name, getattr(os, name))
+    _subprocess._del_safe.ECHILD = errno.ECHILD
+    builtin.provide(os, system=system, set_blocking=set_blocking, waitpid=children.waitpid, wait=children.wait)
+    builtin.provide(os, kill=children.kill, killpg=children.kill, getpgid=children.getpgid)
+    vars(os).update(fork=_refuse, execv=_refuse, execve=_refuse)
+    _adapt_asyncio()

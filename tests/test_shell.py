@@ -1,0 +1,106 @@
+"""Without a terminal, `!command` gives what bash and GNU's commands give, or a refusal."""
+
+import os
+import subprocess
+import sys
+
+import pytest
+from harness import Server
+
+FILES = {
+    "a.py": "import os\n\ndef main():\n    return a+b  # TODO: é\n\n\n\nclass Main(x): pass\n",
+    "b c.txt": "one\r\ntwo words\r\nno end",
+    "src/m.py": "def helper(): pass\ndef main2(): pass\n",
+    "src/deep/n.PY": "x = [1]\n" * 300,
+    "src/deep/empty": "",
+    ".git/config": "def hidden\n",
+    "binary": "def\0",
+}
+# With several files, GNU's order is that of the disk.
+UNORDERED = r"""
+grep -rn def .
+grep -rl def
+grep -rIc def . --include='*.py' --exclude-dir=deep
+grep -rL def src --exclude=empty
+find
+find . -name '*.py' -not -path './src/*'
+find src/ -iname '*.py' -type f
+find . -path ./.git -prune -o -type f -print
+find . -mindepth 1 -maxdepth 1 \( -name 'a*' -o -type d \) ! -name .git
+find . -type f -size +1k -o -empty
+""".strip().splitlines()
+ORDERED = [
+    *r"""
+grep -n 'def\|class' a.py
+grep -in main a.py src/m.py
+grep -w main a.py src/m.py -h
+grep 'a+b' a.py
+grep -E 'a+b|^import' a.py
+grep 'Main(x)' a.py
+grep -F '[1]' -m2 src/deep/n.PY
+grep -o '[[:alpha:]]\{5,\}' a.py
+grep -oP '\w+(?=\()' a.py
+grep '\<main\>' -A1 -B2 -n a.py
+grep -C1 -e import -e class a.py
+grep -vc '^$' a.py
+grep -x 'import os' a.py
+grep 'o' 'b c.txt'
+grep nothing a.py
+grep -q main a.py && echo found || echo not
+grep def binary
+grep main nope a.py
+wc a.py
+wc -l a.py
+wc -l *.py src/*.py
+wc -wm 'b c.txt' a.py
+cat a.py | wc -l
+cat -n a.py | head -4 | tail -n 2
+cat 'b c.txt' | grep -c o; echo $?
+echo "a  b" 'c $X' d\ e "" $UNSET "q\"" *.py '*.py' # comment
+X=1; export Y="$X 2"; Z=3 python -c "import os; print([os.getenv(n) for n in 'XYZ'])"; echo $Y ${X}0 "$Z"
+cd src && python -c 'import m; print(m.__name__)' && cd deep && wc -c n.PY
+python -c 'print(1); exit(3)' | python -c 'print(input() * 2)' | cat
+python -c '1/0' 2>&1 | tail -1
+python -c '1/0' 2>/dev/null; echo $?
+echo a > /tmp/$NAME; python -c 'print("b")' >> /tmp/$NAME; python -c 'print(input())' < /tmp/$NAME; cat /tmp/$NAME; rm /tmp/$NAME
+cat nope 2>/dev/null || echo missing
+no-such-program 2>/dev/null || echo $?
+false && echo no; true || echo no; exit 4; echo no
+set -o pipefail; python -c 'exit(2)' | cat
+""".strip().splitlines(),
+    "export A=1\npython - <<'EOF'\nprint('$A')\nEOF\ncat <<END | wc -c\n$A \\$ \"\nEND\necho a \\\n b",
+    "set -e\npython -c 'exit(5)'\necho no",
+]
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("project")
+    for name, text in FILES.items():
+        (folder / name).parent.mkdir(exist_ok=True, parents=True)
+        (folder / name).write_bytes(text.encode())
+    with Server(f"-v{folder}:/mnt/p:ro", "--env=NAME=scratch") as server:
+        server.stdio.ok("%cd /mnt/p")
+        yield folder, server.stdio
+
+
+@pytest.mark.parametrize("command", ORDERED + UNORDERED)
+def test_a_command_gives_what_it_gives_in_bash(project, command):
+    folder, client = project
+    env = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "LANG": "C.UTF-8", "NAME": f"pyodide-mcp-{os.getpid()}", "PYTHONDONTWRITEBYTECODE": "1"}
+    native = subprocess.run(["bash", "-c", command], cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    expected = native.stdout.decode()
+    if native.returncode:
+        expected += f"[Exit status {native.returncode}]"
+    arrange = sorted if command in UNORDERED else list
+    assert arrange(client.ok(f"%%bash\n{command}").splitlines()) == arrange(expected.splitlines())
+    assert client.ok("%pwd") == "'/mnt/p'"
+
+
+@pytest.mark.parametrize(
+    "command",
+    ["echo $(pwd)", 'echo "`pwd`"', "echo ${A:-b}", "echo {a,b}", "python x &", "for a in b; do echo; done", "(echo)", "echo 'a", "echo a |", "grep -z a", "find -delete", "wc -L"],
+)
+def test_what_it_cannot_do_is_refused(project, command):
+    reply = project[1].run(f"%%bash\n{command}")
+    assert reply.is_error and ("does not take" in reply or "here; use" in reply)
