@@ -15,6 +15,7 @@ from collections.abc import Callable
 from pathlib import Path
 from statistics import median
 
+import numerics
 from harness import BINARY, ROOT, TOOLS
 from harness.server import environment
 from timed_client import Client
@@ -67,6 +68,7 @@ FLOAT_WORK = {
 BIG = 100_000_000
 FRAME = "import numpy as np, pandas as pd\nx, frame = 0, pd.DataFrame(np.random.rand(1_250_000, 10), copy=False)"
 SLEEPERS = 2000
+ONE_THREAD = {"OPENBLAS_NUM_THREADS": 1, "OMP_NUM_THREADS": 1}
 # The title of each row on memory, its work, and the most that it may be, in megabytes.
 MEMORY_ROWS = [
     ("one more idle session with its checkpoint (proportional set size)", "memory of 20", 10),
@@ -80,7 +82,7 @@ folder = tempfile.TemporaryDirectory()
 
 
 def start(who: str, *flags: str) -> Client:
-    return Client([*COMMANDS[who], *flags], environment(HOME=folder.name), folder.name)
+    return Client([*COMMANDS[who], *flags], environment(HOME=folder.name, **ONE_THREAD), folder.name)
 
 
 def record(work: str, who: str, seconds: float) -> None:
@@ -139,6 +141,45 @@ def floats(rounds: int) -> None:
                 for who, client in random.sample([(OURS, ours), ("Node", node)], 2):
                     record(work, who, client.run(f"for _ in range(10): {statements}\nprint(b.size)", "2000000"))
                     time.sleep(0.05)
+
+
+def data_stack(rounds: int) -> None:
+    """Each round is a new session from a warm template, and each sample the best of three."""
+    with start(OURS) as ours, start("CPython") as native:
+        native.run(numerics.SETUP, "ready")
+        for _ in range(2):
+            ours.run(numerics.SETUP, "ready", timeout_ms=300_000)
+            ours.close_session("0")
+            ours.settle()
+        order = [*numerics.FIRST_RUNS, *(work for work in numerics.WORK if work not in numerics.FIRST_RUNS)]
+        for _ in range(rounds):
+            ours.run(numerics.SETUP, "ready")
+            for work in order:
+                for who, client in [(OURS, ours), ("CPython", native)]:
+                    times = []
+                    for _ in range(3):
+                        time.sleep(0.1)
+                        times.append(client.run(*numerics.WORK[work][:2]))
+                    record(work, who, min(times))
+                    record(f"first {work}", who, times[0])
+            ours.close_session("0")
+
+
+def threads(rounds: int) -> None:
+    wake = (
+        "import threading\n"
+        "go = threading.Event(); waiting = [threading.Thread(target=go.wait) for _ in range({})]\n"
+        "for thread in waiting: thread.start()\n"
+        "print(len(waiting))"
+    )
+    with start(OURS) as client:
+        client.settle()
+        for count in [500, 1000] * rounds:
+            client.run(wake.format(count), str(count))
+            time.sleep(0.2)
+            record(
+                f"{count} threads", OURS, client.run("go.set()\nfor thread in waiting: thread.join()\nprint(1)", "1")
+            )
 
 
 def new_sessions(client: Client, work: str, cell: tuple[str, str], count: int) -> None:
@@ -210,6 +251,35 @@ def mounts(rounds: int) -> None:
             client.settle()
             for _ in range(2 * rounds):
                 record("read", who, client.run(f"print(len(open('{where}', 'rb').read()))", str(BIG)))
+                time.sleep(0.1)
+
+
+def folders(rounds: int) -> None:
+    flat, tree = Path(folder.name, "flat"), Path(folder.name, "tree")
+    paths = [flat / f"file-{number}.csv" for number in range(20_000)]
+    paths += [tree / f"{number % 20}/{number % 500}/file-{number}.py" for number in range(10_000)]
+    for path in paths:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.touch()
+    with start(OURS, "-v", f"{folder.name}:/mnt/in:ro") as ours, start("CPython") as native:
+        ours.settle()
+        for _ in range(4 * rounds):
+            for who, client, where in [(OURS, ours, "/mnt/in"), ("CPython", native, folder.name)]:
+                listing = f"import os; print(len(os.listdir('{where}/flat')))"
+                walking = f"print(sum(len(files) for *_, files in os.walk('{where}/tree')))"
+                for work, cell in [("listdir", (listing, "20000")), ("walk", (walking, "10000"))]:
+                    record(work, who, client.run(*cell))
+                    time.sleep(0.05)
+
+
+def children(rounds: int) -> None:
+    code = "import subprocess, sys; print(subprocess.run([sys.executable, '-c', 'pass']).returncode)"
+    with start(OURS) as ours, start("CPython") as native:
+        ours.run(code, "0")
+        ours.settle()
+        for _ in range(8 * rounds):
+            for who, client in [(OURS, ours), ("CPython", native)]:
+                record("child", who, client.run(code, "0"))
                 time.sleep(0.1)
 
 
@@ -304,7 +374,7 @@ ROWS: list[tuple[str, str, str, str, float | None]] = [
     ("process start to first result", "first result", "first result", "Eryx", 0.25),
     ("`print(6*7)`, 50 ms after the last call", "call", "call", "Eryx", 0.5),
     ("the same back to back, `--no-checkpoints`", "back to back, unsaved", "back to back, unsaved", "Eryx", 0.5),
-    ("the same back to back, with checkpoints", "back to back", "back to back", "Eryx", None),
+    ("the same back to back, with checkpoints", "back to back", "back to back", "Eryx", 2),
     ("a new session's first result, against a boot", "new session", "first result", "Node", 0.01),
     ("a new session's pandas group-by, against a first one", "new pandas session", "first pandas result", "Node", 0.01),
     ("process start to that pandas result", "first pandas result", "first pandas result", "CPython", 2),
@@ -319,7 +389,13 @@ ROWS: list[tuple[str, str, str, str, float | None]] = [
         for who, most in [("Node", 1.1), ("Eryx", 0.75)]
     ),
     *((f"{work} on 2 million floats, ten times", work, work, "Node", 1.2) for work in FLOAT_WORK),
+    *((work, work, work, "CPython", most) for work, (*_, most) in numerics.WORK.items()),
+    *((f"{work}, its first run against its best", f"first {work}", work, OURS, 1.5) for work in numerics.FIRST_RUNS),
+    ("waking 1,000 threads, against 500", "1000 threads", "500 threads", OURS, 3),
     ("reading 100 MB from a mount", "read", "read", "CPython", 3),
+    ("`os.listdir` of 20,000 files on a mount", "listdir", "listdir", "CPython", 10),
+    ("`os.walk` of 10,000 files in 520 folders on a mount", "walk", "walk", "CPython", 10),
+    ('`subprocess.run([sys.executable, "-c", "pass"])`', "child", "child", "CPython", 2),
     ("a call among 200 sessions, against 20", "call among 200", "call among 20", OURS, 1.25),
     ("memory a session among 200, against 20", "memory of 200", "memory of 20", OURS, 1.25),
     (
@@ -367,7 +443,7 @@ def main() -> int:
         part.__name__: part
         for part in [
             *[starts, calls, compute, floats, pandas, charts, early_sessions, mounts, crowds, without_forks],
-            *[saving, waking, sleepers],
+            *[data_stack, threads, folders, children, saving, waking, sleepers],
         ]
     }
     parser = argparse.ArgumentParser(description=__doc__)

@@ -10,6 +10,8 @@ import { redirectConsole } from "./globals.js";
 import { createHost, receive } from "./host.js";
 import { restore, save } from "./image/interpreter.js";
 import { References } from "./image/references.js";
+import { serveBlas } from "./kernels/blas.js";
+import { serveKernels } from "./kernels/loops.js";
 import { serveLocks } from "./locks.js";
 import { serveMounts } from "./mounts.js";
 import { ops } from "./ops.js";
@@ -60,7 +62,9 @@ export async function boot(header, glue) {
   pyodide._api.fatal_error = die;
   fibers.install(pyodide._module);
 
-  const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module) };
+  const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module), ...serveKernels(pyodide._module) };
+  const addBlas = serveBlas(pyodide._module);
+  if (makesImage) addBlas();
   const mounts = serveMounts(pyodide, order.mounts);
   const files = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...servePipes(pyodide) };
   const family = { ...serveChildren(pyodide), ...serveParent(pyodide, order.mounts) };

@@ -5,8 +5,9 @@
 // WebAssembly has such flags.
 
 import { CLEAR, DIVIDE, INVALID, OVERFLOW } from "./float_flags.js";
-import { report } from "./wire.js";
-import { CODE, FUNCTIONS, leb, occurrences, WasmFile } from "./wasm_file.js";
+import { CODE, FUNCTIONS, leb, occurrences } from "./wasm_file.js";
+
+/** @typedef {import("./wasm_file.js").WasmFile} WasmFile */
 
 const [NOP, END, RETURN, CALL, DROP, LOCAL_GET, CONSTANT] = [0x01, 0x0b, 0x0f, 0x10, 0x1a, 0x20, 0x41];
 
@@ -59,14 +60,14 @@ function endOfTest(file) {
 }
 
 /** numpy.linalg only ever clears the flags, and only ever raises "invalid". @param {WasmFile} file */
-function patchLinearAlgebra(file) {
+export function patchLinearAlgebra(file) {
   returnFlags(file, endOfTest(file), constant(CLEAR));
   const raise = call(file.importedFunction("feraiseexcept"));
   file.section(CODE).set(constant(INVALID), onlyPlace(file, [...constant(0), ...raise, DROP]));
 }
 
 /** @param {WasmFile} file */
-function patchCore(file) {
+export function patchCore(file) {
   const getFlags = returnFlags(file, endOfTest(file), [LOCAL_GET, 0]);
   // The functions that drop its result are those that clear the flags. One that only reads them was merged with these.
   const dropping = [...call(getFlags), DROP];
@@ -84,25 +85,4 @@ function patchCore(file) {
   const bodies = letters.map((letter) => [0, ...constant(FLAG_OF[letter]), ...raise, DROP, END]);
   file.append(FUNCTIONS, letters.map(() => leb(file.typeOf(merged.index))));
   file.append(CODE, bodies.map((body) => [body.length, ...body]));
-}
-
-/** By what the library exports. @type {Record<string, (file: WasmFile) => void>} */
-const PATCHES = { PyInit__multiarray_umath: patchCore, PyInit__umath_linalg: patchLinearAlgebra };
-
-/** @param {Uint8Array} bytes of a shared library @returns {Uint8Array} */
-export function patched(bytes) {
-  const file = new WasmFile(bytes);
-  const patch = Object.entries(PATCHES).find(([name]) => file.exports(name))?.[1];
-  if (!patch) return bytes;
-  try {
-    const copy = new WasmFile(bytes.slice());
-    patch(copy);
-    return copy.toBytes();
-  } catch (error) {
-    const text =
-      "This build of numpy cannot report floating-point errors: it gives no warning of division by zero or overflow, " +
-      `and NaN in place of LinAlgError (${error}). Use the version that \`import numpy\` installs.`;
-    report({ type: "note", text });
-    return bytes;
-  }
 }

@@ -14,6 +14,10 @@
  * @property {(password: Uint8Array, salt: Uint8Array, logN: number, r: number, p: number, key: Uint8Array) => boolean} op_scrypt
  * @property {(algorithm: string, password: Uint8Array, salt: Uint8Array, rounds: number, key: Uint8Array) => boolean} op_pbkdf2
  * @property {(algorithm: string, state: Uint8Array, data: Uint8Array, finish: boolean) => Uint8Array} op_digest
+ * @property {(heap: Uint8Array, description: Uint8Array) => boolean} op_multiply
+ * @property {(heap: Uint8Array, description: Uint8Array) => boolean} op_solve
+ * @property {(heap: Uint8Array, kind: string, start: number, len: number) => boolean} op_sort
+ * @property {(heap: Uint8Array, kind: string, start: number, len: number, indices: number) => boolean} op_argsort
  * @property {(svg: Uint8Array, fonts: Uint8Array[]) => { png?: Uint8Array, error?: string }} op_draw_svg
  * @property {() => number} op_take_float_flags
  * @property {(id: number, step: object, input: Uint8Array) => { state: object, bytes: Uint8Array }} op_tls
@@ -43,7 +47,7 @@ const realm = globalThis;
 const all = realm.Deno.core.ops;
 const ours = `send await_answer digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
   processor_clock zone_offset random asset sources from_utf8 to_utf8 log exit chunk_digests map_lent read_lent
-  drop_pages wasm_bytes take_main_module`.split(/\s+/);
+  drop_pages wasm_bytes take_main_module multiply solve sort argsort`.split(/\s+/);
 
 export const ops = /** @type {Ops} */ (Object.fromEntries(ours.map((name) => [`op_${name}`, all[`op_${name}`]])));
 

@@ -1,10 +1,13 @@
-// As much of WebAssembly's binary format as js/numpy_patch.js and js/image/libraries.js need.
+// As much of WebAssembly's binary format as the patches to libraries and js/image/libraries.js need.
 
-export const [IMPORTS, FUNCTIONS, EXPORTS, ELEMENTS, CODE] = [2, 3, 7, 9, 10];
+export const [TYPES, IMPORTS, FUNCTIONS, EXPORTS, ELEMENTS, CODE, DATA] = [1, 2, 3, 7, 9, 10, 11];
 const HEADER_LENGTH = 8;
 
 /** An unsigned number as the format writes it. @param {number} value @returns {number[]} */
 export const leb = (value) => (value < 0x80 ? [value] : [(value & 0x7f) | 0x80, ...leb(value >>> 7)]);
+
+/** The same for a number that is read as signed. @param {number} value is not negative @returns {number[]} */
+export const signedLeb = (value) => (value < 0x40 ? [value] : [(value & 0x7f) | 0x80, ...signedLeb(value >>> 7)]);
 
 /** @param {string} text in ASCII @returns {number[]} a name as the format writes it */
 const nameOf = (text) => [text.length, ...Array.from(text, (character) => character.charCodeAt(0))];
@@ -68,6 +71,24 @@ export class WasmFile {
     return occurrences(this.section(EXPORTS), nameOf(name)).length > 0;
   }
 
+  /** The index of each, by its name. */
+  exportedFunctions() {
+    const [reader, found] = [new Reader(this.section(EXPORTS)), /** @type {Map<string, number>} */ (new Map())];
+    for (let left = reader.number(); left > 0; left--) {
+      const [name, kind, index] = [reader.run(), reader.number(), reader.number()];
+      if (kind === 0) found.set(String.fromCharCode(...name), index);
+    }
+    return found;
+  }
+
+  /** The data that it puts in memory. The linker writes it as one segment. */
+  firstSegment() {
+    const reader = new Reader(this.section(DATA));
+    // These are the count, the segment's kind, and where it begins: an instruction, its operand and `end`.
+    for (let skipped = 0; skipped < 5; skipped++) reader.number();
+    return reader.run();
+  }
+
   /** The indices of the functions that it puts in the table, in order. The linker writes them as one segment. */
   elements() {
     const reader = new Reader(this.section(ELEMENTS));
@@ -112,6 +133,16 @@ export class WasmFile {
     return reader.number();
   }
 
+  /** How many parameters and results a function has. @param {number} index */
+  signatureOf(index) {
+    const reader = new Reader(this.section(TYPES));
+    reader.number();
+    for (let left = this.typeOf(index); ; left--) {
+      const [, parameters, results] = [reader.number(), reader.run().length, reader.run().length];
+      if (left === 0) return { parameters, results };
+    }
+  }
+
   /** The function around a place in the code, and the place of its first instruction. @param {number} place */
   functionAt(place) {
     const reader = new Reader(this.section(CODE));
@@ -126,12 +157,31 @@ export class WasmFile {
     }
   }
 
-  /** Adds entries to a section that is a list. @param {number} id @param {number[][]} entries */
+  /** Adds entries to a section that is a list. @param {number} id @param {number[][]} entries @returns {number} the place of the first */
   append(id, entries) {
     const reader = new Reader(this.section(id));
-    const count = leb(reader.number() + entries.length);
-    const content = join([count, reader.bytes.subarray(reader.at), ...entries]);
-    this.sections = this.sections.map((section) => (section.id === id ? { id, content } : section));
+    const before = reader.number();
+    this.replace(id, [leb(before + entries.length), reader.bytes.subarray(reader.at), ...entries]);
+    return before;
+  }
+
+  /** Puts instructions before a function's own. @param {Map<number, number[]>} openings by its index */
+  prepend(openings) {
+    const reader = new Reader(this.section(CODE));
+    const count = reader.number();
+    /** @type {ArrayLike<number>[]} */
+    const parts = [leb(count)];
+    for (let place = 0; place < count; place++) {
+      const [body, opening] = [new Reader(reader.run()), openings.get(this.importedFunctions().length + place) ?? []];
+      for (let locals = opening.length && 2 * body.number(); locals > 0; locals--) body.number();
+      parts.push(leb(body.bytes.length + opening.length), body.bytes.subarray(0, body.at), opening, body.bytes.subarray(body.at));
+    }
+    this.replace(CODE, parts);
+  }
+
+  /** @param {number} id @param {ArrayLike<number>[]} parts */
+  replace(id, parts) {
+    this.sections = this.sections.map((section) => (section.id === id ? { id, content: join(parts) } : section));
   }
 
   toBytes() {

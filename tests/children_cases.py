@@ -43,15 +43,27 @@ def signalled(setup, number):
 
 @case
 def arguments():
-    Path("a b.py").write_text("import sys, os; print(sys.argv, __name__, sys.path[0] == os.getcwd() == os.path.dirname(__file__))")
-    return run("-c", "import sys; print(sys.argv, sys.path[0], __name__)", "", "é x", "-c"), run("a b.py", "--x"), run("-", "y", input="import sys; print(sys.argv)")
+    Path("a b.py").write_text(
+        "import sys, os; print(sys.argv, __name__, sys.path[0] == os.getcwd() == os.path.dirname(__file__))"
+    )
+    return (
+        run("-c", "import sys; print(sys.argv, sys.path[0], __name__)", "", "é x", "-c"),
+        run("a b.py", "--x"),
+        run("-", "y", input="import sys; print(sys.argv)"),
+    )
 
 
 @case
 def modules():
     Path("pack").mkdir()
     Path("pack/__main__.py").write_text("import sys; print(__name__, repr(__package__), sys.argv[1:])")
-    return run("-m", "pack", "x"), run("pack"), run("-mjson.tool", input='{"a":1}'), run("-m", "nope")[0], run("nope.py")[0]
+    return (
+        run("-m", "pack", "x"),
+        run("pack"),
+        run("-mjson.tool", input='{"a":1}'),
+        run("-m", "nope")[0],
+        run("nope.py")[0],
+    )
 
 
 @case
@@ -60,15 +72,40 @@ def options():
     Path("lib/m.py").write_text("assert False")
     warn = "import warnings; warnings.warn('w')"
     with_path = {"env": os.environ | {"PYTHONPATH": "lib"}}
-    statuses = [run(*words, **with_path)[0] for words in (["-c", "import m"], ["-Oc", "import m"], ["-IOc", "import m"], ["-Werror", "-c", warn], ["-c", warn], ["-Z"], ["-c"])]
-    return statuses, run("-V")[1].startswith("Python 3."), run("-c", "print('é')", text=False, env={"PYTHONIOENCODING": "latin-1"})[1].hex()
+    statuses = [
+        run(*words, **with_path)[0]
+        for words in (
+            ["-c", "import m"],
+            ["-Oc", "import m"],
+            ["-IOc", "import m"],
+            ["-Werror", "-c", warn],
+            ["-c", warn],
+            ["-Z"],
+            ["-c"],
+        )
+    ]
+    return (
+        statuses,
+        run("-V")[1].startswith("Python 3."),
+        run("-c", "print('é')", text=False, env={"PYTHONIOENCODING": "latin-1"})[1].hex(),
+    )
 
 
 @case
 def statuses():
-    codes = ["pass", "raise SystemExit(3)", "exit(256 + 7)", "import sys; sys.exit('why')", "import os; print(1); os._exit(4)", "import os; os.abort()"]
+    codes = [
+        "pass",
+        "raise SystemExit(3)",
+        "exit(256 + 7)",
+        "import sys; sys.exit('why')",
+        "import os; print(1); os._exit(4)",
+        "import os; os.abort()",
+    ]
     codes += ["import os; os.kill(os.getpid(), 9)", "import os; os.kill(os.getpid(), 15)"]
-    return [run("-c", code, env={}) for code in codes], [(status, err.splitlines()[-1]) for status, _, err in (run("-c", code) for code in ["1 / 0", "def", "raise KeyboardInterrupt"])]
+    return [run("-c", code, env={}) for code in codes], [
+        (status, err.splitlines()[-1])
+        for status, _, err in (run("-c", code) for code in ["1 / 0", "def", "raise KeyboardInterrupt"])
+    ]
 
 
 @case
@@ -80,7 +117,10 @@ def the_end():
 @case
 def it_is_clean():
     sys.modules["mine"] = os
-    return run("-c", f"import asyncio, os, sys; print('mine' in sys.modules, 'CASES' in dir(), os.getppid() == {os.getpid()} != os.getpid(), asyncio._get_running_loop(), sys.stdout.isatty())")
+    return run(
+        "-c",
+        f"import asyncio, os, sys; print('mine' in sys.modules, 'CASES' in dir(), os.getppid() == {os.getpid()} != os.getpid(), asyncio._get_running_loop(), sys.stdout.isatty())",
+    )
 
 
 @case
@@ -101,7 +141,14 @@ db = sqlite3.connect('db'); db.execute('create table t (a)'); db.commit()
 with tempfile.TemporaryFile() as f: f.write(b'abc'); f.seek(1); print(f.read())
 print(sorted((e.name, e.is_dir(), e.is_symlink()) for e in os.scandir('x')), os.path.getsize('x/link'))"""
     shown, status = run("-c", code), os.stat("x/y/z")
-    return shown, sorted(os.listdir()), oct(status.st_mode), status.st_mtime, sum(Path("x/link").read_bytes()), Path("log").read_text()
+    return (
+        shown,
+        sorted(os.listdir()),
+        oct(status.st_mode),
+        status.st_mtime,
+        sum(Path("x/link").read_bytes()),
+        Path("log").read_text(),
+    )
 
 
 @case
@@ -157,7 +204,9 @@ def timeouts():
 @case
 def signals():
     handler = "signal.signal(signal.SIGTERM, lambda number, _: (print('got', number), sys.exit(5)))"
-    return [signalled("", number) for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)], signalled(handler, signal.SIGTERM)
+    return [signalled("", number) for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)], signalled(
+        handler, signal.SIGTERM
+    )
 
 
 @case
@@ -206,12 +255,18 @@ def scripts_and_missing_programs():
         Path(name).write_text(f"#!{PY}\nimport sys; print(sys.argv)")
         os.chmod(name, mode)
     starts = [["./ok", "x"], ["./plain"], ["no-such-program"], ["./nope"], [PY, "\0"], f"{PY} -V"]
-    return [failure(lambda words=words: subprocess.check_output(words, text=True))[:2] for words in starts], subprocess.getoutput("./ok 'a b'")
+    return [
+        failure(lambda words=words: subprocess.check_output(words, text=True))[:2] for words in starts
+    ], subprocess.getoutput("./ok 'a b'")
 
 
 @case
 def through_a_shell():
-    return os.system(f"{PY} -c 'exit(3)'"), os.popen(f"echo a b | {PY} -c 'print(input().split())'").read(), subprocess.getstatusoutput("false || echo $?")
+    return (
+        os.system(f"{PY} -c 'exit(3)'"),
+        os.popen(f"echo a b | {PY} -c 'print(input().split())'").read(),
+        subprocess.getstatusoutput("false || echo $?"),
+    )
 
 
 def outcomes():

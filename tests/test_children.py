@@ -23,9 +23,15 @@ def test_children_behave_as_on_a_desktop(serve, flags):
 
 
 def test_the_notebooks_ways(client):
-    client.ok("%%writefile x.py\nimport sys; print(sys.argv[1:]); open('/mnt/data/by child', 'w'); sys.exit(len(sys.argv) - 1)")
-    assert client.ok("word = 'a; b'\n!python x.py {word}").startswith("['a; b']\n[Exit status 1]\n[Files written: /mnt/data/by child")
-    assert client.ok("lines = !{sys.executable} -c 'print(1); 1 / 0'\nlines[0], lines[-1]").startswith("('1', 'ZeroDivisionError: division by zero')")
+    client.ok(
+        "%%writefile x.py\nimport sys; print(sys.argv[1:]); open('/mnt/data/by child', 'w'); sys.exit(len(sys.argv) - 1)"
+    )
+    assert client.ok("word = 'a; b'\n!python x.py {word}").startswith(
+        "['a; b']\n[Exit status 1]\n[Files written: /mnt/data/by child"
+    )
+    assert client.ok("lines = !{sys.executable} -c 'print(1); 1 / 0'\nlines[0], lines[-1]").startswith(
+        "('1', 'ZeroDivisionError: division by zero')"
+    )
     assert client.ok("%run -m x").startswith("[]\n")
     assert client.ok("%%python\nprint('word' in dir())") == "False\n"
     assert "CalledProcessError" in client.run("%%python\nexit(2)")
@@ -38,7 +44,9 @@ def test_a_child_has_the_sessions_packages_and_their_scripts(serve):
     with Index() as index:
         for version in "1.0", "2.0":
             entry = {f"tool-{version}.dist-info/entry_points.txt": "[console_scripts]\ntool = tool.cli:main\n"}
-            index.add("tool", version, files=entry | {"tool/cli.py": "import tool\ndef main(): print(tool.VERSION); return 3"})
+            index.add(
+                "tool", version, files=entry | {"tool/cli.py": "import tool\ndef main(): print(tool.VERSION); return 3"}
+            )
         index.add("other")
         client = serve("--index-url", index.url).stdio
         client.ok(SETUP, packages=["tool==1.0", "numpy"])
@@ -54,7 +62,9 @@ def test_a_child_has_the_sessions_policy_and_mounts(serve, tmp_path):
     (tmp_path / "given").mkdir()
     (tmp_path / "given/a").write_text("given")
     with site() as allowed, site() as other:
-        client = serve("-vgiven:/mnt/given:ro", f"--allow-host=localhost:{allowed.port}", "--data-dir=users/{owner}").stdio
+        client = serve(
+            "-vgiven:/mnt/given:ro", f"--allow-host=localhost:{allowed.port}", "--data-dir=users/{owner}"
+        ).stdio
         client.ok(SETUP)
 
         def child(code):
@@ -67,7 +77,9 @@ def test_a_child_has_the_sessions_policy_and_mounts(serve, tmp_path):
         assert ("--allow-host" in child(get.format(other.url)), other.connections) == (True, 0)
 
 
-@pytest.mark.parametrize("start", ["subprocess.run(python({!r}))", "subprocess.Popen(python({!r})).wait()", "!python -c {!r}"])
+@pytest.mark.parametrize(
+    "start", ["subprocess.run(python({!r}))", "subprocess.Popen(python({!r})).wait()", "!python -c {!r}"]
+)
 def test_a_child_that_loops_ends_with_the_call(serve, start):
     server = serve()
     server.stdio.ok(SETUP)
@@ -94,7 +106,9 @@ def test_children_that_start_children_for_ever(serve):
 def test_children_count_against_the_sessions_memory(serve):
     client = serve("--max-memory=300MiB").stdio
     client.ok(SETUP)
-    assert client.ok("subprocess.call(python('x = []\\nwhile True: x.append(bytearray(b\"x\") * 10**7)'), stderr=subprocess.DEVNULL) != 0").startswith("True")
+    assert client.ok(
+        "subprocess.call(python('x = []\\nwhile True: x.append(bytearray(b\"x\") * 10**7)'), stderr=subprocess.DEVNULL) != 0"
+    ).startswith("True")
     hold = "import time; x = bytearray(b'x') * 180_000_000; time.sleep(3)"
     reply = client.ok(f"print(sorted(child.wait() for child in [subprocess.Popen(python({hold!r})) for _ in 'ab']), x)")
     assert reply.startswith("[-9, 0] 41\n") and "--max-memory" in reply
@@ -104,14 +118,18 @@ def test_a_child_left_running_is_paused_with_its_session(serve):
     server = serve("--timeout=2000")
     server.stdio.ok(f"{SETUP}; child = subprocess.Popen(python('while True: pass'))")
     eventually(lambda: [child.status() for child in children(server)] == ["stopped"])
-    assert server.stdio.ok("child.poll(), child.kill(), child.wait()").startswith("(None, None, -9)\n[Code left running")
+    assert server.stdio.ok("child.poll(), child.kill(), child.wait()").startswith(
+        "(None, None, -9)\n[Code left running"
+    )
 
 
 @pytest.mark.parametrize("ending", ["rollback", "restart", "reset"])
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]])
 def test_children_end_with_their_worker(desktop, ending, flags):
     server = desktop(*flags)
-    server.stdio.ok(f"{SETUP}; child = subprocess.Popen(python('print(1, flush=True); input()'), stdin=-1, stdout=-1); child.stdout.peek()")
+    server.stdio.ok(
+        f"{SETUP}; child = subprocess.Popen(python('print(1, flush=True); input()'), stdin=-1, stdout=-1); child.stdout.peek()"
+    )
     [process] = children(server)
     if ending == "restart":
         server.end_input()

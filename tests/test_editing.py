@@ -23,7 +23,9 @@ def file(request, client):
         path = f"{request.param}f.txt"
 
         def put(self, content):
-            client.ok(f"import os; os.makedirs({request.param or '.'!r}, exist_ok=True); open({self.path!r}, 'wb').write({content!r})")
+            client.ok(
+                f"import os; os.makedirs({request.param or '.'!r}, exist_ok=True); open({self.path!r}, 'wb').write({content!r})"
+            )
 
         def get(self):
             return bytes.fromhex(client.ok(f"print(open({self.path!r}, 'rb').read().hex())"))
@@ -44,7 +46,9 @@ def test_a_failing_test_is_fixed_through_the_official_client(tmp_path):
     source = '__version__ = "1.2"\r\ndef add(a, b):\r\n    return a - b\r\ndef main(): print(add(2, 1))\r\n'
     test = "from my_calc import add\ndef test_add(tmp_path): assert add(2, 2) == 4\n"
     make(tmp_path, {"pyproject.toml": PYPROJECT, "src/my_calc/__init__.py": source, "tests/test_add.py": test})
-    server = mcp.StdioServerParameters(command=str(BINARY), args=[f"-v{tmp_path}:/mnt/project", "--timeout=200000"], env=environment())
+    server = mcp.StdioServerParameters(
+        command=str(BINARY), args=[f"-v{tmp_path}:/mnt/project", "--timeout=200000"], env=environment()
+    )
 
     async def work():
         async with mcp.Client(server) as client:
@@ -54,11 +58,20 @@ def test_a_failing_test_is_fixed_through_the_official_client(tmp_path):
 
             red = await call("run_python", code="%cd /mnt/project\n%pip install -e '.[dev]'\n!pytest -q")
             assert "assert 0 == 4" in red and "1 failed" in red and "[Exit status 1]" in red, red
-            edit = {"path": "/mnt/project/src/my_calc/__init__.py", "old": "b):\n    return a - b", "new": "b):\n    return a + b"}
+            edit = {
+                "path": "/mnt/project/src/my_calc/__init__.py",
+                "old": "b):\n    return a - b",
+                "new": "b):\n    return a + b",
+            }
             assert (await call("edit_file", **edit)).startswith("Replaced 1 occurrence(s), at line 2")
             green = await call("run_python", code="!pytest -q && calc")
             assert "1 passed" in green and "\n3\n" in green and "Exit status" not in green, green
-            assert await call("run_python", code="import importlib.metadata as m; m.version('my-calc'), m.version('six') > ''") == "('1.2', True)"
+            assert (
+                await call(
+                    "run_python", code="import importlib.metadata as m; m.version('my-calc'), m.version('six') > ''"
+                )
+                == "('1.2', True)"
+            )
 
     asyncio.run(work())
     assert (tmp_path / "src/my_calc/__init__.py").read_bytes() == source.replace("a - b", "a + b").encode()
@@ -67,22 +80,34 @@ def test_a_failing_test_is_fixed_through_the_official_client(tmp_path):
 @pytest.mark.parametrize(
     "settings",
     [
-        {"setup.py": "from setuptools import setup\nNEEDS = ['six']\nsetup(name='p', version='2', install_requires=NEEDS, package_dir={'': 'lib'})"},
+        {
+            "setup.py": "from setuptools import setup\nNEEDS = ['six']\nsetup(name='p', version='2', install_requires=NEEDS, package_dir={'': 'lib'})"
+        },
         {"setup.cfg": "[metadata]\nname = p\nversion = 2\n[options]\ninstall_requires =\n  six\npackage_dir =\n  =lib"},
-        {"pyproject.toml": "[tool.poetry]\nname='p'\nversion='2'\npackages=[{include='p',from='lib'}]\ndependencies={python='^3.9',six='^1.10'}"},
-        {"pyproject.toml": "[project]\nname='p'\nversion='2'\ndependencies=['six']\n[tool.hatch.build.targets.wheel]\npackages=['lib/p']"},
+        {
+            "pyproject.toml": "[tool.poetry]\nname='p'\nversion='2'\npackages=[{include='p',from='lib'}]\ndependencies={python='^3.9',six='^1.10'}"
+        },
+        {
+            "pyproject.toml": "[project]\nname='p'\nversion='2'\ndependencies=['six']\n[tool.hatch.build.targets.wheel]\npackages=['lib/p']"
+        },
     ],
 )
 def test_other_kinds_of_project_install_too(serve, tmp_path, settings):
     make(tmp_path / "data", settings | {"lib/p/__init__.py": "X = 1"})
     client = serve().stdio
-    assert client.ok("%pip install -e /mnt/data\n%pip list\n!python -c 'import p; print(p.X)'") == "p==2\nsix==1.17.0\n1\n"
+    assert (
+        client.ok("%pip install -e /mnt/data\n%pip list\n!python -c 'import p; print(p.X)'") == "p==2\nsix==1.17.0\n1\n"
+    )
     assert "No module named 'p'" in client.run("%pip uninstall p\nimport p")
 
 
 @pytest.mark.parametrize(
     ("settings", "cause"),
-    [({}, "no folder with"), ({"pyproject.toml": "[project"}, "cannot be read"), ({"setup.py": "setup(ext_modules=[x])"}, "compiled code")],
+    [
+        ({}, "no folder with"),
+        ({"pyproject.toml": "[project"}, "cannot be read"),
+        ({"setup.py": "setup(ext_modules=[x])"}, "compiled code"),
+    ],
 )
 def test_a_project_that_cannot_install_says_why(serve, tmp_path, settings, cause):
     make(tmp_path / "data", settings)
@@ -94,7 +119,9 @@ def test_a_stale_module_is_named_once(client, file):
     client.call("write_file", path=(path := os.path.join(folder, "stale.py")), content="X = 1")
     assert client.ok(f"import sys; sys.path.insert(0, {folder!r}); import stale; stale.X") == "1"
     client.call("edit_file", path=path, old="1", new="2")
-    assert client.ok("stale.X").startswith("1\n[Changed on disk since being imported, so this session still runs the old code: stale. Run %autoreload 2")
+    assert client.ok("stale.X").startswith(
+        "1\n[Changed on disk since being imported, so this session still runs the old code: stale. Run %autoreload 2"
+    )
     assert client.ok("stale.X") == "1"
     assert client.ok("import importlib; importlib.reload(stale).X") == "2"
     client.call("edit_file", path=path, old="2", new="3")
@@ -167,15 +194,27 @@ def test_reading_by_lines(client, file):
     for first, last in [(1, 1), (31, 99), *(sorted(rng.sample(range(1, 32), 2)) for _ in range(10))]:
         text = "".join(lines[first - 1 : last])
         note = f"[Lines {first} to {min(last, 31)} of 31.]"
-        assert client.call("read_file", path=file.path, start_line=first, end_line=last) == text + "\n" * text.endswith("last") + note
-    for wrong, cause in [({"start_line": 32}, "only 31"), ({"start_line": 0}, "from 1"), ({"start_line": 3, "end_line": 2}, "before"), ({"page": 1}, "for a PDF")]:
+        assert (
+            client.call("read_file", path=file.path, start_line=first, end_line=last)
+            == text + "\n" * text.endswith("last") + note
+        )
+    for wrong, cause in [
+        ({"start_line": 32}, "only 31"),
+        ({"start_line": 0}, "from 1"),
+        ({"start_line": 3, "end_line": 2}, "before"),
+        ({"page": 1}, "for a PDF"),
+    ]:
         assert cause in client.call("read_file", path=file.path, **wrong)
 
 
 def test_lines_far_into_a_large_file(client, file):
-    client.ok(f"import os; os.makedirs('/mnt/data/edited', exist_ok=True); open({file.path!r}, 'w').write(''.join(f'{{n:99}}\\n' for n in range(1, 400_001)))")
+    client.ok(
+        f"import os; os.makedirs('/mnt/data/edited', exist_ok=True); open({file.path!r}, 'w').write(''.join(f'{{n:99}}\\n' for n in range(1, 400_001)))"
+    )
     assert client.call("read_file", path=file.path, start_line=399_999).split()[:2] == ["399999", "400000"]
-    assert client.call("read_file", path=file.path, start_line=167_700).endswith("[Lines 167700 to 167939. For more, pass start_line 167940.]")
+    assert client.call("read_file", path=file.path, start_line=167_700).endswith(
+        "[Lines 167700 to 167939. For more, pass start_line 167940.]"
+    )
 
 
 def test_a_page_of_a_pdf(client, file):

@@ -26,7 +26,7 @@ def test_hints(serve, tmp_path, flags, python, shell):
         **dict.fromkeys(
             ["run_python", "pyodide_execute", "run_code", "execute_python", "python-scraper-executor"], python
         ),
-        **{name: {"destructive"} for name in ["manage_session", "write_file", "reset_terminal"]},
+        **{name: {"destructive"} for name in ["manage_session", "write_file", "edit_file", "reset_terminal"]},
         "pyodide_install-packages": set(),
         "execute_terminal": shell,
     }

@@ -12,7 +12,7 @@ from harness.manual import PAGES, blocks
 
 _, *SECTIONS = re.split(r"(?m)^## (.*)\n", GUIDE := PAGES["docs/migrating.md"])
 SECTIONS = dict(zip(SECTIONS[::2], SECTIONS[1::2], strict=True))
-NATIVE = ["run_python", "get_output", "manage_session", "read_file", "write_file"]
+NATIVE = ["run_python", "get_output", "manage_session", "read_file", "write_file", "edit_file"]
 
 
 @pytest.fixture(scope="module")

@@ -103,7 +103,11 @@ def test_no_host_port_is_opened_and_no_other_session_connects(serve):
         server.stdio.ok(SERVE.replace("PORT", port))
         assert server.stdio.ok(GET.replace("PORT", port)) == "200"
         assert "the network is off" in server.stdio.run(GET.replace("PORT", port), session="other")
-        assert [process.net_connections() for process in [psutil.Process(server.process.pid), *server.children()] if process.is_running() and process.net_connections()] == []
+        assert [
+            process.net_connections()
+            for process in [psutil.Process(server.process.pid), *server.children()]
+            if process.is_running() and process.net_connections()
+        ] == []
         hosts.setblocking(False)
         pytest.raises(BlockingIOError, hosts.accept)
 
@@ -130,4 +134,6 @@ def test_ports_and_connections_are_bounded(client):
     fill = "import socket\nkept = []\ntry:\n    while True: kept.append({})\nexcept OSError as error: print(len(kept), error.strerror)"
     assert client.ok(fill.format("socket.create_server(('', 0))")) == "64 a session may have 64 ports bound\n"
     client.ok("first = kept[0]")
-    assert client.ok(fill.format("socket.create_connection(first.getsockname())")).startswith("256 a session may have 256")
+    assert client.ok(fill.format("socket.create_connection(first.getsockname())")).startswith(
+        "256 a session may have 256"
+    )

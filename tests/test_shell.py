@@ -87,8 +87,15 @@ def project(tmp_path_factory):
 @pytest.mark.parametrize("command", ORDERED + UNORDERED)
 def test_a_command_gives_what_it_gives_in_bash(project, command):
     folder, client = project
-    env = {"PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin", "LANG": "C.UTF-8", "NAME": f"pyodide-mcp-{os.getpid()}", "PYTHONDONTWRITEBYTECODE": "1"}
-    native = subprocess.run(["bash", "-c", command], cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
+    env = {
+        "PATH": f"{os.path.dirname(sys.executable)}:/usr/bin:/bin",
+        "LANG": "C.UTF-8",
+        "NAME": f"pyodide-mcp-{os.getpid()}",
+        "PYTHONDONTWRITEBYTECODE": "1",
+    }
+    native = subprocess.run(
+        ["bash", "-c", command], cwd=folder, env=env, stdout=subprocess.PIPE, stderr=subprocess.STDOUT
+    )
     expected = native.stdout.decode()
     if native.returncode:
         expected += f"[Exit status {native.returncode}]"
@@ -99,7 +106,20 @@ def test_a_command_gives_what_it_gives_in_bash(project, command):
 
 @pytest.mark.parametrize(
     "command",
-    ["echo $(pwd)", 'echo "`pwd`"', "echo ${A:-b}", "echo {a,b}", "python x &", "for a in b; do echo; done", "(echo)", "echo 'a", "echo a |", "grep -z a", "find -delete", "wc -L"],
+    [
+        "echo $(pwd)",
+        'echo "`pwd`"',
+        "echo ${A:-b}",
+        "echo {a,b}",
+        "python x &",
+        "for a in b; do echo; done",
+        "(echo)",
+        "echo 'a",
+        "echo a |",
+        "grep -z a",
+        "find -delete",
+        "wc -L",
+    ],
 )
 def test_what_it_cannot_do_is_refused(project, command):
     reply = project[1].run(f"%%bash\n{command}")

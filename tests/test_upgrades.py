@@ -12,7 +12,7 @@ pytestmark = pytest.mark.timeout(900)
 OPS_OF_FORMAT_1 = """
     send await_answer digest pbkdf2 scrypt draw_svg take_float_flags tls chunk_digests map_lent read_lent wasm_bytes
     take_main_module interrupted optimise now wall_clock processor_clock zone_offset random asset sources from_utf8
-    to_utf8 log exit
+    to_utf8 log exit drop_pages multiply solve sort argsort
 """
 # Each change makes the two builds' images unreadable to each other, or shows whose code is running.
 CHANGES = [

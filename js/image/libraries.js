@@ -1,7 +1,7 @@
 // Emscripten's dynamic loader, with its steps journalled so that a restore can load the same libraries in the same
 // places. pyodide-packages/glue.toml has it call these.
 
-import { patched } from "../numpy_patch.js";
+import { patched } from "../library_patches.js";
 import { ops } from "../ops.js";
 import { WasmFile } from "../wasm_file.js";
 import * as journal from "./journal.js";

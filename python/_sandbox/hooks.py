@@ -8,6 +8,8 @@ from typing import Any
 
 type Hook = Callable[[Any], object]
 
+# How the names of libraries' files begin.
+LIBRARIES = ("/lib/python", "<frozen ")
 _hooks: dict[str, list[Hook]] = {}
 
 
@@ -23,7 +25,7 @@ def after_import(name: str) -> Callable[[Hook], Hook]:
 
 def is_users(frame: FrameType) -> bool:
     """Whether a frame runs the user's own code, and not a library's."""
-    return not frame.f_code.co_filename.startswith(("/lib/python", "<frozen "))
+    return not frame.f_code.co_filename.startswith(LIBRARIES)
 
 
 class _Loader:

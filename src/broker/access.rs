@@ -5,8 +5,8 @@ use std::future::ready;
 use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
-use futures::{FutureExt, TryFutureExt};
 use futures::future::BoxFuture;
+use futures::{FutureExt, TryFutureExt};
 use tokio::sync::Semaphore;
 
 use super::browser::Connection;
@@ -130,7 +130,9 @@ impl Access {
             Served::Answer(answer) => return answer,
             Served::File(file) => drop(self.handles.files.insert(handle, file.into())),
             Served::Socket(socket) => drop(self.sockets.insert(handle, socket.into())),
-            Served::Accepted(socket, from) => return Answer::value([self.finish(Served::Socket(socket)).value, from.into()]),
+            Served::Accepted(socket, from) => {
+                return Answer::value([self.finish(Served::Socket(socket)).value, from.into()]);
+            }
             Served::Listener(listener) => drop(self.listeners.insert(handle, listener)),
             Served::Browser(browser) => drop(self.browsers.insert(handle, browser)),
         }
@@ -181,7 +183,10 @@ impl Access {
             Request::Resolver(_) => return Err(Refusal::new("EPERM", "only the resolver may ask that")),
             Request::Kept { .. } => return Err(Refusal::new("EPERM", "no image is being restored")),
             // The pool serves these, for the guests that may ask.
-            Request::StartChild { .. } | Request::KillChild { .. } | Request::InterruptChild { .. } | Request::Errand { .. } => {
+            Request::StartChild { .. }
+            | Request::KillChild { .. }
+            | Request::InterruptChild { .. }
+            | Request::Errand { .. } => {
                 return Err(Refusal::new("EPERM", "this interpreter has no children and no parent"));
             }
             Request::Install(_) | Request::Bytecode { .. } | Request::PrepareBrowser => {

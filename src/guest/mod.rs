@@ -10,6 +10,7 @@ mod float_flags;
 mod hashing;
 mod image;
 mod interrupt;
+mod kernels;
 mod ops;
 mod optimiser;
 mod runtime;

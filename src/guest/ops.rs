@@ -8,7 +8,7 @@
 
 use deno_core::{JsBuffer, ToJsBuffer, op2, v8};
 
-use super::{channel, clock, files, float_flags, hashing, image, interrupt, optimiser, runtime, svg, tls};
+use super::{channel, clock, files, float_flags, hashing, image, interrupt, kernels, optimiser, runtime, svg, tls};
 use crate::wire::{self, Order, Run};
 
 deno_core::extension!(
@@ -19,6 +19,10 @@ deno_core::extension!(
         op_digest,
         op_pbkdf2,
         op_scrypt,
+        op_multiply,
+        op_solve,
+        op_sort,
+        op_argsort,
         op_draw_svg,
         op_take_float_flags,
         op_tls,
@@ -152,6 +156,30 @@ fn op_pbkdf2(
 #[buffer]
 fn op_digest(#[string] algorithm: &str, #[buffer] state: &[u8], #[buffer] data: &[u8], finish: bool) -> Vec<u8> {
     hashing::digest(algorithm, state, data, finish).unwrap_or_default()
+}
+
+/// See [`kernels::multiply`]. This op and the next three give false if they have done nothing.
+#[op2(fast)]
+fn op_multiply(#[buffer] heap: &mut [u8], #[buffer(copy)] description: Vec<u8>) -> bool {
+    kernels::multiply(heap, &description).is_some()
+}
+
+/// See [`kernels::solve`].
+#[op2(fast)]
+fn op_solve(#[buffer] heap: &mut [u8], #[buffer(copy)] description: Vec<u8>) -> bool {
+    kernels::solve(heap, &description).is_some()
+}
+
+/// See [`kernels::sort`].
+#[op2(fast)]
+fn op_sort(#[buffer] heap: &mut [u8], #[string] kind: &str, start: u32, len: u32) -> bool {
+    kernels::sort(heap, kind, start as usize, len as usize).is_some()
+}
+
+/// See [`kernels::argsort`].
+#[op2(fast)]
+fn op_argsort(#[buffer] heap: &mut [u8], #[string] kind: &str, start: u32, len: u32, indices: u32) -> bool {
+    kernels::argsort(heap, kind, start as usize, len as usize, indices as usize).is_some()
 }
 
 #[derive(serde::Serialize)]

@@ -37,7 +37,13 @@ struct Charged {
 
 impl Child {
     /// Returns its status, as [`Order::ChildEnded`] has it. The future is boxed since a child has children in turn.
-    pub fn run(self, installer: Arc<Installer>, access: Access, depth: usize, program: Bytes) -> BoxFuture<'static, i32> {
+    pub fn run(
+        self,
+        installer: Arc<Installer>,
+        access: Access,
+        depth: usize,
+        program: Bytes,
+    ) -> BoxFuture<'static, i32> {
         let run = async move {
             let mut worker = match installer.worker(Role::Child).await {
                 Ok(worker) => worker,

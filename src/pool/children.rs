@@ -78,7 +78,13 @@ impl Children {
     }
 
     /// `access` is the parent's.
-    pub fn start(&mut self, child: u32, program: Bytes, installer: Arc<Installer>, access: &Access) -> Result<(), Refusal> {
+    pub fn start(
+        &mut self,
+        child: u32,
+        program: Bytes,
+        installer: Arc<Installer>,
+        access: &Access,
+    ) -> Result<(), Refusal> {
         if self.living.contains_key(&child) {
             return Err(Refusal::new("EEXIST", "another child has that number"));
         }

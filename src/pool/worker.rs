@@ -273,7 +273,9 @@ impl Worker {
             Request::StartChild { .. } if edition.is_some_and(|edition| edition.abi != PACKAGE_ABI) => {
                 return Err(Refusal::new("ENOEXEC", "this server's Python does not fit the session's packages"));
             }
-            Request::StartChild { child } => return self.children.start(child, blob, installer, &self.access).map(done),
+            Request::StartChild { child } => {
+                return self.children.start(child, blob, installer, &self.access).map(done);
+            }
             Request::KillChild { child } => return Ok(done(self.children.kill(child))),
             Request::InterruptChild { child } => return Ok(done(self.children.interrupt(child))),
             Request::Errand { message } if let Some(parent) = &self.parent => return parent.ask(message, blob),

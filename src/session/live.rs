@@ -99,7 +99,8 @@ impl Live {
 
     fn stand_still(&mut self, has_leftovers: bool) {
         self.worker.end_work();
-        self.activity = if has_leftovers || self.worker.has_children() { Activity::LeftoversPaused } else { Activity::Still };
+        self.activity =
+            if has_leftovers || self.worker.has_children() { Activity::LeftoversPaused } else { Activity::Still };
     }
 
     /// Runs `call`. After a loss, [`Self::roll_back`] must follow.

@@ -60,7 +60,11 @@ struct Edit {
 async fn edit_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     let arguments = &mut invocation.arguments;
     let path = arguments.required_text("path")?;
-    let edit = Edit { old: arguments.required_text("old")?, new: arguments.required_text("new")?, all: arguments.flag("all")? };
+    let edit = Edit {
+        old: arguments.required_text("old")?,
+        new: arguments.required_text("new")?,
+        all: arguments.flag("all")?,
+    };
     let address = arguments.address("session")?;
     invocation.note_unknown_arguments();
     let done = edit_at(invocation, &address, &path, edit).await.with_context(|| format!("{path} was not changed"))?;
@@ -77,13 +81,20 @@ async fn edit_at(invocation: &mut Invocation, address: &Address, path: &str, edi
     let turnstile = invocation.toolbox.edits.turnstile(file);
     let _turn = invocation.attend(turnstile.lock(), || "waiting for another edit".into()).await.context("cancelled")?;
 
-    let Content::File(before, size) = load(invocation, address, path, 0).await?.content else { bail!("it is a folder") };
+    let Content::File(before, size) = load(invocation, address, path, 0).await?.content else {
+        bail!("it is a folder")
+    };
     ensure!(size == before.len() as u64, "it is over 16 MiB; change it with run_python");
-    let (after, done, before) = spawn_blocking(move || edit.apply(&before).map(|(after, done)| (after, done, before))).await??;
+    let (after, done, before) =
+        spawn_blocking(move || edit.apply(&before).map(|(after, done)| (after, done, before))).await??;
     match mounted {
         Some((mount, inner)) => spawn_blocking(move || mount.write_if_unchanged(&inner, &before, &after)).await??,
         None => {
-            let task = Task::WriteFile { path: path.into(), append: false, replaces: Some(hex::encode(Sha256::digest(before))) };
+            let task = Task::WriteFile {
+                path: path.into(),
+                append: false,
+                replaces: Some(hex::encode(Sha256::digest(before))),
+            };
             in_session(invocation, address, task, after).await?;
         }
     }
@@ -135,7 +146,9 @@ impl Edit {
         let first_line = self.old.lines().map(str::trim).find(|line| !line.is_empty());
         let mut lines = content.split(|byte| *byte == b'\n');
         match first_line.and_then(|wanted| lines.position(|line| line.trim_ascii() == wanted.as_bytes())) {
-            Some(index) => format!("; it begins like line {}, so check the spaces and the rest with read_file", index + 1),
+            Some(index) => {
+                format!("; it begins like line {}, so check the spaces and the rest with read_file", index + 1)
+            }
             None => "; read_file shows what is".into(),
         }
     }

@@ -121,7 +121,9 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         Some((mount, inner)) if append => spawn_blocking(move || Ok(mount.append(&inner, &content)?)).await?,
         Some((mount, inner)) => spawn_blocking(move || Ok(mount.write(&inner, &content)?)).await?,
         None => {
-            in_session(invocation, &address, Task::WriteFile { path: path.clone(), append, replaces: None }, content).await.map(drop)
+            in_session(invocation, &address, Task::WriteFile { path: path.clone(), append, replaces: None }, content)
+                .await
+                .map(drop)
         }
     };
     written.with_context(|| format!("cannot write {path}"))?;

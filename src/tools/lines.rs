@@ -15,7 +15,9 @@ pub async fn read(invocation: &mut Invocation, address: &Address, path: &str, fi
     // `line` is the number of the line at `offset`, and `start` the offset of the first one that is wanted.
     let (mut wanted, mut offset, mut line, mut start) = (Vec::new(), 0, 1, 0);
     let total = loop {
-        let Content::File(bytes, size) = load(invocation, address, path, offset).await?.content else { bail!("it is a folder") };
+        let Content::File(bytes, size) = load(invocation, address, path, offset).await?.content else {
+            bail!("it is a folder")
+        };
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {
             if line < first {
                 start += piece.len() as u64;
@@ -43,7 +45,9 @@ pub async fn read(invocation: &mut Invocation, address: &Address, path: &str, fi
     if is_cut {
         let Some(end) = text.rfind('\n') else {
             let next = start + used as u64;
-            invocation.notes.push(format!("Line {first} is too long for one reply. For more, pass offset {next} and no lines."));
+            invocation
+                .notes
+                .push(format!("Line {first} is too long for one reply. For more, pass offset {next} and no lines."));
             return Ok(text);
         };
         text.truncate(end + 1);
@@ -51,6 +55,10 @@ pub async fn read(invocation: &mut Invocation, address: &Address, path: &str, fi
     let end = first + text.lines().count() as u64 - 1;
     let of_total = total.map(|total| format!(" of {total}")).unwrap_or_default();
     let more = if is_cut { format!(" For more, pass start_line {}.", end + 1) } else { String::new() };
-    invocation.notes.push(if text.is_empty() { "The file is empty.".into() } else { format!("Lines {first} to {end}{of_total}.{more}") });
+    invocation.notes.push(if text.is_empty() {
+        "The file is empty.".into()
+    } else {
+        format!("Lines {first} to {end}{of_total}.{more}")
+    });
     Ok(text)
 }

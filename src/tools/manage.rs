@@ -79,7 +79,8 @@ async fn variables(invocation: &mut Invocation, address: &Address) -> Result<Str
         (None, Address::Name(name)) if name != "0" => return Err(NoSuchSession::Name(name.clone()).into()),
         (None, _) => return Ok("No variables.".into()),
     };
-    let mut transcript = invocation.run_quietly(&session, Call::new(Task::Variables, Vec::new(), invocation.limits())).await?;
+    let mut transcript =
+        invocation.run_quietly(&session, Call::new(Task::Variables, Vec::new(), invocation.limits())).await?;
     invocation.notes.append(&mut transcript.notes);
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         anyhow::bail!(message);

@@ -74,8 +74,14 @@ struct Tool {
     call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
 }
 
-const NATIVE: &[Tool] =
-    &[python::RUN_PYTHON, python::GET_OUTPUT, manage::MANAGE_SESSION, files::READ_FILE, files::WRITE_FILE, edit::EDIT_FILE];
+const NATIVE: &[Tool] = &[
+    python::RUN_PYTHON,
+    python::GET_OUTPUT,
+    manage::MANAGE_SESSION,
+    files::READ_FILE,
+    files::WRITE_FILE,
+    edit::EDIT_FILE,
+];
 
 /// Where two sets share a name, the earlier wins.
 const SETS: &[(ToolSet, &[Tool])] = &[

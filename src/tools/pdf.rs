@@ -19,9 +19,12 @@ pub fn is_pdf(start: &[u8]) -> bool {
 pub async fn show(invocation: &mut Invocation, address: &Address, path: &str, page: u64) -> Result<CallToolResult> {
     let parcel = match invocation.mounts().locate(path) {
         // With no room to write, it is safe to give the guest the file itself.
-        Some((mount, inner)) => blocking(move || anyhow::Ok(Arc::new(Parcel { file: mount.open_to_read(&inner)?, limit: 0 }))).await?,
+        Some((mount, inner)) => {
+            blocking(move || anyhow::Ok(Arc::new(Parcel { file: mount.open_to_read(&inner)?, limit: 0 }))).await?
+        }
         None => {
-            let taken = invocation.toolbox.take_from_session(&invocation.caller, address, path.trim_start_matches('/').into());
+            let taken =
+                invocation.toolbox.take_from_session(&invocation.caller, address, path.trim_start_matches('/').into());
             taken.await.map_err(|refusal| anyhow!(refusal.message))?
         }
     };

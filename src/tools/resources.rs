@@ -17,7 +17,11 @@ const PAGE: usize = 200;
 pub const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
 /// The cursor is the last path of the page before, so files that come and go shift nothing.
-pub async fn list(mounts: Mounts, listings: Arc<Listings>, cursor: Option<String>) -> Result<ListResourcesResult, ErrorData> {
+pub async fn list(
+    mounts: Mounts,
+    listings: Arc<Listings>,
+    cursor: Option<String>,
+) -> Result<ListResourcesResult, ErrorData> {
     let after = cursor.unwrap_or_default();
     if !after.is_empty() && mounts.locate(&after).is_none() {
         return Err(ErrorData::invalid_params("the cursor is not one that this server gave", None));

@@ -121,37 +121,26 @@ impl std::fmt::Display for Role {
 #[serde(tag = "task", rename_all = "snake_case")]
 pub enum Task {
     /// Runs the blob as a notebook cell.
-    Cell {
-        packages: Vec<String>,
-    },
+    Cell { packages: Vec<String> },
     /// Runs the blob as a cell with globals of its own. The value is its `str` and a newline.
     FreshCell,
     /// Runs the blob as the interpreter's only cell, which reports each value as [`Report::Shown`].
     RichCell,
     /// Runs the blob as `python` would run a file.
-    Script {
-        filename: String,
-        argv: Vec<String>,
-    },
+    Script { filename: String, argv: Vec<String> },
     /// For a child: runs the program that the blob describes. Only its parent and it read that.
     Program,
     /// Reports a description of the user's variables as the payload.
     Variables,
     /// Reports the text of a page of the PDF in the call's parcel as the payload, and the page as a picture.
-    PdfPage {
-        page: u64,
-    },
+    PdfPage { page: u64 },
     /// Does nothing, and so leaves the guest standing still.
     Pause,
     /// Goes through the motions of a cell, and reports nothing. After a fork, each page that a call writes must be
     /// copied first, and this has it done before the call comes.
     Rehearsal,
     /// Reports a file's bytes from `offset`, or a folder's [`Listing`], as the payload.
-    ReadFile {
-        path: String,
-        offset: u64,
-        limit: usize,
-    },
+    ReadFile { path: String, offset: u64, limit: usize },
     WriteFile {
         path: String,
         append: bool,
@@ -159,30 +148,18 @@ pub enum Task {
         replaces: Option<String>,
     },
     /// Replaces a file with the call's parcel, which has `size` bytes. `path` is as a URL has it, with no first `/`.
-    ReceiveFile {
-        path: String,
-        size: u64,
-    },
+    ReceiveFile { path: String, size: u64 },
     /// Copies a file to the call's parcel. `path` is as for [`Task::ReceiveFile`].
-    SendFile {
-        path: String,
-    },
+    SendFile { path: String },
     /// Writes the blob, which is output too long for its reply, to a new file. Reports the path as the payload.
     KeepOutput,
     /// For a clean worker: reports the bytecode of the source in the blob as the payload.
-    Compile {
-        filename: String,
-    },
+    Compile { filename: String },
     /// For a clean worker: imports `modules` and exercises them, or with none Python itself, to become a template. Reports as the payload whether
     /// any was new to it, in JSON.
-    Warm {
-        modules: Vec<String>,
-    },
+    Warm { modules: Vec<String> },
     /// For a clean worker: reports a [`Resolution`] as the payload.
-    Resolve {
-        wanted: Wanted,
-        index_url: Option<String>,
-    },
+    Resolve { wanted: Wanted, index_url: Option<String> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]

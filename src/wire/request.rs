@@ -125,12 +125,20 @@ pub enum PathAction {
     /// A folder's entries as the blob, each a `struct dirent` of the guest's C library.
     Entries,
     ReadLink,
-    Open { read: bool, write: bool, append: bool },
-    Create { mode: u32 },
+    Open {
+        read: bool,
+        write: bool,
+        append: bool,
+    },
+    Create {
+        mode: u32,
+    },
     MakeFolder,
     Remove,
     RemoveFolder,
-    Rename { to: String },
+    Rename {
+        to: String,
+    },
     Change(Change),
 }
 

@@ -1,6 +1,6 @@
 """Makes the standard library and numpy behave as they do on a desktop, or say why they cannot."""
 
-from . import clocks, float_errors, hashing, integers, limits, locales, locks, mapping, pillow, processes
+from . import clocks, float_errors, hashing, integers, kernels, limits, locales, locks, mapping, pillow, processes
 
 
 def install() -> None:
@@ -8,6 +8,7 @@ def install() -> None:
     hashing.install()
     integers.install()
     float_errors.install()
+    kernels.install()
     limits.install()
     locales.install()
     locks.install()

@@ -4,6 +4,7 @@ import functools
 from typing import Any
 
 from .. import hooks, host
+from .numpy_abi import loop_of
 
 # By numpy's codes for the types whose loops need it.
 _MISFLAGGED = {
@@ -15,8 +16,6 @@ _MISFLAGGED = {
 @functools.cache
 def _correct_loops(numpy: Any) -> None:
     """Puts those of js/float_loops.js in their place."""
-    from .integers.overflow import loop_of
-
     for codes, names in _MISFLAGGED.items():
         for ufunc, code in [(vars(numpy)[name], code) for name in names for code in codes]:
             loop = loop_of(ufunc, f"{code * ufunc.nin}->{code}")

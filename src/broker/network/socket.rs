@@ -43,7 +43,16 @@ impl Socket {
     pub(super) fn new(stream: impl Stream, peer: String, limit_mib: u32, slot: impl Send + Sync + 'static) -> Self {
         let (reader, writer) = tokio::io::split(Box::new(stream) as Box<dyn Stream>);
         let (received, closed, failure) = Default::default();
-        Self { peer, reader: reader.into(), writer: writer.into(), received, limit_mib, closed, failure, _slot: Box::new(slot) }
+        Self {
+            peer,
+            reader: reader.into(),
+            writer: writer.into(),
+            received,
+            limit_mib,
+            closed,
+            failure,
+            _slot: Box::new(slot),
+        }
     }
 
     pub(super) fn relayed(stream: TcpStream, relay: Relay, peer: String, limit_mib: u32, slot: Slot) -> Self {

@@ -7,27 +7,16 @@ from collections.abc import Callable
 from typing import Any
 
 from ... import host
+from ..numpy_abi import DOT, api, function_of, loop_of, pointer
 from . import patching
 from .patching import Function, Rule
 
 _UFUNCS = ["add", "subtract", "multiply", "power", "square", "left_shift", "lcm", "matmul"]
 # C's `int` and `long`.
 _TYPE_CODES = "il"
-# The positions, in pointers, of PyUFuncObject.functions, of _PyDataType_GetArrFuncs in numpy's C API, and of
-# PyArray_ArrFuncs.dotfunc. All three are part of numpy's ABI.
-_LOOPS, _GET_ARRAY_FUNCTIONS, _DOT = 6, 365, 27
-# Those of PyArray_PyLongDType in the C API, of scalar_type and dt_slots after a DType's PyHeapTypeObject, and of
+# The positions, in pointers, of PyArray_PyLongDType in the C API, of scalar_type and dt_slots after a DType's PyHeapTypeObject, and of
 # common_dtype in those slots.
 _PYTHON_INT, _SCALAR_TYPE, _SLOTS, _COMMON_DTYPE = 355, 2, 5, 3
-
-
-def _pointer(table: int, index: int) -> ctypes.c_size_t:
-    return ctypes.c_size_t.from_address(table + index * ctypes.sizeof(ctypes.c_size_t))
-
-
-def loop_of(ufunc: Any, signature: str) -> ctypes.c_size_t:
-    """The place that holds the address of one of a ufunc's inner loops."""
-    return _pointer(_pointer(id(ufunc), _LOOPS).value, ufunc.types.index(signature))
 
 
 def _check(name: str, slot: ctypes.c_size_t) -> None:
@@ -43,19 +32,16 @@ def watch(numpy: Any) -> None:
     for code in _TYPE_CODES.upper():
         _check("sum", loop_of(numpy.add, f"{code}{code}->{code}"))
 
-    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
-    api = open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(numpy._core._multiarray_umath._ARRAY_API, None)
-    functions_of = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(_pointer(api, _GET_ARRAY_FUNCTIONS).value)
     for code in _TYPE_CODES:
-        _check("dot", _pointer(functions_of(numpy.dtype(code)), _DOT))
+        _check("dot", function_of(numpy, code, DOT))
         _watch_scalars(numpy.dtype(code).type)
-    _promote_booleans(numpy, _pointer(api, _PYTHON_INT).value + type.__basicsize__)
+    _promote_booleans(numpy, pointer(api(numpy), _PYTHON_INT).value + type.__basicsize__)
 
 
 def _promote_booleans(numpy: Any, python_int: int) -> None:
     """Makes `mask * 1` an int64."""
-    assert _pointer(python_int, _SCALAR_TYPE).value == id(int)
-    slot = _pointer(_pointer(python_int, _SLOTS).value, _COMMON_DTYPE)
+    assert pointer(python_int, _SCALAR_TYPE).value == id(int)
+    slot = pointer(pointer(python_int, _SLOTS).value, _COMMON_DTYPE)
     slot.value = host.js.overridePromotion(slot.value, id(numpy.dtypes.BoolDType), id(numpy.dtypes.Int64DType))
 
 

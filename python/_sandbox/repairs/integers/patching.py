@@ -13,10 +13,10 @@ import os
 import sys
 import warnings
 from collections.abc import Callable, Mapping
-from types import CodeType, FrameType, MethodType, ModuleType
+from types import CodeType, FrameType, FunctionType, MethodType, ModuleType
 from typing import Any
 
-from ...hooks import is_users
+from ...hooks import LIBRARIES
 
 type Function = Callable[..., Any]
 # Takes the original function, then the arguments and keywords of a call, and makes that call.
@@ -29,20 +29,26 @@ _LOAD_ATTR, _PUSH_NULL = opcode.opmap["LOAD_ATTR"], opcode.opmap["PUSH_NULL"]
 _LOAD_ATTR_BYTES = 20
 _TP_FLAGS_OFFSET = 84
 _IMMUTABLE_TYPE = 1 << 8
-_HERE = os.path.dirname(__file__) + "/"
+# The folder of all repairs.
+_HERE = os.path.dirname(os.path.dirname(__file__)) + "/"
 _frame = sys._getframe
+
+
+def _as_function(rule: Any) -> Any:
+    """Calling an object costs several times as much as calling its method."""
+    return rule if isinstance(rule, FunctionType) else rule.__call__
 
 
 class Variant:
     """A function under a rule. It equals the original, which libraries look for in their tables."""
 
     def __init__(self, original: Function, rule: Rule, address: str) -> None:
-        self._original, self._rule, self._address = original, rule, address
+        self._original, self._rule, self._follow, self._address = original, rule, _as_function(rule), address
         functools.update_wrapper(self, original, updated=())
         self.__wrapped__ = getattr(original, "__wrapped__", original)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._rule(self._original, args, kwargs)
+        return self._follow(self._original, args, kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
@@ -94,7 +100,10 @@ def adapt_calls(module: ModuleType, rule: Rule, names: str) -> None:
 
 
 def _is_looking_up(frame: FrameType) -> bool:
+    """Whether the frame is the user's, and is in the middle of a look-up."""
     code = frame.f_code
+    if code.co_filename.startswith(LIBRARIES):
+        return False
     # It is handed the original, and may ask `function is np.sum`.
     if code.co_name == "__array_function__":
         return _is_about_to_call(frame)
@@ -118,6 +127,8 @@ def _calls_of_getattr(code: CodeType) -> set[int]:
 
 
 def _is_about_to_call(frame: FrameType) -> bool:
+    if frame.f_code.co_filename.startswith(LIBRARIES):
+        return False
     code, at = frame.f_code.co_code, frame.f_lasti
     return code[at] == _LOAD_ATTR and (code[at + 1] & 1 == 1 or code[at + _LOAD_ATTR_BYTES] == _PUSH_NULL)
 
@@ -128,10 +139,8 @@ def _module_property(
     original = members[name]
 
     def get(_: ModuleType) -> Any:
-        frame, value = _frame(1), members[name]
-        if is_users(frame) and applies(frame) and value is original:
-            return variant
-        return value
+        value = members[name]
+        return variant if applies(_frame(1)) and value is original else value
 
     def assign(_: ModuleType, value: object) -> None:
         members[name] = original if value is variant else value
@@ -144,8 +153,7 @@ class _Method:
         self._original, self._variant = original, under(rule, original)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        frame = _frame(1)
-        if instance is not None and is_users(frame) and _is_looking_up(frame):
+        if instance is not None and _is_looking_up(_frame(1)):
             return MethodType(self._variant, instance)
         return self._original.__get__(instance, owner)
 
@@ -159,9 +167,11 @@ def adapt_methods(kind: type, rules: Mapping[Rule, str]) -> None:
 def under(rule: Rule, original: Function) -> Function:
     """A function that follows a rule, whoever calls it."""
 
+    follow = _as_function(rule)
+
     @functools.wraps(original)
     def function(*args: Any, **kwargs: Any) -> Any:
-        return rule(original, args, kwargs)
+        return follow(original, args, kwargs)
 
     return function
 

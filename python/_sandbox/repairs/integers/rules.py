@@ -28,6 +28,7 @@ from .widths import (
 
 # Taken before they are adapted.
 _ARRAY, _SCALAR, _asarray, _astype = np.ndarray, np.generic, np.asarray, np.ndarray.astype
+_sum, _add_up = np.ndarray.sum, np.add.reduce
 
 
 def _fixes_type(call: Call) -> bool:
@@ -65,6 +66,10 @@ class Converting:
         self._data = data
 
     def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if len(args) == 1 and not kwargs and type(data := args[0]) is list and data and type(data[0]) is int:
+            # The commonest call, which loops make.
+            result = function(data)
+            return _astype(result, INT64) if type(result) is _ARRAY and result.dtype is INT32 else widen(result)
         call = Call(function, args, kwargs)
         is_fixed = _fixes_type(call)
         result = call.make()
@@ -265,6 +270,9 @@ class Summing:
 
     def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) == 1 and "dtype" not in kwargs and type(args[0]) is _ARRAY and args[0].itemsize >= 8:
+            if function is _sum and not kwargs:
+                # It would come to this through a function in Python.
+                return _add_up(args[0], None)
             return function(*args, **kwargs)
         call = Call(function, args, kwargs)
         call.change(self._array, strong_operand)

@@ -1,0 +1,79 @@
+// C functions for numpy (python/_sandbox/repairs/kernels.py) that give large inputs to the native kernels.
+
+import { journalled } from "../image/journal.js";
+import { ops } from "../ops.js";
+import { ALL, keepingFlags, multiply, WORTHWHILE } from "./matrices.js";
+
+/** The fewest items that are sorted natively. */
+const WORTH_SORTING = 256;
+
+/**
+ * Each ufunc as a product of matrices. `sizes` has the places of its rows, inner dimension and columns among the loop's
+ * sizes, and `steps` those of its three operands' strides among the loop's steps. A 0 stands for one that it lacks.
+ * @type {Record<string, { sizes: number[], steps: number[] }>}
+ */
+const PRODUCTS = {
+  matmul: { sizes: [1, 2, 3], steps: [3, 4, 5, 6, 7, 8] },
+  matvec: { sizes: [1, 2, 0], steps: [3, 4, 5, 0, 6, 0] },
+  vecmat: { sizes: [0, 1, 2], steps: [0, 3, 4, 5, 0, 6] },
+  vecdot: { sizes: [0, 1, 0], steps: [0, 3, 4, 0, 0, 0] },
+};
+
+/** @param {import("../types.js").Module} module */
+export function serveKernels(module) {
+  /** @param {string} name @param {number} width @param {number} original a C function pointer @returns {number} one to use instead */
+  function multiplyNatively(name, width, original) {
+    const [numpys, layout] = [module.wasmTable.get(original), PRODUCTS[name]];
+    /** @param {number} sizes @param {number} which */
+    const sizeOf = (sizes, which) => (layout.sizes[which] ? module.HEAP32[(sizes >>> 2) + layout.sizes[which]] : 1);
+
+    /** @param {number} args @param {number} sizes @param {number} steps */
+    function multiplyAll(args, sizes, steps) {
+      const { HEAP32, HEAPU8 } = module;
+      const [rows, inner, columns] = [0, 1, 2].map((which) => sizeOf(sizes, which));
+      const strides = layout.steps.map((place) => place && HEAP32[(steps >>> 2) + place]);
+      for (let index = 0; index < HEAP32[sizes >>> 2]; index++) {
+        /** @param {number} place @param {number} height @param {number} breadth @returns {import("./matrices.js").Matrix} */
+        const operand = (place, height, breadth) => {
+          const address = (HEAP32[(args >>> 2) + place] + index * HEAP32[(steps >>> 2) + place]) >>> 0;
+          return [address, height, breadth, strides[2 * place], strides[2 * place + 1], ALL];
+        };
+        // numpy lets no output overlap an input, so its own loop can begin again.
+        if (!multiply(HEAPU8, width, 1, operand(0, rows, inner), operand(1, inner, columns), 0, operand(2, rows, columns))) return false;
+      }
+      return true;
+    }
+
+    /** @param {number} args @param {number} sizes @param {number} steps @param {number} data */
+    const loop = (args, sizes, steps, data) => {
+      const capped = (/** @type {number} */ which) => Math.min(sizeOf(sizes, which), WORTHWHILE - 1);
+      const isLarge = capped(0) * capped(1) * capped(2) >= WORTHWHILE - 1;
+      if (!isLarge || !keepingFlags(() => multiplyAll(args, sizes, steps))) numpys(args, sizes, steps, data);
+    };
+    return module.addFunction(loop, "viiii");
+  }
+
+  /** @param {string} kind such as "f8" @param {number} original @returns {number} */
+  function sortNatively(kind, original) {
+    const numpys = module.wasmTable.get(original);
+    /** @param {number} start @param {number} length @param {number} array */
+    const sort = (start, length, array) =>
+      length >= WORTH_SORTING && ops.op_sort(module.HEAPU8, kind, start, length) ? 0 : numpys(start, length, array);
+    return module.addFunction(sort, "iiii");
+  }
+
+  /** @param {string} kind @param {number} original @returns {number} */
+  function argsortNatively(kind, original) {
+    const numpys = module.wasmTable.get(original);
+    /** @param {number} start @param {number} indices @param {number} length @param {number} array */
+    const argsort = (start, indices, length, array) =>
+      length >= WORTH_SORTING && ops.op_argsort(module.HEAPU8, kind, start, length, indices) ? 0 : numpys(start, indices, length, array);
+    return module.addFunction(argsort, "iiiii");
+  }
+
+  return {
+    multiplyNatively: journalled("multiplyNatively", multiplyNatively),
+    sortNatively: journalled("sortNatively", sortNatively),
+    argsortNatively: journalled("argsortNatively", argsortNatively),
+  };
+}

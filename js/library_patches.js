@@ -1,0 +1,35 @@
+// Which libraries are rewritten as they load, and by what.
+
+import { patchNumpysBlas, patchOpenBlas } from "./kernels/blas_patch.js";
+import { patchCore, patchLinearAlgebra } from "./numpy_patch.js";
+import { WasmFile } from "./wasm_file.js";
+import { report } from "./wire.js";
+
+const NO_FLAGS =
+  "This build of numpy cannot report floating-point errors: it gives no warning of division by zero or overflow, " +
+  "and NaN in place of LinAlgError. Use the version that `import numpy` installs.";
+const SLOW = "This build of BLAS is not one that is known, so linear algebra is several times slower.";
+
+/** Each with something that its library exports, and what the reply says if it fails. @type {[string, (file: WasmFile) => void, string][]} */
+const PATCHES = [
+  ["PyInit__multiarray_umath", patchCore, NO_FLAGS],
+  ["PyInit__umath_linalg", patchLinearAlgebra, NO_FLAGS],
+  ["PyInit__umath_linalg", patchNumpysBlas, SLOW],
+  ["openblas_get_config", patchOpenBlas, SLOW],
+];
+
+/** @param {Uint8Array} original the bytes of a shared library @returns {Uint8Array} */
+export function patched(original) {
+  const file = new WasmFile(original);
+  let bytes = original;
+  for (const [, patch, otherwise] of PATCHES.filter(([name]) => file.exports(name))) {
+    try {
+      const copy = new WasmFile(bytes.slice());
+      patch(copy);
+      bytes = copy.toBytes();
+    } catch (error) {
+      report({ type: "note", text: `${otherwise} (${error})` });
+    }
+  }
+  return bytes;
+}

@@ -1,0 +1,80 @@
+"""Puts the native kernels (js/kernels/loops.js) behind numpy's products and its default sort."""
+
+import ctypes
+import functools
+from collections.abc import Callable
+from typing import Any
+
+from .. import hooks, host
+from .numpy_abi import ARG_QUICKSORT, QUICKSORT, function_of, loop_of, pointer
+
+# The items that `dot`'s operands have together when the way to a kernel is repaid.
+_WORTHWHILE = 1024
+# How many pointers a dispatcher of `__array_function__` holds, with its header.
+_DISPATCHER_LENGTH = 8
+
+
+@functools.cache
+def _replace_loops(numpy: Any) -> None:
+    for name in "matmul", "matvec", "vecmat", "vecdot":
+        for code in "fd":
+            loop = loop_of(vars(numpy)[name], f"{code}{code}->{code}")
+            loop.value = host.js.multiplyNatively(name, numpy.dtype(code).itemsize, loop.value)
+    for code in "fdilqILQ":
+        for index, make in (QUICKSORT, host.js.sortNatively), (ARG_QUICKSORT, host.js.argsortNatively):
+            function = function_of(numpy, code, index)
+            function.value = make(numpy.dtype(code).str[1:], function.value)
+
+
+def _through_matmul(numpy: Any, original: Callable[..., Any], is_inner: bool = False) -> Callable[..., Any]:
+    """Without BLAS, `dot` and `inner` make their result one item at a time. Only plain calls are turned aside."""
+    array, matmul, result_type = numpy.ndarray, vars(numpy)["matmul"], vars(numpy)["result_type"]
+
+    def multiply(left: Any, right: Any, out: Any) -> Any:
+        """None if the original must do it, and so raise or warn in its own words."""
+        if not (left.ndim and 1 <= right.ndim <= 2 and left.dtype.kind in "biuf" and right.dtype.kind in "biuf"):
+            return None
+        if (dtype := result_type(left, right)).char not in "fd" or left.shape[-1] != right.shape[0]:
+            return None
+        fits = type(out) is array and out.flags.carray and out.dtype == dtype and out.ndim
+        if out is not None and not (fits and out.shape == left.shape[:-1] + right.shape[1:]):
+            return None
+        try:
+            with numpy.errstate(over="raise", invalid="raise"):
+                result = matmul(left, right, order="C")
+        except FloatingPointError:
+            return None
+        if out is not None:
+            out[...] = result
+        return result if out is None else out
+
+    @functools.wraps(original)
+    def product(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and type(args[0]) is array is type(args[1]) and args[0].size + args[1].size >= _WORTHWHILE:
+            is_plain = not kwargs or (kwargs.keys() == {"out"} and not is_inner)
+            right = args[1].T if is_inner else args[1]
+            if is_plain and (result := multiply(args[0], right, kwargs.get("out"))) is not None:
+                return result
+        return original(*args, **kwargs)
+
+    return product
+
+
+@functools.cache
+def _replace_dot(numpy: Any) -> None:
+    """numpy's own modules hold `dot` itself, so it is the function inside it that is replaced."""
+    from .integers.patching import force
+
+    for name in "dot", "inner":
+        dispatcher = vars(numpy)[name]
+        original = dispatcher._implementation
+        fields = [pointer(id(dispatcher), index) for index in range(_DISPATCHER_LENGTH)]
+        [field] = [field for field in fields if field.value == id(original)]
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(ours := _through_matmul(numpy, original, name == "inner")))
+        field.value = id(ours)
+    force(numpy.ndarray, "dot", _through_matmul(numpy, numpy.ndarray.dot))
+
+
+def install() -> None:
+    hooks.after_import("numpy")(_replace_loops)
+    hooks.after_import("numpy")(_replace_dot)

@@ -1,0 +1,32 @@
+"""The places in which numpy keeps the addresses of its C functions, so that others can be put there."""
+
+import ctypes
+import functools
+from typing import Any
+
+# The positions, in pointers, of PyUFuncObject.functions, and of _PyDataType_GetArrFuncs in numpy's C API.
+_LOOPS, _GET_ARRAY_FUNCTIONS = 6, 365
+# Those in PyArray_ArrFuncs. All of these are part of numpy's ABI.
+DOT, QUICKSORT, ARG_QUICKSORT = 27, 33, 36
+
+
+def pointer(table: int, index: int) -> ctypes.c_size_t:
+    return ctypes.c_size_t.from_address(table + index * ctypes.sizeof(ctypes.c_size_t))
+
+
+def loop_of(ufunc: Any, signature: str) -> ctypes.c_size_t:
+    """The place that holds the address of one of a ufunc's inner loops."""
+    return pointer(pointer(id(ufunc), _LOOPS).value, ufunc.types.index(signature))
+
+
+@functools.cache
+def api(numpy: Any) -> int:
+    """The table that numpy offers to other compiled packages."""
+    open_capsule = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object, ctypes.c_char_p)
+    return int(open_capsule(("PyCapsule_GetPointer", ctypes.pythonapi))(numpy._core._multiarray_umath._ARRAY_API, None))
+
+
+def function_of(numpy: Any, code: str, index: int) -> ctypes.c_size_t:
+    """The place that holds the address of one of the functions of the type with that code."""
+    functions_of = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(pointer(api(numpy), _GET_ARRAY_FUNCTIONS).value)
+    return pointer(functions_of(numpy.dtype(code)), index)

@@ -1,0 +1,119 @@
+//! Products of matrices, and triangular systems. All of BLAS that is worth doing natively is made of these two.
+//!
+//! A description is a list of `f64`s. The first is the bytes in an item, 4 or 8, and a [`Matrix`] takes six.
+
+use bytemuck::{Pod, pod_read_unaligned, try_cast_slice_mut};
+use faer::linalg::matmul::triangular::{BlockStructure, matmul};
+use faer::linalg::triangular_solve as systems;
+use faer::traits::RealField;
+use faer::traits::math_utils::from_f64;
+use faer::{Accum, MatMut, MatRef, Par};
+
+use super::matrix::Matrix;
+
+fn numbers<const N: usize>(description: &[u8]) -> Option<[f64; N]> {
+    (description.len() == 8 * N)
+        .then(|| std::array::from_fn(|index| pod_read_unaligned(&description[8 * index..][..8])))
+}
+
+/// `out = alpha * left * right + beta * out`, described in the order `alpha`, `beta`, `out`, `left`, `right`.
+/// If `beta` is 0, what `out` held does not matter.
+pub fn multiply(heap: &mut [u8], description: &[u8]) -> Option<()> {
+    match numbers::<21>(description)? {
+        [4.0, rest @ ..] => multiply_in::<f32>(try_cast_slice_mut(heap).ok()?, rest),
+        [8.0, rest @ ..] => multiply_in::<f64>(try_cast_slice_mut(heap).ok()?, rest),
+        _ => None,
+    }
+}
+
+fn multiply_in<T: RealField + Pod>(heap: &mut [T], [alpha, beta, rest @ ..]: [f64; 20]) -> Option<()> {
+    let [out, left, right] = [0, 6, 12].map(|start| Matrix::within(heap, &rest[start..]));
+    let (out, left, right) = (out?, left?, right?);
+    let fits = (out.rows, left.columns, out.columns) == (left.rows, right.rows, right.columns);
+    if !fits || out.part.diag_kind() != BlockStructure::Rectangular.diag_kind() {
+        return None;
+    }
+    with_views(heap, &out, [&left, &right], |mut result, [first, second]| {
+        if beta != 0.0 {
+            scale(result.as_mut(), out.part, beta);
+        }
+        let accum = if beta == 0.0 { Accum::Replace } else { Accum::Add };
+        matmul(result, out.part, accum, first, left.part, second, right.part, from_f64::<T>(alpha), Par::Seq);
+    })
+}
+
+/// `out = alpha * inverse(triangle) * out`, described in the order `alpha`, `out`, `triangle`.
+pub fn solve(heap: &mut [u8], description: &[u8]) -> Option<()> {
+    match numbers::<14>(description)? {
+        [4.0, rest @ ..] => solve_in::<f32>(try_cast_slice_mut(heap).ok()?, rest),
+        [8.0, rest @ ..] => solve_in::<f64>(try_cast_slice_mut(heap).ok()?, rest),
+        _ => None,
+    }
+}
+
+fn solve_in<T: RealField + Pod>(heap: &mut [T], [alpha, rest @ ..]: [f64; 13]) -> Option<()> {
+    let (out, triangle) = (Matrix::within(heap, &rest)?, Matrix::within(heap, &rest[6..])?);
+    let substitute: fn(MatRef<T>, MatMut<T>) = match triangle.part {
+        _ if triangle.rows != out.rows => return None,
+        BlockStructure::TriangularLower => |a, b| systems::solve_lower_triangular_in_place(a, b, Par::Seq),
+        BlockStructure::TriangularUpper => |a, b| systems::solve_upper_triangular_in_place(a, b, Par::Seq),
+        BlockStructure::UnitTriangularLower => |a, b| systems::solve_unit_lower_triangular_in_place(a, b, Par::Seq),
+        BlockStructure::UnitTriangularUpper => |a, b| systems::solve_unit_upper_triangular_in_place(a, b, Par::Seq),
+        _ => return None,
+    };
+    with_views(heap, &out, [&triangle], |mut result, [triangle]| {
+        scale(result.as_mut(), BlockStructure::Rectangular, alpha);
+        substitute(triangle, result);
+    })
+}
+
+fn scale<T: RealField + Pod>(mut matrix: MatMut<T>, part: BlockStructure, factor: f64) {
+    if factor == 1.0 {
+        return;
+    }
+    for column in 0..matrix.ncols() {
+        let start = if part.is_lower() { column } else { 0 };
+        let end = if part.is_upper() { column + 1 } else { matrix.nrows() };
+        (start..end).for_each(|row| matrix[(row, column)] *= from_f64::<T>(factor));
+    }
+}
+
+/// Has `work` change `out`. A matrix is copied only if its strides are unusual, or if an input and `out` overlap,
+/// as blocks of one matrix do in LAPACK. Then it is the smaller side that is copied.
+fn with_views<T: Copy, const N: usize>(
+    heap: &mut [T],
+    out: &Matrix,
+    inputs: [&Matrix; N],
+    work: impl FnOnce(MatMut<T>, [MatRef<T>; N]),
+) -> Option<()> {
+    let overlapping =
+        inputs.iter().filter(|input| input.overlaps(out)).fold(0, |len, input| input.len().saturating_add(len));
+    let is_in_place = out.is_plain() && overlapping <= out.len();
+    let mut copies = [const { None }; N];
+    for (input, copy) in inputs.iter().zip(&mut copies) {
+        if !input.is_plain() || (is_in_place && input.overlaps(out)) {
+            *copy = Some(input.copy_from(heap)?);
+        }
+    }
+    let mut spare = if is_in_place { Vec::new() } else { out.copy_from(heap)? };
+
+    let gap = if is_in_place { out.span.clone() } else { heap.len()..heap.len() };
+    let (below, rest) = heap.split_at_mut(gap.start);
+    let (within, above) = rest.split_at_mut(gap.len());
+    let views = std::array::from_fn(|index| match (inputs[index], &copies[index]) {
+        (input, Some(copy)) => MatRef::from_column_major_slice(copy, input.rows, input.columns),
+        (input, None) => {
+            let items = below
+                .get(input.span.clone())
+                .unwrap_or_else(|| &above[input.span.start - gap.end..][..input.span.len()]);
+            input.view(items).expect("it would have been copied unless it were plain")
+        }
+    });
+    if is_in_place {
+        work(out.view_mut(within)?, views);
+    } else {
+        work(MatMut::from_column_major_slice_mut(&mut spare, out.rows, out.columns), views);
+        out.copy_into(heap, &spare);
+    }
+    Some(())
+}

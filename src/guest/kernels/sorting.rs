@@ -1,0 +1,97 @@
+//! numpy's default sort, which need not be stable. A `kind` is as in numpy: `f4`, `f8`, `i4`, `i8`, `u4` or `u8`.
+//!
+//! Items are sorted as unsigned integers that are in the same order, since those compare without a branch.
+
+use std::ops::{BitXor, Not, Range};
+
+use bytemuck::{Pod, try_cast_slice, try_cast_slice_mut};
+
+trait Bits: Pod + Ord + BitXor<Output = Self> + Not<Output = Self> {
+    const SIGN: Self;
+    const INFINITY: Self;
+
+    fn is_nan(self) -> bool {
+        (if self >= Self::SIGN { self ^ Self::SIGN } else { self }) > Self::INFINITY
+    }
+
+    fn to_key(self, letter: u8) -> Self {
+        match letter {
+            b'u' => self,
+            b'f' if self >= Self::SIGN => !self,
+            _ => self ^ Self::SIGN,
+        }
+    }
+
+    fn to_item(self, letter: u8) -> Self {
+        match letter {
+            b'u' => self,
+            b'f' if self < Self::SIGN => !self,
+            _ => self ^ Self::SIGN,
+        }
+    }
+}
+
+impl Bits for u32 {
+    const SIGN: Self = 1 << 31;
+    const INFINITY: Self = f32::INFINITY.to_bits();
+}
+
+impl Bits for u64 {
+    const SIGN: Self = 1 << 63;
+    const INFINITY: Self = f64::INFINITY.to_bits();
+}
+
+fn bytes_of<T>(start: usize, len: usize) -> Range<usize> {
+    start..start + len * size_of::<T>()
+}
+
+/// Sorts the `len` items at `start`. NaN comes last.
+pub fn sort(heap: &mut [u8], kind: &str, start: usize, len: usize) -> Option<()> {
+    match *kind.as_bytes() {
+        [letter @ (b'f' | b'i' | b'u'), b'4'] => sort_as::<u32>(heap, letter, start, len),
+        [letter @ (b'f' | b'i' | b'u'), b'8'] => sort_as::<u64>(heap, letter, start, len),
+        _ => None,
+    }
+}
+
+fn sort_as<T: Bits>(heap: &mut [u8], letter: u8, start: usize, len: usize) -> Option<()> {
+    let mut items: &mut [T] = try_cast_slice_mut(heap.get_mut(bytes_of::<T>(start, len))?).ok()?;
+    if letter == b'f' {
+        let mut numbers = len;
+        for index in (0..len).rev() {
+            if items[index].is_nan() {
+                numbers -= 1;
+                items.swap(index, numbers);
+            }
+        }
+        items = &mut items[..numbers];
+    }
+    items.iter_mut().for_each(|item| *item = item.to_key(letter));
+    items.sort_unstable();
+    items.iter_mut().for_each(|key| *key = key.to_item(letter));
+    Some(())
+}
+
+/// Puts the `len` 32-bit indices at `indices` in the order of the items at `start` that they stand for.
+pub fn argsort(heap: &mut [u8], kind: &str, start: usize, len: usize, indices: usize) -> Option<()> {
+    match *kind.as_bytes() {
+        [letter @ (b'f' | b'i' | b'u'), b'4'] => argsort_as::<u32>(heap, letter, start, len, indices),
+        [letter @ (b'f' | b'i' | b'u'), b'8'] => argsort_as::<u64>(heap, letter, start, len, indices),
+        _ => None,
+    }
+}
+
+fn argsort_as<T: Bits>(heap: &mut [u8], letter: u8, start: usize, len: usize, indices: usize) -> Option<()> {
+    let items: &[T] = try_cast_slice(heap.get(bytes_of::<T>(start, len))?).ok()?;
+    let order: &[u32] = try_cast_slice(heap.get(bytes_of::<u32>(indices, len))?).ok()?;
+    let key = |item: T| if letter == b'f' && item.is_nan() { !T::zeroed() } else { item.to_key(letter) };
+    let mut pairs = Vec::new();
+    pairs.try_reserve_exact(len).ok()?;
+    for &index in order {
+        pairs.push((key(*items.get(index as usize)?), index));
+    }
+    pairs.sort_unstable_by_key(|&(key, _)| key);
+    let order: &mut [u32] = try_cast_slice_mut(&mut heap[bytes_of::<u32>(indices, len)]).ok()?;
+    order.iter_mut().zip(pairs).for_each(|(place, (_, index))| *place = index);
+    Some(())
+}

@@ -1,0 +1,92 @@
+"""The native kernels give what native numpy and scipy give, within the session's limits."""
+
+from pathlib import Path
+
+import pytest
+from harness.native import in_sandbox, natively
+
+CASES = Path(__file__).with_name("kernel_cases.py").read_text()
+SETUP = "import numpy as np, scipy.linalg; a = np.random.default_rng(0).random((200, 200)); x = 41"
+WATCH = """
+import js
+from _sandbox import host
+used = js.eval('''(ops) => {
+  const seen = {};
+  for (const name of ["multiply", "solve", "sort", "argsort"]) {
+    const op = ops[`op_${name}`];
+    ops[`op_${name}`] = (...given) => op(...given) && (seen[name] = true);
+  }
+  return () => Object.keys(seen).sort().filter((name) => delete seen[name]).join(" ");
+}''')(host.js.ops)
+"""
+FUZZ = """(ops) => {
+  let seed = 19, done = 0;
+  const pick = (list) => list[(seed = (seed * 48271) % 2147483647) % list.length];
+  const wild = () => pick([0, 1, 8, 8, 40, 320, -8, 65528, 65536, 2 ** 31, 2 ** 32 - 8, -(2 ** 32), 0.5, NaN, 1e300]);
+  const matrix = () => [pick([0, 16000, 52736]), 40, 40, 8, 320, pick([0, 0, 1, 6])];
+  const spoil = (all) => new Uint8Array(Float64Array.from(all, (one) => pick([...Array(20).fill(one), wild()])).buffer);
+  const whole = new Uint8Array(3 << 16).fill(7), heap = whole.subarray(1 << 16, 2 << 16);
+  for (let round = 0; round < 10000; round++) {
+    done += ops.op_multiply(heap, spoil([8, 1, 0, ...matrix(), ...matrix(), ...matrix()]));
+    done += ops.op_solve(heap, spoil([8, 1, ...matrix(), ...matrix()]));
+    done += ops.op_sort(heap, pick(["f4", "i8", "?"]), wild(), wild());
+    done += ops.op_argsort(heap, pick(["f8", "u4", "?"]), wild(), wild(), wild());
+    done += ops.op_multiply(heap, heap.subarray(0, 168));
+  }
+  return done > 1000 && [...whole.subarray(0, 1 << 16), ...whole.subarray(2 << 16)].every((byte) => byte === 7);
+}"""
+
+
+def agree(native, ours):
+    if isinstance(native, dict) and isinstance(ours, dict):
+        tolerance = 2e-5 if "float32" in native["exact"] else 1e-9
+        return native["exact"] == ours["exact"] and ours["close"] == pytest.approx(native["close"], abs=tolerance)
+    if isinstance(native, list) and isinstance(ours, list):
+        return len(native) == len(ours) and all(map(agree, native, ours))
+    return native == ours
+
+
+@pytest.mark.parametrize("library", ["numpy", "scipy"])
+def test_results_are_those_of_a_desktop(client, library):
+    code = f"{CASES}\nof_{library}()"
+    native, ours = natively(code), in_sandbox(client, code)
+    assert len(native) > 300 and native.keys() == ours.keys()
+    assert not [(key, native[key], ours[key]) for key in native if not agree(native[key], ours[key])]
+
+
+def test_large_inputs_reach_the_kernels_and_small_ones_do_not(client):
+    client.ok(SETUP + WATCH, timeout_ms=200_000)
+    for kernels, calls in {
+        "multiply": "a @ a; np.dot(a, a); a.dot(a[0]); np.cov(a); np.linalg.svd(a); np.linalg.eigh(a); np.linalg.qr(a)",
+        "multiply solve": "np.linalg.inv(a); np.linalg.cholesky(a + 99 * np.eye(len(a))); scipy.linalg.lu(a)",
+        "sort": "np.sort(a, None); np.sort(a.astype(int), None)",
+        "argsort": "np.argsort(a, None)",
+    }.items():
+        for call in calls.split("; "):
+            assert client.ok(f"{call}; print(used())") == f"{kernels}\n", call
+            assert client.ok(f"(lambda a: {call})(a[:5, :5]); print(used())") == "\n", call
+
+
+def test_a_warning_names_the_users_line(client):
+    reply = client.ok("import numpy as np\nnp.dot(a := np.full((40, 40), 1e308), a);")
+    assert "<cell-1>:2: RuntimeWarning: overflow encountered in dot" in reply
+
+
+@pytest.mark.parametrize("flags", [[], ["--no-fork"]])
+def test_they_obey_the_limits_and_survive_a_restart(desktop, flags):
+    server = desktop("--max-memory=900MiB", *flags)
+    check = "print(x, (a @ a).sum(), np.linalg.inv(a)[0, 0], scipy.linalg.det(a / 4), np.sort(a, None)[9])"
+    before = server.stdio.ok(f"{SETUP}\n{check}", timeout_ms=200_000)
+    long = "x = a[:] = 0; b = np.ones((2000, 2000)); np.broadcast_to(b, (12, 2000, 2000)) @ b"
+    reply = server.stdio.run(long, timeout_ms=100)
+    assert "Timed out" in reply and "undone" in reply
+    assert server.stdio.ok(check) == before
+    # There is no room for a copy of the broadcast operand, so numpy's own loop takes it.
+    assert server.stdio.ok("print((np.broadcast_to(1.0, (12_000, 12_000)) @ np.ones(12_000)).min())") == "12000.0\n"
+    server.end_input()
+    assert desktop("--max-memory=900MiB", *flags).stdio.ok(check) == before
+
+
+def test_the_ops_take_any_pointers_and_sizes(client):
+    """src/guest/kernels/tests.rs has many more."""
+    assert client.ok(f"import js\nfrom _sandbox import host\njs.eval({FUZZ!r})(host.js.ops)") == "True"
