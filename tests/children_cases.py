@@ -110,7 +110,11 @@ def statuses():
 
 @case
 def the_end():
-    code = "import atexit, threading, time\natexit.register(print, 'atexit'); threading.Thread(target=lambda: (time.sleep(0.1), print('thread'))).start()\nimport os; os.f = open('left', 'w'); os.f.write('open')"
+    code = (
+        "import atexit, threading, time\natexit.register(print, 'atexit'); "
+        "threading.Thread(target=lambda: (time.sleep(0.1), print('thread'))).start()\nimport os; "
+        "os.f = open('left', 'w'); os.f.write('open')"
+    )
     return run("-c", code), Path("left").read_text()
 
 
@@ -119,7 +123,10 @@ def it_is_clean():
     sys.modules["mine"] = os
     return run(
         "-c",
-        f"import asyncio, os, sys; print('mine' in sys.modules, 'CASES' in dir(), os.getppid() == {os.getpid()} != os.getpid(), asyncio._get_running_loop(), sys.stdout.isatty())",
+        (
+            "import asyncio, os, sys; print('mine' in sys.modules, 'CASES' in dir(), "
+            f"os.getppid() == {os.getpid()} != os.getpid(), asyncio._get_running_loop(), sys.stdout.isatty())"
+        ),
     )
 
 
@@ -162,7 +169,10 @@ def conversation():
 
 @case
 def large_pipes():
-    code = "import sys\nwhile data := sys.stdin.buffer.read(70_000): sys.stdout.buffer.write(data); sys.stderr.buffer.write(data)"
+    code = (
+        "import sys\nwhile data := sys.stdin.buffer.read(70_000): sys.stdout.buffer.write(data); "
+        "sys.stderr.buffer.write(data)"
+    )
     return run("-c", code, input=(data := os.urandom(1000) * 9000), text=False) == (0, data, data)
 
 
@@ -228,7 +238,10 @@ def threads_go_on_meanwhile():
 
 @case
 def grandchildren():
-    code = f"import subprocess, sys; open('a', 'w').write('1'); sys.exit(subprocess.call([sys.executable, '-c', {ECHO + chr(10) + 'exit(int(open(chr(97)).read()) + 1)'!r}]))"
+    inner = f"{ECHO}\nexit(int(open('a').read()) + 1)"
+    code = (
+        f"import subprocess, sys; open('a', 'w').write('1'); exit(subprocess.call([sys.executable, '-c', {inner!r}]))"
+    )
     return run("-c", code, input="through\n")
 
 

@@ -24,7 +24,10 @@ def test_children_behave_as_on_a_desktop(serve, flags):
 
 def test_the_notebooks_ways(client):
     client.ok(
-        "%%writefile x.py\nimport sys; print(sys.argv[1:]); open('/mnt/data/by child', 'w'); sys.exit(len(sys.argv) - 1)"
+        (
+            "%%writefile x.py\nimport sys; print(sys.argv[1:]); open('/mnt/data/by child', 'w'); "
+            "sys.exit(len(sys.argv) - 1)"
+        )
     )
     assert client.ok("word = 'a; b'\n!python x.py {word}").startswith(
         "['a; b']\n[Exit status 1]\n[Files written: /mnt/data/by child"
@@ -91,7 +94,10 @@ def test_a_child_that_loops_ends_with_the_call(serve, start):
 
 def test_children_that_start_children_for_ever(serve):
     server = serve()
-    bomb = "import subprocess, sys\nwhile True:\n    try: subprocess.Popen([sys.executable, 'bomb.py'])\n    except BlockingIOError: pass"
+    bomb = (
+        "import subprocess, sys\nwhile True:\n    try: subprocess.Popen([sys.executable, 'bomb.py'])\n"
+        "    except BlockingIOError: pass"
+    )
     server.stdio.ok(f"{SETUP}; open('bomb.py', 'w').write({bomb!r})")
     call, most = server.stdio.start_call("run_python", code="!python bomb.py", timeout_ms=8000), 0
     while server.stdio.inbox[call].empty():
@@ -107,7 +113,10 @@ def test_children_count_against_the_sessions_memory(serve):
     client = serve("--max-memory=300MiB").stdio
     client.ok(SETUP)
     assert client.ok(
-        "subprocess.call(python('x = []\\nwhile True: x.append(bytearray(b\"x\") * 10**7)'), stderr=subprocess.DEVNULL) != 0"
+        (
+            "subprocess.call(python('x = []\\nwhile True: x.append(bytearray(b\"x\") * 10**7)'), "
+            "stderr=subprocess.DEVNULL) != 0"
+        )
     ).startswith("True")
     hold = "import time; x = bytearray(b'x') * 180_000_000; time.sleep(3)"
     reply = client.ok(f"print(sorted(child.wait() for child in [subprocess.Popen(python({hold!r})) for _ in 'ab']), x)")
@@ -128,7 +137,10 @@ def test_a_child_left_running_is_paused_with_its_session(serve):
 def test_children_end_with_their_worker(desktop, ending, flags):
     server = desktop(*flags)
     server.stdio.ok(
-        f"{SETUP}; child = subprocess.Popen(python('print(1, flush=True); input()'), stdin=-1, stdout=-1); child.stdout.peek()"
+        (
+            f"{SETUP}; child = subprocess.Popen(python('print(1, flush=True); input()'), stdin=-1, stdout=-1); "
+            "child.stdout.peek()"
+        )
     )
     [process] = children(server)
     if ending == "restart":

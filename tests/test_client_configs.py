@@ -13,7 +13,8 @@ for line in sys.stdin:
     message = json.loads(line)
     seen = {"args": sys.argv[1:], "key": os.environ.get("KEY")}
     results = {
-        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "e", "version": "0"}},
+        "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}},
+                       "serverInfo": {"name": "e", "version": "0"}},
         "tools/list": {"tools": [{"name": name, "inputSchema": {"type": "object"}} for name in "abc"]},
         "tools/call": {"content": [{"type": "text", "text": json.dumps(seen)}]},
     }

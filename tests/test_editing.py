@@ -24,7 +24,10 @@ def file(request, client):
 
         def put(self, content):
             client.ok(
-                f"import os; os.makedirs({request.param or '.'!r}, exist_ok=True); open({self.path!r}, 'wb').write({content!r})"
+                (
+                    f"import os; os.makedirs({request.param or '.'!r}, exist_ok=True); "
+                    f"open({self.path!r}, 'wb').write({content!r})"
+                )
             )
 
         def get(self):
@@ -81,14 +84,23 @@ def test_a_failing_test_is_fixed_through_the_official_client(tmp_path):
     "settings",
     [
         {
-            "setup.py": "from setuptools import setup\nNEEDS = ['six']\nsetup(name='p', version='2', install_requires=NEEDS, package_dir={'': 'lib'})"
+            "setup.py": (
+                "from setuptools import setup\nNEEDS = ['six']\n"
+                "setup(name='p', version='2', install_requires=NEEDS, package_dir={'': 'lib'})"
+            )
         },
         {"setup.cfg": "[metadata]\nname = p\nversion = 2\n[options]\ninstall_requires =\n  six\npackage_dir =\n  =lib"},
         {
-            "pyproject.toml": "[tool.poetry]\nname='p'\nversion='2'\npackages=[{include='p',from='lib'}]\ndependencies={python='^3.9',six='^1.10'}"
+            "pyproject.toml": (
+                "[tool.poetry]\nname='p'\nversion='2'\npackages=[{include='p',from='lib'}]\n"
+                "dependencies={python='^3.9',six='^1.10'}"
+            )
         },
         {
-            "pyproject.toml": "[project]\nname='p'\nversion='2'\ndependencies=['six']\n[tool.hatch.build.targets.wheel]\npackages=['lib/p']"
+            "pyproject.toml": (
+                "[project]\nname='p'\nversion='2'\ndependencies=['six']\n[tool.hatch.build.targets.wheel]\n"
+                "packages=['lib/p']"
+            )
         },
     ],
 )
@@ -209,7 +221,10 @@ def test_reading_by_lines(client, file):
 
 def test_lines_far_into_a_large_file(client, file):
     client.ok(
-        f"import os; os.makedirs('/mnt/data/edited', exist_ok=True); open({file.path!r}, 'w').write(''.join(f'{{n:99}}\\n' for n in range(1, 400_001)))"
+        (
+            "import os; os.makedirs('/mnt/data/edited', exist_ok=True); "
+            f"open({file.path!r}, 'w').write(''.join(f'{{n:99}}\\n' for n in range(1, 400_001)))"
+        )
     )
     assert client.call("read_file", path=file.path, start_line=399_999).split()[:2] == ["399999", "400000"]
     assert client.call("read_file", path=file.path, start_line=167_700).endswith(

@@ -118,6 +118,19 @@ def test_resources_are_paged(client, host):
     assert client.rpc("resources/list", {"cursor": "made up"})["error"]["code"] == -32602
 
 
+def test_a_folder_is_read_once_for_all_its_pages(client, host):
+    def names(page):
+        return [resource["uri"].rpartition("/")[2] for resource in page["resources"]]
+
+    for number in range(300):
+        (host.data / f"{number:03}").touch()
+    first = client.rpc("resources/list")["result"]
+    (host.data / "999").touch()
+    assert names(client.rpc("resources/list", {"cursor": first["nextCursor"]})["result"])[-1] == "299"
+    again = client.rpc("resources/list")["result"]
+    assert names(client.rpc("resources/list", {"cursor": again["nextCursor"]})["result"])[-1] == "999"
+
+
 def test_resources_are_read_byte_for_byte(client, host):
     (host.data / "a 100% 東京#?.csv").write_bytes(b"a\r\n")
     (host.data / "b.bin").write_bytes(EVERY_BYTE)

@@ -271,7 +271,8 @@ def test_returning_memory_never_touches_what_is_in_use(client):
     step = """
 for _ in range(6):
     key = rng.randrange(12)
-    if blocks.pop(key, None) is None: blocks[key] = bytearray([key + 1]) * rng.choice([10**5, 2**22 - 9, 2**22, 2**23 + 1, 3 * 10**7])
+    if blocks.pop(key, None) is None:
+        blocks[key] = bytearray([key + 1]) * rng.choice([10**5, 2**22 - 9, 2**22, 2**23 + 1, 3 * 10**7])
 all(block.count(key + 1) == len(block) for key, block in blocks.items())
 """
     assert {client.ok(step) for _ in range(40)} == {"True"}

@@ -78,9 +78,10 @@ def test_the_python_sdk_signs_in(serve, real_issuer):
         asyncio.get_running_loop().run_in_executor(None, lambda: browser.open(url).close())
 
     async def use():
-        async with AsyncClient(auth=BrowserAuth("test", open_url=open_url), timeout=200) as http, mcp.Client(
-            streamable_http_client(f"http://127.0.0.1:{server.port}/mcp", http_client=http)
-        ) as client:
+        async with (
+            AsyncClient(auth=BrowserAuth("test", open_url=open_url), timeout=200) as http,
+            mcp.Client(streamable_http_client(f"http://127.0.0.1:{server.port}/mcp", http_client=http)) as client,
+        ):
             return (await client.call_tool("run_python", {"code": "6 * 7"})).content[0].text
 
     assert asyncio.run(asyncio.wait_for(use(), 200)).startswith("42\n")

@@ -22,7 +22,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
 def with_http(kind):
     with kind(('', 0), Handler) as server:
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        sizes = [len(get(f'http://{name}:{server.server_port}', b'x' * 10**6).read()) for name in ('localhost', '127.0.0.1')]
+        urls = [f'http://{name}:{server.server_port}' for name in ('localhost', '127.0.0.1')]
+        sizes = [len(get(url, b'x' * 10**6).read()) for url in urls]
         server.shutdown()
         return sizes
 
@@ -40,12 +41,15 @@ async def with_asyncio():
 def plain():
     with socket.socket() as listener:
         listener.bind(('localhost', 0)); address = listener.getsockname()
-        seen = [address[0], failure(lambda: socket.create_connection(address)), failure(listener.accept), failure(lambda: listener.bind(address))]
+        seen = [address[0], failure(lambda: socket.create_connection(address)), failure(listener.accept)]
+        seen += [failure(lambda: listener.bind(address))]
         listener.listen(); listener.settimeout(0.05)
-        seen += [failure(listener.accept), failure(lambda: socket.create_server(address)), failure(lambda: socket.socket().bind(('192.0.2.1', 0)))]
+        seen += [failure(listener.accept), failure(lambda: socket.create_server(address))]
+        seen += [failure(lambda: socket.socket().bind(('192.0.2.1', 0)))]
         with socket.create_connection(address) as near:
             listener.settimeout(30); far, peer = listener.accept()
-            near.sendall(b'hi'); seen += [peer == near.getsockname(), far.getsockname() == near.getpeername(), far.recv(9).decode()]
+            near.sendall(b'hi')
+            seen += [peer == near.getsockname(), far.getsockname() == near.getpeername(), far.recv(9).decode()]
             far.close(); seen.append(len(near.recv(9)))
     seen.append(failure(lambda: socket.create_connection(address)))
     return seen
@@ -62,7 +66,8 @@ def pair():
 def in_a_child():
     with socket.create_server(('127.0.0.1', 0)) as probe: port = probe.getsockname()[1]
     open('page', 'w').write('served')
-    with subprocess.Popen([sys.executable, '-m', 'http.server', str(port), '-b', '127.0.0.1'], stdout=-3, stderr=-3) as child:
+    words = [sys.executable, '-m', 'http.server', str(port), '-b', '127.0.0.1']
+    with subprocess.Popen(words, stdout=-3, stderr=-3) as child:
         try:
             while True:
                 try: socket.create_connection(('127.0.0.1', port)).close(); break
@@ -86,7 +91,8 @@ APPS = {
     "flask": "import flask\napp = flask.Flask('a'); app.get('/')(lambda: 'hi')\nrun = lambda: app.run(port=8000)",
     "uvicorn": """import uvicorn
 async def app(scope, receive, send):
-    await send({'type': 'http.response.start', 'status': 200}); await send({'type': 'http.response.body', 'body': b'hi'})
+    await send({'type': 'http.response.start', 'status': 200})
+    await send({'type': 'http.response.body', 'body': b'hi'})
 run = lambda: uvicorn.run(app, port=8000, lifespan='off')""",
 }
 
@@ -109,7 +115,8 @@ def test_no_host_port_is_opened_and_no_other_session_connects(serve):
             if process.is_running() and process.net_connections()
         ] == []
         hosts.setblocking(False)
-        pytest.raises(BlockingIOError, hosts.accept)
+        with pytest.raises(BlockingIOError):
+            hosts.accept()
 
 
 def test_a_server_goes_on_after_a_rollback(client):
@@ -131,7 +138,10 @@ print('answer:', answer)"""
 
 
 def test_ports_and_connections_are_bounded(client):
-    fill = "import socket\nkept = []\ntry:\n    while True: kept.append({})\nexcept OSError as error: print(len(kept), error.strerror)"
+    fill = (
+        "import socket\nkept = []\ntry:\n    while True: kept.append({})\n"
+        "except OSError as error: print(len(kept), error.strerror)"
+    )
     assert client.ok(fill.format("socket.create_server(('', 0))")) == "64 a session may have 64 ports bound\n"
     client.ok("first = kept[0]")
     assert client.ok(fill.format("socket.create_connection(first.getsockname())")).startswith(

@@ -77,14 +77,19 @@ def test_a_body_that_ends_with_its_connection_and_an_upgrade(web, kind):
         web, target := getattr(web, kind), "s = requests.Session(); [s.get(URL + '/unannounced').text for _ in 'ab']"
     ) == str(["to the end"] * 2)
     code = """r, w = await asyncio.open_connection('localhost', int(URL.split(':')[2]), ssl='s:' in URL or None)
-w.write(f'GET /upgrade HTTP/1.1\\r\\nHost: localhost\\r\\nConnection: upgrade\\r\\nUpgrade: echo\\r\\nX-Key: {KEY}\\r\\n\\r\\n'.encode())
-head = await r.readuntil(b'\\r\\n\\r\\n'); w.write(KEY.encode() + b'\\n'); b'Connection: upgrade' in head, await r.readline()"""
+w.write(f'GET /upgrade HTTP/1.1\\r\\nHost: localhost\\r\\nConnection: upgrade\\r\\nUpgrade: echo\\r\\n'.encode())
+w.write(f'X-Key: {KEY}\\r\\n\\r\\n'.encode())
+head = await r.readuntil(b'\\r\\n\\r\\n'); w.write(KEY.encode() + b'\\n')
+b'Connection: upgrade' in head, await r.readline()"""
     assert run(web, target, code) == str((True, PLACEHOLDER.upper().encode() + b"\n"))
     assert target.seen[0]["X-Key"] == VALUE
 
 
 def test_what_is_not_http_passes_unchanged(web):
-    code = "c = socket.create_connection(('localhost', int(URL.split(':')[2]))); c.sendall(f'AUTH {KEY}\\r\\n'.encode()); c.makefile().read()"
+    code = (
+        "c = socket.create_connection(('localhost', int(URL.split(':')[2]))); "
+        "c.sendall(f'AUTH {KEY}\\r\\n'.encode()); c.makefile().read()"
+    )
     assert "Bad HTTP/0.9 request type" in run(web, web.plain, code)
 
 
@@ -112,7 +117,10 @@ RAW = "import http.client; c = http.client.HTTPSConnection(SECURE); "
         ),
         (
             RAW
-            + "c.putrequest('GET', '/'); c.putheader('Host', 'x'); c.putheader('K', KEY); c.endheaders(); c.getresponse()",
+            + (
+                "c.putrequest('GET', '/'); c.putheader('Host', 'x'); c.putheader('K', KEY); c.endheaders(); "
+                "c.getresponse()"
+            ),
             "names any host",
         ),
         ("requests.request('TRACE', URL, headers=H)", "with TRACE"),
@@ -144,7 +152,10 @@ def test_clear_text_goes_only_to_loopback(serve, web):
 
 
 def test_the_value_is_in_no_guest_log_or_save_and_a_new_one_takes_its_place(desktop, store, web):
-    use = f"import os, urllib.request as u; H = globals().get('H') or {{'K': os.environ['KEY']}}; u.urlopen(u.Request({web.secure.url!r}, headers=H)).status"
+    use = (
+        f"import os, urllib.request as u; H = globals().get('H') or {{'K': os.environ['KEY']}}; "
+        f"u.urlopen(u.Request({web.secure.url!r}, headers=H)).status"
+    )
     server = desktop(*web.flags, "--terminal=host", env=web.env)
     assert server.stdio.ok(use) == "200" and "KEY for localhost:" in server.stdio.tools()["run_python"]["description"]
     assert Console(server.stdio)("echo $KEY").strip() == PLACEHOLDER

@@ -62,7 +62,7 @@ cd src && python -c 'import m; print(m.__name__)' && cd deep && wc -c n.PY
 python -c 'print(1); exit(3)' | python -c 'print(input() * 2)' | cat
 python -c '1/0' 2>&1 | tail -1
 python -c '1/0' 2>/dev/null; echo $?
-echo a > /tmp/$NAME; python -c 'print("b")' >> /tmp/$NAME; python -c 'print(input())' < /tmp/$NAME; cat /tmp/$NAME; rm /tmp/$NAME
+F=/tmp/$NAME; echo a > $F; python -c 'print("b")' >> $F; python -c 'print(input())' < $F; cat $F; rm $F
 cat nope 2>/dev/null || echo missing
 no-such-program 2>/dev/null || echo $?
 false && echo no; true || echo no; exit 4; echo no

@@ -79,7 +79,10 @@ def test_a_fork_that_fails_leaves_the_session_that_has_its_name_by_then(serve):
         ["%pip install slow", "while True: pass"],
         ["%pip install slow", "import time; time.sleep(99)"],
         [
-            "import threading\nthreading.Thread(target=get_ipython().run_line_magic, args=['pip', 'install slow']).start()\nwhile True: pass"
+            (
+                "import threading\nthreading.Thread(target=get_ipython().run_line_magic, args=['pip', "
+                "'install slow']).start()\nwhile True: pass"
+            )
         ],
     ],
 )

@@ -28,7 +28,8 @@ class Socket:
         self.family = socket.AF_INET if family == -1 else socket.AddressFamily(family)
         self.type, self.proto = socket.SOCK_STREAM, max(proto, 0)
         self.timeout = socket.getdefaulttimeout()
-        self._link = Link() if fileno is None else _detached.pop(fileno, None) or links.by_descriptor[fileno]
+        self._link = Link() if fileno is None else links.by_descriptor[fileno]
+        _detached.pop(self._link.descriptor, None)
         self._options: dict[tuple[int, int], Any] = {}
         self._io_refs, self._closed = 0, False
 

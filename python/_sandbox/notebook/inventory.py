@@ -1,4 +1,4 @@
-"""`manage_session variables`. It calls no method of the user's own classes, as that could be slow or change something."""
+"""`manage_session variables`. It calls no method of the user's classes, which could be slow or change something."""
 
 import inspect
 import reprlib
@@ -37,7 +37,8 @@ def _describe(value: Any) -> tuple[str, str]:
     kind, brief = type(value), _Brief(maxstring=80, maxother=80).repr
     if _home(value) == "pandas" and kind.__name__ in ("DataFrame", "Series"):
         is_table = kind.__name__ == "DataFrame"
-        size = f"{' x '.join(f'{side:,}' for side in value.shape)}, {_in_bytes(value.memory_usage().sum() if is_table else value.nbytes)}"
+        held = value.memory_usage().sum() if is_table else value.nbytes
+        size = f"{' x '.join(f'{side:,}' for side in value.shape)}, {_in_bytes(held)}"
         columns = [f"{name} ({dtype})" for name, dtype in value.dtypes.iloc[:40].items()] if is_table else []
         return size, ", ".join(columns) if is_table else f"{value.dtype}, starting {brief(value.iloc[:5].tolist())}"
     if _home(value) == "numpy" and kind.__name__ == "ndarray":

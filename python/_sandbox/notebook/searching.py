@@ -13,15 +13,40 @@ from typing import IO
 from .commands import UsageError
 
 _LONG = {
-    "after-context=": "A", "before-context=": "B", "context=": "C", "max-count=": "m", "regexp=": "e",
-    "count": "c", "extended-regexp": "E", "files-with-matches": "l", "files-without-match": "L",
-    "fixed-strings": "F", "ignore-case": "i", "invert-match": "v", "line-number": "n", "only-matching": "o",
-    "quiet": "q", "recursive": "r", "word-regexp": "w", "no-filename": "h", "with-filename": "H",
-    "color=": "color", "exclude=": "exclude", "exclude-dir=": "exclude-dir", "include=": "include",
+    "after-context=": "A",
+    "before-context=": "B",
+    "context=": "C",
+    "max-count=": "m",
+    "regexp=": "e",
+    "count": "c",
+    "extended-regexp": "E",
+    "files-with-matches": "l",
+    "files-without-match": "L",
+    "fixed-strings": "F",
+    "ignore-case": "i",
+    "invert-match": "v",
+    "line-number": "n",
+    "only-matching": "o",
+    "quiet": "q",
+    "recursive": "r",
+    "word-regexp": "w",
+    "no-filename": "h",
+    "with-filename": "H",
+    "color=": "color",
+    "exclude=": "exclude",
+    "exclude-dir=": "exclude-dir",
+    "include=": "include",
 }
 _CLASSES = {
-    "alnum": "a-zA-Z0-9", "alpha": "a-zA-Z", "blank": r" \t", "digit": "0-9", "lower": "a-z", "upper": "A-Z",
-    "punct": r"!-/:-@\[-`{-~", "space": r"\s", "xdigit": "0-9a-fA-F",
+    "alnum": "a-zA-Z0-9",
+    "alpha": "a-zA-Z",
+    "blank": r" \t",
+    "digit": "0-9",
+    "lower": "a-z",
+    "upper": "A-Z",
+    "punct": r"!-/:-@\[-`{-~",
+    "space": r"\s",
+    "xdigit": "0-9a-fA-F",
 }
 _PATTERN_PART = re.compile(r"\[\^?\]?(?:\[:\w+:\]|[^\]])*\]|\\.|.", re.DOTALL)
 
@@ -161,7 +186,7 @@ def grep(words: list[str]) -> int:
     has_many = len(paths) > 1 or (is_recursive and os.path.isdir(paths[0] if paths else "."))
     search = _Search(pattern, options, "H" in options or (has_many and "h" not in options))
     has_found = has_failed = False
-    for path in (file for path in paths or ["" if is_recursive else "-"] for file in _files(path, options)):
+    for path in (file for given in paths or ["" if is_recursive else "-"] for file in _files(given, options)):
         try:
             with _open(path) as file:
                 has_found |= search.in_file(file, "(standard input)" if path == "-" else path)

@@ -1,4 +1,4 @@
-"""`pip install -e` for a pure-Python project. Nothing is built or run: its settings are read, and its folder joins the path."""
+"""`pip install -e` for a pure-Python project. Nothing is built or run: its folder only joins the path."""
 
 import ast
 import configparser

@@ -9,6 +9,7 @@ import os
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from typing import Any
 
 from .. import host
 from ..notebook import commands, pip
@@ -67,8 +68,8 @@ def run_for_cell(text: str) -> None:
 
 @contextlib.contextmanager
 def _descriptor_of_stdout() -> Iterator[int]:
-    if sys.stdout is sys.__stdout__:
-        yield sys.stdout.fileno()
+    if sys.__stdout__ and sys.stdout is sys.__stdout__:
+        yield sys.__stdout__.fileno()
         return
     with tempfile.TemporaryFile("w+", encoding="utf-8", errors="replace") as file:
         try:
@@ -83,7 +84,7 @@ def _streams_on(streams: Streams) -> Iterator[None]:
     """Points `sys.stdin` and the others at those descriptors. Bytes pass unchanged."""
     before = sys.stdin, sys.stdout, sys.stderr
     raws = [io.FileIO(streams[number], "w" if number else "r", closefd=False) for number in range(3)]
-    buffers = [io.BufferedReader(raws[0]), *raws[1:]]
+    buffers: list[Any] = [io.BufferedReader(raws[0]), *raws[1:]]
     sys.stdin, sys.stdout, sys.stderr = (
         io.TextIOWrapper(buffer, "utf-8", "surrogateescape", "\n", write_through=True) for buffer in buffers
     )

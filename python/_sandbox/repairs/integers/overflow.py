@@ -14,8 +14,8 @@ from .patching import Function, Rule
 _UFUNCS = ["add", "subtract", "multiply", "power", "square", "left_shift", "lcm", "matmul"]
 # C's `int` and `long`.
 _TYPE_CODES = "il"
-# The positions, in pointers, of PyArray_PyLongDType in the C API, of scalar_type and dt_slots after a DType's PyHeapTypeObject, and of
-# common_dtype in those slots.
+# The positions, in pointers, of PyArray_PyLongDType in the C API, of scalar_type and dt_slots after a DType's
+# PyHeapTypeObject, and of common_dtype in those slots.
 _PYTHON_INT, _SCALAR_TYPE, _SLOTS, _COMMON_DTYPE = 355, 2, 5, 3
 
 
