@@ -5,6 +5,6 @@ export default [
   { ignores: ["target/", "cache/", "pyodide-packages/"] },
   js.configs.recommended,
   { files: ["js/**"], languageOptions: { globals: { console: "readonly", WebAssembly: "readonly" } } },
-  { files: ["console/**"], languageOptions: { sourceType: "script", globals: globals.browser } },
+  { files: ["console/**"], languageOptions: { globals: globals.browser } },
   { files: ["tests/**", "benches/**"], languageOptions: { globals: globals.node } },
 ];

@@ -1,4 +1,4 @@
-//! Puts the pinned Pyodide files in `OUT_DIR`, patched, and fingerprints all that an image is made from.
+//! Puts the pinned Pyodide files, patched, and the console's libraries in `OUT_DIR`, and fingerprints what is embedded.
 
 #![allow(clippy::print_stdout, reason = "that is how a build script speaks to cargo")]
 
@@ -28,6 +28,14 @@ struct Wheel {
     version: String,
     /// Of the package index's build, and of Pyodide's if it has one. Either will do.
     sha256: Vec<String>,
+}
+
+/// A JavaScript module of one file, from npm.
+#[derive(serde::Deserialize)]
+struct Library {
+    version: String,
+    file: String,
+    sha256: String,
 }
 
 /// A file to embed, and the ways to get it.
@@ -84,6 +92,25 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     }
     println!("cargo::rustc-env=GUEST_FINGERPRINT={}", hex::encode(&fingerprint.finalize()[..16]));
     println!("cargo::rustc-env=RUNTIME_FINGERPRINT={}", hex::encode(&Sha256::digest(fs::read(PIN)?)[..8]));
+    embed_console_libraries(&out)
+}
+
+fn embed_console_libraries(out: &Path) -> Result<(), Box<dyn std::error::Error>> {
+    let libraries: BTreeMap<String, Library> = serde_json::from_slice(&fs::read("console/libraries.json")?)?;
+    let embedded = out.join("console");
+    let _ = fs::remove_dir_all(&embedded);
+    fs::create_dir_all(&embedded)?;
+    for (package, Library { version, file, sha256 }) in libraries {
+        let name = &format!("{}.js", package.replace('/', "+"));
+        let url = format!("{CDN}/npm/{package}@{version}/{file}");
+        let fallback = format!("tar xzOf \"$(npm pack --silent {package}@{version})\" package/{file} >package/{name}");
+        let bytes = obtain(&Wanted { name, sha256: &[sha256], url, fallback }, &out.join("fetched"))?;
+        fs::write(embedded.join(name), bytes)?;
+    }
+    println!("cargo::rerun-if-changed=console");
+    let mut fingerprint = Sha256::new();
+    hash_tree(Path::new("console"), &mut fingerprint)?;
+    println!("cargo::rustc-env=CONSOLE_FINGERPRINT={}", hex::encode(&fingerprint.finalize()[..8]));
     Ok(())
 }
 

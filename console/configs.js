@@ -1,20 +1,27 @@
-// What each client needs in order to reach this server.
-/* exported clientConfigs */
+// The pane that shows each client's config.
 
-/**
- * The token is left for the user to fill in, so that it is never on the screen.
- * @param {string[]} transports @param {boolean} needsToken @returns {Record<string, string>}
- */
-function clientConfigs(transports, needsToken) {
-  const type = transports.includes("streamable") ? "http" : "sse";
-  const url = location.origin + (type === "http" ? "/mcp" : "/sse");
-  const headers = needsToken ? { Authorization: "Bearer YOUR_TOKEN" } : undefined;
-  const header = headers ? ` --header "Authorization: ${headers.Authorization}"` : "";
-  const json = (/** @type {object} */ config) => JSON.stringify(config, null, 2);
-  return {
-    "Claude Code": `claude mcp add --transport ${type} python '${url}'${header}`,
-    Cursor: json({ mcpServers: { python: { url, headers } } }),
-    "VS Code": json({ servers: { python: { type, url, headers } } }),
-    "Claude Desktop (starts its own server)": json({ mcpServers: { python: { command: "pyodide-mcp" } } }),
+import { field, notify, part } from "./dom.js";
+import { call } from "./server.js";
+
+export async function setUpConfigs() {
+  /** @type {{label: string, advice: string, text: string}[]} */
+  const configs = await call("GET", "configs");
+  const show = () => {
+    const { advice, text } = configs[Number(field("client").value)];
+    part("advice").textContent = advice;
+    part("config").textContent = text;
+  };
+  part("client").replaceChildren(...configs.map(({ label }, index) => new Option(label, String(index))));
+  part("client").onchange = show;
+  show();
+  part("copy").onclick = async () => {
+    try {
+      await navigator.clipboard.writeText(part("config").textContent ?? "");
+      notify("Copied.");
+    } catch {
+      // Pages on plain HTTP have no clipboard, except on loopback.
+      getSelection()?.selectAllChildren(part("config"));
+      notify("Selected: press Ctrl+C.");
+    }
   };
 }

@@ -1,160 +1,127 @@
-// The console's page. What the server sends goes in as text, or as a raster image, and never as markup.
-/* global Connection, Unauthorized, clientConfigs */
+// The console's start: signing in, watching the server, and the buttons at the top.
 
-const PICTURE_TYPES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
-const transports = (document.body.dataset.transports ?? "").split(" ");
-const needsToken = document.body.dataset.access === "token";
-const useSse = transports.includes("sse");
+import { setUpConfigs } from "./configs.js";
+import { ask, complain, explain, field, notify, part } from "./dom.js";
+import { setUpFiles } from "./files.js";
+import { exportNotebook } from "./ipynb.js";
+import { Keeper } from "./keeping.js";
+import { Notebook } from "./notebook.js";
+import { listSessions, look, nameOf } from "./panes.js";
+import { Refused, Unreachable, call, ownWorkspace, place, queryOf, request } from "./server.js";
 
-/** @param {string} id */
-const part = (id) => /** @type {HTMLElement & {value: string}} */ (document.getElementById(id));
-const editor = /** @type {HTMLTextAreaElement} */ (part("code"));
+/**
+ * The times are in seconds.
+ * @typedef {{owner: string, needsToken: boolean, saves: boolean, timeout: number, maxTimeout: number, mounts: string[]}} About
+ */
 
-/** @type {Promise<Connection> | undefined} */
-let connection;
-let token = "";
-/** @type {string[]} */
-const past = [];
-let recalled = 0;
+const HEARTBEAT_MS = 2000;
+const STATE_IS_GONE =
+  "This session's variables and working folder are gone: the server restarted, or the session ended. " +
+  "The cells are still here, and Run all runs them again.";
 
-/** @param {string} tag @param {string} className @param {string} [text] */
-function element(tag, className, text = "") {
-  return Object.assign(document.createElement(tag), { className, textContent: text });
-}
+/** Set once the server has let the page in. @type {{notebook: Notebook, owner: string} | undefined} */
+let desk;
 
-/** @param {unknown} error */
-const explain = (error) => (error instanceof Error ? error.message : String(error));
-
-/** @param {string} text */
-function note(text) {
-  part("cells").append(element("p", "note", text));
-  part("editor").scrollIntoView({ block: "nearest" });
-}
-
-/** @param {boolean} asksForToken */
-function show(asksForToken) {
-  const changes = part(asksForToken ? "login" : "notebook").hidden;
-  part("login").hidden = !asksForToken;
-  part("notebook").hidden = asksForToken;
-  if (changes) part(asksForToken ? "token" : "code").focus();
-}
-
-/** The open connection, or else a new one. */
-function connect() {
-  return (connection ??= Connection.open(useSse, token).then(
-    (opened) => {
-      opened.onclose = () => {
-        connection = undefined;
-        part("status").textContent = "Disconnected";
-        note("The connection ended, and its variables with it. The next run starts a new session.");
-      };
-      part("status").textContent = `Connected over ${useSse ? "SSE" : "streamable HTTP"}`;
-      show(false);
-      return opened;
-    },
-    (error) => {
-      const asksForToken = needsToken && (error instanceof Unauthorized || part("notebook").hidden === true);
-      connection = undefined;
-      part("status").textContent = asksForToken ? "Not signed in" : explain(error);
-      show(asksForToken);
-      throw error;
-    },
-  ));
-}
-
-/** @param {Result} result */
-function render({ content, isError }) {
-  return content.map(({ type, text, data, mimeType = "" }) =>
-    type === "image" && PICTURE_TYPES.includes(mimeType)
-      ? Object.assign(new Image(), { src: `data:${mimeType};base64,${data}`, alt: "A picture that the code made" })
-      : element("pre", isError ? "output error" : "output", text),
-  );
-}
-
-async function run() {
-  const code = editor.value;
-  if (!code.trim()) return;
-  recalled = past.push(code);
-  editor.value = "";
-  editor.focus();
-  const [cell, progress] = [element("section", "cell"), element("pre", "note", "running")];
-  cell.ariaBusy = "true";
-  cell.append(element("pre", "source", code), progress);
-  part("cells").append(cell);
-  part("editor").scrollIntoView({ block: "nearest" });
+async function refresh() {
   try {
-    const result = await (await connect()).call("run_python", { code }, (text) => (progress.textContent = text));
-    progress.replaceWith(...render(result));
+    const exists = await look();
+    const hasRun = desk?.notebook.cells.some((cell) => cell.result && !cell.isRunning);
+    if (!exists && hasRun) notify(STATE_IS_GONE, true);
+    await Promise.all([listSessions(), part("client").children.length || setUpConfigs()]);
   } catch (error) {
-    progress.replaceWith(element("pre", "output error", explain(error)));
-    editor.value ||= code;
+    // The status says that.
+    if (!(error instanceof Unreachable)) complain(error);
   }
-  await Promise.allSettled([...cell.querySelectorAll("img")].map((picture) => picture.decode()));
-  cell.ariaBusy = "false";
-  part("editor").scrollIntoView({ block: "nearest" });
 }
 
-/** @param {"interrupt" | "reset"} action */
-async function manage(action) {
+/** @param {Notebook} notebook */
+async function interrupt(notebook) {
+  if (notebook.isRunning) return notebook.interrupt();
+  return notify((await call("POST", "interrupt")) ? "Interrupted another client's call." : "Nothing is running.");
+}
+
+async function reset() {
+  const question = `Reset "${nameOf(place)}"? Its variables, imports and working folder are deleted. The cells stay.`;
+  if (!(await ask(question, "Reset"))) return;
+  await call("POST", "reset");
+  notify("The session was reset.");
+  await refresh();
+}
+
+/** @param {About} about */
+async function openDesk(about) {
+  const notebook = new Notebook(new Keeper(`cells of ${about.owner} in ${queryOf(place)}`), refresh);
+  desk = { notebook, owner: about.owner };
+  const sharing = place.workspace === ownWorkspace ? "" : " What you run here changes it for its own client too.";
+  const lasting = about.saves ? "" : " The server saves no sessions (see --state).";
+  part("place").textContent = `Session: ${nameOf(place)}.${sharing}${lasting}`;
+  part("logout").hidden = !about.needsToken;
+
+  const limit = field("timeout");
+  limit.value = String(Math.min(Number(localStorage.timeout) || about.timeout, about.maxTimeout));
+  limit.oninput = () => limit.checkValidity() && (localStorage.timeout = limit.value);
+  part("run-all").onclick = () => notebook.runAll();
+  part("interrupt").onclick = () => interrupt(notebook).catch(complain);
+  part("reset").onclick = () => reset().catch(complain);
+  part("export").onclick = () => exportNotebook(notebook.cells);
+  part("refresh").onclick = refresh;
+  // Esc is easily pressed, so it stops only this page's own cells.
+  addEventListener("keydown", (event) => event.key === "Escape" && notebook.interrupt().catch(complain), true);
+  setUpFiles(about.mounts, refresh);
+  await notebook.load();
+}
+
+/** @param {"login" | "desk"} view */
+function show(view) {
+  const isNew = part(view).hidden;
+  part("login").hidden = view !== "login";
+  part("desk").hidden = part("toolbar").hidden = view !== "desk";
+  if (isNew && view === "login") part("token").focus();
+}
+
+/** Asks whether the server is there, and brings the page in line with the answer. */
+async function check() {
+  /** @type {About | undefined} */
+  let about;
+  let status = "Connected";
   try {
-    const { content, isError } = await (await connect()).call("manage_session", { action });
-    if (isError) note(content[0].text ?? "");
-    else if (action === "reset") note("The session was reset.");
+    about = await call("GET", "about", { seconds: 5 });
   } catch (error) {
-    note(explain(error));
+    const isStranger = error instanceof Refused && error.status === 401;
+    status = isStranger ? "Not signed in" : error instanceof Unreachable ? "Disconnected" : explain(error);
+    if (isStranger) show("login");
   }
+  const isChange = part("status").textContent !== status;
+  if (isChange) Object.assign(part("status"), { textContent: status, className: about ? "" : "error" });
+  if (desk) desk.notebook.isConnected = Boolean(about);
+  if (!about || (!isChange && about.owner === desk?.owner)) return;
+  // Another token's owner has other cells.
+  if (desk && desk.owner !== about.owner) return location.reload();
+  show("desk");
+  field("timeout").max = String(about.maxTimeout);
+  field("timeout").title = `At most ${about.maxTimeout} s (--max-timeout)`;
+  if (!desk) await openDesk(about);
+  refresh();
 }
 
-/** Steps through earlier cells, unless that would discard what was typed. @param {number} step */
-function recall(step) {
-  const atEdge = !(step < 0 ? editor.value.slice(0, editor.selectionStart) : editor.value.slice(editor.selectionEnd)).includes("\n");
-  const next = recalled + step;
-  if (!atEdge || next < 0 || next > past.length || (editor.value && editor.value !== past[recalled])) return false;
-  recalled = next;
-  editor.value = past[next] ?? "";
-  return true;
-}
-
-editor.onkeydown = (event) => {
-  if (event.isComposing) return;
-  if (event.key === "Enter" && (event.shiftKey || event.ctrlKey || event.metaKey)) run();
-  else if (event.key === "Escape") manage("interrupt");
-  else if (event.shiftKey || !((event.key === "ArrowUp" && recall(-1)) || (event.key === "ArrowDown" && recall(1)))) return;
+part("login").onsubmit = async (event) => {
   event.preventDefault();
-};
-part("editor").onsubmit = (event) => {
-  event.preventDefault();
-  run();
-};
-part("interrupt").onclick = () => manage("interrupt");
-part("reset").onclick = () => manage("reset");
-part("login").onsubmit = (event) => {
-  event.preventDefault();
-  [token, part("token").value] = [part("token").value.trim(), ""];
-  const refuse = (/** @type {string} */ reason) => (part("refusal").textContent = reason);
-  if (!/^[!-~]+$/.test(token)) return refuse("A token is ASCII without spaces.");
-  return connect().then(() => refuse(""), (error) => refuse(explain(error)));
-};
-
-const configs = clientConfigs(transports, needsToken);
-part("client").append(...Object.keys(configs).map((name) => new Option(name)));
-const showConfig = () => {
-  part("config").textContent = configs[part("client").value];
-  part("copied").textContent = "";
-};
-part("client").onchange = showConfig;
-part("copy").onclick = async () => {
+  const token = field("token").value.trim();
+  field("token").value = "";
   try {
-    await navigator.clipboard.writeText(configs[part("client").value]);
-    part("copied").textContent = "Copied.";
-  } catch {
-    // Pages on plain HTTP have no clipboard, except on loopback.
-    getSelection()?.selectAllChildren(part("config"));
-    part("copied").textContent = "Selected: press Ctrl+C.";
+    if (!/^[!-~]+$/.test(token)) throw new Error("A token is ASCII without spaces.");
+    await request("/login", { method: "POST", headers: { Authorization: `Bearer ${token}` } });
+    part("refusal").textContent = "";
+    await check();
+  } catch (error) {
+    part("refusal").textContent = explain(error);
   }
 };
-showConfig();
+part("logout").onclick = () => request("/logout", { method: "POST" }).then(() => location.reload(), complain);
 
-addEventListener("pagehide", () => connection?.then((opened) => opened.close()));
-// The page itself shows a failure.
-connect().catch(() => {});
+async function watch() {
+  await check().catch(complain);
+  setTimeout(watch, HEARTBEAT_MS);
+}
+
+watch();

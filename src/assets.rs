@@ -7,6 +7,9 @@ use include_dir::{Dir, include_dir};
 /// The Pyodide runtime and lock file, as checked and patched by `build/main.rs`.
 static PYODIDE: Dir = include_dir!("$OUT_DIR/pyodide");
 static JS: Dir = include_dir!("$CARGO_MANIFEST_DIR/js");
+static CONSOLE: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
+/// Those of `console/libraries.json`, each in a file that is named for its package, with `+` for `/`.
+static CONSOLE_LIBRARIES: Dir = include_dir!("$OUT_DIR/console");
 static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
 
 /// The major and minor version. `build/main.rs` reads it from Pyodide's lock file.
@@ -15,6 +18,8 @@ pub const PYTHON_VERSION: &str = env!("PYTHON_VERSION");
 pub const RUNTIME_FINGERPRINT: &str = env!("RUNTIME_FINGERPRINT");
 /// Changes with anything that an image is made from.
 pub const GUEST_FINGERPRINT: &str = env!("GUEST_FINGERPRINT");
+/// Changes with any of the console's files, so that a browser may keep them.
+pub const CONSOLE_FINGERPRINT: &str = env!("CONSOLE_FINGERPRINT");
 /// Changes when compiled packages must be built anew.
 pub const PACKAGE_ABI: &str = env!("PACKAGE_ABI");
 
@@ -33,4 +38,14 @@ pub fn guest_files() -> BTreeMap<String, &'static [u8]> {
 
 pub fn pyodide_file(name: &str) -> &'static [u8] {
     PYODIDE.get_file(name).expect("the build embeds each pinned file").contents()
+}
+
+pub fn console_file(name: &str) -> Option<&'static [u8]> {
+    Some(CONSOLE.get_file(name).or_else(|| CONSOLE_LIBRARIES.get_file(name))?.contents())
+}
+
+/// The name of each library's package, and of its file.
+pub fn console_libraries() -> Vec<(String, String)> {
+    let names = CONSOLE_LIBRARIES.files().map(|file| file.path().display().to_string());
+    names.map(|name| (name.trim_end_matches(".js").replace('+', "/"), name)).collect()
 }

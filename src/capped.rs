@@ -80,6 +80,17 @@ impl Capped {
         self.chars
     }
 
+    pub fn bytes_held(&self) -> usize {
+        self.head.len() + self.tail.len()
+    }
+
+    /// The last `count` characters, or as many as the limit if that is less.
+    pub fn last(&self, count: usize) -> String {
+        let backwards: Vec<char> =
+            self.head.chars().chain(self.tail.chars()).rev().take(count.min(self.limit)).collect();
+        backwards.into_iter().rev().collect()
+    }
+
     /// The text, less its middle if it is longer than `budget` characters.
     pub fn render(&self, budget: usize) -> String {
         let budget = budget.min(self.limit);

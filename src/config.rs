@@ -293,6 +293,20 @@ pub struct HttpConfig {
     pub public_url: Option<Url>,
     pub max_upload: u64,
     pub link_lifetime: Duration,
+    /// For the console's configs.
+    pub launch: Launch,
+}
+
+/// How a client on this machine starts a server of its own.
+#[derive(Clone)]
+pub struct Launch {
+    pub program: String,
+    pub arguments: Vec<String>,
+    /// If not, the client gets a workspace of its own name.
+    pub names_workspace: bool,
+    /// The distribution, under WSL.
+    pub wsl: Option<String>,
+    pub home: Option<PathBuf>,
 }
 
 impl HttpConfig {

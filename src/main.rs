@@ -5,6 +5,7 @@ mod broker;
 mod cache;
 mod capped;
 mod cli;
+mod clients;
 mod config;
 mod crypto;
 mod guest;

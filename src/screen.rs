@@ -46,6 +46,11 @@ impl Screen {
         (self.row, self.column) = (0, 0);
     }
 
+    /// The text that can still change.
+    pub fn unsettled(&self) -> String {
+        self.lines.iter().flat_map(|line| line.characters.iter().copied().chain(line.ending.chars())).collect()
+    }
+
     pub fn current_line(&self) -> String {
         String::from_iter(&self.lines[self.row].characters)
     }

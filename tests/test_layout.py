@@ -15,6 +15,7 @@ LEAVES = [
     "assets",
     "cache",
     "capped",
+    "clients",
     "config",
     "crypto",
     "json",

@@ -6,8 +6,10 @@ use std::time::Duration;
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
+use super::launch::Flag;
 use super::reach::ReachFlags;
-use super::values::{count, days, issuer, memory, millis, public_url, scope, workspace, zone};
+use super::values::{client, count, days, issuer, memory, millis, public_url, scope, workspace, zone};
+use crate::clients::Client;
 use crate::config::{TerminalMode, ToolSet};
 
 #[derive(Parser)]
@@ -22,6 +24,9 @@ pub struct Cli {
     pub sandbox: SandboxFlags,
     #[command(flatten, next_help_heading = SAVING)]
     pub store: StoreFlags,
+    /// The flags that the command line has.
+    #[arg(skip)]
+    pub given: Vec<Flag>,
 }
 
 const SERVING: &str = "Serving";
@@ -43,6 +48,11 @@ pub enum Command {
     /// Show or delete saved sessions
     #[command(subcommand)]
     Sessions(SessionsCommand),
+    /// Print the config with which a client starts this server, with the flags that are given here
+    Config {
+        #[arg(value_parser = client())]
+        client: &'static Client,
+    },
     /// Report what works on this machine, and how to mend what does not
     Doctor,
     /// Print a shell's script for completing this command line
@@ -244,6 +254,7 @@ impl Cli {
         let mut command = Self::command();
         let matches = command.get_matches_mut();
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        cli.given = given_flags(&command, &matches);
         let mut conflict = None;
         if let Some(name @ ("run" | "fetch")) = matches.subcommand_name() {
             conflict = command
@@ -266,4 +277,19 @@ impl Cli {
         }
         cli
     }
+}
+
+fn given_flags(command: &clap::Command, matches: &clap::ArgMatches) -> Vec<Flag> {
+    let mut flags = Vec::new();
+    for argument in command.get_arguments().filter(|argument| argument.is_global_set()) {
+        let (id, name) = (argument.get_id().as_str(), argument.get_long().unwrap_or_default().to_owned());
+        if matches.value_source(id) != Some(ValueSource::CommandLine) {
+            continue;
+        }
+        match matches.get_raw(id).filter(|_| argument.get_action().takes_values()) {
+            Some(values) => flags.extend(values.map(|value| (name.clone(), Some(value.to_string_lossy().into())))),
+            None => flags.push((name, None)),
+        }
+    }
+    flags
 }

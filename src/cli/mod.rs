@@ -5,6 +5,7 @@ mod doctor;
 mod environment;
 mod fetch;
 mod flags;
+mod launch;
 mod log;
 mod reach;
 mod run;
@@ -34,6 +35,7 @@ pub fn main() -> anyhow::Result<ExitCode> {
             Some(Command::Run(script)) => run::run(&config, script).await,
             Some(Command::Fetch { packages }) => fetch::fetch(&config, packages).await,
             Some(Command::Sessions(command)) => sessions::sessions(&config, command).await,
+            Some(Command::Config { client }) => launch::print_config(&cli, &config, client),
             Some(Command::Doctor) => doctor::doctor(&config).await,
             Some(Command::Completions { shell }) => completions(shell),
         }

@@ -7,9 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::environment;
 use super::flags::{Cli, Command, SandboxFlags, TransportFlags};
 use super::reach::ReachFlags;
+use super::{environment, launch};
 use crate::config::*;
 use crate::os::{CAN_FORK, monitor};
 
@@ -23,7 +23,7 @@ const USUAL_MAX_TIMEOUT: Duration = Duration::from_secs(600);
 const BROWSER_VARIABLES: &[&str] = &["LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
 
 /// An environment variable. Clients' configs often set one to nothing, which counts as unset.
-fn variable(name: &str) -> Option<String> {
+pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
@@ -249,13 +249,13 @@ fn transport(cli: &Cli) -> anyhow::Result<TransportConfig> {
     Ok(TransportConfig {
         stdio,
         workspace,
-        http: has_http.then(|| http(flags)).transpose()?,
+        http: has_http.then(|| http(flags, launch::with_same_folders(cli)?)).transpose()?,
         token_file: flags.token_file.clone(),
         drain_timeout: Duration::from_secs(flags.drain_timeout.into()),
     })
 }
 
-fn http(flags: &TransportFlags) -> anyhow::Result<HttpConfig> {
+fn http(flags: &TransportFlags, launch: Launch) -> anyhow::Result<HttpConfig> {
     Ok(HttpConfig {
         sse: flags.sse,
         streamable: flags.streamable,
@@ -273,6 +273,7 @@ fn http(flags: &TransportFlags) -> anyhow::Result<HttpConfig> {
         public_url: flags.public_url.clone(),
         max_upload: flags.max_upload,
         link_lifetime: Duration::from_secs(flags.link_lifetime as u64),
+        launch,
     })
 }
 

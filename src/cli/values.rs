@@ -3,11 +3,12 @@
 use std::time::Duration;
 
 use clap::ValueEnum;
-use clap::builder::PossibleValue;
 use url::Url;
 
+use crate::clients::{CLIENTS, Client};
 use crate::config::{TerminalMode, ToolSet};
 use crate::session::Workspace;
+use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 impl ValueEnum for ToolSet {
     fn value_variants<'a>() -> &'a [Self] {
@@ -113,4 +114,9 @@ pub fn memory(text: &str) -> Result<u64, String> {
         Ok(bytes) => Ok(bytes.min(1 << 40)),
         Err(_) => Err("give bytes, or a size such as 512MiB or 2GB".into()),
     }
+}
+
+pub fn client() -> impl TypedValueParser<Value = &'static Client> {
+    let named = |name: String| CLIENTS.iter().find(|client| client.name == name).expect("it is a possible value");
+    PossibleValuesParser::new(CLIENTS.iter().map(|client| client.name)).map(named)
 }

@@ -24,6 +24,7 @@ use crate::config::Limits;
 const EVICTION_GRACE: Duration = Duration::from_secs(1);
 /// Ended background calls whose output is kept until it is read.
 const MOST_UNREAD_CALLS: usize = 32;
+pub const SHELL_STATUS: &str = "running a shell command";
 const CLOSED: &str = "the session was closed";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -322,6 +323,15 @@ impl Session {
 
     pub(super) fn touch(&self) {
         self.state.lock().last_used = Instant::now();
+    }
+
+    /// What it is doing, in a few words.
+    pub fn activity(&self) -> String {
+        match self.current_call() {
+            Some(call) => call.status(),
+            None if self.terminal.is_busy() => SHELL_STATUS.into(),
+            None => format!("idle for {} s", self.idle_for().unwrap_or_default().as_secs()),
+        }
     }
 
     /// None while the session has work.

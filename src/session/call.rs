@@ -31,6 +31,8 @@ pub struct Call {
     pub audience: Audience,
     /// See [`Transcript::interleaved`].
     pub interleaved: bool,
+    /// See [`Transcript::timeline`].
+    pub keeps_timeline: bool,
     /// Where its `!command` goes.
     pub(super) terminal: Option<Arc<Terminal>>,
     /// For a task that moves a file in or out.
@@ -62,6 +64,7 @@ impl Call {
             timeout: limits.default_timeout(),
             audience: Audience::Client,
             interleaved: false,
+            keeps_timeline: false,
             terminal: None,
             parcel: Weak::new(),
             transcript: Mutex::new(Transcript::new(limits.max_output)),

@@ -33,6 +33,11 @@ impl Printed {
         self.screen.take_settled()
     }
 
+    /// The text that can still be redrawn, as it stands.
+    pub fn peek(&self) -> String {
+        self.screen.unsettled()
+    }
+
     /// The rest of the text so far. A character that is cut in two stays, to be completed.
     pub fn settle(&mut self) -> String {
         self.screen.settle();

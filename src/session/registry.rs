@@ -206,15 +206,28 @@ impl Registry {
             true => caller.owner != Owner::Local || given.key(caller).as_ref() == Some(key),
             false => key.scope == caller.scope(),
         };
+        self.awake_of(caller.owner).into_iter().filter(|session| visible(&session.key)).collect()
+    }
+
+    /// All of `owner`'s sessions that are awake here.
+    pub fn awake_of(&self, owner: Owner) -> Vec<Arc<Session>> {
         let mut sessions = self.roster().all();
-        sessions.retain(|session| session.key.owner == caller.owner && visible(&session.key));
+        sessions.retain(|session| session.key.owner == owner);
         sessions.retain(|session| session.life != Life::OneCall);
         sessions.retain(|session| session.current_call().is_some() || session.state.lock().is_seated);
         sessions.sort_by(|a, b| a.name().cmp(b.name()));
         sessions
     }
 
-    /// Of the same sessions, the `most` names and the `most` handles that were saved last, awake or not.
+    /// The `most` sessions of `owner` that were saved last, awake or not.
+    pub async fn saved_of(&self, owner: Owner, most: usize) -> anyhow::Result<Vec<Listed>> {
+        match &self.facilities.store {
+            Some(store) => store.list(&owner.id(), most).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Of the sessions that `caller` may know of, the `most` names and the `most` handles that were saved last, awake or not.
     pub async fn list_saved(&self, caller: &Caller, given: &Address, most: usize) -> anyhow::Result<Vec<Listed>> {
         let (Some(store), mut listed) = (&self.facilities.store, Vec::new()) else { return Ok(Vec::new()) };
         if let Some(names) = caller.scope().group(caller.owner) {

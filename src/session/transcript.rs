@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::Timeline;
 use super::archive::Archive;
 use super::printed::Printed;
 use crate::capped::{Capped, append};
@@ -43,6 +44,8 @@ pub struct Transcript {
     pub(super) redrawable: Box<[Printed; 2]>,
     /// For a call whose output is to be kept whole. Unlike the rest, it stays when the transcript is taken.
     pub(super) archive: Option<Archive>,
+    /// For a reader who wants text and pictures in their order. This stays too.
+    pub timeline: Option<Timeline>,
 }
 
 /// A [`Report::Shown`].
@@ -84,6 +87,17 @@ impl Outcome {
         Self::Failed { fault, message: message.into() }
     }
 
+    /// What must be said of it, beyond a value or a traceback.
+    pub fn words(&self) -> Option<String> {
+        match self {
+            Self::Failed { message, .. } => Some(message.clone()),
+            Self::Exited(status) if *status != 0 => {
+                Some(format!("SystemExit: exit status {status}. The session goes on."))
+            }
+            _ => None,
+        }
+    }
+
     pub fn is_error(&self) -> bool {
         !matches!(self, Self::Returned | Self::Exited(0))
     }
@@ -110,6 +124,7 @@ impl Transcript {
             printed_bytes: 0,
             redrawable: Box::new([Printed::new(), Printed::new()]),
             archive: None,
+            timeline: None,
         }
     }
 
@@ -153,6 +168,7 @@ impl Transcript {
     pub(super) fn add_picture(&mut self, picture: &Bytes) {
         let held: usize = self.pictures.iter().map(Bytes::len).sum();
         if self.pictures.len() < MOST_PICTURES && held + picture.len() <= MOST_PICTURE_BYTES {
+            self.timeline.iter_mut().for_each(|timeline| timeline.add_picture(self.pictures.len()));
             self.pictures.push(picture.clone());
         } else {
             self.note(format!("Some pictures were left out: a reply holds at most {MOST_PICTURES}."));
@@ -161,6 +177,7 @@ impl Transcript {
 
     fn print(&mut self, stream: Stream, bytes: &[u8]) {
         self.printed_bytes += bytes.len();
+        self.timeline.iter_mut().for_each(|timeline| timeline.print(stream, bytes));
         let [stdout, stderr] = &mut *self.redrawable;
         let settled = if stream == Stream::Stdout { stdout.push(bytes) } else { stderr.push(bytes) };
         self.add(stream, settled.as_bytes());
@@ -235,17 +252,18 @@ impl Transcript {
         }
         append(&mut text, &value);
         append(&mut text, &traceback);
-        let ending = match outcome {
-            Some(Outcome::Failed { message, .. }) => Some(message.clone()),
-            Some(Outcome::Exited(status)) if *status != 0 => {
-                Some(format!("SystemExit: exit status {status}. The session goes on."))
-            }
-            _ => None,
-        };
+        let ending = outcome.as_ref().and_then(Outcome::words);
         for note in ending.iter().chain(notes) {
             append(&mut text, &format!("[{note}]"));
         }
         text
+    }
+
+    /// Roughly how much memory it takes.
+    pub fn bytes_held(&self) -> usize {
+        let streams = [&self.stdout, &self.stderr, &self.value, &self.traceback];
+        let text: usize = streams.iter().map(|stream| stream.bytes_held()).sum();
+        2 * text + self.pictures.iter().map(Bytes::len).sum::<usize>()
     }
 
     /// Ask this of a transcript that was taken: only then are its last lines in its streams.

@@ -1,8 +1,10 @@
 //! Output that was taken for a reply which does not show it, on its way back to wait for the next.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 
-use super::{Session, Transcript};
+use super::{Call, Session, Transcript, Visit};
 
 #[derive(Default)]
 pub struct Unheard {
@@ -15,12 +17,6 @@ pub struct Unheard {
 impl Unheard {
     pub fn with_notes(self, notes: Vec<String>) -> Self {
         Self { notes, ..self }
-    }
-
-    /// The reply that shows its notes is not to the call that they are about.
-    pub fn of_a_transfer(mut self) -> Self {
-        self.notes.iter_mut().for_each(|note| *note = note.replace("This call", "The transfer of a file"));
-        self
     }
 }
 
@@ -43,5 +39,21 @@ impl Session {
         unread.stderr.push(stderr.as_bytes());
         pictures.iter().for_each(|picture| unread.add_picture(picture));
         notes.into_iter().for_each(|note| unread.note(note));
+    }
+}
+
+impl Visit {
+    /// Runs a call for someone who is not the session's client. What the session had to tell is kept for its next
+    /// reply, also if this is dropped. There `subject` stands for the call.
+    pub async fn run_aside(&self, call: Call, subject: &'static str) -> anyhow::Result<Transcript> {
+        let (call, session) = (self.submit(call)?, Self::new(Arc::clone(self)));
+        let ended = tokio::spawn(async move {
+            call.ended().await;
+            let transcript = call.transcript.lock().take();
+            let notes = transcript.notes.iter().map(|note| note.replace("This call", subject)).collect();
+            session.put_back(Unheard::from(&transcript).with_notes(notes));
+            transcript
+        });
+        Ok(ended.await?)
     }
 }

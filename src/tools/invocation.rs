@@ -13,7 +13,9 @@ use tokio_util::sync::CancellationToken;
 use super::{Arguments, Origin, Pace, Toolbox};
 use crate::broker::Mounts;
 use crate::config::Limits;
-use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard, Visit};
+use crate::session::{
+    Address, Call, Caller, Fault, Follower, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard, Visit,
+};
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -164,11 +166,12 @@ impl Invocation {
 
     /// Waits for `call` to end, and reports progress meanwhile. False if the client cancels first.
     pub async fn wait_for(&self, call: &Arc<Call>) -> bool {
-        self.attend(call.ended(), || call.status()).await.is_some()
+        let mut follower = Follower::default();
+        self.attend(call.ended(), || follower.news(call)).await.is_some()
     }
 
     /// Waits for `work`, and reports `status` meanwhile. None if the client cancels first.
-    pub async fn attend<T>(&self, work: impl Future<Output = T>, status: impl Fn() -> String) -> Option<T> {
+    pub async fn attend<T>(&self, work: impl Future<Output = T>, mut status: impl FnMut() -> String) -> Option<T> {
         let token = self.context.meta.get_progress_token().filter(|_| self.streams);
         let report = async {
             let Some(token) = token else { return std::future::pending().await };

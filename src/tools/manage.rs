@@ -3,7 +3,7 @@
 use anyhow::{Context, Result};
 use rmcp::model::CallToolResult;
 
-use super::python::{SHELL_STATUS, session_help};
+use super::python::session_help;
 use super::schema::{Kind, Schema};
 use super::{Effect, Invocation, Tool, reply};
 use crate::capped::Capped;
@@ -147,10 +147,5 @@ async fn list(invocation: &mut Invocation, given: &Address) -> String {
 }
 
 fn describe(session: &Session) -> String {
-    let activity = match session.current_call() {
-        Some(call) => call.status(),
-        None if session.terminal.is_busy() => SHELL_STATUS.into(),
-        None => format!("idle for {} s", session.idle_for().unwrap_or_default().as_secs()),
-    };
-    format!("{}: {activity}, {} call(s)", session.name(), session.calls())
+    format!("{}: {}, {} call(s)", session.name(), session.activity(), session.calls())
 }

@@ -6,10 +6,9 @@ use rmcp::model::CallToolResult;
 use super::schema::{Kind, Schema};
 use super::{Effect, Invocation, Tool, Toolbox, reply};
 use crate::assets::PYTHON_VERSION;
-use crate::session::{Call, Caller, Scope};
+use crate::session::{Call, Caller, SHELL_STATUS, Scope};
 use crate::wire::Task;
 
-pub const SHELL_STATUS: &str = "running a shell command";
 pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
                                  and execute_terminal types into it, where ^C stops it.";
 

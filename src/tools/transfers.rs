@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use super::Toolbox;
 use crate::broker::{Parcel, Refusal, blocking};
-use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Unheard, Visit};
+use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Visit};
 use crate::wire::Task;
 
 /// For copying between the disk and the session, however short the limit of calls is.
@@ -54,16 +54,8 @@ impl Toolbox {
     async fn transfer(&self, session: Visit, task: Task, parcel: Arc<Parcel>) -> Result<(), Refusal> {
         let mut call = Call::new(task, Vec::new(), self.limits);
         (call.timeout, call.parcel) = (PATIENCE, Arc::downgrade(&parcel));
-        let call = session.submit(call).map_err(unavailable)?;
         let _in_progress = self.registry.calls.token();
-        // What the session had to tell is for its next reply, also if this client hangs up.
-        let ended = tokio::spawn(async move {
-            call.ended().await;
-            let transcript = call.transcript.lock().take();
-            session.put_back(Unheard::from(&transcript).of_a_transfer());
-            transcript.outcome
-        });
-        match ended.await.map_err(std::io::Error::from)? {
+        match session.run_aside(call, "The transfer of a file").await.map_err(unavailable)?.outcome {
             Some(Outcome::Raised { name, message }) => Err(Refusal::new(errno_of(&name), format!("{message:.300}"))),
             Some(Outcome::Failed { fault: Fault::OutOfMemory, message }) => Err(Refusal::new("ENOSPC", message)),
             Some(Outcome::Failed { message, .. }) => Err(Refusal::new("EBUSY", message)),

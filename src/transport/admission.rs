@@ -10,22 +10,22 @@ use axum::extract::{Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
-use axum::response::{IntoResponse, Response};
+use axum::response::{AppendHeaders, IntoResponse, Response};
 use futures::StreamExt;
 use parking_lot::Mutex;
 use serde_json::Value;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::auth::{Tokens, bearer};
+use super::auth::{Tokens, bearer, set_cookies};
 use super::guard::{PublicUrl, refuse};
 use super::oauth::{Denial, METADATA_ROUTE, Oauth};
-use super::{MAX_IN_PROGRESS, MAX_REQUEST, TOO_LARGE, TOO_MUCH, files};
+use super::{MAX_IN_PROGRESS, MAX_REQUEST, TOO_LARGE, TOO_MUCH, console, files};
 use crate::session::Owner;
 
 /// Routes that need no token. `/login` checks the one that it is given.
-const OPEN: &[&str] = &["/", "/healthz", "/login"];
-/// Routes for EventSource, which accept the login cookie.
-const COOKIE_ROUTES: &[&str] = &["/sse", "/messages"];
+const OPEN: &[&str] = &["/", "/healthz", "/login", "/logout"];
+/// EventSource can send no header, so these accept a login cookie. So do the routes that the console uses.
+const EVENT_SOURCE_ROUTES: &[&str] = &["/sse", "/messages"];
 const LOGIN_LIMIT: usize = 16 << 10;
 const SMALL_BODY: usize = 64 << 10;
 const BODY_PATIENCE: Duration = Duration::from_secs(60);
@@ -44,12 +44,17 @@ impl Admission {
         Self { tokens, oauth, room: Mutex::default() }
     }
 
-    async fn identify(&self, path: &str, headers: &HeaderMap) -> Result<Owner, Denial> {
+    async fn identify(&self, Parts { uri, headers, .. }: &Parts) -> Result<Owner, Denial> {
         if self.tokens.is_empty() && self.oauth.is_none() {
             return Ok(Owner::Local);
         }
         if !headers.contains_key(header::AUTHORIZATION) {
-            return self.tokens.by_cookie(headers).filter(|_| COOKIE_ROUTES.contains(&path)).ok_or(Denial::NoToken);
+            let owner = match uri.path() {
+                path if EVENT_SOURCE_ROUTES.contains(&path) => self.tokens.by_either_cookie(headers),
+                path if path.starts_with(console::ROUTE) || files::is_route(uri) => self.tokens.by_port_cookie(headers),
+                _ => None,
+            };
+            return owner.ok_or(Denial::NoToken);
         }
         let token = bearer(headers).ok_or(Denial::UNKNOWN)?;
         match (self.tokens.by_token(token), &self.oauth) {
@@ -65,8 +70,8 @@ impl Admission {
         if files::is_link(&request.method, &request.uri) || (self.oauth.is_some() && path.starts_with(METADATA_ROUTE)) {
             return Ok(None);
         }
-        match self.identify(path, &request.headers).await {
-            Err(_) if OPEN.contains(&path) => Ok(None),
+        match self.identify(request).await {
+            Err(_) if OPEN.contains(&path) || path.starts_with(console::ASSETS_ROUTE) => Ok(None),
             identified => identified.map(Some),
         }
     }
@@ -178,9 +183,12 @@ pub async fn login(
             refuse(StatusCode::BAD_REQUEST, "there is no cookie for an OAuth access token; send it with each request")
         }
         Some(owner) => {
-            let secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-            let cookie = admission.tokens.cookie(owner, secure).map(|cookie| [(header::SET_COOKIE, cookie)]);
-            (StatusCode::NO_CONTENT, cookie, ()).into_response()
+            let cookies = admission.tokens.cookie(owner).map(|value| AppendHeaders(set_cookies(&headers, Some(value))));
+            (StatusCode::NO_CONTENT, cookies, ()).into_response()
         }
     }
+}
+
+pub async fn logout(headers: HeaderMap) -> Response {
+    (StatusCode::NO_CONTENT, AppendHeaders(set_cookies(&headers, None)), ()).into_response()
 }

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use anyhow::ensure;
-use axum::http::{HeaderMap, header};
+use axum::http::{HeaderMap, HeaderName, header};
 use bytes::Bytes;
 use sha2::{Digest, Sha256};
 use subtle::ConstantTimeEq;
@@ -11,7 +11,8 @@ use subtle::ConstantTimeEq;
 use crate::config::TokenSource;
 use crate::session::Owner;
 
-const COOKIE: &str = "pyodide_mcp";
+/// A proxy can choose a replica by this one, as its name is always the same.
+const COMMON_COOKIE: &str = "pyodide_mcp";
 
 type Digest256 = [u8; 32];
 
@@ -33,6 +34,22 @@ fn digest(secret: &str) -> Digest256 {
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
+}
+
+/// A browser sends a host's cookies to all of its ports, so each port has a cookie of its own too.
+fn port_cookie(headers: &HeaderMap) -> String {
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    let port = host.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
+    format!("{COMMON_COOKIE}_{}", port.unwrap_or(0))
+}
+
+/// The `Set-Cookie` lines that give both cookies `value`, or with none, delete them.
+pub fn set_cookies(headers: &HeaderMap, value: Option<&str>) -> [(HeaderName, String); 2] {
+    let is_secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+    let (secure, expiry) = (if is_secure { "; Secure" } else { "" }, if value.is_none() { "; Max-Age=0" } else { "" });
+    let value = value.unwrap_or_default();
+    [COMMON_COOKIE.into(), port_cookie(headers)]
+        .map(|name| (header::SET_COOKIE, format!("{name}={value}; Path=/; HttpOnly; SameSite=Strict{secure}{expiry}")))
 }
 
 impl Tokens {
@@ -73,20 +90,27 @@ impl Tokens {
         self.owner_of(token.trim(), self.digests.iter().copied())
     }
 
-    pub fn by_cookie(&self, headers: &HeaderMap) -> Option<Owner> {
+    pub fn by_port_cookie(&self, headers: &HeaderMap) -> Option<Owner> {
+        self.by_cookie(headers, &port_cookie(headers))
+    }
+
+    pub fn by_either_cookie(&self, headers: &HeaderMap) -> Option<Owner> {
+        self.by_port_cookie(headers).or_else(|| self.by_cookie(headers, COMMON_COOKIE))
+    }
+
+    fn by_cookie(&self, headers: &HeaderMap, name: &str) -> Option<Owner> {
         let pairs = headers
             .get_all(header::COOKIE)
             .iter()
             .filter_map(|line| line.to_str().ok())
             .flat_map(|line| line.split(';'));
-        let mut values = pairs.filter_map(|pair| pair.trim().strip_prefix(COOKIE)?.strip_prefix('='));
+        let mut values = pairs.filter_map(|pair| pair.trim().strip_prefix(name)?.strip_prefix('='));
         values.find_map(|value| self.owner_of(value, self.cookies.iter().map(|cookie| digest(cookie))))
     }
 
-    /// The `Set-Cookie` value for `owner`.
-    pub fn cookie(&self, owner: Owner, secure: bool) -> Option<String> {
+    /// The value of `owner`'s cookies.
+    pub fn cookie(&self, owner: Owner) -> Option<&str> {
         let Owner::Token { index, .. } = owner else { return None };
-        let secure = if secure { "; Secure" } else { "" };
-        Some(format!("{COOKIE}={}; Path=/; HttpOnly; SameSite=Strict{secure}", self.cookies[index]))
+        Some(&self.cookies[index])
     }
 }

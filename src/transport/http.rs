@@ -20,7 +20,7 @@ use super::admission::{self, Admission};
 use super::auth::Tokens;
 use super::guard::{self, Guard, PublicUrl};
 use super::oauth::Oauth;
-use super::{files, monitoring, page, sse, streamable};
+use super::{console, files, monitoring, sse, streamable};
 use crate::config::HttpConfig;
 use crate::session::Owner;
 use crate::tools::Toolbox;
@@ -29,7 +29,7 @@ pub struct Listener {
     sockets: Vec<TcpListener>,
     guard: Arc<Guard>,
     admission: Arc<Admission>,
-    needs_token: bool,
+    console: console::Setting,
     max_upload: u64,
     sse: bool,
     streamable: bool,
@@ -69,8 +69,8 @@ impl Listener {
             "listening on {name} would let anyone who can reach it run code; \
              set a token with --token-file or MCP_AUTH_TOKEN, use --oauth-issuer, or accept that with --no-auth"
         );
-        let knows_own_url =
-            config.public_url.is_some() || (address.ip().is_loopback() && config.public_hosts.is_empty());
+        let is_private = address.ip().is_loopback() && config.public_hosts.is_empty() && config.public_url.is_none();
+        let knows_own_url = is_private || config.public_url.is_some();
         ensure!(
             knows_own_url || config.oauth.as_ref().is_none_or(|oauth| !oauth.audiences.is_empty()),
             "--oauth-issuer: a token must be for this server, so give its address with --public-url"
@@ -92,7 +92,12 @@ impl Listener {
             sockets,
             guard: guard.into(),
             admission,
-            needs_token: config.needs_token(),
+            console: console::Setting {
+                needs_token: config.needs_token(),
+                has_streamable: config.streamable,
+                is_private,
+                launch: config.launch.clone(),
+            },
             max_upload: config.max_upload,
             sse: config.sse,
             streamable: config.streamable,
@@ -109,15 +114,17 @@ impl Listener {
 
     /// Serves until `stop`, and then until the open requests have their replies.
     pub async fn serve(self, toolbox: Arc<Toolbox>, stop: CancellationToken) -> anyhow::Result<()> {
-        let mut routes = Router::new().route("/login", post(admission::login)).with_state(self.admission.clone());
+        let mut routes = Router::new()
+            .route("/login", post(admission::login))
+            .route("/logout", post(admission::logout))
+            .with_state(self.admission.clone());
         let endpoint = streamable::Endpoint::new(toolbox.clone(), stop.clone());
         routes = routes.merge(files::routes(toolbox.clone(), endpoint.clone(), self.max_upload));
         if let Some(oauth) = &self.admission.oauth {
             routes = routes.merge(oauth.routes());
         }
-        let transports = [self.sse.then_some("sse"), self.streamable.then_some("streamable")];
-        let console = page::routes(&Vec::from_iter(transports.into_iter().flatten()), self.needs_token);
-        routes = routes.merge(console).merge(monitoring::routes(toolbox.registry.clone()));
+        routes = routes.merge(console::routes(toolbox.clone(), self.console));
+        routes = routes.merge(monitoring::routes(toolbox.registry.clone()));
         let mut paths = Vec::new();
         if self.sse {
             routes = routes.merge(sse::routes(toolbox.clone(), stop.clone()));

@@ -3,6 +3,8 @@
 mod admission;
 mod auth;
 mod batch;
+mod choice;
+mod console;
 mod exchange;
 mod files;
 mod guard;
@@ -12,12 +14,10 @@ mod inbound;
 mod issuer;
 mod monitoring;
 mod oauth;
-mod page;
 mod pipe;
 mod sse;
 pub mod stdio;
 mod streamable;
-mod workspace;
 
 pub use http::Listener;
 pub use issuer::is_private_line;

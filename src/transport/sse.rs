@@ -16,9 +16,9 @@ use futures::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio_util::sync::CancellationToken;
 
+use super::choice::NamedWorkspace;
 use super::guard::{PublicUrl, refuse};
 use super::pipe::{MOST_UNTAKEN, Pipe};
-use super::workspace::NamedWorkspace;
 use crate::random::random_id;
 use crate::session::{ConnectionId, Owner};
 use crate::tools::Toolbox;

@@ -23,9 +23,9 @@ use serde_json::{Value, json};
 use tokio_util::sync::CancellationToken;
 
 use super::batch::BatchReplies;
+use super::choice::NamedWorkspace;
 use super::exchange::Exchange;
 use super::guard::{PublicUrl, refuse};
-use super::workspace::NamedWorkspace;
 use super::{headers, inbound};
 use crate::random::random_id;
 use crate::session::{Caller, ConnectionId, Owner, Workspace};

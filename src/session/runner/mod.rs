@@ -12,7 +12,7 @@ use super::actor::Life;
 use super::archive::Archive;
 use super::job::{Bedtime, Job, Need};
 use super::roster::{Ending, Roster};
-use super::{Call, Fault, Interpreter, Outcome, Session, Transcript, Unheard, explain};
+use super::{Call, Fault, Interpreter, Outcome, Session, Timeline, Transcript, Unheard, explain};
 use crate::config::Limits;
 use crate::pool::Pool;
 use crate::store::{Moment, Store};
@@ -179,7 +179,8 @@ impl Runner {
         let archive = matches!(call.task, Task::Cell { .. }).then(Archive::default);
         let unread = session.take_unread();
         *call.inherited.lock() = Unheard::from(&unread);
-        *call.transcript.lock() = Transcript { interleaved: call.interleaved, archive, ..unread };
+        let timeline = call.keeps_timeline.then(|| Timeline::after(&unread));
+        *call.transcript.lock() = Transcript { interleaved: call.interleaved, archive, timeline, ..unread };
         let mut outcome = self.interpreter.carry_out(call).await;
         let number = session.state.lock().calls;
         let is_first = self.moment.replace(Moment::now(number, call.summary())).is_none() && number == 1;

@@ -12,8 +12,8 @@ use super::waits::{Progress, wait};
 use super::{default_session, surroundings};
 use crate::broker::terminal::{self, INTERRUPT};
 use crate::config::TerminalMode;
-use crate::session::{Address, Call, Caller, Session, Visit};
-use crate::tools::python::{SHELL_IS_BUSY, SHELL_STATUS};
+use crate::session::{Address, Call, Caller, Follower, SHELL_STATUS, Session, Visit};
+use crate::tools::python::SHELL_IS_BUSY;
 use crate::tools::schema::{Kind, Schema};
 use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
 use crate::wire::Task;
@@ -160,7 +160,8 @@ async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         Some(Progress { last_output: last_output?, is_asking: false })
     };
     let waits = &invocation.toolbox.config.code_execution;
-    let marker = invocation.attend(wait(waits, call.ended(), progress), || call.status()).await;
+    let mut follower = Follower::default();
+    let marker = invocation.attend(wait(waits, call.ended(), progress), || follower.news(&call)).await;
     Ok(collect(invocation, &session, marker.flatten(), Extent::NewOutput).await)
 }
 

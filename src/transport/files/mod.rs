@@ -16,11 +16,10 @@ use axum::routing::get;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 pub use upload::discard;
-use url::form_urlencoded;
 
+use super::choice::{ChosenSession, parameter};
 use super::guard::refuse;
 use super::streamable::Endpoint;
-use super::workspace::NamedWorkspace;
 use crate::broker::{Descriptor, Mount, Refusal};
 use crate::session::{Address, Caller, Owner};
 use crate::tools::{BadLink, FILES_ROUTE, Toolbox, check_file_name};
@@ -66,12 +65,8 @@ pub fn routes(toolbox: Arc<Toolbox>, endpoint: Arc<Endpoint>, max_upload: u64) -
     Router::new().route(&format!("{FILES_ROUTE}/{{*path}}"), get(download::get).put(upload::put)).with_state(files)
 }
 
-fn is_route(uri: &Uri) -> bool {
+pub fn is_route(uri: &Uri) -> bool {
     uri.path().strip_prefix(FILES_ROUTE).is_some_and(|rest| rest.len() > 1 && rest.starts_with('/'))
-}
-
-fn parameter(uri: &Uri, name: &str) -> Option<String> {
-    form_urlencoded::parse(uri.query()?.as_bytes()).find(|(key, _)| key == name).map(|(_, value)| value.into())
 }
 
 /// Whether a request claims to be a signed link. It then needs no token, and its route checks the claim.
@@ -114,7 +109,7 @@ impl Files {
             return Err(bad_request("the path ends in /; add the file's name"));
         }
         let (caller, address) = match request.extensions.get::<Owner>() {
-            Some(&owner) => self.as_asked(owner, request).await?,
+            Some(_) => self.as_asked(request).await?,
             None => self.as_signed(&path, &request.uri).await?,
         };
         let place = match self.toolbox.mounts_of(&caller).locate(&path) {
@@ -131,10 +126,12 @@ impl Files {
         Ok(Target { _transfer: self.begin(caller.owner)?, caller, path, place })
     }
 
-    async fn as_asked(&self, owner: Owner, request: &mut Parts) -> Result<(Caller, Address), Response> {
-        let NamedWorkspace(workspace) = NamedWorkspace::from_request_parts(request, &()).await?;
-        let address = Address::parse(parameter(&request.uri, "session")).map_err(bad_request)?;
-        Ok((self.endpoint.caller(owner, &request.headers, workspace)?, address))
+    async fn as_asked(&self, request: &mut Parts) -> Result<(Caller, Address), Response> {
+        let ChosenSession { caller, address } = ChosenSession::from_request_parts(request, &()).await?;
+        if caller.connection.is_some() {
+            return Ok((caller, address));
+        }
+        Ok((self.endpoint.caller(caller.owner, &request.headers, caller.workspace)?, address))
     }
 
     async fn as_signed(&self, path: &str, uri: &Uri) -> Result<(Caller, Address), Response> {

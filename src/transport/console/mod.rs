@@ -1,0 +1,89 @@
+//! The console: the page at `/`, and the routes under `/console` that it calls. They are no contract for others.
+//!
+//! It does not speak MCP. A browser allows six connections to a host, so no tab may keep one open, and a run has to
+//! outlast the request that began it, so that a reload or a lost network loses nothing.
+
+mod configs;
+mod look;
+mod page;
+mod runs;
+mod sessions;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::middleware::map_response;
+use axum::response::Response;
+use axum::routing::{get, post};
+use axum::{Extension, Json, Router};
+pub use page::ASSETS_ROUTE;
+use serde_json::{Value, json};
+
+use super::guard::refuse;
+use crate::config::Launch;
+use crate::session::Owner;
+use crate::tools::Toolbox;
+
+pub const ROUTE: &str = "/console/";
+
+/// What the console needs to know of the listener.
+pub struct Setting {
+    pub needs_token: bool,
+    pub has_streamable: bool,
+    /// Whether only this machine's users can reach the server.
+    pub is_private: bool,
+    pub launch: Launch,
+}
+
+struct Console {
+    toolbox: Arc<Toolbox>,
+    setting: Setting,
+    runs: runs::Runs,
+}
+
+pub fn routes(toolbox: Arc<Toolbox>, setting: Setting) -> Router {
+    Router::new()
+        .route("/console/about", get(about))
+        .route("/console/configs", get(configs::list))
+        .route("/console/sessions", get(sessions::list))
+        .route("/console/reset", post(sessions::reset))
+        .route("/console/interrupt", post(sessions::interrupt))
+        .route("/console/look", get(look::look))
+        .route("/console/runs/{id}", get(runs::follow).put(runs::start))
+        .route("/console/runs/{id}/stop", post(runs::stop))
+        .route("/console/runs/{id}/pictures/{number}", get(runs::picture))
+        .layer(map_response(forbid_caching))
+        .with_state(Arc::new(Console { toolbox, setting, runs: runs::Runs::default() }))
+        .merge(page::routes())
+}
+
+async fn forbid_caching(mut response: Response) -> Response {
+    response.headers_mut().insert(header::CACHE_CONTROL, HeaderValue::from_static("no-store"));
+    response
+}
+
+/// For what the server's state does not allow now.
+fn conflict(error: anyhow::Error) -> Response {
+    refuse(StatusCode::CONFLICT, format!("{error:#}"))
+}
+
+impl Console {
+    fn count_call(&self, owner: Owner) -> Result<(), Response> {
+        let counted = self.toolbox.registry.count_call(owner);
+        counted.map_err(|error| refuse(StatusCode::TOO_MANY_REQUESTS, error.to_string()))
+    }
+}
+
+/// The page also asks for this every few seconds, to know that the server is there.
+async fn about(State(console): State<Arc<Console>>, Extension(owner): Extension<Owner>) -> Json<Value> {
+    let toolbox = &console.toolbox;
+    Json(json!({
+        "owner": owner.id(),
+        "needsToken": console.setting.needs_token,
+        "saves": toolbox.registry.has_store(),
+        "timeout": toolbox.limits.default_timeout().as_secs_f64(),
+        "maxTimeout": toolbox.limits.max_timeout.as_secs_f64(),
+        "mounts": toolbox.broker.mounts.points(),
+    }))
+}

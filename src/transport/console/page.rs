@@ -1,0 +1,58 @@
+//! The page and its scripts. They hold nothing of any user's, so they need no token.
+
+use axum::Router;
+use axum::extract::Path;
+use axum::http::{StatusCode, header};
+use axum::response::{Html, IntoResponse, Response};
+use axum::routing::get;
+use serde_json::{Map, Value, json};
+
+use crate::assets::{CONSOLE_FINGERPRINT, console_file, console_libraries};
+use crate::random::random_id;
+use crate::transport::guard::refuse;
+
+pub const ASSETS_ROUTE: &str = "/console/assets/";
+const PAGE: &str = include_str!("../../../console/index.html");
+
+pub fn routes() -> Router {
+    Router::new().route("/", get(page)).route(&format!("{ASSETS_ROUTE}{CONSOLE_FINGERPRINT}/{{*name}}"), get(asset))
+}
+
+/// CodeMirror adds its styles as it runs, so the policy names a nonce and not hashes.
+async fn page() -> Response {
+    let (nonce, assets) = (random_id(), format!("{ASSETS_ROUTE}{CONSOLE_FINGERPRINT}"));
+    let address_of = |(package, file): (String, String)| (package, format!("{assets}/{file}").into());
+    let imports: Map<String, Value> = console_libraries().into_iter().map(address_of).collect();
+    let page = PAGE
+        .replace("{nonce}", &nonce)
+        .replace("{assets}", &assets)
+        .replace("{imports}", &json!({"imports": imports}).to_string());
+    let policy = format!(
+        "default-src 'none'; script-src 'nonce-{nonce}'; style-src 'nonce-{nonce}'; img-src data:; \
+         connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
+         require-trusted-types-for 'script'; trusted-types 'none'"
+    );
+    let headers = [
+        (header::CONTENT_SECURITY_POLICY, policy),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff".into()),
+        (header::CACHE_CONTROL, "no-store".into()),
+    ];
+    (headers, Html(page)).into_response()
+}
+
+async fn asset(Path(name): Path<String>) -> Response {
+    let kind = match name.rsplit_once('.') {
+        Some((_, "js")) => Some("text/javascript; charset=utf-8"),
+        Some((_, "css")) => Some("text/css; charset=utf-8"),
+        _ => None,
+    };
+    let Some((kind, bytes)) = kind.zip(console_file(&name)) else {
+        return refuse(StatusCode::NOT_FOUND, "the console has no such file");
+    };
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (header::CACHE_CONTROL, "max-age=31536000, immutable"),
+    ];
+    (headers, bytes).into_response()
+}
