@@ -1,12 +1,15 @@
 """Each way to install yields a program that runs Python from an unrelated folder."""
 
+import hashlib
+import json
+import os
 import shutil
 import sys
 import zipfile
 from pathlib import Path
 
 import pytest
-from harness import Server, command
+from harness import ROOT, Server, command
 from harness.builds import QUICK, checkout
 
 pytestmark = pytest.mark.timeout(900)
@@ -39,7 +42,7 @@ def test_cargo_install_from_the_packaged_crate(build, tmp_path):
     assert_runs_python(tmp_path / "bin/pyodide-mcp", tmp_path)
 
 
-def test_uvx_starts_the_wheel_and_the_archive_runs(build, tmp_path):
+def test_the_wheel_the_archive_and_the_bundle_each_run(build, tmp_path):
     (build.source.parent / ".cargo").mkdir()
     shutil.copy(QUICK, build.source.parent / ".cargo/config.toml")
     build("scripts/package", tmp_path)
@@ -54,3 +57,16 @@ def test_uvx_starts_the_wheel_and_the_archive_runs(build, tmp_path):
     build("tar", "xzf", archive, cwd=tmp_path)
     assert notices | {"_pyodide-mcp"} <= {path.name for path in tmp_path.glob("pyodide-mcp-*/**/*")}
     assert_runs_python(next(tmp_path.glob("pyodide-mcp-*/pyodide-mcp")), tmp_path)
+
+    mcpb = ["env", f"PATH={ROOT / 'node_modules/.bin'}:{os.environ['PATH']}"]
+    build(*mcpb, sys.executable, "scripts/bundle.py", tmp_path, "example/pyodide-mcp")
+    [bundle], unpacked = tmp_path.glob("*.mcpb"), tmp_path / "unpacked"
+    [package] = json.loads((tmp_path / "server.json").read_text())["packages"]
+    assert package["identifier"].endswith(f"/{bundle.name}")
+    assert package["fileSha256"] == hashlib.sha256(bundle.read_bytes()).hexdigest()
+    build(*mcpb, "mcpb", "unpack", bundle, unpacked)
+    manifest = (unpacked / "manifest.json").read_text()
+    manifest = manifest.replace("${__dirname}", str(unpacked)).replace("${user_config.folder}", str(tmp_path))
+    launch = json.loads(manifest)["server"]["mcp_config"]
+    with Server(*launch["args"], binary=launch["command"], cwd="/", env={"HOME": tmp_path}) as server:
+        assert server.stdio.initialize().ok("import os; 'server.json' in os.listdir('/mnt/data')") == "True"

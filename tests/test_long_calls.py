@@ -2,7 +2,7 @@
 
 import psutil
 import pytest
-from harness import Stateless, eventually
+from harness import Reply, Stateless, eventually
 
 HTTP = ["--streamable", "--port", "0"]
 
@@ -44,8 +44,26 @@ def test_queueing_does_not_count_against_the_time_limit(client):
 def test_progress_is_reported_during_a_long_call(any_client):
     arguments = {"code": "import time; time.sleep(2.5)"}
     any_client.rpc("tools/call", {"name": "run_python", "arguments": arguments, "_meta": {"progressToken": "p"}})
-    progress = [n["params"] for n in any_client.notifications if n["method"] == "notifications/progress"]
+    progress = [n["params"] for n in any_client.notifications if n["params"]["progressToken"] == "p"]
     assert [(p["progressToken"], p["progress"]) for p in progress[:2]] == [("p", 1), ("p", 2)]
+
+
+def test_progress_carries_each_new_line_once_and_the_reply_still_has_all(any_client):
+    code = "import sys, time\nfor n in range(3):\n    print('line', n); print(n, end='\\r', file=sys.stderr); time.sleep(1.3)"
+    call = {"name": "run_python", "arguments": {"code": code}, "_meta": {"progressToken": "lines"}}
+    reply = Reply(any_client.rpc("tools/call", call))
+    messages = [n["params"]["message"] for n in any_client.notifications if n["params"]["progressToken"] == "lines"]
+    lines = [line for message in messages for line in message.splitlines()[1:]]
+    assert [line for line in lines if "line" in line] == ["line 0", "line 1", "line 2"]
+    assert lines[-1] == "2"
+    assert reply.startswith("line 0\nline 1\nline 2\n")
+
+
+def test_progress_is_bounded_in_a_flood(client):
+    code = "import time; end = time.time() + 2.5\nwhile time.time() < end: print('x' * 999)"
+    client.rpc("tools/call", {"name": "run_python", "arguments": {"code": code}, "_meta": {"progressToken": 1}})
+    assert 1 <= len(client.notifications) < 30
+    assert 900 < max(len(it["params"]["message"]) for it in client.notifications) < 1100
 
 
 def test_a_client_that_wants_json_gets_no_progress(server):
