@@ -24,10 +24,8 @@ def test_children_behave_as_on_a_desktop(serve, flags):
 
 def test_the_notebooks_ways(client):
     client.ok(
-        (
-            "%%writefile x.py\nimport sys; print(sys.argv[1:]); open('/mnt/data/by child', 'w'); "
-            "sys.exit(len(sys.argv) - 1)"
-        )
+        "%%writefile x.py\nimport sys; print(sys.argv[1:]); open('/mnt/data/by child', 'w'); "
+        "sys.exit(len(sys.argv) - 1)"
     )
     assert client.ok("word = 'a; b'\n!python x.py {word}").startswith(
         "['a; b']\n[Exit status 1]\n[Files written: /mnt/data/by child"
@@ -113,10 +111,8 @@ def test_children_count_against_the_sessions_memory(serve):
     client = serve("--max-memory=300MiB").stdio
     client.ok(SETUP)
     assert client.ok(
-        (
-            "subprocess.call(python('x = []\\nwhile True: x.append(bytearray(b\"x\") * 10**7)'), "
-            "stderr=subprocess.DEVNULL) != 0"
-        )
+        "subprocess.call(python('x = []\\nwhile True: x.append(bytearray(b\"x\") * 10**7)'), "
+        "stderr=subprocess.DEVNULL) != 0"
     ).startswith("True")
     hold = "import time; x = bytearray(b'x') * 180_000_000; time.sleep(3)"
     reply = client.ok(f"print(sorted(child.wait() for child in [subprocess.Popen(python({hold!r})) for _ in 'ab']), x)")
@@ -137,10 +133,8 @@ def test_a_child_left_running_is_paused_with_its_session(serve):
 def test_children_end_with_their_worker(desktop, ending, flags):
     server = desktop(*flags)
     server.stdio.ok(
-        (
-            f"{SETUP}; child = subprocess.Popen(python('print(1, flush=True); input()'), stdin=-1, stdout=-1); "
-            "child.stdout.peek()"
-        )
+        f"{SETUP}; child = subprocess.Popen(python('print(1, flush=True); input()'), stdin=-1, stdout=-1); "
+        "child.stdout.peek()"
     )
     [process] = children(server)
     if ending == "restart":

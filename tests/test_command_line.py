@@ -65,8 +65,9 @@ def test_a_bad_command_line_names_the_mend(arguments, words):
 
 RELEASED_FLAGS = """allow-host allow-origin browser browser-idle browser-path cache-dir data-dir drain-timeout help host
 idle-timeout index-url log-format max-browsers max-download max-memory max-output max-owner-sessions max-pages
-max-queued max-rate max-sessions max-timeout mcp mcp-config mcp-project mcp-timeout net no-auth no-checkpoints no-fork offline
-package-base-url port preload public-host sse stdio streamable terminal timeout token token-file tools version volume"""
+max-queued max-rate max-sessions max-timeout mcp mcp-config mcp-project mcp-timeout net no-auth no-checkpoints no-fork
+offline package-base-url port preload public-host sse stdio streamable terminal timeout token token-file tools version
+volume"""
 
 
 def test_each_abbreviation_of_a_released_flag_still_means_it():

@@ -1,4 +1,4 @@
-"""The console and its server: signing in, losing it, other tabs and other clients' sessions. Also a bare EventSource."""
+"""The console and its server: signing in, losing it, other tabs and others' sessions. Also a bare EventSource."""
 
 import json
 import tomllib
@@ -162,7 +162,10 @@ def test_a_public_server_shows_no_path_of_its_own(serve, tmp_path):
 
 @pytest.mark.parametrize(
     ("connect", "name"),
-    [(lambda port: Streamable(port, TOKEN, query="?workspace=desk"), "desk"), (lambda port: Sse(port, TOKEN), "Client")],
+    [
+        (lambda port: Streamable(port, TOKEN, query="?workspace=desk"), "desk"),
+        (lambda port: Sse(port, TOKEN), "Client"),
+    ],
     ids=["workspace", "connection"],
 )
 def test_an_owner_opens_their_assistants_session(context, serve, connect, name):
@@ -216,7 +219,11 @@ def test_without_tokens_only_workspaces_are_listed_and_to_strangers_only_their_o
 
 @pytest.mark.parametrize(
     ("cell", "words"),
-    [({"code": "#" * 2_000_000, "timeout": 1}, "1 MiB"), ({"code": "1", "timeout": 1e9}, "--max-timeout"), ({}, "code")],
+    [
+        ({"code": "#" * 2_000_000, "timeout": 1}, "1 MiB"),
+        ({"code": "1", "timeout": 1e9}, "--max-timeout"),
+        ({}, "code"),
+    ],
     ids=["long code", "long limit", "no code"],
 )
 def test_a_bad_run_is_refused(server, cell, words):

@@ -24,10 +24,8 @@ def file(request, client):
 
         def put(self, content):
             client.ok(
-                (
-                    f"import os; os.makedirs({request.param or '.'!r}, exist_ok=True); "
-                    f"open({self.path!r}, 'wb').write({content!r})"
-                )
+                f"import os; os.makedirs({request.param or '.'!r}, exist_ok=True); "
+                f"open({self.path!r}, 'wb').write({content!r})"
             )
 
         def get(self):
@@ -221,10 +219,8 @@ def test_reading_by_lines(client, file):
 
 def test_lines_far_into_a_large_file(client, file):
     client.ok(
-        (
-            "import os; os.makedirs('/mnt/data/edited', exist_ok=True); "
-            f"open({file.path!r}, 'w').write(''.join(f'{{n:99}}\\n' for n in range(1, 400_001)))"
-        )
+        "import os; os.makedirs('/mnt/data/edited', exist_ok=True); "
+        f"open({file.path!r}, 'w').write(''.join(f'{{n:99}}\\n' for n in range(1, 400_001)))"
     )
     assert client.call("read_file", path=file.path, start_line=399_999).split()[:2] == ["399999", "400000"]
     assert client.call("read_file", path=file.path, start_line=167_700).endswith(

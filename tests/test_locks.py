@@ -167,10 +167,8 @@ def test_control_a_connection_outside_a_transaction_goes_on(serve, host, flags):
     client = serve(*flags).stdio
     client.ok(f"{CONNECT}; db.execute('insert into t values (1, 0)')")
     undone = client.run(
-        (
-            "db.execute('insert into t values (2, 0)'); db.execute('begin'); db.execute('delete from t'); "
-            "import os; os.abort()"
-        )
+        "db.execute('insert into t values (2, 0)'); db.execute('begin'); db.execute('delete from t'); "
+        "import os; os.abort()"
     )
     assert "locks were released" not in undone
     host.execute("insert into t values (3, 0)")

@@ -49,7 +49,7 @@ def test_progress_is_reported_during_a_long_call(any_client):
 
 
 def test_progress_carries_each_new_line_once_and_the_reply_still_has_all(any_client):
-    code = "import sys, time\nfor n in range(3):\n    print('line', n); print(n, end='\\r', file=sys.stderr); time.sleep(1.3)"
+    code = "import sys, time\nfor n in 0, 1, 2: print('line', n); sys.stderr.write(f'{n}\\r'); time.sleep(1.3)"
     call = {"name": "run_python", "arguments": {"code": code}, "_meta": {"progressToken": "lines"}}
     reply = Reply(any_client.rpc("tools/call", call))
     messages = [n["params"]["message"] for n in any_client.notifications if n["params"]["progressToken"] == "lines"]

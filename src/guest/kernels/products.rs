@@ -30,7 +30,11 @@ fn multiply_in<T: RealField + Pod>(heap: &mut [T], [alpha, beta, rest @ ..]: [f6
     let [out, left, right] = [0, 6, 12].map(|start| Matrix::within(heap, &rest[start..]));
     let (out, left, right) = (out?, left?, right?);
     let fits = (out.rows, left.columns, out.columns) == (left.rows, right.rows, right.columns);
-    if !fits || out.part.diag_kind() != BlockStructure::Rectangular.diag_kind() {
+    let has_diagonal = matches!(
+        out.part,
+        BlockStructure::Rectangular | BlockStructure::TriangularLower | BlockStructure::TriangularUpper
+    );
+    if !fits || !has_diagonal {
         return None;
     }
     with_views(heap, &out, [&left, &right], |mut result, [first, second]| {
