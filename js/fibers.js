@@ -146,13 +146,14 @@ export function park(id, timeout) {
   });
 }
 
-/** @param {number} id @param {boolean} first whether it goes ahead of all other work */
+/** @param {number} id @param {boolean} first whether it goes ahead of all other work @returns {boolean} whether it was parked */
 export function unpark(id, first = false) {
   const fiber = parked.get(id);
-  if (!fiber) return;
+  if (!fiber) return false;
   if (fiber.yielding) wokenEarly.add(id);
-  tasks.cancel(fiber.timer);
+  if (fiber.timer) tasks.cancel(fiber.timer);
   fiber.timer = tasks.schedule(fiber.resume, first ? -Infinity : 0);
+  return true;
 }
 
 /** Starts a thread on a stack of its own. @param {number} id */

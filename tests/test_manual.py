@@ -16,7 +16,7 @@ from harness.site import site
 def test_no_example_is_left_out():
     counts = {name: len(re.findall(r"(?m)^```\w", text)) for name, text in PAGES.items() if "migrating" not in name}
     assert {name: count for name, count in counts.items() if count} == {
-        "README.md": 5,
+        "README.md": 3,
         "docs/browser.md": 1,  # browser/test_scripts.py
         "docs/configuration.md": 1,
         "docs/deployment.md": 1,
@@ -34,17 +34,15 @@ def test_the_readmes_first_command():
     assert command(*first[1:]).stdout == "42\n"
 
 
-def test_the_readmes_client_configs(serve, tmp_path):
-    usual, vs_code = map(json.loads, examples("README.md", "json"))
-    words = shlex.split(examples("README.md", "sh")[1])
-    configs = [usual["mcpServers"]["python"], vs_code["servers"]["python"]]
-    for program, *flags in [words[words.index("--") + 1 :], *([it["command"], *it["args"]] for it in configs)]:
-        flags = [re.sub(r"/path/to|\$\{workspaceFolder\}", str(tmp_path), flag) for flag in flags]
-        options = {"binary": program.removeprefix("/path/to/"), "env": {"PATH": BINARY.parent, "HOME": tmp_path}}
-        server = serve(*flags, **options)
-        assert server.stdio.initialize().ok("x = 41; open('/mnt/data/a', 'w').write('xy')").startswith("2")
-        server.end_input()
-        assert serve(*flags, **options).stdio.initialize().ok("x + 1") == "42"
+def test_the_readmes_client_config(serve, tmp_path):
+    line, env = examples("README.md", "sh")[1], {"PATH": f"{BINARY.parent}:{os.environ['PATH']}", "HOME": tmp_path}
+    printed = subprocess.check_output(["sh", "-c", line], env=environment(**env))
+    config = json.loads(printed)["mcpServers"]["python"]
+    server = serve(*config["args"], binary=config["command"], env=env)
+    assert server.stdio.initialize().ok("x = 41; open('/mnt/data/a', 'w').write('xy')").startswith("2")
+    server.end_input()
+    assert (tmp_path / "python-files/a").read_text() == "xy"
+    assert serve(*config["args"], binary=config["command"], env=env).stdio.initialize().ok("x + 1") == "42"
 
 
 def test_the_console_and_curl(serve):

@@ -96,6 +96,13 @@ def wake(waiters: list[int]) -> None:
         unpark(fiber)
 
 
+def wake_first(waiters: list[int]) -> None:
+    """For what only one can have. A restore may have left fibers in the list that no longer exist."""
+    for fiber in waiters:
+        if host.js.unpark(fiber):
+            return
+
+
 def sleep(seconds: float, /) -> None:
     """Delay execution for a given number of seconds."""
     if math.isnan(seconds) or seconds < 0:

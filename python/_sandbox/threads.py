@@ -35,21 +35,27 @@ class Lock:
             raise ValueError("can't specify a timeout for a non-blocking call")
         if timeout != -1 and timeout < 0:
             raise ValueError("timeout value must be a non-negative number")
-        if self._locked:
-            seconds = math.inf if timeout == -1 else timeout
-            if not (blocking and fibers.wait_until(lambda: not self._locked, self._waiters, seconds)):
-                return False
+        if self._locked and not (blocking and self._await_release(math.inf if timeout == -1 else timeout)):
+            return False
         self._locked = True
         return True
 
     __enter__ = acquire
+
+    def _await_release(self, seconds: float) -> bool:
+        try:
+            return fibers.wait_until(lambda: not self._locked, self._waiters, seconds)
+        except BaseException:
+            # The release may have woken this thread and no other.
+            fibers.wake_first(self._waiters)
+            raise
 
     def release(self) -> None:
         if not self._locked:
             raise RuntimeError("release unlocked lock")
         self._locked = False
         if self._waiters:
-            fibers.wake(self._waiters)
+            fibers.wake_first(self._waiters)
 
     def __exit__(self, *_: object) -> None:
         self.release()
