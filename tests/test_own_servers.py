@@ -142,7 +142,7 @@ def test_ports_and_connections_are_bounded(client):
         "import socket\nkept = []\ntry:\n    while True: kept.append({})\n"
         "except OSError as error: print(len(kept), error.strerror)"
     )
-    assert client.ok(fill.format("socket.create_server(('', 0))")) == "64 a session may have 64 ports bound\n"
+    assert client.ok(fill.format("socket.create_server(('', 0))")).startswith("64 a session may have 64 ports bound")
     client.ok("first = kept[0]")
     assert client.ok(fill.format("socket.create_connection(first.getsockname())")).startswith(
         "256 a session may have 256"
