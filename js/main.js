@@ -33,7 +33,7 @@ let settings;
 /** @param {any} error */
 function die(error) {
   if (error?.name === "Exit" || error?.name === "ExitStatus") ops.op_exit(error.status);
-  const message = String(error).slice(0, 2000).toWellFormed();
+  const message = String(error?.name === "ErrnoError" ? `file error ${error.errno}` : error).slice(0, 2000).toWellFormed();
   // V8's error has no code. Python's comes when even the cell runner has no room left.
   report({ type: "fatal", message, out_of_memory: /allocation failed|MemoryError\s*$/.test(message) });
   ops.op_exit(1);

@@ -10,6 +10,11 @@ const [O_ACCMODE, O_NONBLOCK] = [3, 2048];
 /** Fibers that wait for some stream. @type {Set<number>} */
 const waiting = new Set();
 let onChange = () => {};
+/** Emscripten's own `write`. @type {(stream: Stream, bytes: Uint8Array, start: number, length: number) => number} */
+let writeAtOnce;
+
+/** Gives a restored pipe what was unread in it, before it has any ends. @param {any} node @param {Uint8Array} bytes */
+export const refill = (node, bytes) => void writeAtOnce({ node }, bytes, 0, bytes.length);
 
 /** @param {() => void} listener */
 export function listen(listener) {
@@ -38,6 +43,7 @@ export function servePipes(pyodide) {
   const { FS, ERRNO_CODES } = pyodide;
   const operations = pyodide._module.PIPEFS.stream_ops;
   const { read, write, close } = operations;
+  writeAtOnce = write;
 
   /** @param {Stream} stream */
   const unread = ({ node }) => node.pipe.buckets.reduce((/** @type {number} */ sum, /** @type {any} */ bucket) => sum + bucket.offset - bucket.roffset, 0);

@@ -1,6 +1,7 @@
 """Code that starts Python as a program. test_children.py runs it natively and in the sandbox, and compares `result`."""
 
 import asyncio
+import errno
 import os
 import select
 import signal
@@ -31,7 +32,11 @@ def failure(work):
     try:
         return work()
     except Exception as error:
-        return type(error).__name__, getattr(error, "errno", None), str(getattr(error, "filename", None))
+        return (
+            type(error).__name__,
+            errno.errorcode.get(getattr(error, "errno", 0)),
+            str(getattr(error, "filename", None)),
+        )
 
 
 def signalled(setup, number):

@@ -8,7 +8,7 @@ import mcp
 import pytest
 from harness import BINARY, environment
 
-PYPROJECT = """\ufeff[project]
+PYPROJECT = """[project]
 name = "My.Calc"
 dynamic = ["version"]
 dependencies = ["six"]
@@ -96,7 +96,7 @@ def test_a_failing_test_is_fixed_through_the_official_client(tmp_path):
         },
         {
             "pyproject.toml": (
-                "[project]\nname='p'\nversion='2'\ndependencies=['six']\n[tool.hatch.build.targets.wheel]\n"
+                "\ufeff[project]\nname='p'\nversion='2'\ndependencies=['six']\n[tool.hatch.build.targets.wheel]\n"
                 "packages=['lib/p']"
             )
         },

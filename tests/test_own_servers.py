@@ -88,7 +88,7 @@ threading.Thread(target=server.serve_forever).start()
 """
 GET = "import urllib.request; urllib.request.urlopen('http://localhost:PORT').status"
 APPS = {
-    "flask": "import flask\napp = flask.Flask('a'); app.get('/')(lambda: 'hi')\nrun = lambda: app.run(port=8000)",
+    "bottle": "import bottle\nbottle.get('/')(lambda: 'hi')\nrun = lambda: bottle.run(port=8000)",
     "uvicorn": """import uvicorn
 async def app(scope, receive, send):
     await send({'type': 'http.response.start', 'status': 200})

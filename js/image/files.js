@@ -1,5 +1,6 @@
 // The file system as a whole: its tree, the working folder, and the open descriptors with their offsets.
 
+import { refill } from "../pipes.js";
 import { saveNode, TreeBuilder } from "./file_tree.js";
 
 /** @typedef {any} Node Emscripten's */
@@ -83,8 +84,7 @@ export function restore(pyodide, mounts, saved, reader) {
   const pipes = saved.pipes.map(({ refcnt, piece }) => {
     const node = Object.assign(new FS.FSNode(PIPEFS.root, PIPEFS.nextname(), PIPE_MODE, 0), { stream_ops: PIPEFS.stream_ops });
     node.pipe = { refcnt, buckets: [], timestamp: new Date() };
-    const unread = reader.read(piece);
-    PIPEFS.stream_ops.write({ node }, unread, 0, unread.length);
+    refill(node, reader.read(piece));
     return node;
   });
 

@@ -162,6 +162,13 @@ pub enum Task {
     Resolve { wanted: Wanted, index_url: Option<String> },
 }
 
+impl Task {
+    /// Whether undoing it takes nothing from the user.
+    pub fn only_looks(&self) -> bool {
+        matches!(self, Self::Variables | Self::ReadFile { .. } | Self::SendFile { .. } | Self::PdfPage { .. })
+    }
+}
+
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {

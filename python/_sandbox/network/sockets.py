@@ -223,4 +223,6 @@ def socketpair(family: object = None, type: int = socket.SOCK_STREAM, proto: int
 
 def install() -> None:
     vars(socket).update(socket=Socket, SocketType=Socket, socketpair=socketpair)
+    # Pyodide leaves these out, and servers set them without asking.
+    vars(socket).update(SO_REUSEADDR=2, SO_REUSEPORT=15)
     vars(asyncio.selector_events)["_HAS_SENDMSG"] = False

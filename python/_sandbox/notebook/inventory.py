@@ -46,8 +46,8 @@ def _describe(value: Any) -> tuple[str, str]:
         return size, f"{value.dtype}, starting {brief(value.flat[:5].tolist())}"
     if kind in _SIZED:
         return f"length {len(value):,}", brief(value)
-    if kind is types.ModuleType:
-        return "", value.__name__
+    if issubclass(kind, types.ModuleType):
+        return "", str(object.__getattribute__(value, "__name__"))
     if kind is types.FunctionType:
         return "", f"{value.__name__}({', '.join(inspect.signature(value).parameters)})"
     if issubclass(kind, type):

@@ -129,7 +129,7 @@ impl Runner {
             Job::Run(call) => {
                 if self.unless(abandon, async |runner| runner.run_call(&call).await).await.is_none() {
                     call.fail(Fault::Other, explain::abandoned_call(session.is_ending()));
-                    if session.is_ending() && call.has_started() {
+                    if session.is_ending() && call.has_started() && !call.task.only_looks() {
                         session.note(explain::undone_at_shutdown(&call));
                     }
                 }
