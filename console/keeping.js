@@ -1,6 +1,6 @@
 // Keeps a notebook in the browser. Each cell is a record of its own, so tabs do not overwrite one another's.
 
-import { createStore, delMany, entries, set } from "idb-keyval";
+import { createStore, delMany, entries, promisifyRequest } from "idb-keyval";
 import { explain, notify } from "./dom.js";
 
 /**
@@ -30,12 +30,21 @@ export class Keeper {
 
   /** @param {Source} source */
   keepSource(source) {
-    return set(`source ${source.id}`, source, this.#store).catch(warn);
+    return this.#keep(`source ${source.id}`, source);
   }
 
   /** @param {string} id @param {Result} result */
   keepResult(id, result) {
-    return set(`result ${id}`, result, this.#store).catch(warn);
+    return this.#keep(`result ${id}`, result);
+  }
+
+  /** It commits at once, since a reload would abort a write that waits for the page. @param {string} key @param {unknown} value */
+  #keep(key, value) {
+    return this.#store("readwrite", (cells) => {
+      cells.put(value, key);
+      cells.transaction.commit();
+      return promisifyRequest(cells.transaction);
+    }).catch(warn);
   }
 
   /** @param {string} id */

@@ -1,4 +1,5 @@
-// Gives the system back the pages that malloc holds free. WebAssembly's memory cannot shrink, but its pages can be dropped.
+// Keeps down the pages that a session owns (python/_sandbox/sharing.py), and gives the system back those that malloc holds
+// free. WebAssembly's memory cannot shrink, but its pages can be dropped.
 //
 // This reads the allocator's own books, which are dlmalloc's. Asking it for its free blocks would change them.
 
@@ -17,6 +18,10 @@ const [SIZE, NEXT_IN_RING, LEFT, RIGHT] = [1, 2, 4, 5];
 /** The trees before this one hold blocks under 4 MiB. */
 const [FIRST_TREE, TREE_COUNT] = [28, 32];
 const IN_USE = 2;
+/** A word of the state has a bit for each small bin that holds a block. Those of bin `n` have `8 * n` bytes. */
+const [SMALL_MAP, SMALL_BIN_COUNT, OVERHEAD] = [0, 32, 4];
+/** The count of references that CPython never changes. */
+const IMMORTAL = 5 << 28;
 
 /** @param {import("./types.js").Module} module @returns {number} the state's place in words, or -1 */
 function findState({ HEAPU32: words, ___heap_base: heapBase }) {
@@ -51,6 +56,17 @@ export function serveFreeMemory(module) {
   /** @type {number | undefined} */
   let state;
   return {
+    /** Takes the small free blocks for good, so that what is allocated from now on lies together. */
+    fillGaps() {
+      state ??= findState(module);
+      for (let bin = 0; bin < SMALL_BIN_COUNT && state >= 0; bin++) {
+        while (module.HEAPU32[state + SMALL_MAP] & (1 << bin)) module._malloc(8 * bin - OVERHEAD);
+      }
+    },
+    /** @param {number[]} addresses of Python's objects */
+    immortalise(addresses) {
+      for (const address of addresses) module.HEAPU32[address >>> 2] = IMMORTAL;
+    },
     returnFreeMemory() {
       state ??= findState(module);
       for (const [block, size] of state < 0 ? [] : freeBlocks(module.HEAPU32, state)) {

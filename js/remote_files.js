@@ -1,8 +1,9 @@
 // An Emscripten file system whose every operation is a request: to the broker for a mount, or from a child to its parent.
-// Nothing is cached beyond one system call, so it is live.
+// Nothing but a `Listing` is kept beyond one system call, so it is live.
 
 import { namesIn } from "./dirents.js";
-import { CHUNK, EMPTY } from "./wire.js";
+import { ops } from "./ops.js";
+import { CHUNK, EMPTY, lastRequestId } from "./wire.js";
 
 /** @typedef {any} Node Emscripten's */
 /** @typedef {any} Stream Emscripten's */
@@ -16,17 +17,47 @@ import { CHUNK, EMPTY } from "./wire.js";
  * @property {(handle: number, action: object | string, blob: Uint8Array, into: Uint8Array) => import("./wire.js").Reply} onHandle
  */
 
+/**
+ * What one request has found of a path, and how far the look-up has followed it.
+ * @typedef {object} Way
+ * @property {string[]} names the path's parts beneath the root
+ * @property {number} depth the place there of the next step
+ * @property {Node} node where that step begins
+ * @property {{ folders: number, stat?: object, code?: string }} trace
+ */
+
+/**
+ * What came with the opening of a folder, to spare `os.walk` two requests in three. It serves for a moment, in which no
+ * other request is made.
+ * @typedef {object} Listing
+ * @property {any} mount
+ * @property {string} path
+ * @property {Uint8Array | null} [entries] until they are read
+ * @property {Record<string, object>} subfolders the `stat` of some, by name
+ * @property {number} request
+ * @property {number} until
+ */
+
 export const FOLDER = 0o040755;
-const [O_WRONLY, O_ACCMODE, O_APPEND, O_PATH] = [1, 3, 1024, 1 << 21];
+const [O_WRONLY, O_ACCMODE, O_APPEND, O_DIRECTORY, O_PATH] = [1, 3, 1024, 1 << 16, 1 << 21];
 const [SEEK_CUR, SEEK_END] = [1, 2];
+/** In milliseconds. */
+const LISTING_LIFE = 1;
+
+/** @param {string} path */
+const partsOf = (path) => path.split("/").filter((part) => part && part !== ".");
 
 /** @param {import("./types.js").Pyodide} pyodide @param {Keeper} keeper */
 export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
   /** Any other exception that is thrown through C would be fatal. @param {string} code */
   const errno = (code) => new FS.ErrnoError(ERRNO_CODES[code] ?? ERRNO_CODES.EIO);
 
-  /** The absolute path that is being looked up, and what is known of the way there. @type {{ path: string, trace?: any } | null} */
+  /** The path that is being looked up. @type {{ path: string, way?: Way | null } | null} */
   let journey = null;
+  /** Whether that is to open a folder. */
+  let isOpeningFolder = false;
+  /** @type {Listing | null} */
+  let listing = null;
   /** The node that the last look-up ended at, with its `stat`, which `getattr` usually wants next. @type {{ node: Node, stat: object } | null} */
   let arrival = null;
 
@@ -54,25 +85,65 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
   /** @param {Stream} stream */
   const handleOf = (stream) => stream.shared[keeper.handleKey];
 
-  /** One request finds every part of a path, however deep. @param {Node} parent @param {string} name */
+  /**
+   * One request finds every part of a path, however deep. After `..` or a link, the way is found step by step.
+   * @param {string} given the journey's path @param {Node} parent @param {string} name its first step here @returns {Way | null}
+   */
+  function setOut(given, parent, name) {
+    if (given.includes("..") || !given.isWellFormed()) return null;
+    const whole = partsOf(given.startsWith("/") ? given : `${FS.cwd()}/${given}`);
+    const [root, first] = [partsOf(parent.mount.mountpoint), partsOf(pathOf(parent, name))];
+    if (!root.concat(first).every((part, place) => part === whole[place])) return null;
+    const names = whole.slice(root.length);
+    return { names, depth: first.length - 1, node: parent, trace: trace(parent, names) };
+  }
+
+  /** @param {Node} parent @param {string[]} names @returns {Way["trace"]} */
+  function trace(parent, names) {
+    const [path, last] = [names.join("/"), names.length - 1];
+    const known = !isOpeningFolder && freshListing(parent, names.slice(0, last).join("/"))?.subfolders;
+    if (known && Object.hasOwn(known, names[last])) return { folders: last, stat: known[names[last]] };
+    const { value, rest: entries } = checked(keeper.onPath(parent, path, isOpeningFolder ? "trace_and_list" : "trace"));
+    if (entries?.length) {
+      const { subfolders } = value;
+      listing = { mount: parent.mount, path, entries, subfolders, request: lastRequestId(), until: ops.op_now() + LISTING_LIFE };
+    }
+    return value;
+  }
+
+  /** @param {Node} node any on its mount @param {string} path */
+  function freshListing(node, path) {
+    const isFresh = listing && listing.request === lastRequestId() && ops.op_now() < listing.until;
+    if (!isFresh) listing = null;
+    return listing && listing.mount === node.mount && listing.path === path ? listing : null;
+  }
+
+  /** @param {Node} parent @param {string} name @returns {Node} */
   function find(parent, name) {
-    const path = pathOf(parent, name);
-    const root = parent.mount.mountpoint.replace(/\/?$/, "/");
-    if (!journey?.path.startsWith(root) || !`${journey.path}/`.startsWith(`${root}${path}/`)) return onPath(parent, name, "stat");
-    journey.trace ??= checked(keeper.onPath(parent, journey.path.slice(root.length), "trace")).value;
-    const { folders, stat, code } = journey.trace;
-    const depth = path.split("/").length - 1;
-    if (depth < folders) return { mode: FOLDER, isOnTheWay: true };
-    if (depth > folders) return onPath(parent, name, "stat");
-    if (code) throw errno(code);
-    return stat;
+    if (journey && journey.way === undefined) journey.way = setOut(journey.path, parent, name);
+    const way = journey?.way;
+    if (!way || way.node !== parent || way.names[way.depth] !== name || way.depth > way.trace.folders) {
+      return arriveAt(parent, name, onPath(parent, name, "stat"));
+    }
+    if (way.depth++ < way.trace.folders) {
+      arrival = null;
+      return (way.node = makeNode(parent, name, FOLDER));
+    }
+    if (way.trace.code) throw errno(way.trace.code);
+    return arriveAt(parent, name, way.trace.stat);
+  }
+
+  /** @param {Node} parent @param {string} name @param {any} stat @returns {Node} */
+  function arriveAt(parent, name, stat) {
+    arrival = { node: makeNode(parent, name, stat.mode | 0o700), stat };
+    return arrival.node;
   }
 
   /** @param {Node} node @param {any} stat */
-  const attributes = (node, { atime = 0, mtime = 0, ctime = 0, size = 0, ...rest }) => ({
-    ...{ dev: keeper.deviceOf(node), ino: 1, nlink: 1, uid: 0, gid: 0, rdev: 0, size, ...rest },
-    ...{ atime: new Date(atime), mtime: new Date(mtime), ctime: new Date(ctime), blocks: Math.ceil(size / 512) },
-  });
+  function attributes(node, { mode, ino = 1, nlink = 1, size = 0, atime = 0, mtime = 0, ctime = 0 }) {
+    const [dev, blocks] = [keeper.deviceOf(node), Math.ceil(size / 512)];
+    return { dev, ino, mode, nlink, uid: 0, gid: 0, rdev: 0, size, blocks, atime: new Date(atime), mtime: new Date(mtime), ctime: new Date(ctime) };
+  }
 
   /** @param {Node} node @param {any} wanted @param {(action: object) => void} send */
   function change(node, { size, mode, atime, mtime }, send) {
@@ -89,10 +160,7 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     lookup(parent, name) {
       // A folder of a child's may hold some nodes of its own.
       if (parent.contents && Object.hasOwn(parent.contents, name)) return parent.contents[name];
-      const stat = find(parent, name);
-      const node = makeNode(parent, name, stat.mode | 0o700);
-      arrival = stat.isOnTheWay ? null : { node, stat };
-      return node;
+      return find(parent, name);
     },
     /** @param {Node} node */
     getattr(node) {
@@ -126,7 +194,13 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     /** @param {Node} parent @param {string} name */
     rmdir: (parent, name) => onPath(parent, name, "remove_folder"),
     /** @param {Node} node */
-    dirents: (node) => checked(keeper.onPath(node, pathOf(node), "entries")).rest ?? EMPTY,
+    dirents(node) {
+      const path = pathOf(node);
+      const fresh = freshListing(node, path);
+      const entries = fresh?.entries ?? checked(keeper.onPath(node, path, "entries")).rest ?? EMPTY;
+      if (fresh) fresh.entries = null;
+      return entries;
+    },
     /** @param {Node} node @returns {string[]} */
     readdir: (node) => [".", "..", ...namesIn(node_ops.dirents(node))],
     /** @param {Node} node */
@@ -202,12 +276,16 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
   let creationMode = 0o666;
   FS.lookupNode = (/** @type {Node} */ parent, /** @type {string} */ name) =>
     parent.node_ops === node_ops && FS.isDir(parent.mode) ? node_ops.lookup(parent, name) : lookupNode(parent, name);
-  FS.open = (/** @type {string} */ path, /** @type {number} */ flags, mode = 0o666) => open(path, flags, (creationMode = mode & 0o777));
+  FS.open = (/** @type {string} */ path, /** @type {number} */ flags, mode = 0o666) => {
+    [creationMode, isOpeningFolder] = [mode & 0o777, (flags & O_DIRECTORY) !== 0];
+    try {
+      return open(path, flags, creationMode);
+    } finally {
+      isOpeningFolder = false;
+    }
+  };
   FS.lookupPath = (/** @type {string} */ path, /** @type {object} */ options) => {
-    // After `..` or a link, the way is found step by step.
-    const isPlain = typeof path === "string" && !path.includes("..") && path.isWellFormed();
-    const parts = isPlain ? (path.startsWith("/") ? path : `${FS.cwd()}/${path}`).split("/") : [];
-    journey = { path: `/${parts.filter((part) => part && part !== ".").join("/")}` };
+    journey = typeof path === "string" ? { path } : null;
     try {
       return lookupPath(path, options);
     } finally {

@@ -9,6 +9,17 @@ const queue = [];
 let lastId = 0;
 let held = false;
 
+/** After all that are due later, found by bisection. @param {number} due */
+function placeFor(due) {
+  let [low, high] = [0, queue.length];
+  while (low < high) {
+    const middle = (low + high) >> 1;
+    if (queue[middle].due > due) low = middle + 1;
+    else high = middle;
+  }
+  return low;
+}
+
 /**
  * @param {() => void} run
  * @param {number} delay in milliseconds; with -Infinity it goes first, and runs even while held
@@ -16,7 +27,7 @@ let held = false;
  */
 export function schedule(run, delay) {
   const task = { id: ++lastId, due: ops.op_now() + delay, run };
-  queue.splice(queue.findLastIndex((other) => other.due > task.due) + 1, 0, task);
+  queue.splice(placeFor(task.due), 0, task);
   return task.id;
 }
 

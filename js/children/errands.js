@@ -71,6 +71,7 @@ function onPath(pyodide, path, [name, details], open) {
     case "stat":
       return { value: describe(FS.lstat(path)) };
     case "trace":
+    case "trace_and_list":
       return { value: trace(pyodide, path) };
     case "entries": {
       const node = folder();

@@ -27,6 +27,7 @@ from . import (
     packages,
     programs,
     repairs,
+    sharing,
     streams,
     threads,
     tracebacks,
@@ -77,7 +78,8 @@ def prepare(js: Any) -> None:
     host.js = SimpleNamespace({name: getattr(js, name) for name in js.object_keys()})
     repairs.clocks.tzset()
     cell.namespace.pop("_pyodide_core", None)
-    warmup.freeze()
+    sharing.immortalise()
+    sharing.freeze()
 
 
 def serve(timezone: str | None, max_memory: int, environment: str) -> None:

@@ -5,7 +5,6 @@ exercises pay for that ahead. They must leave nothing that a session could notic
 """
 
 import collections
-import gc
 import io
 import json
 import random
@@ -15,7 +14,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import host
+from . import host, sharing
 
 # Generators that seeded themselves before the fork, which every session would otherwise share.
 _generators: weakref.WeakSet[random.Random] = weakref.WeakSet()
@@ -51,13 +50,7 @@ def warm(modules: list[str]) -> None:
     reseed()
     host.js.takeWritten()
     host.report("payload", json.dumps(len(sys.modules) > modules_before).encode(), size=None)
-    freeze()
-
-
-def freeze() -> None:
-    """A collection would write to every object, and so copy the pages that forks share."""
-    gc.collect()
-    gc.freeze()
+    sharing.freeze()
 
 
 def reseed() -> None:
@@ -105,6 +98,13 @@ def _pandas(pd: Any) -> None:
                 frame.describe(),
             )
         )
+    # V8 optimises a loop only once it has run for long, and not until the next call of its function.
+    text = "".join(f"{n % 300},{n / 7},item {n % 77}\n" for n in range(4000))
+    names = pd.DataFrame({"n": range(300), "name": [f"name {n}" for n in range(300)]})
+    for _ in range(30):
+        frame = pd.read_csv(io.StringIO(text), names=["n", "x", "k"])
+        frame.groupby("n").agg({"x": ["mean", "sum"]})
+        frame.merge(names, on="n")
 
 
 def _pyplot(_pyplot: Any) -> None:
@@ -116,8 +116,16 @@ def _pyplot(_pyplot: Any) -> None:
     figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
 
 
+def _seaborn(sns: Any) -> None:
+    for _ in range(2):
+        figure = sys.modules["matplotlib.figure"].Figure()
+        sns.histplot([n * n % 101 / 7 for n in range(1000)], bins=30, ax=figure.subplots())
+        figure.savefig(io.BytesIO(), format="png")
+
+
 _EXERCISES: dict[str, Callable[[Any], None]] = {
     "numpy": _numpy,
     "pandas": _pandas,
     "matplotlib.pyplot": _pyplot,
+    "seaborn": _seaborn,
 }

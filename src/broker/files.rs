@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, UNIX_EPOCH};
 
 use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use rustix::fs::FileType;
 use serde_json::{Value, json};
 
 use super::descriptors::Descriptor;
@@ -18,6 +19,8 @@ use crate::wire::{Change, HandleAction, Listing, PathAction};
 
 /// The most that one read returns.
 const LONGEST_READ: usize = 4 << 20;
+/// A guest can look at no more than these in the moment for which it keeps a listing.
+const MOST_SUBFOLDERS: usize = 48;
 
 /// A device and an inode.
 pub type FileId = (u64, u64);
@@ -93,6 +96,27 @@ fn trace(root: &Dir, path: &str) -> Value {
     step_of_trace(folders, root.symlink_metadata(within(path)))
 }
 
+/// See [`PathAction::TraceAndList`].
+fn trace_and_list(root: &Dir, path: &str) -> Answer {
+    let (mut value, mut subfolders) = (trace(root, path), serde_json::Map::new());
+    let is_folder = value["folders"] == path.matches('/').count()
+        && value["stat"]["mode"].as_u64().is_some_and(|mode| FileType::from_raw_mode(mode as _) == FileType::Directory);
+    let Some(entries) = is_folder.then(|| root.read_dir(within(path)).ok()).flatten() else {
+        return Answer::value(value);
+    };
+    let entries = entries.flatten().inspect(|entry| {
+        if subfolders.len() < MOST_SUBFOLDERS
+            && entry.file_type().is_ok_and(|kind| kind.is_dir())
+            && let (Ok(name), Ok(meta)) = (entry.file_name().into_string(), entry.metadata())
+        {
+            subfolders.insert(name, describe(&meta));
+        }
+    });
+    let blob = dirents(entries).unwrap_or_default().into();
+    value["subfolders"] = subfolders.into();
+    Answer { value, blob }
+}
+
 fn step_of_trace(folders: usize, found: io::Result<Metadata>) -> Value {
     match found {
         Ok(meta) => json!({"folders": folders, "stat": describe(&meta)}),
@@ -143,7 +167,8 @@ impl Mount {
         Ok(match action {
             Stat => Answer::value(describe(&root.symlink_metadata(within(path))?)),
             Trace => Answer::value(trace(&root, path)),
-            Entries => Answer::blob(dirents(root.read_dir(within(path))?)?),
+            TraceAndList => trace_and_list(&root, path),
+            Entries => Answer::blob(dirents(root.read_dir(within(path))?.flatten())?),
             List => {
                 let names = root.read_dir(within(path))?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
                 Answer::value(names.collect::<Vec<_>>())

@@ -2,7 +2,7 @@
 
 use std::io;
 
-use cap_std::fs::ReadDir;
+use cap_std::fs::DirEntry;
 use rustix::fs::DirEntryExt;
 
 use super::Mount;
@@ -14,9 +14,9 @@ const LARGEST: usize = 64 << 20;
 const NAME: usize = 19;
 
 /// As the guest's C library has them, so that the guest need only copy them. `.` and `..` are left out.
-pub(super) fn dirents(entries: ReadDir) -> io::Result<Vec<u8>> {
+pub(super) fn dirents(entries: impl Iterator<Item = DirEntry>) -> io::Result<Vec<u8>> {
     let mut all = Vec::new();
-    for entry in entries.flatten() {
+    for entry in entries {
         let (Ok(name), Ok(kind)) = (entry.file_name().into_string(), entry.file_type()) else { continue };
         let kind = match () {
             () if kind.is_dir() => libc::DT_DIR,

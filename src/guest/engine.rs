@@ -85,7 +85,7 @@ impl Engine {
                     let heap_len = heap.byte_length() as u64;
                     // SAFETY: the store is leaked below, and V8 grows WebAssembly memory in place.
                     unsafe { interrupt::set_polling_switch(switch.data().cast()) };
-                    image::set_heap(heap.data().context("no heap")?.cast());
+                    image::set_heap(heap.data().context("no heap")?.cast(), heap.byte_length());
                     std::mem::forget(heap);
                     return Ok(Booted { heap_len, code_cache: glue.new_cache(scope) });
                 }

@@ -11,10 +11,15 @@ use std::ptr::NonNull;
 use memmap2::{Mmap, MmapOptions};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 
+use crate::os;
 use crate::wire::{CHUNK, Run};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const IN_PLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED);
+/// V8 reserves the addresses for this much at the start.
+const LARGEST_HEAP: usize = 4 << 30;
+/// Small allocations are cut from the start of a free block, and should not bring in a huge page.
+const ROOM_FOR_SMALL: usize = 1 << 20;
 
 thread_local! {
     /// The start of WebAssembly's memory, which never moves.
@@ -22,8 +27,10 @@ thread_local! {
     static LENT: RefCell<Option<(File, Mmap)>> = const { RefCell::new(None) };
 }
 
-pub fn set_heap(start: NonNull<u8>) {
+/// The memory has `len` bytes so far. What it grows by is mostly for large arrays, so that comes in huge pages.
+pub fn set_heap(start: NonNull<u8>, len: usize) {
     HEAP.set(Some(start));
+    os::prefer_huge_pages(start.as_ptr().wrapping_add(len), LARGEST_HEAP - len);
 }
 
 /// Does `work` with `file` lent, and then closes it.
@@ -44,8 +51,17 @@ pub fn read_lent(into: &mut [u8], offset: usize) -> Option<()> {
     })
 }
 
+/// Gives the system back a free block of `heap`. After each checkpoint its pages would have to be copied one by one when
+/// they are used again, so they come back as huge ones.
+pub fn free_block(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
+    drop_pages(heap, start, len)?;
+    let rest = heap[start..][..len].get_mut(ROOM_FOR_SMALL..)?;
+    os::prefer_huge_pages(rest.as_mut_ptr(), rest.len());
+    Some(())
+}
+
 /// Makes whole pages of `heap`, which must be WebAssembly's memory, zeros that take no room.
-pub fn drop_pages(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
+fn drop_pages(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
     HEAP.get().filter(|heap_start| heap_start.as_ptr() == heap.as_mut_ptr())?;
     let pages =
         heap.get_mut(start..)?.get_mut(..len).filter(|_| start.is_multiple_of(CHUNK) && len.is_multiple_of(CHUNK))?;

@@ -106,10 +106,10 @@ fn op_read_lent(#[buffer] into: &mut [u8], offset: f64) -> bool {
     image::read_lent(into, offset as usize).is_some()
 }
 
-/// See [`image::drop_pages`]. False if that fails.
+/// See [`image::free_block`]. False if that fails.
 #[op2(fast)]
 fn op_drop_pages(#[buffer] heap: &mut [u8], start: u32, len: u32) -> bool {
-    image::drop_pages(heap, start as usize, len as usize).is_some()
+    image::free_block(heap, start as usize, len as usize).is_some()
 }
 
 /// What a module was compiled from. V8 keeps that anyway. Empty for anything but a module.

@@ -27,6 +27,18 @@ pub fn release_memory() {
     };
 }
 
+/// Asks that the `len` bytes at `start` come in huge pages when they are first written, as numpy does on a desktop.
+/// It is only advice, so a failure does not matter.
+pub fn prefer_huge_pages(start: *mut u8, len: usize) {
+    #[cfg(target_os = "linux")]
+    // SAFETY: this advice changes no memory's content or protection, whatever the range.
+    unsafe {
+        libc::madvise(start.cast(), len, libc::MADV_HUGEPAGE)
+    };
+    #[cfg(not(target_os = "linux"))]
+    let _ = (start, len);
+}
+
 /// What a process has consumed.
 #[derive(Debug, Clone, Copy, Default)]
 pub struct Usage {

@@ -16,7 +16,7 @@ use super::{Nursery, Templates, Worker};
 use crate::broker::packages::catalogue;
 use crate::cache::Cache;
 use crate::image::Image;
-use crate::wire::{Role, Task};
+use crate::wire::{Order, Role, Task};
 
 /// Building waits for a moment without calls, looking this often, but not for ever.
 const LULL: Duration = Duration::from_millis(500);
@@ -148,6 +148,7 @@ impl Builder {
             None => self.templates.restore(&stock, Role::Template).await?,
         };
         warm(&mut worker, &stock.recipe).await?;
+        tidy(&mut worker).await?;
         self.templates.shelf.lock().put(stock, Some(worker));
         Ok(())
     }
@@ -209,8 +210,15 @@ impl Builder {
         for _ in 0..REHEARSALS {
             worker.rehearse().await?;
         }
+        tidy(&mut worker).await?;
         Ok(worker)
     }
+}
+
+/// Frees the garbage of a template, whose pages every fork would otherwise have to account for.
+async fn tidy(worker: &mut Worker) -> anyhow::Result<()> {
+    worker.process.send(&Order::Tidy, Bytes::new());
+    worker.rehearse().await
 }
 
 /// Has `worker` make the recipe's imports and exercise them. Returns whether any was new to it.

@@ -121,6 +121,9 @@ pub enum PathAction {
     /// Looks up each part of the path in turn. The answer says how many are `folders` on the way, and has the `stat` of
     /// the next, which is the last or is no folder, or else the `code` of its error.
     Trace,
+    /// The same. If it ends at a folder that can be read, the blob is its [`Self::Entries`], and `subfolders` has the
+    /// `stat` of some of those by name.
+    TraceAndList,
     List,
     /// A folder's entries as the blob, each a `struct dirent` of the guest's C library.
     Entries,
@@ -144,7 +147,7 @@ pub enum PathAction {
 
 impl PathAction {
     pub fn only_looks(&self) -> bool {
-        matches!(self, Self::Stat | Self::Trace | Self::List | Self::Entries | Self::ReadLink)
+        matches!(self, Self::Stat | Self::Trace | Self::TraceAndList | Self::List | Self::Entries | Self::ReadLink)
     }
 }
 

@@ -74,7 +74,8 @@ pub fn allow_list(may_fork: bool) -> anyhow::Result<()> {
     // The only file that a guest ever has to map is an image, which the server lends it to read.
     let kind = libc::MAP_TYPE | libc::MAP_GROWSDOWN | libc::MAP_HUGETLB | libc::MAP_LOCKED;
     rules.insert(libc::SYS_mmap, argument(3, kind, &[libc::MAP_PRIVATE])?);
-    rules.insert(libc::SYS_madvise, argument(2, -1, &[libc::MADV_DONTNEED, libc::MADV_FREE, libc::MADV_DONTFORK])?);
+    let advice = [libc::MADV_DONTNEED, libc::MADV_FREE, libc::MADV_DONTFORK, libc::MADV_HUGEPAGE];
+    rules.insert(libc::SYS_madvise, argument(2, -1, &advice)?);
     let plain = [libc::FUTEX_WAIT, libc::FUTEX_WAKE, libc::FUTEX_WAIT_BITSET].map(|op| op | libc::FUTEX_PRIVATE_FLAG);
     rules.insert(libc::SYS_futex, argument(1, !libc::FUTEX_CLOCK_REALTIME, &plain)?);
     // V8's handler steps aside for a fault that is not WebAssembly's, which would otherwise repeat for ever.

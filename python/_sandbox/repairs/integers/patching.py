@@ -34,21 +34,28 @@ _HERE = os.path.dirname(os.path.dirname(__file__)) + "/"
 _frame = sys._getframe
 
 
-def _as_function(rule: Any) -> Any:
-    """Calling an object costs several times as much as calling its method."""
-    return rule if isinstance(rule, FunctionType) else rule.__call__
+def _bind(rule: Any, original: Function) -> Function:
+    """A rule may have a `shortcut`, which gives a quicker function for the commonest calls of some originals."""
+    # Calling an object costs several times as much as calling its method.
+    follow = rule if isinstance(rule, FunctionType) else rule.__call__
+
+    def function(*args: Any, **kwargs: Any) -> Any:
+        return follow(original, args, kwargs)
+
+    bound: Function | None = rule.shortcut(original, follow) if hasattr(rule, "shortcut") else None
+    return bound or function
 
 
 class Variant:
     """A function under a rule. It equals the original, which libraries look for in their tables."""
 
     def __init__(self, original: Function, rule: Rule, address: str) -> None:
-        self._original, self._rule, self._follow, self._address = original, rule, _as_function(rule), address
+        self._original, self._rule, self._function, self._address = original, rule, _bind(rule, original), address
         functools.update_wrapper(self, original, updated=())
         self.__wrapped__ = getattr(original, "__wrapped__", original)
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        return self._follow(self._original, args, kwargs)
+        return self._function(*args, **kwargs)
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self._original, name)
@@ -80,7 +87,7 @@ def adapt_module(module: ModuleType, rules: Mapping[Rule, str], **values: object
     members = vars(module)
     for name, rule in _by_name(rules).items():
         values[name] = Variant(members[name], rule, f"{module.__name__}:{name}")
-    properties = {name: _module_property(members, name, value, _is_looking_up) for name, value in values.items()}
+    properties = {name: _module_property(members, name, value, is_for_any_use=True) for name, value in values.items()}
 
     def get_missing(_: ModuleType, name: str) -> Any:
         raise AttributeError(f"module {module.__name__!r} has no attribute {name!r}")
@@ -96,7 +103,7 @@ def adapt_calls(module: ModuleType, rule: Rule, names: str) -> None:
     """For objects of an adapted module that must keep their identity: only `module.name(...)` follows the rule."""
     members = vars(module)
     for name in names.split():
-        setattr(type(module), name, _module_property(members, name, under(rule, members[name]), _is_about_to_call))
+        setattr(type(module), name, _module_property(members, name, under(rule, members[name]), is_for_any_use=False))
 
 
 def _is_looking_up(frame: FrameType) -> bool:
@@ -133,14 +140,23 @@ def _is_about_to_call(frame: FrameType) -> bool:
     return code[at] == _LOAD_ATTR and (code[at + 1] & 1 == 1 or code[at + _LOAD_ATTR_BYTES] == _PUSH_NULL)
 
 
-def _module_property(
-    members: dict[str, Any], name: str, variant: object, applies: Callable[[FrameType], bool]
-) -> property:
+def _module_property(members: dict[str, Any], name: str, variant: object, *, is_for_any_use: bool) -> property:
+    """Its getter runs for each call of numpy in a user's loop, so it has `_is_about_to_call` written out."""
     original = members[name]
+    # A look-up that only leads to a call needs no object that passes for the original.
+    to_call = variant._function if isinstance(variant, Variant) else variant
 
     def get(_: ModuleType) -> Any:
-        value = members[name]
-        return variant if applies(_frame(1)) and value is original else value
+        value, frame = members[name], _frame(1)
+        code = frame.f_code
+        if value is not original or code.co_filename.startswith(LIBRARIES):
+            return value
+        instructions, at = code.co_code, frame.f_lasti
+        if instructions[at] == _LOAD_ATTR and (
+            instructions[at + 1] & 1 or instructions[at + _LOAD_ATTR_BYTES] == _PUSH_NULL
+        ):
+            return to_call
+        return variant if is_for_any_use and _is_looking_up(frame) else value
 
     def assign(_: ModuleType, value: object) -> None:
         members[name] = original if value is variant else value
@@ -153,8 +169,15 @@ class _Method:
         self._original, self._variant = original, under(rule, original)
 
     def __get__(self, instance: object, owner: type | None = None) -> Any:
-        if instance is not None and _is_looking_up(_frame(1)):
-            return MethodType(self._variant, instance)
+        if instance is not None:
+            frame = _frame(1)
+            code = frame.f_code
+            if not code.co_filename.startswith(LIBRARIES) and (
+                # The commonest case, written out.
+                (code.co_code[frame.f_lasti] == _LOAD_ATTR and code.co_name != "__array_function__")
+                or _is_looking_up(frame)
+            ):
+                return MethodType(self._variant, instance)
         return self._original.__get__(instance, owner)
 
 
@@ -166,14 +189,7 @@ def adapt_methods(kind: type, rules: Mapping[Rule, str]) -> None:
 
 def under(rule: Rule, original: Function) -> Function:
     """A function that follows a rule, whoever calls it."""
-
-    follow = _as_function(rule)
-
-    @functools.wraps(original)
-    def function(*args: Any, **kwargs: Any) -> Any:
-        return follow(original, args, kwargs)
-
-    return function
+    return functools.wraps(original)(_bind(rule, original))
 
 
 def force(kind: type, name: str, value: object) -> None:

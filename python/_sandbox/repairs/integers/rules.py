@@ -11,7 +11,7 @@ import numpy as np
 
 from ... import host
 from .calls import Call, Parameter
-from .patching import Function
+from .patching import Function, Rule
 from .widths import (
     INT32,
     INT64,
@@ -28,7 +28,10 @@ from .widths import (
 
 # Taken before they are adapted.
 _ARRAY, _SCALAR, _asarray, _astype = np.ndarray, np.generic, np.asarray, np.ndarray.astype
-_sum, _add_up = np.ndarray.sum, np.add.reduce
+_array, _sum, _add_up = np.array, np.ndarray.sum, np.add.reduce
+_LEAST_INT64, _GREATEST_INT64 = -(2**63), 2**63 - 1
+# Looking through a longer list costs more than widening its array.
+_SHORT = 8
 
 
 def _fixes_type(call: Call) -> bool:
@@ -65,11 +68,21 @@ class Converting:
     def __init__(self, data: int = 0) -> None:
         self._data = data
 
+    def shortcut(self, original: Function, follow: Rule) -> Function | None:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            if len(args) == 1 and not kwargs and type(data := args[0]) is list and 0 < len(data) <= _SHORT:
+                for item in data:
+                    if type(item) is not int or not _LEAST_INT64 <= item <= _GREATEST_INT64:
+                        break
+                else:
+                    return original(data, INT64)
+            return follow(original, args, kwargs)
+
+        return function if original is _array or original is _asarray else None
+
     def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) == 1 and not kwargs and type(data := args[0]) is list and data and type(data[0]) is int:
-            # The commonest call, which loops make.
-            result = function(data)
-            return _astype(result, INT64) if type(result) is _ARRAY and result.dtype is INT32 else widen(result)
+            return widen(function(data))
         call = Call(function, args, kwargs)
         is_fixed = _fixes_type(call)
         result = call.make()
@@ -268,11 +281,17 @@ class Summing:
     def __init__(self, array: int = 0) -> None:
         self._array = array
 
+    def shortcut(self, original: Function, follow: Rule) -> Function | None:
+        def function(*args: Any, **kwargs: Any) -> Any:
+            if len(args) == 1 and not kwargs and type(array := args[0]) is _ARRAY and array.itemsize >= 8:
+                # The original would come to this through a function in Python.
+                return _add_up(array, None)
+            return follow(original, args, kwargs)
+
+        return function if original is _sum else None
+
     def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if len(args) == 1 and "dtype" not in kwargs and type(args[0]) is _ARRAY and args[0].itemsize >= 8:
-            if function is _sum and not kwargs:
-                # It would come to this through a function in Python.
-                return _add_up(args[0], None)
             return function(*args, **kwargs)
         call = Call(function, args, kwargs)
         call.change(self._array, strong_operand)
