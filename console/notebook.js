@@ -88,7 +88,7 @@ export class Notebook {
 
   /** Returns the run, or nothing if the user has been told why there is none. @param {Cell} cell */
   #start(cell) {
-    if (!this.isConnected) return notify("Not run: the server cannot be reached.");
+    if (!this.isConnected) return notify("Not run, as the server could not be reached.");
     if (cell.isRunning) return notify("That cell is still running. Esc interrupts it.");
     if (!field("timeout").reportValidity()) return undefined;
     const number = Math.max(0, ...this.cells.map((other) => other.result?.number ?? 0)) + 1;

@@ -12,7 +12,8 @@ const quiet = (text) => element("span", "quiet", text);
 /** @param {Place} place */
 export function nameOf({ session = "0", workspace, stream, connection }) {
   const client = stream ?? connection;
-  const group = workspace === ownWorkspace ? "This browser" : (workspace ?? (client && `Client ${client.slice(-4)}`));
+  const browser = workspace === ownWorkspace ? "This browser" : workspace?.replace(/^console-[\da-f]{20}([\da-f]{4})$/, "Browser $1");
+  const group = browser ?? (client && `Client ${client.slice(-4)}`);
   return [group, session === "0" && group ? "" : session].filter(Boolean).join(" / ");
 }
 

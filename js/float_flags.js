@@ -5,7 +5,7 @@
 import { ops } from "./ops.js";
 
 /** numpy's bits. */
-export const [DIVIDE, OVERFLOW, INVALID] = [1, 2, 8];
+export const [DIVIDE, OVERFLOW, UNDERFLOW, INVALID] = [1, 2, 4, 8];
 /** What numpy passes to read the flags and clear them. To only read them, it passes the name of its operation. */
 export const CLEAR = -1;
 

@@ -66,7 +66,9 @@ def test_the_wheel_the_archive_and_the_bundle_each_run(build, tmp_path):
     assert package["fileSha256"] == hashlib.sha256(bundle.read_bytes()).hexdigest()
     build(*mcpb, "mcpb", "unpack", bundle, unpacked)
     manifest = (unpacked / "manifest.json").read_text()
-    manifest = manifest.replace("${__dirname}", str(unpacked)).replace("${user_config.folder}", str(tmp_path))
+    manifest = manifest.replace("${__dirname}", str(unpacked)).replace("${user_config.folder}", str(tmp_path / "files"))
+    (tmp_path / "files").mkdir()
+    (tmp_path / "files/mine").touch()
     launch = json.loads(manifest)["server"]["mcp_config"]
     with Server(*launch["args"], binary=launch["command"], cwd="/", env={"HOME": tmp_path}) as server:
-        assert server.stdio.initialize().ok("import os; 'server.json' in os.listdir('/mnt/data')") == "True"
+        assert server.stdio.initialize().ok("import os; os.listdir('/mnt/data')") == "['mine']"

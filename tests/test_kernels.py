@@ -90,3 +90,22 @@ def test_they_obey_the_limits_and_survive_a_restart(desktop, flags):
 def test_the_ops_take_any_pointers_and_sizes(client):
     """src/guest/kernels/tests.rs has many more."""
     assert client.ok(f"import js\nfrom _sandbox import host\njs.eval({FUZZ!r})(host.js.ops)") == "True"
+
+
+def test_what_an_earlier_product_left_behind_raises_no_error(client):
+    code = """
+import itertools, numpy as np
+for dtype, shape in itertools.product("fd", itertools.product([3, 17, 90], repeat=3)):
+    rows, inner, columns = shape
+    for litter in 0x7FF0_0001_7F80_0001, 0x7FE0_0000_7F00_0000, 0x0000_0001_0000_0001:
+        with np.errstate(all="ignore"):
+            block = np.full((200, 200), litter, "u8").view(dtype)
+            block.T @ block
+        with np.errstate(all="raise"):
+            np.full((rows, inner), 3.3, dtype) @ np.full((columns, inner), 0.3 if litter < 2**33 else 9, dtype).T
+seen = []
+with np.errstate(all="call", call=lambda kind, _: seen.append(kind)):
+    for left, right in (1e200, 1e200), (1e-200, 1e-200), (np.inf, 0):
+        np.full((64, 64), left) @ np.full((64, 64), float(right))
+seen"""
+    assert client.ok(code, timeout_ms=200_000) == "['overflow', 'underflow', 'invalid value']"

@@ -63,7 +63,7 @@ def test_unlisted_tools_can_be_called(client):
 
 def test_the_native_form_wins_a_shared_name(everything):
     tools = everything.stdio.rpc("tools/list")["result"]["tools"]
-    assert [tool["name"] for tool in tools][:5] == NATIVE
+    assert [tool["name"] for tool in tools][: len(NATIVE)] == NATIVE
     assert len(tools) == len(everything.stdio.tools()) == 16
     assert all(len(tool["description"]) < 2048 for tool in tools)
     assert everything.stdio.run("1 / 0").is_error

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import json
 import os
 import random
 import sqlite3
@@ -11,6 +12,7 @@ import sys
 import pytest
 from harness import BINARY, CACHE, command
 from harness.folders import emptied, mounted_server, state
+from harness.native import natively
 from harness.packages import SOURCE
 
 ERRNO_OF = """
@@ -41,6 +43,35 @@ def host(server):
 def errno_of(client):
     client.ok(ERRNO_OF)
     return lambda expression: client.ok(f"print(errno_of(lambda: {expression}))").split()[0]
+
+
+LISTINGS = """
+import os, time
+os.makedirs('top/sub/deep'); os.mkdir('top/other'); open('top/file', 'w').close()
+def failure(work):
+    try: return work()
+    except OSError as error: return type(error).__name__
+def after_listing(change, look):
+    os.listdir('top'); change(); return failure(look)
+result = [
+    sorted((path, sorted(folders), files) for path, folders, files in os.walk('top')),
+    after_listing(int, lambda: os.lstat('top/sub') == os.stat('top/sub/../sub')),
+    after_listing(lambda: os.chmod('top/sub', 0o700), lambda: oct(os.stat('top/sub').st_mode)),
+    after_listing(lambda: os.rmdir('top/other'), lambda: os.stat('top/other')),
+    after_listing(int, lambda: os.stat('top/constructor')),
+    [failure(lambda: os.listdir(path)) for path in ('top/file', 'top/absent', 'top/file/x', 'top/sub/deep', 'top/sub/')],
+]
+held = os.open('top/sub', os.O_RDONLY | os.O_DIRECTORY); os.mkdir('top/sub/new')
+result.append(sorted(os.listdir(held)))
+"""
+
+
+def test_a_listing_never_hides_a_change(client, host, tmp_path):
+    here = client.ok(f"import os; os.chdir('/mnt/data')\n{LISTINGS}\nimport json; print(json.dumps(result))")
+    assert json.loads(here.splitlines()[0]) == natively(LISTINGS, cwd=tmp_path)
+    client.ok("held = os.open('top', os.O_RDONLY | os.O_DIRECTORY); time.sleep(0.01)")
+    (host.data / "top/sub").rename(host.data / "top/moved")
+    assert client.ok("os.path.exists('top/sub'), sorted(os.listdir(held))") == "(False, ['file', 'moved'])"
 
 
 def test_changes_show_both_ways(client, host):

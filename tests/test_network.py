@@ -112,7 +112,8 @@ def test_unchanged_code_works(web, use, kind):
 def test_a_refusal_is_the_usual_error_and_names_the_flag(web, library):
     code, error = ATTEMPTS[library]
     assert not run(web.client, web.plain.url, code).is_error
-    reply = run(web.client, web.unlisted.url, code)
+    # Where a thread runs, a port of localhost could be that of the session's own server.
+    reply = run(web.client, web.unlisted.url, f"{IMPORTS}\n{code}", session=library.replace(" ", "-"))
     assert error in reply
     assert f"--allow-host localhost:{web.unlisted.port}" in reply
     assert web.unlisted.connections == 0

@@ -77,7 +77,7 @@ def test_a_wrong_request_gets_an_error(any_client, method, params, code, words):
         ("run_python", {"code": "x = 0", "session": []}, "`session` must be a name"),
         ("run_python", {"code": "x = 0", "session": "a" * 999}, "at most 128"),
         ("manage_session", {}, "`action` is required"),
-        ("manage_session", {"action": "delete"}, "one of list, interrupt"),
+        ("manage_session", {"action": "delete"}, "one of list, variables, interrupt"),
     ],
 )
 def test_a_bad_argument_is_named(client, tool, arguments, words):

@@ -1,8 +1,10 @@
 // C functions for numpy (python/_sandbox/repairs/kernels.py) that give large inputs to the native kernels.
 
+import { raiseFlags, takeFlags } from "../float_flags.js";
 import { journalled } from "../image/journal.js";
 import { ops } from "../ops.js";
-import { ALL, keepingFlags, multiply, WORTHWHILE } from "./matrices.js";
+import { confirmed } from "./flags.js";
+import { ALL, lastFlags, multiply, WORTHWHILE } from "./matrices.js";
 
 /** The fewest items that are sorted natively. */
 const WORTH_SORTING = 256;
@@ -27,9 +29,13 @@ export function serveKernels(module) {
     /** @param {number} sizes @param {number} which */
     const sizeOf = (sizes, which) => (layout.sizes[which] ? module.HEAP32[(sizes >>> 2) + layout.sizes[which]] : 1);
 
-    /** @param {number} args @param {number} sizes @param {number} steps */
+    /**
+     * @param {number} args @param {number} sizes @param {number} steps
+     * @returns {number | null} the floating-point flags to report, or null if the kernel declined
+     */
     function multiplyAll(args, sizes, steps) {
       const { HEAP32, HEAPU8 } = module;
+      let flags = 0;
       const [rows, inner, columns] = [0, 1, 2].map((which) => sizeOf(sizes, which));
       const strides = layout.steps.map((place) => place && HEAP32[(steps >>> 2) + place]);
       for (let index = 0; index < HEAP32[sizes >>> 2]; index++) {
@@ -38,17 +44,24 @@ export function serveKernels(module) {
           const address = (HEAP32[(args >>> 2) + place] + index * HEAP32[(steps >>> 2) + place]) >>> 0;
           return [address, height, breadth, strides[2 * place], strides[2 * place + 1], ALL];
         };
-        // numpy lets no output overlap an input, so its own loop can begin again.
-        if (!multiply(HEAPU8, width, 1, operand(0, rows, inner), operand(1, inner, columns), 0, operand(2, rows, columns))) return false;
+        const [left, right, out] = [operand(0, rows, inner), operand(1, inner, columns), operand(2, rows, columns)];
+        if (!multiply(HEAPU8, width, 1, left, right, 0, out)) return null;
+        flags |= confirmed(lastFlags & ~flags, width === 8 ? module.HEAPF64 : module.HEAPF32, left, right, out);
       }
-      return true;
+      return flags;
     }
 
     /** @param {number} args @param {number} sizes @param {number} steps @param {number} data */
     const loop = (args, sizes, steps, data) => {
       const capped = (/** @type {number} */ which) => Math.min(sizeOf(sizes, which), WORTHWHILE - 1);
       const isLarge = capped(0) * capped(1) * capped(2) >= WORTHWHILE - 1;
-      if (!isLarge || !keepingFlags(() => multiplyAll(args, sizes, steps))) numpys(args, sizes, steps, data);
+      if (!isLarge) return numpys(args, sizes, steps, data);
+      const before = takeFlags();
+      const raised = multiplyAll(args, sizes, steps);
+      takeFlags();
+      raiseFlags(before | (raised ?? 0));
+      // numpy lets no output overlap an input, so its own loop can begin again.
+      if (raised === null) numpys(args, sizes, steps, data);
     };
     return module.addFunction(loop, "viiii");
   }

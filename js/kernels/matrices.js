@@ -2,7 +2,6 @@
 //
 // A kernel that returns false has changed nothing, and its caller then takes WebAssembly's own way.
 
-import { raiseFlags, takeFlags } from "../float_flags.js";
 import { ops } from "../ops.js";
 
 /**
@@ -28,17 +27,8 @@ function describe(matrix, at) {
   for (let index = 0; index < 6; index++) numbers[at + index] = matrix[index];
 }
 
-/** The floating-point flags that the kernels have raised, as opposed to the JavaScript around them. */
-let raised = 0;
-
-/** For one of numpy's loops: only the kernels' flags get out of `work`. @template T @param {() => T} work */
-export function keepingFlags(work) {
-  raised = takeFlags();
-  const result = work();
-  takeFlags();
-  raiseFlags(raised);
-  return result;
-}
+/** The floating-point flags that the last product raised, as opposed to the JavaScript around it. */
+export let lastFlags = 0;
 
 /**
  * `out = alpha * left * right + beta * out`
@@ -54,7 +44,7 @@ export function multiply(heap, width, alpha, left, right, beta, out) {
   describe(right, 15);
   ops.op_take_float_flags();
   const isDone = ops.op_multiply(heap, PRODUCT);
-  raised |= isDone ? ops.op_take_float_flags() : 0;
+  lastFlags = ops.op_take_float_flags();
   return isDone;
 }
 

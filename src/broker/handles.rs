@@ -113,7 +113,10 @@ impl Handles {
                 HandleAction::TestLock(lock) => {
                     Answer::value(serde_json::json!(locks()?.lock().test(&file, lock, descriptors)?))
                 }
-                HandleAction::Close => done(locks()?.lock().close(handle, &file)),
+                HandleAction::Close => {
+                    locks()?.lock().close(handle, &file);
+                    Answer::default()
+                }
                 _ => file.act(action, &blob)?,
             })
         })))

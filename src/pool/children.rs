@@ -25,6 +25,9 @@ const LONGEST_MESSAGE: usize = 64 << 10;
 const LARGEST_BLOB: usize = 2 << 20;
 const MOST_UNREAD_REPORTS: usize = 4;
 
+/// A report with its blob.
+type Reported = (Report, Bytes);
+
 pub struct Children {
     pub household: Arc<Household>,
     /// How many ancestors their parent has.
@@ -34,7 +37,7 @@ pub struct Children {
     errands: HashMap<u32, (u32, oneshot::Sender<Answer>)>,
     last_errand: u32,
     events: (mpsc::UnboundedSender<Event>, mpsc::UnboundedReceiver<Event>),
-    reports: (mpsc::Sender<(Report, Bytes)>, mpsc::Receiver<(Report, Bytes)>),
+    reports: (mpsc::Sender<Reported>, mpsc::Receiver<Reported>),
 }
 
 /// A parent's hold on a child. Dropping it ends the child.
@@ -51,7 +54,7 @@ struct Leash {
 pub struct Parent {
     child: u32,
     events: mpsc::UnboundedSender<Event>,
-    pub(super) reports: mpsc::Sender<(Report, Bytes)>,
+    pub(super) reports: mpsc::Sender<Reported>,
     errand_slots: Arc<Semaphore>,
 }
 

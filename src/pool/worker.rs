@@ -276,8 +276,14 @@ impl Worker {
             Request::StartChild { child } => {
                 return self.children.start(child, blob, installer, &self.access).map(done);
             }
-            Request::KillChild { child } => return Ok(done(self.children.kill(child))),
-            Request::InterruptChild { child } => return Ok(done(self.children.interrupt(child))),
+            Request::KillChild { child } => {
+                self.children.kill(child);
+                return Ok(done(()));
+            }
+            Request::InterruptChild { child } => {
+                self.children.interrupt(child);
+                return Ok(done(()));
+            }
             Request::Errand { message } if let Some(parent) = &self.parent => return parent.ask(message, blob),
             Request::Install(_) if edition.is_some_and(|edition| edition.abi != PACKAGE_ABI) => {
                 let message = "this session was begun by an earlier version of the server, whose Python today's \

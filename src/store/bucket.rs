@@ -8,14 +8,21 @@ use futures::TryStreamExt;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey};
 use object_store::path::Path;
 use object_store::prefix::PrefixStore;
-use object_store::{ClientOptions, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion};
+use object_store::{
+    ClientConfigKey, ClientOptions, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
+};
 
 use super::backend::{Entry, LONG_PATIENCE, Version};
 use crate::config::BucketConfig;
 
 const NO_ETAG: &str = "the store gives no ETag, on which leases rest";
 
-pub struct Bucket(PrefixStore<AmazonS3>);
+pub struct Bucket {
+    pooled: PrefixStore<AmazonS3>,
+    /// For conditional writes, which cannot be tried again. MinIO closes a connection unannounced after it has refused
+    /// one, so each gets a new connection.
+    unpooled: PrefixStore<AmazonS3>,
+}
 
 /// The innermost cause, which is the one that says something.
 fn explain(error: Error) -> anyhow::Error {
@@ -44,12 +51,17 @@ impl Bucket {
                 builder = builder.with_config(key, value);
             }
         }
-        let bucket = builder.with_bucket_name(&config.name).build().context("--state: check the AWS_* variables")?;
-        Ok(Self(PrefixStore::new(bucket, Path::parse(&config.prefix).context("--state")?)))
+        let open = |builder: AmazonS3Builder| -> anyhow::Result<_> {
+            let bucket =
+                builder.with_bucket_name(&config.name).build().context("--state: check the AWS_* variables")?;
+            Ok(PrefixStore::new(bucket, Path::parse(&config.prefix).context("--state")?))
+        };
+        let idle_connections = AmazonS3ConfigKey::Client(ClientConfigKey::PoolMaxIdlePerHost);
+        Ok(Self { pooled: open(builder.clone())?, unpooled: open(builder.with_config(idle_connections, "0"))? })
     }
 
     pub async fn read(&self, path: &str) -> anyhow::Result<Option<(Bytes, Version)>> {
-        let object = match self.0.get(&path.into()).await {
+        let object = match self.pooled.get(&path.into()).await {
             Err(error) if is_missing_object(&error) => return Ok(None),
             outcome => outcome.map_err(explain)?,
         };
@@ -58,7 +70,7 @@ impl Bucket {
     }
 
     pub async fn put(&self, path: &str, content: Bytes) -> anyhow::Result<()> {
-        self.0.put(&path.into(), content.into()).await.map(drop).map_err(explain)
+        self.pooled.put(&path.into(), content.into()).await.map(drop).map_err(explain)
     }
 
     pub async fn replace(
@@ -71,7 +83,7 @@ impl Bucket {
             Some(Version(e_tag)) => PutMode::Update(UpdateVersion { e_tag: Some(e_tag), version: None }),
             None => PutMode::Create,
         };
-        match self.0.put_opts(&path.into(), content.into(), mode.into()).await {
+        match self.unpooled.put_opts(&path.into(), content.into(), mode.into()).await {
             Ok(written) => Ok(Some(Version(written.e_tag.context(NO_ETAG)?))),
             Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => Ok(None),
             Err(error) => Err(explain(error)),
@@ -79,14 +91,14 @@ impl Bucket {
     }
 
     pub async fn remove(&self, path: &str) -> anyhow::Result<()> {
-        match self.0.delete(&path.into()).await {
+        match self.pooled.delete(&path.into()).await {
             Err(error) if is_missing_object(&error) => Ok(()),
             outcome => outcome.map_err(explain),
         }
     }
 
     pub async fn list(&self, path: &str) -> anyhow::Result<Vec<Entry>> {
-        let entries = self.0.list(Some(&path.into())).map_ok(|object| Entry {
+        let entries = self.pooled.list(Some(&path.into())).map_ok(|object| Entry {
             path: object.location.into(),
             len: object.size,
             modified: object.last_modified.into(),

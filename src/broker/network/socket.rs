@@ -79,7 +79,10 @@ impl Socket {
             SocketAction::Send => self.writer.lock().await.write_all(&blob).await.map(done).map_err(Refusal::from),
             SocketAction::ShutDown => self.writer.lock().await.shutdown().await.map(done).map_err(Refusal::from),
             // What is being sent still goes out.
-            SocketAction::Close => return Ok(done(self.closed.cancel())),
+            SocketAction::Close => {
+                self.closed.cancel();
+                return Ok(Answer::default());
+            }
         };
         // What a relay passed on before it broke is still good, unless it was its own refusal that broke it.
         let has_bytes = outcome.as_ref().is_ok_and(|answer| !answer.blob.is_empty());
