@@ -29,10 +29,10 @@ def pytest_words(modules: list[str], report: object) -> list[str]:
 
 
 def outcomes(report: Path) -> dict[str, str]:
-    """By test. The start of its name says where the package is installed, so it is left out."""
+    """By test."""
     found = {}
     for case in ElementTree.parse(report).iter("testcase"):
-        name = f"{case.get('classname', '').rpartition('site-packages.')[2]}::{case.get('name')}"
+        name = f"{case.get('classname')}::{case.get('name')}"
         found[name] = next((part.tag for part in case if part.tag in ("failure", "error", "skipped")), "passed")
     return found
 
@@ -41,7 +41,9 @@ def run_natively(requirement: str, modules: list[str], folder: Path) -> dict[str
     subprocess.run([TOOLS / "peers/bin/python", "-m", "venv", folder / "venv"], check=True)
     python = folder / "venv/bin/python"
     subprocess.run([python, "-m", "pip", "install", "--quiet", PYTEST, requirement], check=True)
-    subprocess.run([python, *pytest_words(modules, folder / "native.xml")], cwd=folder, stdout=subprocess.DEVNULL)
+    # Tests get the same names as in the sandbox only if their package is outside the working folder.
+    (empty := folder / "empty").mkdir()
+    subprocess.run([python, *pytest_words(modules, folder / "native.xml")], cwd=empty, stdout=subprocess.DEVNULL)
     return outcomes(folder / "native.xml")
 
 

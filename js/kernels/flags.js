@@ -1,5 +1,5 @@
-// Which of the floating-point flags that a kernel raised are its operands' doing. Its vectors are padded with whatever
-// its buffers last held, and that may raise any flag.
+// Which of the floating-point flags that a product raised are its operands' doing. A kernel's vectors are padded with
+// whatever its buffers last held, and that may raise any flag. So may the JavaScript around numpy's own loop.
 
 import { INVALID, OVERFLOW, UNDERFLOW } from "../float_flags.js";
 

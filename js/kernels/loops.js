@@ -6,6 +6,8 @@ import { ops } from "../ops.js";
 import { confirmed } from "./flags.js";
 import { ALL, lastFlags, multiply, WORTHWHILE } from "./matrices.js";
 
+/** @typedef {import("./matrices.js").Matrix} Matrix */
+
 /** The fewest items that are sorted natively. */
 const WORTH_SORTING = 256;
 
@@ -26,42 +28,60 @@ export function serveKernels(module) {
   /** @param {string} name @param {number} width @param {number} original a C function pointer @returns {number} one to use instead */
   function multiplyNatively(name, width, original) {
     const [numpys, layout] = [module.wasmTable.get(original), PRODUCTS[name]];
+    const items = () => (width === 8 ? module.HEAPF64 : module.HEAPF32);
     /** @param {number} sizes @param {number} which */
     const sizeOf = (sizes, which) => (layout.sizes[which] ? module.HEAP32[(sizes >>> 2) + layout.sizes[which]] : 1);
+
+    /**
+     * The factors and the result of each product in a loop.
+     * @param {number} args @param {number} sizes @param {number} steps @returns {Generator<[Matrix, Matrix, Matrix]>}
+     */
+    function* products(args, sizes, steps) {
+      const { HEAP32 } = module;
+      const [rows, inner, columns] = [0, 1, 2].map((which) => sizeOf(sizes, which));
+      const strides = layout.steps.map((place) => place && HEAP32[(steps >>> 2) + place]);
+      for (let index = 0; index < HEAP32[sizes >>> 2]; index++) {
+        /** @param {number} place @param {number} height @param {number} breadth @returns {Matrix} */
+        const operand = (place, height, breadth) => {
+          const address = (HEAP32[(args >>> 2) + place] + index * HEAP32[(steps >>> 2) + place]) >>> 0;
+          return [address, height, breadth, strides[2 * place], strides[2 * place + 1], ALL];
+        };
+        yield [operand(0, rows, inner), operand(1, inner, columns), operand(2, rows, columns)];
+      }
+    }
 
     /**
      * @param {number} args @param {number} sizes @param {number} steps
      * @returns {number | null} the floating-point flags to report, or null if the kernel declined
      */
-    function multiplyAll(args, sizes, steps) {
-      const { HEAP32, HEAPU8 } = module;
+    function byKernel(args, sizes, steps) {
       let flags = 0;
-      const [rows, inner, columns] = [0, 1, 2].map((which) => sizeOf(sizes, which));
-      const strides = layout.steps.map((place) => place && HEAP32[(steps >>> 2) + place]);
-      for (let index = 0; index < HEAP32[sizes >>> 2]; index++) {
-        /** @param {number} place @param {number} height @param {number} breadth @returns {import("./matrices.js").Matrix} */
-        const operand = (place, height, breadth) => {
-          const address = (HEAP32[(args >>> 2) + place] + index * HEAP32[(steps >>> 2) + place]) >>> 0;
-          return [address, height, breadth, strides[2 * place], strides[2 * place + 1], ALL];
-        };
-        const [left, right, out] = [operand(0, rows, inner), operand(1, inner, columns), operand(2, rows, columns)];
-        if (!multiply(HEAPU8, width, 1, left, right, 0, out)) return null;
-        flags |= confirmed(lastFlags & ~flags, width === 8 ? module.HEAPF64 : module.HEAPF32, left, right, out);
+      for (const [left, right, out] of products(args, sizes, steps)) {
+        if (!multiply(module.HEAPU8, width, 1, left, right, 0, out)) return null;
+        flags |= confirmed(lastFlags & ~flags, items(), left, right, out);
       }
+      return flags;
+    }
+
+    /** @param {number} args @param {number} sizes @param {number} steps @param {number} data @returns {number} the flags */
+    function byNumpy(args, sizes, steps, data) {
+      takeFlags();
+      numpys(args, sizes, steps, data);
+      const raised = takeFlags();
+      let flags = 0;
+      if (raised) for (const product of products(args, sizes, steps)) flags |= confirmed(raised & ~flags, items(), ...product);
       return flags;
     }
 
     /** @param {number} args @param {number} sizes @param {number} steps @param {number} data */
     const loop = (args, sizes, steps, data) => {
+      const before = takeFlags();
       const capped = (/** @type {number} */ which) => Math.min(sizeOf(sizes, which), WORTHWHILE - 1);
       const isLarge = capped(0) * capped(1) * capped(2) >= WORTHWHILE - 1;
-      if (!isLarge) return numpys(args, sizes, steps, data);
-      const before = takeFlags();
-      const raised = multiplyAll(args, sizes, steps);
-      takeFlags();
-      raiseFlags(before | (raised ?? 0));
       // numpy lets no output overlap an input, so its own loop can begin again.
-      if (raised === null) numpys(args, sizes, steps, data);
+      const flags = (isLarge ? byKernel(args, sizes, steps) : null) ?? byNumpy(args, sizes, steps, data);
+      takeFlags();
+      raiseFlags(before | flags);
     };
     return module.addFunction(loop, "viiii");
   }
