@@ -14,7 +14,8 @@ from xml.etree import ElementTree
 
 from harness import TOOLS, Server
 
-PYTEST = "pytest==9.0.2"
+# Some tests run only where numpy can be imported, as it always can in the sandbox.
+HELPERS = ["pytest==9.0.2", "numpy==2.4.3"]
 # By requirement: the modules that hold its tests.
 SUITES = {
     "toolz==1.1.0": ["toolz"],
@@ -40,7 +41,7 @@ def outcomes(report: Path) -> dict[str, str]:
 def run_natively(requirement: str, modules: list[str], folder: Path) -> dict[str, str]:
     subprocess.run([TOOLS / "peers/bin/python", "-m", "venv", folder / "venv"], check=True)
     python = folder / "venv/bin/python"
-    subprocess.run([python, "-m", "pip", "install", "--quiet", PYTEST, requirement], check=True)
+    subprocess.run([python, "-m", "pip", "install", "--quiet", *HELPERS, requirement], check=True)
     # Tests get the same names as in the sandbox only if their package is outside the working folder.
     (empty := folder / "empty").mkdir()
     subprocess.run([python, *pytest_words(modules, folder / "native.xml")], cwd=empty, stdout=subprocess.DEVNULL)
@@ -49,7 +50,7 @@ def run_natively(requirement: str, modules: list[str], folder: Path) -> dict[str
 
 def run_here(requirement: str, modules: list[str], folder: Path) -> dict[str, str]:
     with Server(f"--max-timeout={LONGEST_MS}", cwd=folder) as server:
-        server.stdio.ok(f"%pip install --no-deps {requirement}\n%pip install {PYTEST}")
+        server.stdio.ok(f"%pip install --no-deps {requirement}\n%pip install {' '.join(HELPERS)}")
         command = " ".join(pytest_words(modules, "/mnt/data/here.xml"))
         call = server.stdio.start_call("run_python", code=f"!python {command}", timeout_ms=LONGEST_MS)
         server.stdio.inbox[call].get()
