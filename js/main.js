@@ -19,7 +19,7 @@ import { rearm, serveChecks } from "./overflow.js";
 import { servePipes } from "./pipes.js";
 import * as tasks from "./tasks.js";
 import { serveWheels } from "./wheels.js";
-import { EMPTY, output, report } from "./wire.js";
+import { countOrder, EMPTY, output, report } from "./wire.js";
 import { watchWrites } from "./writes.js";
 
 /** @type {import("./image/interpreter.js").Interpreter} */
@@ -87,6 +87,7 @@ function serve() {
 export function deliver(header, buffer) {
   const [order, blob] = [JSON.parse(header), buffer ? new Uint8Array(buffer) : EMPTY];
   rearm();
+  countOrder();
   try {
     if (order.type === "save") {
       save(interpreter, blob);

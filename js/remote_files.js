@@ -3,7 +3,7 @@
 
 import { namesIn } from "./dirents.js";
 import { ops } from "./ops.js";
-import { CHUNK, EMPTY, lastRequestId } from "./wire.js";
+import { CHUNK, EMPTY, exchanges } from "./wire.js";
 
 /** @typedef {any} Node Emscripten's */
 /** @typedef {any} Stream Emscripten's */
@@ -27,14 +27,14 @@ import { CHUNK, EMPTY, lastRequestId } from "./wire.js";
  */
 
 /**
- * What came with the opening of a folder, to spare `os.walk` two requests in three. It serves for a moment, in which no
- * other request is made.
+ * What came with the opening of a folder, to spare `os.walk` two requests in three. It serves for a moment, in which
+ * nothing passes between this process and the server.
  * @typedef {object} Listing
  * @property {any} mount
  * @property {string} path
  * @property {Uint8Array | null} [entries] until they are read
  * @property {Record<string, object>} subfolders the `stat` of some, by name
- * @property {number} request
+ * @property {number} exchanges
  * @property {number} until
  */
 
@@ -42,7 +42,7 @@ export const FOLDER = 0o040755;
 const [O_WRONLY, O_ACCMODE, O_APPEND, O_DIRECTORY, O_PATH] = [1, 3, 1024, 1 << 16, 1 << 21];
 const [SEEK_CUR, SEEK_END] = [1, 2];
 /** In milliseconds. */
-const LISTING_LIFE = 1;
+const LISTING_LIFE = 5;
 
 /** @param {string} path */
 const partsOf = (path) => path.split("/").filter((part) => part && part !== ".");
@@ -106,14 +106,14 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     const { value, rest: entries } = checked(keeper.onPath(parent, path, isOpeningFolder ? "trace_and_list" : "trace"));
     if (entries?.length) {
       const { subfolders } = value;
-      listing = { mount: parent.mount, path, entries, subfolders, request: lastRequestId(), until: ops.op_now() + LISTING_LIFE };
+      listing = { mount: parent.mount, path, entries, subfolders, exchanges, until: ops.op_now() + LISTING_LIFE };
     }
     return value;
   }
 
   /** @param {Node} node any on its mount @param {string} path */
   function freshListing(node, path) {
-    const isFresh = listing && listing.request === lastRequestId() && ops.op_now() < listing.until;
+    const isFresh = listing && listing.exchanges === exchanges && ops.op_now() < listing.until;
     if (!isFresh) listing = null;
     return listing && listing.mount === node.mount && listing.path === path ? listing : null;
   }

@@ -12,6 +12,12 @@ export function report(message, blob = EMPTY) {
 }
 
 let lastRequest = 0;
+/** Counts requests and orders. While it stays the same, this process has learnt nothing of the world but the time. */
+export let exchanges = 0;
+
+export function countOrder() {
+  exchanges++;
+}
 
 /** The id of the last request, after making sure that it is no less than `least`. */
 export function lastRequestId(least = 0) {
@@ -20,6 +26,7 @@ export function lastRequestId(least = 0) {
 
 /** Sends a request and returns its id. @param {string} request as JSON @param {Uint8Array} blob */
 export function ask(request, blob = EMPTY) {
+  exchanges++;
   lastRequest = (lastRequest + 1) >>> 0;
   ops.op_send(`{"type":"request","id":${lastRequest},"request":${request}}`, blob);
   return lastRequest;
