@@ -6,7 +6,6 @@ server does not return to its starting level.
 
 import argparse
 import contextlib
-import itertools
 import queue
 import random
 import re
@@ -15,6 +14,7 @@ import tempfile
 import threading
 import time
 from collections import Counter
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
@@ -177,10 +177,8 @@ def disturb(deployment: Deployment, stop: threading.Event, last_restart: int, ta
             tally["guests killed"] += 1
 
 
-def annoy(deployment: Deployment, stop: threading.Event, tally: Counter[str]) -> None:
-    for deed in itertools.cycle(nuisance.DEEDS):
-        if stop.wait(1):
-            return
+def annoy(deed: Callable[[Server], None], deployment: Deployment, stop: threading.Event, tally: Counter[str]) -> None:
+    while not stop.wait(10):
         server = deployment.server
         try:
             deed(server)
@@ -204,7 +202,8 @@ def watch_health(deployment: Deployment, stop: threading.Event, tally: Counter[s
 def level(server: Server) -> dict[str, Any]:
     server.logs("the template is warm")
     client = server.connect("stateless", token=TOKEN, query="?workspace=level")
-    client.ok("1")
+    # The server holds the data folder open from its first use.
+    client.ok("open('/mnt/data/level', 'w').close()")
     time.sleep(2)
     client.manage("close")
     time.sleep(25)  # Longer than the search for strays and the life of an idle thread.
@@ -226,11 +225,11 @@ def main() -> int:
         deployment = Deployment(folder, options.clients)
         try:
             before, began = level(deployment.server), time.monotonic()
-            with ThreadPoolExecutor(options.clients + 3) as pool:
+            with ThreadPoolExecutor(options.clients + 2 + len(nuisance.DEEDS)) as pool:
                 # The last server does a third of the work, so that what it fails to free shows.
                 others = [
                     pool.submit(disturb, deployment, stop, options.calls * 2 // 3, tally),
-                    pool.submit(annoy, deployment, stop, tally),
+                    *(pool.submit(annoy, deed, deployment, stop, tally) for deed in nuisance.DEEDS),
                     pool.submit(watch_health, deployment, stop, tally),
                 ]
                 try:
