@@ -59,7 +59,7 @@ result = [
     after_listing(lambda: os.chmod('top/sub', 0o700), lambda: oct(os.stat('top/sub').st_mode)),
     after_listing(lambda: os.rmdir('top/other'), lambda: os.stat('top/other')),
     after_listing(int, lambda: os.stat('top/constructor')),
-    [failure(lambda: os.listdir(path)) for path in ('top/file', 'top/absent', 'top/file/x', 'top/sub/deep', 'top/sub/')],
+    [failure(lambda: os.listdir(f'top/{path}')) for path in ('file', 'absent', 'file/x', 'sub/deep', 'sub/')],
 ]
 held = os.open('top/sub', os.O_RDONLY | os.O_DIRECTORY); os.mkdir('top/sub/new')
 result.append(sorted(os.listdir(held)))
