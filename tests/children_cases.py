@@ -218,6 +218,9 @@ def timeouts():
 
 @case
 def signals():
+    # A shell's background job ignores SIGINT, and its children would inherit that.
+    if signal.getsignal(signal.SIGINT) == signal.SIG_IGN:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
     handler = "signal.signal(signal.SIGTERM, lambda number, _: (print('got', number), sys.exit(5)))"
     return [signalled("", number) for number in (signal.SIGKILL, signal.SIGTERM, signal.SIGINT)], signalled(
         handler, signal.SIGTERM

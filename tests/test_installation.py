@@ -1,4 +1,4 @@
-"""Each way to install yields a program that runs Python from an unrelated folder."""
+"""Each of a release's files runs Python from an unrelated folder. benches/installs.py tries `cargo install`."""
 
 import hashlib
 import json
@@ -13,33 +13,17 @@ from harness import ROOT, Server, command
 from harness.builds import QUICK, checkout
 
 pytestmark = pytest.mark.timeout(900)
-INSTALL = ["cargo", "install", "--locked", "--config", QUICK]
 
 
 @pytest.fixture(scope="module")
 def build(tmp_path_factory):
-    with checkout(tmp_path_factory) as run:
+    with checkout(tmp_path_factory.mktemp("build")) as run:
         yield run
 
 
 def assert_runs_python(binary, folder):
     done = command("run", "-c", "print(6 * 7)", binary=binary, cwd=folder)
     assert (done.stdout, done.stderr) == ("42\n", "")
-
-
-def test_cargo_install_from_git(build, tmp_path):
-    build(*INSTALL, "--git", build.source.as_uri(), "--root", tmp_path, cwd=tmp_path)
-    assert_runs_python(tmp_path / "bin/pyodide-mcp", tmp_path)
-
-
-def test_cargo_install_from_the_packaged_crate(build, tmp_path):
-    build("cargo", "package", "--locked", "--no-verify")
-    [crate] = build.target.glob("package/*.crate")
-    assert crate.stat().st_size < 1 << 20
-    build("tar", "xzf", crate, cwd=tmp_path)
-    build(*INSTALL, "--path", crate.stem, "--root", tmp_path, cwd=tmp_path)
-    shutil.rmtree(tmp_path / crate.stem)
-    assert_runs_python(tmp_path / "bin/pyodide-mcp", tmp_path)
 
 
 def test_the_wheel_the_archive_and_the_bundle_each_run(build, tmp_path):

@@ -64,7 +64,7 @@ def test_unlisted_tools_can_be_called(client):
 def test_the_native_form_wins_a_shared_name(everything):
     tools = everything.stdio.rpc("tools/list")["result"]["tools"]
     assert [tool["name"] for tool in tools][: len(NATIVE)] == NATIVE
-    assert len(tools) == len(everything.stdio.tools()) == 16
+    assert len(tools) == len(everything.stdio.tools()) == 17
     assert all(len(tool["description"]) < 2048 for tool in tools)
     assert everything.stdio.run("1 / 0").is_error
     assert "No background call" in everything.stdio.call("get_output")

@@ -32,7 +32,7 @@ print(in_javascript, *(getattr(module, 'EDITION', 'first') for module in [_sandb
 
 @pytest.fixture(scope="module")
 def later(tmp_path_factory):
-    with checkout(tmp_path_factory) as build:
+    with checkout(tmp_path_factory.mktemp("build")) as build:
         for name, old, new in CHANGES:
             text = (build.source / name).read_text()
             assert old in text

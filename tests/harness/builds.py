@@ -11,15 +11,15 @@ QUICK = ROOT / "tests/unoptimised.toml"
 
 
 @contextlib.contextmanager
-def checkout(tmp_path_factory):
+def checkout(folder):
     """Gives a function that runs a command in a new repository that holds this tree's files."""
-    source = tmp_path_factory.mktemp("checkout") / "source"
+    source = folder / "checkout/source"
     names = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True).splitlines()
     for name in filter(lambda name: (ROOT / name).exists(), names):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, source / name)
     # A copy, so that the dependencies are not compiled again and the binary under test is left alone.
-    target = tmp_path_factory.mktemp("target")
+    target = folder / "target"
     shutil.copytree(
         TARGET / "release", target / "release", ignore=shutil.ignore_patterns("incremental", "*pyodide?mcp*")
     )
