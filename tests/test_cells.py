@@ -47,6 +47,28 @@ def test_context_lasts_through_cells_that_await(client):
     assert client.ok("str(decimal.Decimal(1) / 3)") == "'0.333'"
 
 
+@pytest.mark.parametrize("moment", ["select", "get_map"])
+def test_the_loop_wakes_for_a_thread_that_had_its_turn_just_before_the_loop_slept(client, moment):
+    code = f"""
+import asyncio, sys, threading
+loop = asyncio.get_running_loop()
+woken = loop.create_future()
+
+def give_way(frame, event, _):
+    if event == "call" and frame.f_code.co_name == {moment!r}:
+        sys.setprofile(None)
+        waker = threading.Thread(target=loop.call_soon_threadsafe, args=(woken.set_result, 42))
+        waker.start()
+        waker.join()
+
+async def sleep():
+    sys.setprofile(give_way)
+    return await woken
+
+await sleep()"""
+    assert client.ok(code) == "42"
+
+
 def test_a_traceback_shows_the_users_lines_across_cells(client):
     client.ok("def ratio(n):\n    return 1 / n")
     reply = client.run("print('before')\nratio(0)")

@@ -33,14 +33,18 @@ class _ReadyQueue(collections.deque[Any]):
 
 
 class _Selector(selectors.SelectSelector):
-    def __init__(self) -> None:
+    def __init__(self, callbacks: _ReadyQueue) -> None:
         super().__init__()
+        self._callbacks = callbacks
         self.sleepers: list[int] = []
         self._turn_end = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
         """Returns whenever its fiber is woken, as a callback may have been scheduled."""
         ready = self._ready()
+        # Another thread may have had a turn since the loop chose its timeout. None gets one from here to the park.
+        if self._callbacks:
+            timeout = 0
         if (ready or timeout == 0) and time.monotonic() < self._turn_end:
             return ready
         self.sleepers.append(fibers.current)
@@ -57,10 +61,11 @@ class _Selector(selectors.SelectSelector):
 
 class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore[misc]
     def __init__(self) -> None:
-        selector = _Selector()
+        callbacks = _ReadyQueue()
+        selector = _Selector(callbacks)
         self._sleepers = selector.sleepers
         super().__init__(selector)
-        self._ready = _ReadyQueue()
+        self._ready = callbacks
 
     def _make_self_pipe(self) -> None:
         """Waking a fiber needs no pipe."""
@@ -71,13 +76,15 @@ class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore
         fibers.wake(self._sleepers)
 
     def _call_soon(self, *args: Any) -> Any:
+        handle = super()._call_soon(*args)
         if self._sleepers:
             self._write_to_self()
-        return super()._call_soon(*args)
+        return handle
 
     def call_at(self, *args: Any, **kwargs: Any) -> Any:
+        timer = super().call_at(*args, **kwargs)
         self._write_to_self()
-        return super().call_at(*args, **kwargs)
+        return timer
 
     def _check_running(self) -> None:
         """Loops may nest."""
