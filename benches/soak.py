@@ -193,8 +193,9 @@ def watch_health(deployment: Deployment, stop: threading.Event, tally: Counter[s
         server, outcome = deployment.server, "unanswered"
         with contextlib.suppress(Exception):
             port, began = server.port, time.monotonic()
-            status = request(port, "GET", "/healthz").status
-            outcome = status if time.monotonic() - began < HEALTH_PATIENCE else outcome
+            answer = request(port, "GET", "/healthz")
+            if time.monotonic() - began < HEALTH_PATIENCE:
+                outcome = f"{answer.status} {answer.body.decode().strip()}"
         if server is not deployment.ending:
             tally[f"/healthz: {outcome}"] += 1
 

@@ -178,8 +178,10 @@ def test_health_returns_without_any_new_session(serve, no_images):
     process.rlimit(resource.RLIMIT_AS, (4 << 30, limits[1]))
     assert "Cannot start Python" in server.stdio.run("1")
     assert not is_healthy(server)
+    server.logs("no new session can start: ")
     process.rlimit(resource.RLIMIT_AS, limits)
     eventually(lambda: is_healthy(server))
+    server.logs("Python starts again")
 
 
 def test_running_out_of_processes_passes():

@@ -57,7 +57,13 @@ impl Nursery {
         // Others may be waiting for the same boot, so it goes on if this caller gives up.
         let nursery = self.clone();
         let worker = tokio::spawn(async move { nursery.make_worker(role).await }).await?;
-        self.is_failing.store(worker.as_ref().is_err_and(|error| !error.is::<Shortage>()), Ordering::Relaxed);
+        let failure = worker.as_ref().err().filter(|error| !error.is::<Shortage>());
+        let was_failing = self.is_failing.swap(failure.is_some(), Ordering::Relaxed);
+        match (was_failing, failure) {
+            (false, Some(error)) => tracing::error!("no new session can start: {error:#}"),
+            (true, None) => tracing::info!("Python starts again"),
+            _ => {}
+        }
         worker
     }
 
