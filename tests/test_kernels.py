@@ -77,10 +77,11 @@ def test_they_obey_the_limits_and_survive_a_restart(desktop, flags):
     server = desktop("--max-memory=900MiB", *flags)
     check = "print(x, (a @ a).sum(), np.linalg.inv(a)[0, 0], scipy.linalg.det(a / 4), np.sort(a, None)[9])"
     before = server.stdio.ok(f"{SETUP}\n{check}", timeout_ms=200_000)
-    long = "x = a[:] = 0; b = np.ones((2000, 2000)); np.broadcast_to(b, (12, 2000, 2000)) @ b"
-    reply = server.stdio.run(long, timeout_ms=100)
+    # One product takes far longer than the time limit and its grace, and nothing slow comes before it.
+    server.stdio.ok("b = np.ones((3000, 3000)); stack = np.broadcast_to(b, (6, 3000, 3000))")
+    reply = server.stdio.run("x = a[:] = 0; stack @ b", timeout_ms=400)
     assert "Timed out" in reply and "undone" in reply
-    assert server.stdio.ok(check) == before
+    assert server.stdio.ok(f"del b, stack; {check}") == before
     # There is no room for a copy of the broadcast operand, so numpy's own loop takes it.
     assert server.stdio.ok("print((np.broadcast_to(1.0, (12_000, 12_000)) @ np.ones(12_000)).min())") == "12000.0\n"
     server.end_input()
