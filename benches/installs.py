@@ -1,37 +1,59 @@
-"""Checks that `cargo install` yields a program that runs Python from an unrelated folder, both from git and from the
-packaged crate. Each is a build of its own. Run it with benches/run installs.
+"""Checks that each way to install yields a program that runs Python from an unrelated folder: a release's wheel and
+archive, and `cargo install` from git and from the packaged crate. It makes three builds. Run it with benches/run
+installs.
 """
 
 import shutil
+import sys
 import tempfile
+import zipfile
 from pathlib import Path
+from typing import Any
 
-from harness import command
+from harness import Server, command
 from harness.builds import QUICK, checkout
 
 INSTALL = ["cargo", "install", "--locked", "--config", QUICK]
+NOTICES = {"LICENSE", "NOTICE.md", "LICENSE-THIRD-PARTY.txt"}
 
 
-def check(root: Path) -> None:
-    done = command("run", "-c", "print(6 * 7)", binary=root / "bin/pyodide-mcp", cwd=root)
+def check(binary: Path, origin: str) -> None:
+    done = command("run", "-c", "print(6 * 7)", binary=binary, cwd=binary.parent)
     assert (done.stdout, done.stderr) == ("42\n", ""), done
-    print(f"installed from {root.name}, it runs Python")
+    print(f"installed from {origin}, it runs Python")
 
 
-def main(folder: Path) -> None:
-    with checkout(folder) as build:
-        build(*INSTALL, "--git", build.source.as_uri(), "--root", folder / "git", cwd=folder)
-        check(folder / "git")
+def check_release(build: Any, folder: Path) -> None:
+    (build.source.parent / ".cargo").mkdir()
+    shutil.copy(QUICK, build.source.parent / ".cargo/config.toml")
+    build("scripts/package", folder)
+    [wheel], [archive] = folder.glob("*.whl"), folder.glob("*.tar.gz")
 
-        build("cargo", "package", "--locked", "--no-verify")
-        [crate] = build.target.glob("package/*.crate")
-        assert crate.stat().st_size < 1 << 20
-        build("tar", "xzf", crate, cwd=folder)
-        build(*INSTALL, "--path", crate.stem, "--root", folder / "crate", cwd=folder)
-        shutil.rmtree(folder / crate.stem)
-        check(folder / "crate")
+    assert NOTICES.issubset(Path(name).name for name in zipfile.ZipFile(wheel).namelist())
+    uvx = [Path(sys.executable).with_name("uvx"), "--offline", "--python", sys.executable, "--from", wheel]
+    with Server(launcher=uvx, binary="pyodide-mcp", cwd=folder, env={"HOME": folder}) as server:
+        assert server.stdio.initialize().ok("6 * 7") == "42"
+    print("installed from the wheel, it runs Python")
+
+    build("tar", "xzf", archive, cwd=folder)
+    assert NOTICES | {"_pyodide-mcp"} <= {path.name for path in folder.glob("pyodide-mcp-*/**/*")}
+    check(next(folder.glob("pyodide-mcp-*/pyodide-mcp")), "the archive")
+
+
+def check_cargo_install(build: Any, folder: Path) -> None:
+    build(*INSTALL, "--git", build.source.as_uri(), "--root", folder / "git", cwd=folder)
+    check(folder / "git/bin/pyodide-mcp", "git")
+
+    build("cargo", "package", "--locked", "--no-verify")
+    [crate] = build.target.glob("package/*.crate")
+    assert crate.stat().st_size < 1 << 20
+    build("tar", "xzf", crate, cwd=folder)
+    build(*INSTALL, "--path", crate.stem, "--root", folder / "crate", cwd=folder)
+    shutil.rmtree(folder / crate.stem)
+    check(folder / "crate/bin/pyodide-mcp", "the crate")
 
 
 if __name__ == "__main__":
-    with tempfile.TemporaryDirectory() as name:
-        main(Path(name))
+    with tempfile.TemporaryDirectory() as name, checkout(Path(name)) as build:
+        check_release(build, Path(name, "release"))
+        check_cargo_install(build, Path(name))
