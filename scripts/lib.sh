@@ -67,7 +67,7 @@ venv() {
   need python3 python3 python3-venv
   python3 -c 'import ensurepip' 2>/dev/null || apt_install python3-venv
   python3 -m venv --clear "$tools/$1"
-  "$tools/$1/bin/pip" install --quiet --requirement "$2" >&2
+  "$tools/$1/bin/pip" install --quiet --no-compile --requirement "$2" >&2
   cp "$2" "$tools/$1/requirements.txt"
 }
 

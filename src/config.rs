@@ -107,6 +107,8 @@ pub struct PoolConfig {
     /// If not, each interpreter is a new process, and a checkpoint is an image.
     pub forks: bool,
     pub takes_checkpoints: bool,
+    /// Whether the first template is optimised, and the cache's most used images are restored, before they are needed.
+    pub warms_up: bool,
     pub max_memory: u64,
     /// None for UTC.
     pub timezone: Option<String>,

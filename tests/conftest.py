@@ -8,11 +8,24 @@ from harness.stores import Folder, Minio
 ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
 
 
+def pytest_collection_modifyitems(items):
+    """These tests wait for a build, during which the others can run."""
+    items.sort(key=lambda item: item.path.name != "test_upgrades.py")
+
+
 @pytest.fixture
-def serve(tmp_path):
-    """Starts servers that end with the test."""
+def serve(request, tmp_path):
+    """Starts servers that end with the test.
+
+    Warming up takes seconds of processor time, which most tests would not outlast. So these servers do it only if the
+    test is marked `warms_up` or uses `no_images`. Those that several tests share always do.
+    """
+    warms_up = request.node.get_closest_marker("warms_up") or "no_images" in request.fixturenames
+    flags = [] if warms_up else ["--no-warm-up"]
     with contextlib.ExitStack() as stack:
-        yield lambda *arguments, **options: stack.enter_context(Server(*arguments, **{"cwd": tmp_path, **options}))
+        yield lambda *arguments, **options: stack.enter_context(
+            Server(*arguments, *flags, **{"cwd": tmp_path, **options})
+        )
 
 
 @pytest.fixture

@@ -8,6 +8,8 @@ import pytest
 from harness import command, eventually
 from harness.packages import Index, cache_without_packages, images_in
 
+pytestmark = pytest.mark.warms_up
+
 # A module is older than the session if the session's first cell finds it frozen.
 FROM_IMAGE = "import {0}\nimport gc; print(not any(thing is vars({0}) for thing in gc.get_objects()))"
 
@@ -45,6 +47,18 @@ def test_the_most_used_are_restored_without_being_asked_for(serve, cache):
     server.logs("a template is ready for cycler")
     server.logs("a template is ready for six")
     assert "idna" not in server.log
+
+
+def test_no_warm_up_makes_only_the_templates_that_are_asked_for(serve, cache):
+    fetch(cache, "six", "idna")
+    assert run(cache, FROM_IMAGE.format("six")) == "True"
+    server = serve("--cache-dir", cache, "--no-warm-up", "--preload", "idna")
+    server.logs("a template is ready for idna")
+    # A warm-up would come before this template, which a session asks for.
+    server.stdio.ok("import cycler")
+    server.logs("a template is ready for cycler")
+    assert "six" not in server.log and "is warm" not in server.log
+    assert server.stdio.ok(FROM_IMAGE.format("six"), session="other") == "True\n"
 
 
 def test_an_image_from_fetch_serves_other_mounts_offline_with_fresh_randomness(tmp_path):

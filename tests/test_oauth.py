@@ -48,6 +48,7 @@ def real_issuer():
             provider.kill()
 
 
+@pytest.mark.warms_up
 def test_sign_in_upload_analyse_and_download(serve, real_issuer, tmp_path):
     rows = "".join(f"{'ab'[n % 2]},{n % 7},{'x' * 95}\n" for n in range(14_000))
     with open(tmp_path / "sales.csv", "w") as file:

@@ -38,6 +38,7 @@ FORKING = pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "n
 
 @FORKING
 @pytest.mark.parametrize("ending", ["input", "SIGTERM", "SIGINT"])
+@pytest.mark.warms_up
 def test_everything_comes_back(desktop, tmp_path, flags, ending):
     first = desktop(*flags)
     first.stdio.ok(EVERYTHING, timeout_ms=200_000)

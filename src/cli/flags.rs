@@ -236,6 +236,9 @@ pub struct SandboxFlags {
     /// Start each session as a new process, and keep checkpoints as images
     #[arg(long, global = true)]
     pub no_fork: bool,
+    /// Spend no processor time at the start on making later sessions faster
+    #[arg(long, global = true)]
+    pub no_warm_up: bool,
     /// Which tools are listed; all can be called
     #[arg(long, global = true, value_name = "SET,...", value_delimiter = ',', default_value = "native", help_heading = SERVING)]
     pub tools: Vec<ToolSet>,

@@ -60,6 +60,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
         pool: PoolConfig {
             forks: CAN_FORK && !flags.no_fork,
             takes_checkpoints: !flags.no_checkpoints,
+            warms_up: !flags.no_warm_up,
             max_memory: flags.max_memory,
             timezone: flags.timezone.clone(),
             environment: environment.clone(),

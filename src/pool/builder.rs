@@ -30,6 +30,7 @@ pub struct Builder {
     pub(super) templates: Arc<Templates>,
     pub(super) cache: Cache,
     pub(super) max_memory: u64,
+    pub(super) warms_up: bool,
 }
 
 impl Builder {
@@ -40,7 +41,7 @@ impl Builder {
             tracing::error!("{error:#}");
         }
         let mut recipes = templates.cached_recipes().await;
-        recipes.truncate(FAVOURITES);
+        recipes.truncate(if self.warms_up { FAVOURITES } else { 0 });
         // A first call would wait longest for the largest of them, so that comes even before the warming of the base.
         if let Some(largest) = recipes.iter().rev().max_by_key(|recipe| recipe.len()) {
             templates.wish(largest.clone(), Form::Template);
@@ -50,7 +51,7 @@ impl Builder {
         loop {
             tokio::select! {
                 biased;
-                () = self.nursery.booted_cold() => self.warm_the_base().await,
+                () = self.nursery.booted_cold(), if self.warms_up => self.warm_the_base().await,
                 () = templates.wished.notified() => self.grant_wishes().await,
                 () = sleep(LONGEST_UNUSED / 10) => templates.shelf.lock().forget_failures(),
             }

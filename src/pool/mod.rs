@@ -68,8 +68,13 @@ impl Pool {
             max_memory: config.max_memory,
             turns: Saves::turns(),
         };
-        let builder =
-            Builder { nursery: nursery.clone(), templates: templates.clone(), cache, max_memory: config.max_memory };
+        let builder = Builder {
+            nursery: nursery.clone(),
+            templates: templates.clone(),
+            cache,
+            max_memory: config.max_memory,
+            warms_up: config.warms_up,
+        };
         Ok(Self { nursery, installer, templates, builder, copier, saves })
     }
 }

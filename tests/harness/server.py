@@ -64,6 +64,7 @@ class Server:
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
         )
+        self.warms_up = "--no-warm-up" not in arguments
         self.log = ""
         threading.Thread(target=self.read_log, daemon=True).start()
         self.stdio = Stdio(self.process)
@@ -94,6 +95,8 @@ class Server:
         return [child for *_, child in sorted(found)]
 
     def logs(self, words, times=1):
+        assert "is warm" not in words or self.warms_up, "mark the test `warms_up`"
+
         def is_logged():
             assert "cannot preload" in words or "cannot preload" not in self.log, self.log
             return self.log.count(words) >= times
@@ -125,7 +128,8 @@ class Server:
 
     def reset_peak_memory(self):
         """Once it has settled. Returns the new peak."""
-        self.logs("the template is warm")
+        if self.warms_up:
+            self.logs("the template is warm")
         Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
         return self.peak_memory()
 
