@@ -114,7 +114,9 @@ DAMAGE = {
 
 def test_a_bad_image_only_slows_the_start_and_is_made_again(cache):
     fetch(cache, "regex")
-    [image], [base] = images_in(cache), cache.glob("images-*/*.base")
+    [image] = images_in(cache)
+    # The cache may hold another build's base image too.
+    [base] = image.parent.glob("*.base")
     for name, damage in DAMAGE.items():
         damage(image, base)
         assert run(cache, FROM_IMAGE.format("regex") + "; print(regex.escape('.'))").split() == ["False", "\\."], name
