@@ -48,6 +48,8 @@ STOPPING = re.compile("server is shutting down|server shut down before|session w
 REPLY_PATIENCE = 120
 HEALTH_PATIENCE = 5
 TOKEN = "team"
+# How far above its starting level the server may end.
+SLACK = {"MB": 16, "descriptors": 0, "processes": 0, "threads": 40}
 
 
 class Deployment:
@@ -213,6 +215,7 @@ def level(server: Server) -> dict[str, Any]:
         "MB": process.memory_info().rss >> 20,
         "descriptors": process.num_fds(),
         "processes": len(server.children()),
+        "threads": process.num_threads(),
     }
 
 
@@ -246,7 +249,7 @@ def main() -> int:
     for what, count in sorted(tally.items()):
         print(f"{count:>7}  {what}")
     print(f"in {took:.0f} s\nbefore: {before}\nafter:  {after}")
-    grew = after["MB"] > before["MB"] + 16 or any(after[key] > before[key] for key in ["descriptors", "processes"])
+    grew = any(after[key] > before[key] + slack for key, slack in SLACK.items())
     return int(grew or tally["wrong"] > 0 or tally["/healthz: unanswered"] > 0)
 
 

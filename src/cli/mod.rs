@@ -16,11 +16,16 @@ mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use app::App;
 use clap::CommandFactory;
 use flags::{Cli, Command};
 use tokio::signal::unix::{SignalKind, signal};
+
+/// How long a thread of the blocking pool waits for work. The threads take turns, so the pool keeps as many as there are
+/// jobs in this time, and an idle server with a store has about ten a second.
+const IDLE_THREAD_LIFE: Duration = Duration::from_secs(3);
 
 pub fn main() -> anyhow::Result<ExitCode> {
     crate::os::use_one_heap();
@@ -28,7 +33,8 @@ pub fn main() -> anyhow::Result<ExitCode> {
     log::start(&cli);
     let config = settings::config(&cli)?;
     // One thread starts requests in the order in which they arrive. Slow work goes to the blocking pool.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+    let runtime =
+        tokio::runtime::Builder::new_current_thread().enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build()?;
     let outcome = runtime.block_on(async {
         match cli.command {
             None | Some(Command::Serve) => serve::serve(&config).await,

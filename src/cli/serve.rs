@@ -23,7 +23,9 @@ const FAREWELL: Duration = Duration::from_secs(2);
 const LAST_SAVES: Duration = Duration::from_secs(60);
 /// How often freed memory is given back to the system. It is less than the life of an idle thread of the blocking pool,
 /// so the pool always has one: with none, it would panic once the system allows no more threads.
-const TIDYING: Duration = Duration::from_secs(5);
+const TIDYING: Duration = Duration::from_millis(super::IDLE_THREAD_LIFE.as_millis() as u64 / 2);
+/// The cache is not pruned at once, so as not to slow a first call.
+const FIRST_PRUNING: Duration = Duration::from_secs(10);
 
 pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     let terminated = super::termination()?;
@@ -114,8 +116,8 @@ fn start_background_work(app: &App) {
     tokio::spawn(app.pool.nursery.clone().keep_retrying());
     let cache = app.cache.clone();
     tokio::spawn(async move {
-        // The limit may have been lowered since the last start. This waits so as not to slow a first call.
-        tokio::time::sleep(2 * TIDYING).await;
+        // The limit may have been lowered since the last start.
+        tokio::time::sleep(FIRST_PRUNING).await;
         spawn_blocking(move || cache.prune());
     });
     tokio::spawn(async {
