@@ -67,6 +67,23 @@ def test_large_inputs_reach_the_kernels_and_small_ones_do_not(client):
             assert client.ok(f"(lambda a: {call})(a[:5, :5]); print(used())") == "\n", call
 
 
+def test_dot_gives_the_same_bits_however_its_output_is_given(client):
+    code = """
+import numpy as np
+a, b = np.random.default_rng(0).random((2, 64, 64))
+def outcome(call):
+    try:
+        return bool((eval(call, {"np": np, "a": a, "b": b, "r": np.empty_like(a)}) == np.dot(a, b)).all())
+    except Exception as error:
+        return repr(error)
+calls = "np.dot(a, b, r); np.dot(a, b, out=r); np.dot(a, b, None); a.dot(b, r); a.dot(b, out=r); np.dot(a, b, r, r)"
+calls += "; np.dot(a, b, r, out=r); a.dot(b, r, out=r); a.dot(b, other=r); np.dot(a, b, r.T); np.inner(a, b, r)"
+result = [outcome(call) for call in calls.split("; ")]
+"""
+    native = natively(code)
+    assert native[:5] == [True] * 5 and in_sandbox(client, code) == native
+
+
 def test_a_warning_names_the_users_line(client):
     reply = client.ok("import numpy as np\nnp.dot(a := np.full((40, 40), 1e308), a);")
     assert "<cell-1>:2: RuntimeWarning: overflow encountered in dot" in reply

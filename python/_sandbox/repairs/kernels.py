@@ -30,7 +30,7 @@ def _through_matmul(numpy: Any, original: Callable[..., Any], is_inner: bool = F
     """Without BLAS, `dot` and `inner` make their result one item at a time. Only plain calls are turned aside."""
     array, matmul, result_type = numpy.ndarray, vars(numpy)["matmul"], vars(numpy)["result_type"]
 
-    def multiply(left: Any, right: Any, out: Any) -> Any:
+    def multiply(left: Any, right: Any, out: Any = None) -> Any:
         """None if the original must do it, and so raise or warn in its own words."""
         if not (left.ndim and 1 <= right.ndim <= 2 and left.dtype.kind in "biuf" and right.dtype.kind in "biuf"):
             return None
@@ -50,10 +50,11 @@ def _through_matmul(numpy: Any, original: Callable[..., Any], is_inner: bool = F
 
     @functools.wraps(original)
     def product(*args: Any, **kwargs: Any) -> Any:
-        if len(args) == 2 and type(args[0]) is array is type(args[1]) and args[0].size + args[1].size >= _WORTHWHILE:
-            is_plain = not kwargs or (kwargs.keys() == {"out"} and not is_inner)
+        if len(args) >= 2 and type(args[0]) is array is type(args[1]) and args[0].size + args[1].size >= _WORTHWHILE:
+            outs = [*args[2:], *kwargs.values()]
+            is_plain = len(outs) <= (0 if is_inner else 1) and kwargs.keys() <= {"out"}
             right = args[1].T if is_inner else args[1]
-            if is_plain and (result := multiply(args[0], right, kwargs.get("out"))) is not None:
+            if is_plain and (result := multiply(args[0], right, *outs)) is not None:
                 return result
         return original(*args, **kwargs)
 
