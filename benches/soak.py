@@ -1,7 +1,7 @@
 """Mixed calls from many clients while workers are killed and the server is restarted. Run it with benches/run soak.
 
-It fails if a reply is lost or wrong, if state is lost for no stated cause, if /healthz does not answer, or if the
-server does not return to its starting level.
+It fails if a reply is lost or wrong, if state is lost for no stated cause, if a save falls more than 5 s behind, if
+/healthz does not answer, or if the server does not return to its starting level.
 """
 
 import argparse
@@ -20,6 +20,7 @@ from typing import Any
 
 import nuisance
 import psutil
+import save_lag
 from harness import Reply, Server, request
 
 # Each call adds one to `n`, and then does this. The number is its weight.
@@ -224,6 +225,7 @@ def main() -> int:
     parser.add_argument("--calls", type=int, default=10_000)
     parser.add_argument("--clients", type=int, default=50)
     options = parser.parse_args()
+    saves_keep_up = save_lag.check(options.clients)
     tally, stop, each = Counter[str](), threading.Event(), options.calls // options.clients
     with tempfile.TemporaryDirectory() as folder:
         deployment = Deployment(folder, options.clients)
@@ -250,7 +252,7 @@ def main() -> int:
         print(f"{count:>7}  {what}")
     print(f"in {took:.0f} s\nbefore: {before}\nafter:  {after}")
     grew = any(after[key] > before[key] + slack for key, slack in SLACK.items())
-    return int(grew or tally["wrong"] > 0 or tally["/healthz: unanswered"] > 0)
+    return int(grew or not saves_keep_up or tally["wrong"] > 0 or tally["/healthz: unanswered"] > 0)
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 //
 // WebAssembly has none, but the processor sets its own as it runs V8's code. js/numpy_patch.js makes numpy ask here.
 
+import { notingRefusals } from "./heap_growth.js";
 import { ops } from "./ops.js";
 
 /** numpy's bits. */
@@ -56,6 +57,6 @@ export function floatFlagImports(module, emscriptens) {
       return ranPython ? 0 : found;
     },
     feraiseexcept: raiseFlags,
-    emscripten_resize_heap: withoutFlags(emscriptens.emscripten_resize_heap),
+    emscripten_resize_heap: withoutFlags(notingRefusals(emscriptens.emscripten_resize_heap)),
   };
 }

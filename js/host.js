@@ -2,6 +2,7 @@
 
 import * as children from "./children/table.js";
 import * as fibers from "./fibers.js";
+import { forgetRefusals, wasRefusedMemory } from "./heap_growth.js";
 import { ops } from "./ops.js";
 import { failAll, requests, settle } from "./requests.js";
 import { strftime } from "./strftime.js";
@@ -39,6 +40,7 @@ function startTask() {
   isRehearsal = JSON.parse(order.header).task === "rehearsal";
   mute(isRehearsal);
   fibers.takeInterrupt();
+  forgetRefusals();
   if (!isRehearsal) report({ type: "started" });
   return order.header;
 }
@@ -72,6 +74,7 @@ export function createHost(services) {
     hasOptimised: () => hasOptimised,
     /** Whether this process has yet to do the exercise of that name. @param {string} name */
     isFirstTime: (name) => !exercised.has(name) && Boolean(exercised.add(name)),
+    wasRefusedMemory,
     setZone,
     /** @param {string} format @param {string} zone @param {number[]} tm */
     strftime: (format, zone, ...tm) => strftime(format, tm, zone),

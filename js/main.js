@@ -7,6 +7,7 @@ import * as fibers from "./fibers.js";
 import { serveFloatLoops } from "./float_loops.js";
 import { serveFreeMemory } from "./free_memory.js";
 import { redirectConsole } from "./globals.js";
+import { wasRefusedMemory } from "./heap_growth.js";
 import { createHost, receive } from "./host.js";
 import { restore, save } from "./image/interpreter.js";
 import { References } from "./image/references.js";
@@ -35,7 +36,7 @@ function die(error) {
   if (error?.name === "Exit" || error?.name === "ExitStatus") ops.op_exit(error.status);
   const message = String(error?.name === "ErrnoError" ? `file error ${error.errno}` : error).slice(0, 2000).toWellFormed();
   // V8's error has no code. Python's comes when even the cell runner has no room left.
-  report({ type: "fatal", message, out_of_memory: /allocation failed|MemoryError\s*$/.test(message) });
+  report({ type: "fatal", message, out_of_memory: wasRefusedMemory() || /allocation failed|MemoryError\s*$/.test(message) });
   ops.op_exit(1);
 }
 
@@ -68,7 +69,7 @@ export async function boot(header, glue) {
   const mounts = serveMounts(pyodide, order.mounts);
   const files = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...servePipes(pyodide) };
   const family = { ...serveChildren(pyodide), ...serveParent(pyodide, order.mounts) };
-  const host = createHost({ ...files, ...family, ...serveFreeMemory(pyodide._module), ...loops });
+  const host = createHost({ writableHandles: mounts.writableHandles, ...files, ...family, ...serveFreeMemory(pyodide._module), ...loops });
   const references = new References(pyodide._module, { host, ops, pyodide, api: pyodide._api, globalThis });
   interpreter = { pyodide, mounts, references };
   if (makesImage) pyodide.pyimport("_sandbox.main").prepare(host);

@@ -31,6 +31,11 @@ export function serveMounts(pyodide, points) {
   const vanishedRoot = (mountpoint) => Object.assign(makeNode(null, "/", FOLDER), { mount: { mountpoint, opts: { index: points.length } } });
 
   return {
+    /** Each descriptor of a mount's file that is open for writing, with the server's handle. Undefined if there is none. */
+    writableHandles() {
+      const streams = /** @type {any[]} */ (FS.streams).filter((stream) => stream?.node.node_ops === node_ops && stream.isWrite);
+      return streams.length ? streams.map((stream) => [stream.fd, stream.shared.handle]) : undefined;
+    },
     mountAll: () => points.forEach(mount),
     /** Undefined for a node that is not on a mount. @param {Node} node @returns {Place | undefined} */
     placeOf: (node) => (node.node_ops === node_ops ? { point: node.mount.mountpoint, path: pathOf(node), mode: node.mode } : undefined),

@@ -69,6 +69,9 @@ pub struct StoreConfig {
     /// None keeps an unused session for ever.
     pub keep: Option<Duration>,
     pub max_owner_bytes: u64,
+    /// If not, only the sessions of workspaces are saved. A client that takes a new handle for each call would otherwise
+    /// fill the disk of a user who never asked for a store.
+    pub saves_all: bool,
 }
 
 #[derive(Clone)]
@@ -87,8 +90,10 @@ pub struct BucketConfig {
 
 /// What guests should not see, beside what other settings name.
 pub struct PrivateFiles {
-    /// Where sessions are saved by default, if any have been. This server may not be using it.
-    pub usual_store: Option<PathBuf>,
+    /// This program's folders among the user's data and caches. Other servers may use them even if this one does not.
+    pub usual_data: Option<PathBuf>,
+    pub usual_cache: Option<PathBuf>,
+    pub home: Option<PathBuf>,
     /// The files from which credentials for a bucket are read.
     pub bucket_tokens: Vec<PathBuf>,
 }
@@ -127,12 +132,17 @@ pub struct CacheConfig {
 }
 
 pub struct MountConfig {
-    /// As `-v` takes them.
-    pub volumes: Vec<String>,
+    pub volumes: Vec<Volume>,
     pub data_dir: PathBuf,
-    /// What `~` stands for.
-    pub home: Option<PathBuf>,
     pub users: Users,
+}
+
+/// A `-v`.
+pub struct Volume {
+    pub source: PathBuf,
+    /// The absolute path in the guest.
+    pub point: String,
+    pub writable: bool,
 }
 
 /// Who uses the server, and so who can see a mount.

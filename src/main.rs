@@ -8,6 +8,8 @@ mod cli;
 mod clients;
 mod config;
 mod crypto;
+#[cfg(test)]
+mod golden;
 mod guest;
 mod image;
 mod json;

@@ -9,7 +9,20 @@ ROOT = Path(__file__).parent.parent
 SOURCE = ROOT / "src"
 
 # Each imports only from those after it, and from the leaves.
-LAYERS = ["main", "cli", "transport", "tools", "session", "pool", "broker", "image", "store", "process", "guest"]
+LAYERS = [
+    "main",
+    "golden",
+    "cli",
+    "transport",
+    "tools",
+    "session",
+    "pool",
+    "broker",
+    "image",
+    "store",
+    "process",
+    "guest",
+]
 # These import only one another.
 LEAVES = [
     "assets",

@@ -35,16 +35,29 @@ def read(path: str, offset: int, limit: int) -> None:
         host.report("payload", file.read(min(limit, size)), size=size, path=host.clip(os.path.abspath(path)))
 
 
-def write(path: str, content: bytes, append: bool = False, replaces: str | None = None) -> None:
-    """`replaces` is the SHA-256 that the file must have."""
+def write(path: str, content: bytes, append: bool, replaces: str | None) -> None:
+    """`replaces` is the SHA-256 that the file must have. A path that leads to a mount is written by the server."""
+    request = {"path": os.path.realpath(path), "append": append, "replaces": replaces}
+    if broker.request({"write_file": request}, content)[0]:
+        return
     if replaces:
         with open(path, "rb") as earlier:
             if hashlib.sha256(earlier.read()).hexdigest() != replaces:
                 raise OSError("something else changed it meanwhile; read it and try again")
+    _write_own(path, content, append)
+
+
+def _write_own(path: str, content: bytes, append: bool = False) -> None:
+    _refuse_if_read_only(path)
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with open(path, "ab" if append else "wb") as file:
         file.write(content)
     host.js.takeWritten()
+
+
+def _refuse_if_read_only(path: str) -> None:
+    if os.path.isfile(path) and not os.stat(path).st_mode & 0o222:
+        raise PermissionError("it is read-only")
 
 
 def _from_url(path: str) -> str:
@@ -55,6 +68,9 @@ def _from_url(path: str) -> str:
 def receive(path: str, size: int) -> None:
     """Replaces the file whole or not at all."""
     path = os.path.realpath(_from_url(path))
+    if broker.request({"receive_file": {"path": path}})[0]:
+        return
+    _refuse_if_read_only(path)
     os.makedirs(os.path.dirname(path), exist_ok=True)
     partial = f"{os.path.dirname(path)}/.partial-{os.urandom(8).hex()}"
     try:
@@ -102,7 +118,7 @@ def keep_output(text: bytes) -> None:
     number = next(_output_numbers)
     with contextlib.suppress(OSError):
         os.remove(f"{_OUTPUTS}/{number - _MOST_OUTPUTS}.txt")
-    write(path := f"{_OUTPUTS}/{number}.txt", text)
+    _write_own(path := f"{_OUTPUTS}/{number}.txt", text)
     host.report("payload", path.encode(), size=None)
 
 

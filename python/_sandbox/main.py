@@ -15,6 +15,7 @@ from . import (
     cell,
     dialects,
     event_loop,
+    exiting,
     fibers,
     files,
     hooks,
@@ -23,6 +24,7 @@ from . import (
     inner,
     network,
     notebook,
+    open_files,
     optimiser,
     packages,
     programs,
@@ -112,6 +114,12 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
     match task["task"]:
         case "cell" | "fresh_cell" | "rich_cell" | "script":
             return _run_code(task, blob)
+        case "pause":
+            open_files.flush_mounted()
+        case "forked":
+            exiting.leave_cleanup_to_original()
+        case "exit":
+            return _attempt(exiting.finalise)
         case "rehearsal":
             _attempt(cell.rehearse)
             files.note_written()
@@ -161,6 +169,7 @@ def _run_code(task: dict[str, Any], source: bytes) -> Ending:
         drawing = _attempt(notebook.plots.end_cell)
         ending = drawing if ending["kind"] == "returned" else ending
     streams.flush()
+    open_files.flush_mounted()
     notebook.autoreload.note_stale()
     files.note_written()
     return ending
@@ -205,6 +214,8 @@ def _report_failure(error: BaseException) -> Ending:
         repairs.limits.advise(error)
     if isinstance(error, KeyboardInterrupt):
         return {"kind": "interrupted"}
-    if isinstance(error, MemoryError) or message.endswith("Array buffer allocation failed"):
+    # Some libraries have an error of their own for a failed allocation, such as pandas' ParserError.
+    has_no_room = "memory" in message.lower() and host.js.wasRefusedMemory()
+    if isinstance(error, MemoryError) or has_no_room or message.endswith("Array buffer allocation failed"):
         return {"kind": "out_of_memory"}
     return {"kind": "raised", "name": host.clip(name), "message": host.clip(message)}

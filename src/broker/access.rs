@@ -11,11 +11,11 @@ use tokio::sync::Semaphore;
 
 use super::browser::Connection;
 use super::files::OpenFile;
-use super::handles::Handles;
+use super::handles::{Handle, Handles};
 use super::network::{self, Client, Listener, Loopback, Socket};
 use super::reopening::SavedFiles;
 use super::terminal::{self, Terminal};
-use super::{Answer, Broker, Downloads, Mounts, Parcel, Refusal, blocking};
+use super::{Answer, Broker, Downloads, Mount, Mounts, Parcel, Refusal, WriteMode, blocking};
 use crate::wire::{BrowserAction, ListenerAction, Request, Role, SocketAction};
 
 const MOST_BROWSERS: usize = 512;
@@ -102,18 +102,28 @@ impl Access {
         blocking(move || Ok(SavedFiles::new(&handles, last_handle, &mounts)))
     }
 
-    /// Replaces its open files. Returns a note on those that did not come back.
-    pub async fn reopen_files(&mut self, saved: SavedFiles) -> anyhow::Result<Option<String>> {
+    /// Replaces its open files. Returns a note on those that did not come back. See [`SavedFiles::reopen`].
+    pub async fn reopen_files(&mut self, saved: SavedFiles, saved_at: u64) -> anyhow::Result<Option<String>> {
         let (mounts, descriptors) = (self.mounts.clone(), self.broker.descriptors.clone());
         self.last_handle = saved.last_handle;
-        let (handles, note) = blocking(move || anyhow::Ok(saved.reopen(&mounts, &descriptors))).await?;
+        let (handles, note) = blocking(move || anyhow::Ok(saved.reopen(&mounts, &descriptors, saved_at))).await?;
         self.handles = handles;
         Ok(note)
     }
 
-    /// See [`Handles::note_on_stale`].
-    pub fn note_on_stale_files(&self) -> Option<String> {
-        self.handles.note_on_stale()
+    /// See [`Handles::record_stamps`].
+    pub async fn record_file_stamps(&mut self) -> std::io::Result<()> {
+        self.handles.record_stamps().await
+    }
+
+    /// See [`Handles::compare_with_stamps`].
+    pub async fn compare_with_file_stamps(&mut self) -> std::io::Result<()> {
+        self.handles.compare_with_stamps().await
+    }
+
+    /// See [`Handles::notes_on_stale`].
+    pub fn notes_on_stale_files(&self) -> Vec<String> {
+        self.handles.notes_on_stale()
     }
 
     /// Names what it has open that no copy of its guest will have.
@@ -128,7 +138,7 @@ impl Access {
         let handle = self.last_handle.wrapping_add(1);
         match served {
             Served::Answer(answer) => return answer,
-            Served::File(file) => drop(self.handles.files.insert(handle, file.into())),
+            Served::File(file) => drop(self.handles.open.insert(handle, Handle::new(file))),
             Served::Socket(socket) => drop(self.sockets.insert(handle, socket.into())),
             Served::Accepted(socket, from) => {
                 return Answer::value([self.finish(Served::Socket(socket)).value, from.into()]);
@@ -150,6 +160,18 @@ impl Access {
             Request::Handle { handle, action } => self.handles.on_file(broker, handle, action, blob)?,
             Request::Member { wheel, path } => {
                 answering(async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) })
+            }
+            Request::WriteFile { path, append, replaces } => {
+                let mode = match replaces {
+                    Some(sha256) => WriteMode::ReplaceIfUnchanged(sha256),
+                    None if append => WriteMode::Append,
+                    None => WriteMode::Replace,
+                };
+                self.if_mounted(&path, move |mount, path| mount.write(path, &blob, mode))
+            }
+            Request::ReceiveFile { path } => {
+                let parcel = self.parcel()?;
+                self.if_mounted(&path, move |mount, path| parcel.replace(mount, path))
             }
             Request::ReadParcel { offset } => self.on_parcel(move |parcel| parcel.read(offset))?,
             Request::WriteParcel { offset } => self.on_parcel(move |parcel| parcel.write(offset, &blob))?,
@@ -199,8 +221,18 @@ impl Access {
         &self,
         act: impl FnOnce(&Parcel) -> Result<Answer, Refusal> + Send + 'static,
     ) -> Result<Work, Refusal> {
-        let parcel = self.parcel.upgrade().ok_or(Refusal::new("EBADF", "no file is being transferred"))?;
+        let parcel = self.parcel()?;
         Ok(answering(blocking(move || act(&parcel))))
+    }
+
+    fn parcel(&self) -> Result<Arc<Parcel>, Refusal> {
+        self.parcel.upgrade().ok_or(Refusal::new("EBADF", "no file is being transferred"))
+    }
+
+    /// Does `act` if the absolute `path` is on a mount. The answer says whether it is.
+    fn if_mounted(&self, path: &str, act: impl FnOnce(&Mount, &str) -> std::io::Result<()> + Send + 'static) -> Work {
+        let Some((mount, inner)) = self.mounts.locate(path) else { return answering(ready(Ok(Answer::value(false)))) };
+        answering(blocking(move || Ok(act(&mount, &inner).map(|()| Answer::value(true))?)))
     }
 
     /// With no command, follows the one that was started.

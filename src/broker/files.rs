@@ -1,19 +1,22 @@
 //! Operations on the files of a mount. All of them block, and cap-std keeps each beneath the mount.
 
 use std::fs::{File, FileTimes};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind};
 use std::os::unix::fs::{FileExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::time::{Duration, UNIX_EPOCH};
 
-use cap_std::fs::{Dir, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::FileType;
 use serde_json::{Value, json};
 
 use super::descriptors::Descriptor;
 use super::listings::dirents;
 use super::reopening::Opened;
-use super::secrets::resolve;
+use super::root::Root;
+use super::stamp::{FileId, id_of};
 use super::{Answer, Mount, Refusal};
 use crate::wire::{Change, HandleAction, Listing, PathAction};
 
@@ -21,9 +24,8 @@ use crate::wire::{Change, HandleAction, Listing, PathAction};
 const LONGEST_READ: usize = 4 << 20;
 /// A guest can look at no more than these in the moment for which it keeps a listing.
 const MOST_SUBFOLDERS: usize = 48;
-
-/// A device and an inode.
-pub type FileId = (u64, u64);
+/// How every SQLite database begins.
+const SQLITE_HEADER: &[u8] = b"SQLite format 3\0";
 
 pub struct OpenFile {
     pub(super) file: File,
@@ -31,6 +33,9 @@ pub struct OpenFile {
     /// Whether its mount is writable. The kernel allows some changes even through a read-only descriptor.
     pub(super) changeable: bool,
     pub(super) opened: Opened,
+    /// How many writes have been made through this descriptor, by the guest that opened it and by all its copies.
+    pub(super) writes: AtomicU64,
+    root: Arc<Root>,
     _descriptor: Descriptor,
 }
 
@@ -44,14 +49,6 @@ fn errno(code: i32) -> io::Error {
     io::Error::from_raw_os_error(code)
 }
 
-pub(super) fn not_regular() -> io::Error {
-    io::Error::new(ErrorKind::PermissionDenied, "it is not a regular file")
-}
-
-pub(super) fn within(path: &(impl AsRef<Path> + ?Sized)) -> &Path {
-    if path.as_ref() == Path::new("") { Path::new(".") } else { path.as_ref() }
-}
-
 fn describe(meta: &Metadata) -> Value {
     let millis = |seconds: i64, nanos: i64| seconds.saturating_mul(1000).saturating_add(nanos / 1_000_000);
     json!({
@@ -60,16 +57,6 @@ fn describe(meta: &Metadata) -> Value {
         "mtime": millis(meta.mtime(), meta.mtime_nsec()),
         "ctime": millis(meta.ctime(), meta.ctime_nsec()),
     })
-}
-
-/// Opens a file or folder, but no device, pipe or socket: those could block or reach beyond the mount.
-fn open(root: &Dir, path: &(impl AsRef<Path> + ?Sized), options: &mut OpenOptions) -> io::Result<File> {
-    let ordinary = |meta: &Metadata| meta.is_file() || meta.is_dir();
-    if root.metadata(within(path)).is_ok_and(|meta| !ordinary(&meta)) {
-        return Err(not_regular());
-    }
-    let file = root.open_with(within(path), options.custom_flags(libc::O_NONBLOCK | libc::O_NOCTTY))?;
-    if ordinary(&file.metadata()?) { Ok(file.into_std()) } else { Err(not_regular()) }
 }
 
 pub(super) fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
@@ -85,26 +72,26 @@ pub(super) fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8
 }
 
 /// See [`PathAction::Trace`].
-fn trace(root: &Dir, path: &str) -> Value {
+fn trace(root: &Root, path: &str) -> Value {
     let mut folders = 0;
     for (end, _) in path.match_indices('/') {
-        match root.symlink_metadata(within(&path[..end])) {
+        match root.symlink_metadata(&path[..end]) {
             Ok(meta) if meta.is_dir() => folders += 1,
             found => return step_of_trace(folders, found),
         }
     }
-    step_of_trace(folders, root.symlink_metadata(within(path)))
+    step_of_trace(folders, root.symlink_metadata(path))
 }
 
 /// See [`PathAction::TraceAndList`].
-fn trace_and_list(root: &Dir, path: &str) -> Answer {
+fn trace_and_list(root: &Root, path: &str) -> Answer {
     let (mut value, mut subfolders) = (trace(root, path), serde_json::Map::new());
     let is_folder = value["folders"] == path.matches('/').count()
         && value["stat"]["mode"].as_u64().is_some_and(|mode| FileType::from_raw_mode(mode as _) == FileType::Directory);
-    let Some(entries) = is_folder.then(|| root.read_dir(within(path)).ok()).flatten() else {
+    let Some(entries) = is_folder.then(|| root.read_dir(path).ok()).flatten() else {
         return Answer::value(value);
     };
-    let entries = entries.flatten().inspect(|entry| {
+    let entries = entries.inspect(|entry| {
         if subfolders.len() < MOST_SUBFOLDERS
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
             && let (Ok(name), Ok(meta)) = (entry.file_name().into_string(), entry.metadata())
@@ -146,11 +133,11 @@ impl Mount {
         append: bool,
         descriptor: Descriptor,
     ) -> io::Result<OpenFile> {
-        let file =
-            open(&*self.root(write || append)?, path, OpenOptions::new().read(read).write(write).append(append))?;
-        let meta = Metadata::from_file(&file)?;
+        let root = self.root(write || append)?;
+        let file = root.open_file(path, OpenOptions::new().read(read).write(write).append(append))?;
+        let (id, changeable) = (id_of(&file.metadata()?), self.writable);
         let opened = Opened { point: self.point.clone(), path: path.into(), read, write, append };
-        Ok(OpenFile { file, id: (meta.dev(), meta.ino()), changeable: self.writable, opened, _descriptor: descriptor })
+        Ok(OpenFile { file, id, changeable, opened, writes: 0.into(), root, _descriptor: descriptor })
     }
 
     /// For any action but opening.
@@ -165,35 +152,40 @@ impl Mount {
         };
         let done = |()| Answer::default();
         Ok(match action {
-            Stat => Answer::value(describe(&root.symlink_metadata(within(path))?)),
+            Stat => Answer::value(describe(&root.symlink_metadata(path)?)),
             Trace => Answer::value(trace(&root, path)),
             TraceAndList => trace_and_list(&root, path),
-            Entries => Answer::blob(dirents(root.read_dir(within(path))?.flatten())?),
+            Entries => Answer::blob(dirents(root.read_dir(path)?)?),
             List => {
-                let names = root.read_dir(within(path))?.filter_map(|entry| entry.ok()?.file_name().into_string().ok());
+                let names = root.read_dir(path)?.filter_map(|entry| entry.file_name().into_string().ok());
                 Answer::value(names.collect::<Vec<_>>())
             }
             ReadLink => Answer::value(self.link_target(&root, path)?),
             Open { .. } => return Err(errno(libc::EINVAL)),
             Create { mode } => {
-                let file = open(&root, path, OpenOptions::new().write(true).create_new(true).mode(mode & 0o777))?;
+                let file = root
+                    .entry_to_change(path)?
+                    .open(OpenOptions::new().write(true).create_new(true).mode(mode & 0o777))?;
                 Answer::value(describe(&Metadata::from_file(&file)?))
             }
-            MakeFolder => root.create_dir(path).map(done)?,
-            Remove => root.remove_file(path).map(done)?,
-            RemoveFolder if within(path).file_name().is_none() => return Err(errno(libc::EBUSY)),
-            RemoveFolder => root.remove_dir(path).map(done)?,
-            Rename { to } => root.rename(path, &root, to).map(done)?,
+            MakeFolder => root.entry_to_change(path).and_then(|entry| entry.dir.create_dir(entry.path)).map(done)?,
+            Remove => root.entry_to_move(path).and_then(|entry| entry.dir.remove_file(entry.path)).map(done)?,
+            RemoveFolder if Path::new(path).file_name().is_none() => return Err(errno(libc::EBUSY)),
+            RemoveFolder => root.entry_to_move(path).and_then(|entry| entry.dir.remove_dir(entry.path)).map(done)?,
+            Rename { to } => {
+                let (from, to) = (root.entry_to_move(path)?, root.entry_to_move(to)?);
+                from.dir.rename(from.path, &to.dir, to.path).map(done)?
+            }
             Change(wanted) => {
                 let resizes = wanted.size.is_some();
-                change(&open(&root, path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
+                change(&root.open_file(path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
             }
         })
     }
 
     /// A link's target as the guest should see it. One that leaves the mount is not revealed.
-    fn link_target(&self, root: &Dir, path: &str) -> io::Result<String> {
-        let target = root.read_link_contents(path)?;
+    fn link_target(&self, root: &Root, path: &str) -> io::Result<String> {
+        let target = root.entry(path).and_then(|link| link.dir.read_link_contents(link.path))?;
         if let Ok(inside) = target.strip_prefix(&self.source) {
             return Ok(Path::new(&self.point).join(inside).to_string_lossy().into());
         }
@@ -203,14 +195,9 @@ impl Mount {
         }
     }
 
-    /// Works out links that end inside the mount, as cap-std refuses any that is absolute. It still checks the result.
-    pub(super) fn follow(&self, path: &Path) -> PathBuf {
-        resolve(&self.source.join(path)).strip_prefix(&self.source).unwrap_or(path).into()
-    }
-
     /// Whether `open` is still at the path by which it was opened.
     pub(super) fn has(&self, open: &OpenFile) -> bool {
-        let at_path = self.root(false).and_then(|root| root.metadata(within(&open.opened.path)));
+        let at_path = self.root(false).and_then(|root| root.metadata(&open.opened.path));
         at_path.is_ok_and(|meta| (meta.dev(), meta.ino()) == open.id)
     }
 
@@ -222,18 +209,17 @@ impl Mount {
             }
             root => root?,
         };
-        let path = self.follow(path.as_ref());
-        let file = open(&root, &path, OpenOptions::new().read(true))?;
+        let path = root.follow(path);
+        let file = root.open_file(&path, OpenOptions::new().read(true))?;
         let meta = file.metadata()?;
         if meta.is_file() {
             let len = meta.len().saturating_sub(offset).min(limit as u64);
             return Ok(Content::File(read_at(&file, offset, len as usize)?, meta.len()));
         }
-        let entries = Dir::from_std_file(file).entries()?.filter_map(|entry| {
-            let entry = entry.ok()?;
+        let entries = root.read_dir(&path)?.filter_map(|entry| {
             let mut meta = entry.metadata().ok()?;
             if meta.is_symlink() {
-                meta = root.metadata(within(&self.follow(&path.join(entry.file_name())))).ok()?;
+                meta = root.metadata(root.follow(path.join(entry.file_name()))).ok()?;
             }
             let name = entry.file_name().into_string().ok().filter(|_| meta.is_file() || meta.is_dir())?;
             Some((name, (!meta.is_dir()).then_some(meta.len())))
@@ -243,23 +229,23 @@ impl Mount {
 
     /// A regular file, to be read from start to end.
     pub fn open_to_read(&self, path: &str) -> io::Result<File> {
-        let file = open(&*self.root(false)?, &self.follow(path.as_ref()), OpenOptions::new().read(true))?;
+        let root = self.root(false)?;
+        let file = root.open_file(root.follow(path), OpenOptions::new().read(true))?;
         if file.metadata()?.is_dir() { Err(errno(libc::EISDIR)) } else { Ok(file) }
-    }
-
-    /// Adds all of `content` or none, and makes the file and its folders if need be.
-    pub fn append(&self, path: &str, content: &[u8]) -> io::Result<()> {
-        let (root, path) = (self.root(true)?, self.follow(path.as_ref()));
-        root.create_dir_all(path.parent().ok_or(errno(libc::EISDIR))?)?;
-        let mut file = open(&root, &path, OpenOptions::new().append(true).create(true))?;
-        let len = file.metadata()?.len();
-        file.write_all(content).inspect_err(|_| drop(file.set_len(len)))
     }
 }
 
 impl OpenFile {
+    /// SQLite expects others to write its files, and reads them again under a lock before it writes.
+    pub(super) fn is_database(&self) -> bool {
+        read_at(&self.file, 0, SQLITE_HEADER.len()).is_ok_and(|start| start == SQLITE_HEADER)
+    }
+
     /// For the actions that concern the file alone, and not the guest's locks.
     pub fn act(&self, action: HandleAction, blob: &[u8]) -> io::Result<Answer> {
+        if let HandleAction::Write { .. } | HandleAction::Change(_) = action {
+            self.root.check_in_place()?;
+        }
         match action {
             HandleAction::Stat => Ok(Answer::value(describe(&Metadata::from_file(&self.file)?))),
             HandleAction::Read { offset, len } => Ok(Answer::blob(read_at(&self.file, offset, len.min(LONGEST_READ))?)),

@@ -1,10 +1,15 @@
 //! The files of mounts that one guest has open.
 //!
-//! A copy of a guest has its files and not its locks. Its Python may still believe in those, and would write over what
-//! others have done since. So in a copy, a file that was locked is *stale*: it can be closed, and little else.
+//! A copy of a guest (a checkpoint, a fork or a resumed save) has the files open that the original had, and its Python
+//! goes on from what it knew of them. A handle is *stale* when that knowledge is wrong, in one of two ways:
+//!
+//! - It has *lost its lock*, as locks are not copied. It can then be closed, and little else.
+//! - It is *outdated*: the file has changed since the copy was made, so the handle's offset and buffers no longer fit.
+//!   It can still be read, and not written.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bytes::Bytes;
 use futures::FutureExt;
@@ -13,53 +18,121 @@ use tokio::sync::Semaphore;
 
 use super::files::OpenFile;
 use super::locks::Locks;
+use super::stamp::Stamp;
 use super::{Answer, Broker, Descriptors, Mount, Refusal, Served, Work, answering, blocking};
-use crate::wire::{HandleAction, Lock, LockKind, PathAction};
+use crate::wire::{Change, HandleAction, Lock, LockKind, PathAction};
 
 /// SQLite keeps these beside a database. A stale connection would take another's for its own.
 const COMPANIONS: &[&str] = &["-journal", "-wal", "-shm"];
 const MOST_NAMED: usize = 5;
 
 pub struct Handles {
-    pub(super) files: HashMap<u32, Arc<OpenFile>>,
-    pub(super) stale: HashSet<u32>,
+    pub(super) open: HashMap<u32, Handle>,
     locks: Arc<Mutex<Locks>>,
     /// Files are opened one at a time, so that their number is known.
     opening: Arc<Semaphore>,
 }
 
+#[derive(Clone)]
+pub(super) struct Handle {
+    pub file: Arc<OpenFile>,
+    pub has_lost_lock: bool,
+    pub is_outdated: bool,
+    /// The file's state at the guest's last checkpoint.
+    pub stamp: Option<Stamp>,
+    /// How many of [`OpenFile::writes`] this guest knows of. A stamp alone could miss a write, as file times are coarse.
+    writes_seen: u64,
+}
+
+impl Handle {
+    pub fn new(file: OpenFile) -> Self {
+        Self { file: file.into(), has_lost_lock: false, is_outdated: false, stamp: None, writes_seen: 0 }
+    }
+
+    /// Whether another copy of the guest has written through the same descriptor.
+    fn has_missed_writes(&self) -> bool {
+        self.file.writes.load(Relaxed) != self.writes_seen
+    }
+
+    /// Records that the file has changed without the guest's knowledge. Blocks.
+    pub fn mark_changed(&mut self) {
+        self.is_outdated |= self.file.opened.write && !self.file.is_database();
+    }
+
+    /// Blocks.
+    fn record_stamp(&mut self) {
+        self.stamp = Stamp::of(&self.file.file).ok();
+        if self.has_missed_writes() {
+            self.mark_changed();
+        }
+    }
+
+    /// Blocks.
+    fn compare_with_stamp(&mut self) {
+        if self.has_missed_writes() || Stamp::of(&self.file.file).ok() != self.stamp {
+            self.mark_changed();
+        }
+    }
+}
+
 impl Handles {
     pub fn new() -> Self {
-        Self { files: HashMap::new(), stale: HashSet::new(), locks: Arc::default(), opening: Semaphore::new(1).into() }
+        Self { open: HashMap::new(), locks: Arc::default(), opening: Semaphore::new(1).into() }
     }
 
     /// The copy shares the open files, so closing one in a call that is undone is undone too.
     pub fn copy(&self) -> Self {
         let locks = self.locks.lock();
-        let locked: Vec<_> = self.files.values().filter(|file| locks.has(file)).collect();
-        let goes_stale = |file: &OpenFile| {
+        let locked: Vec<_> = self.open.values().map(|handle| &handle.file).filter(|file| locks.has(file)).collect();
+        let mut open = self.open.clone();
+        for Handle { file, has_lost_lock, .. } in open.values_mut() {
             let (point, path) = (&file.opened.point, &file.opened.path);
-            locked.iter().any(|locked| locked.id == file.id || is_companion(point, path, locked))
-        };
-        let newly_stale = self.files.iter().filter(|(_, file)| goes_stale(file)).map(|(handle, _)| *handle);
-        let stale = self.stale.iter().copied().chain(newly_stale).collect();
-        Self { files: self.files.clone(), stale, ..Self::new() }
+            *has_lost_lock |= locked.iter().any(|locked| locked.id == file.id || is_companion(point, path, locked));
+        }
+        Self { open, ..Self::new() }
     }
 
-    /// For the first reply of a copy.
-    pub fn note_on_stale(&self) -> Option<String> {
-        let stale = self.stale.iter().filter_map(|handle| self.files.get(handle));
-        let mut paths: Vec<_> = stale.map(|file| format!("{}/{:.200}", file.opened.point, file.opened.path)).collect();
-        paths.sort();
-        paths.dedup();
-        paths.truncate(MOST_NAMED);
-        (!paths.is_empty()).then(|| {
-            format!(
-                "The session's file locks were released, so these must be closed and opened again before they are used, \
-                 and any SQLite transaction on them is lost: {}.",
-                paths.join(", ")
-            )
-        })
+    /// Before a checkpoint: records the state of each file.
+    pub async fn record_stamps(&mut self) -> std::io::Result<()> {
+        self.update_each(Handle::record_stamp).await
+    }
+
+    /// After a rollback: finds the files that have changed since the checkpoint.
+    pub async fn compare_with_stamps(&mut self) -> std::io::Result<()> {
+        self.update_each(Handle::compare_with_stamp).await
+    }
+
+    async fn update_each(&mut self, update: fn(&mut Handle)) -> std::io::Result<()> {
+        if !self.open.is_empty() {
+            let mut open = self.open.clone();
+            self.open = tokio::task::spawn_blocking(move || {
+                open.values_mut().for_each(update);
+                open
+            })
+            .await?;
+        }
+        Ok(())
+    }
+
+    /// Names the stale handles, for the first reply of a copy.
+    pub fn notes_on_stale(&self) -> Vec<String> {
+        let note = |words: &str, is_meant: fn(&&Handle) -> bool| {
+            let opened = self.open.values().filter(is_meant).map(|handle| &handle.file.opened);
+            let paths: BTreeSet<_> = opened.map(|opened| format!("{}/{:.200}", opened.point, opened.path)).collect();
+            let named: Vec<_> = paths.into_iter().take(MOST_NAMED).collect();
+            (!named.is_empty()).then(|| format!("{words}: {}.", named.join(", ")))
+        };
+        let without_lock = note(
+            "The session's file locks were released, so these must be closed and opened again before they are used, \
+             and any SQLite transaction on them is lost",
+            |handle| handle.has_lost_lock,
+        );
+        let outdated = note(
+            "These open files have changed since the state that the session goes on from, so writing to them raises \
+             OSError until they are opened again",
+            |handle| handle.is_outdated && !handle.has_lost_lock,
+        );
+        without_lock.into_iter().chain(outdated).collect()
     }
 
     pub fn on_path(
@@ -70,16 +143,16 @@ impl Handles {
         action: PathAction,
     ) -> Result<Work, Refusal> {
         let changes = !action.only_looks();
-        let mut stale = self.stale.iter().filter_map(|handle| self.files.get(handle));
-        if changes && stale.any(|file| is_companion(&mount.point, &path, file)) {
-            return Err(stale_refusal());
+        let mut without_lock = self.open.values().filter(|handle| handle.has_lost_lock);
+        if changes && without_lock.any(|handle| is_companion(&mount.point, &path, &handle.file)) {
+            return Err(lost_lock());
         }
         let PathAction::Open { read, write, append } = action else {
             return Ok(answering(blocking(move || Ok(mount.act(&path, action)?))));
         };
         let turn =
             self.opening.clone().try_acquire_owned().map_err(|_| Refusal::new("EBUSY", "a file is being opened"))?;
-        let descriptor = descriptors.take(self.files.len())?;
+        let descriptor = descriptors.take(self.open.len())?;
         let open = blocking(move || Ok(Served::File(mount.open(&path, read, write, append, descriptor)?)));
         Ok(open.inspect(move |_| drop(turn)).boxed())
     }
@@ -87,18 +160,24 @@ impl Handles {
     pub fn on_file(
         &mut self,
         broker: Arc<Broker>,
-        handle: u32,
+        number: u32,
         action: HandleAction,
         blob: Bytes,
     ) -> Result<Work, Refusal> {
-        let file = self.files.get(&handle).cloned().ok_or(Refusal::new("EBADF", "no such handle"))?;
+        let handle = self.open.get_mut(&number).ok_or(Refusal::new("EBADF", "no such handle"))?;
+        let (file, mut has_missed_writes) = (handle.file.clone(), false);
         match action {
-            HandleAction::Close => drop((self.files.remove(&handle), self.stale.remove(&handle))),
-            _ if !self.stale.contains(&handle) => {}
+            HandleAction::Close => drop(self.open.remove(&number)),
             HandleAction::Stat => {}
             HandleAction::Lock(Lock { kind: LockKind::Unlocked, .. }) | HandleAction::LockWhole(LockKind::Unlocked) => {
             }
-            _ => return Err(stale_refusal()),
+            _ if handle.has_lost_lock => return Err(lost_lock()),
+            HandleAction::Write { .. } | HandleAction::Change(Change { size: Some(_), .. }) => match () {
+                () if handle.is_outdated => return Err(outdated()),
+                () if handle.has_missed_writes() => has_missed_writes = true,
+                () => handle.writes_seen = file.writes.fetch_add(1, Relaxed) + 1,
+            },
+            _ => {}
         }
         // The locks must end with the guest, and not with the last of its requests.
         let locks = Arc::downgrade(&self.locks);
@@ -108,15 +187,16 @@ impl Handles {
             Ok(match action {
                 HandleAction::Lock(lock) => locks()?.lock().set(&file, lock, descriptors).map(done)?,
                 HandleAction::LockWhole(kind) => {
-                    locks()?.lock().set_whole(handle, &file, kind, descriptors).map(done)?
+                    locks()?.lock().set_whole(number, &file, kind, descriptors).map(done)?
                 }
                 HandleAction::TestLock(lock) => {
                     Answer::value(serde_json::json!(locks()?.lock().test(&file, lock, descriptors)?))
                 }
                 HandleAction::Close => {
-                    locks()?.lock().close(handle, &file);
+                    locks()?.lock().close(number, &file);
                     Answer::default()
                 }
+                _ if has_missed_writes && !file.is_database() => return Err(outdated()),
                 _ => file.act(action, &blob)?,
             })
         })))
@@ -127,6 +207,10 @@ fn is_companion(point: &str, path: &str, of: &OpenFile) -> bool {
     point == of.opened.point && path.strip_prefix(&of.opened.path).is_some_and(|rest| COMPANIONS.contains(&rest))
 }
 
-fn stale_refusal() -> Refusal {
+fn lost_lock() -> Refusal {
     Refusal::new("ESTALE", "its lock was released when the session was restored or copied")
+}
+
+fn outdated() -> Refusal {
+    Refusal::new("ESTALE", "the file has changed since the session was restored or copied")
 }

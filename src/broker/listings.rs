@@ -6,7 +6,6 @@ use cap_std::fs::DirEntry;
 use rustix::fs::DirEntryExt;
 
 use super::Mount;
-use super::files::within;
 
 /// Some two million entries.
 const LARGEST: usize = 64 << 20;
@@ -42,8 +41,9 @@ pub(super) fn dirents(entries: impl Iterator<Item = DirEntry>) -> io::Result<Vec
 impl Mount {
     /// The names in a folder, sorted. That of a folder ends in `/`, unless it is a link.
     pub fn names(&self, folder: &str) -> io::Result<Vec<Box<str>>> {
-        let entries = self.root(false)?.read_dir(within(folder))?.flatten();
-        let mut names: Vec<Box<str>> = entries
+        let root = self.root(false)?;
+        let mut names: Vec<Box<str>> = root
+            .read_dir(folder)?
             .filter_map(|entry| {
                 let name = entry.file_name().into_string().ok()?;
                 Some(if entry.file_type().ok()?.is_dir() { name + "/" } else { name }.into())
@@ -55,7 +55,8 @@ impl Mount {
 
     /// None unless `path` is a regular file, or a link to one within the mount.
     pub fn size_of_file(&self, path: &str) -> Option<u64> {
-        let meta = self.root(false).ok()?.metadata(self.follow(path.as_ref())).ok()?;
+        let root = self.root(false).ok()?;
+        let meta = root.metadata(root.follow(path)).ok()?;
         meta.is_file().then_some(meta.len())
     }
 }

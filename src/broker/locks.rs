@@ -13,7 +13,8 @@ use std::os::fd::AsRawFd;
 use rustix::fs::{FlockOperation, flock};
 
 use super::descriptors::{Descriptor, Descriptors};
-use super::files::{FileId, OpenFile};
+use super::files::OpenFile;
+use super::stamp::FileId;
 use crate::os;
 use crate::wire::{Lock, LockKind};
 

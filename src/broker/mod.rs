@@ -6,6 +6,7 @@ mod descriptors;
 mod files;
 mod fonts;
 mod handles;
+mod hidden;
 mod inner;
 mod listings;
 mod locks;
@@ -15,9 +16,11 @@ pub mod packages;
 mod parcel;
 mod refusal;
 mod reopening;
-mod replacement;
+mod root;
 mod secrets;
+mod stamp;
 pub mod terminal;
+mod writer;
 
 use std::sync::Arc;
 
@@ -36,6 +39,7 @@ pub use refusal::Refusal;
 pub use reopening::SavedFiles;
 pub use secrets::{Protection, Secrets};
 use serde_json::Value;
+pub use writer::WriteMode;
 
 /// What all guests share. Each reaches it through an [`Access`] of its own.
 pub struct Broker {

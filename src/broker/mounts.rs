@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, bail, ensure};
-use cap_std::fs::{Dir, MetadataExt};
 use parking_lot::Mutex;
 
-use super::secrets::{Secrets, resolve};
-use crate::config::{MountConfig, Users};
+use super::hidden::HiddenPaths;
+use super::root::Root;
+use super::secrets::{Secrets, is_within, resolve};
+use crate::config::{MountConfig, Users, Volume};
 
 const DATA: &str = "/mnt/data";
 /// Python itself lives in these.
@@ -40,8 +41,11 @@ pub struct Mount {
     pub writable: bool,
     /// Whether each owner has a folder of their own.
     pub is_private: bool,
+    /// The part of the source that is never made anew. If it has gone, its disk may have been unplugged.
+    required: PathBuf,
+    hidden: HiddenPaths,
     /// Every path is resolved beneath this. Absent until the folder exists.
-    root: Mutex<Option<Arc<Dir>>>,
+    root: Mutex<Option<Arc<Root>>>,
 }
 
 /// The components of an absolute guest path, with `.` and `..` worked out.
@@ -61,9 +65,9 @@ impl MountTable {
     pub fn new(config: &MountConfig, secrets: &Secrets) -> anyhow::Result<Self> {
         let mut table = Self { mounts: Vec::new(), users: config.users };
         for volume in &config.volumes {
-            Mount::parse(volume, config.home.as_deref())
+            Mount::of_volume(volume)
                 .and_then(|mount| table.add(mount, secrets))
-                .with_context(|| format!("cannot mount {volume}"))?;
+                .with_context(|| format!("cannot mount {}:{}", volume.source.display(), volume.point))?;
         }
         if !table.mounts.iter().any(|mount| mount.overlaps(DATA)) {
             let source = &config.data_dir;
@@ -81,12 +85,13 @@ impl MountTable {
         Ok(table)
     }
 
-    fn add(&mut self, mount: Mount, secrets: &Secrets) -> anyhow::Result<()> {
+    fn add(&mut self, mut mount: Mount, secrets: &Secrets) -> anyhow::Result<()> {
         if let Some(other) = self.mounts.iter().find(|other| other.overlaps(&mount.point)) {
             bail!("{} overlaps the mount at {}; give each a folder of its own", mount.point, other.point);
         }
+        mount.hidden = secrets.hidden_in_mounts.beneath(mount.base());
         // Of all ids, only this one could be in the path of something else by chance.
-        secrets.check(&mount.source_for("local"), mount.writable)?;
+        secrets.check_except(&mount.source_for("local"), mount.writable, &mount.hidden)?;
         if !mount.is_private {
             // Opened now if it exists, before any guest could put something else in its place.
             let _ = mount.root(false);
@@ -97,7 +102,7 @@ impl MountTable {
 
     /// Fails if `folder`, which all owners can read, holds the folders of each.
     pub fn check_privacy(&self, folder: &Path) -> anyhow::Result<()> {
-        match self.mounts.iter().find(|mount| mount.is_private && mount.base().starts_with(folder)) {
+        match self.mounts.iter().find(|mount| mount.is_private && is_within(mount.base(), folder)) {
             Some(mount) => {
                 bail!("it would expose every owner's folder ({}); move one of the two", mount.source.display())
             }
@@ -121,6 +126,8 @@ impl MountTable {
             source: mount.source_for(owner),
             writable: mount.writable && may_write,
             is_private: true,
+            required: mount.required.clone(),
+            hidden: mount.hidden.clone(),
             root: Mutex::default(),
         };
         Mounts(
@@ -184,7 +191,8 @@ fn names_owner(path: &Path) -> bool {
 impl Mount {
     fn new(source: &Path, point: &str, writable: bool) -> Self {
         let (point, source) = (format!("/{}", components(point).join("/")), resolve(source));
-        Self { point, is_private: names_owner(&source), source, writable, root: Mutex::default() }
+        let (required, hidden, root) = Default::default();
+        Self { point, is_private: names_owner(&source), source, writable, required, hidden, root }
     }
 
     /// The part of its source that is the same for all owners.
@@ -196,18 +204,9 @@ impl Mount {
         self.source.to_str().map_or_else(|| self.source.clone(), |text| text.replace(OWNER, owner).into())
     }
 
-    fn parse(volume: &str, home: Option<&Path>) -> anyhow::Result<Self> {
-        let read_only = volume.strip_suffix(":ro");
-        let paths = read_only.or(volume.strip_suffix(":rw")).unwrap_or(volume).rsplit_once(':');
-        let (source, point) = paths
-            .filter(|(source, point)| !source.is_empty() && point.starts_with('/'))
-            .context("write SRC:DST, SRC:DST:ro or SRC:DST:rw, where DST is an absolute path such as /mnt/in")?;
-        // Clients start the server without a shell.
-        let source = match (Path::new(source).strip_prefix("~"), home) {
-            (Ok(rest), Some(home)) => home.join(rest),
-            _ => source.into(),
-        };
-        let mount = Self::new(&source, point, read_only.is_none());
+    fn of_volume(Volume { source, point, writable }: &Volume) -> anyhow::Result<Self> {
+        let mut mount = Self::new(source, point, *writable);
+        mount.required = mount.base().into();
         let base = mount.base();
         ensure!(base.exists(), "{} does not exist; create it or correct the path", base.display());
         ensure!(base.is_dir(), "{} is not a folder; mount the folder that holds it", base.display());
@@ -221,26 +220,19 @@ impl Mount {
         Path::new(point).starts_with(&self.point) || Path::new(&self.point).starts_with(point)
     }
 
-    /// The folder. If `for_writing`, refuses a read-only mount and makes a missing one.
-    pub fn root(&self, for_writing: bool) -> io::Result<Arc<Dir>> {
+    /// The folder that is now at the source. If `for_writing`, refuses a read-only mount and makes a missing data folder
+    /// or owner's folder.
+    pub(super) fn root(&self, for_writing: bool) -> io::Result<Arc<Root>> {
         if for_writing && !self.writable {
             return Err(io::Error::from_raw_os_error(libc::EROFS));
         }
         let mut root = self.root.lock();
-        // The user may have deleted the folder and made it again.
-        if let Some(dir) = root.as_ref().filter(|dir| dir.dir_metadata().is_ok_and(|meta| meta.nlink() > 0)) {
-            return Ok(dir.clone());
+        root.take_if(|root| !root.is_in_place());
+        if let Some(root) = root.as_ref() {
+            return Ok(root.clone());
         }
-        // The path had no links at the start. One that is there now may be a guest's work, through another mount.
-        let mut dir = Dir::open_ambient_dir("/", cap_std::ambient_authority())?;
-        for name in self.source.iter().skip(1) {
-            if for_writing && !dir.exists(name) {
-                // Another owner's first write may be making it too.
-                dir.create_dir(name).or_else(|error| if dir.exists(name) { Ok(()) } else { Err(error) })?;
-            }
-            dir = Dir::from_std_file(cap_primitives::fs::open_dir_nofollow(&dir.into_std_file(), name.as_ref())?);
-        }
-        Ok(root.insert(dir.into()).clone())
+        let may_create = |folder: &Path| for_writing && !self.required.starts_with(folder);
+        Ok(root.insert(Root::open(&self.source, self.hidden.clone(), may_create)?.into()).clone())
     }
 
     /// Says how the mount can be used now.

@@ -2,10 +2,11 @@
 //! a slow client holds up no session and a large file takes none of the server's memory.
 
 use std::fs::File;
+use std::io::{self, Seek};
 use std::os::unix::fs::FileExt;
 
 use super::files::read_at;
-use super::{Answer, Refusal};
+use super::{Answer, Mount, Refusal};
 
 const PIECE: usize = 1 << 20;
 
@@ -17,6 +18,14 @@ pub struct Parcel {
 }
 
 impl Parcel {
+    /// Replaces a file of a mount with the whole content. Blocks.
+    pub(super) fn replace(&self, mount: &Mount, path: &str) -> io::Result<()> {
+        let (mut replacement, mut content) = (mount.replace(path)?, &self.file);
+        content.rewind()?;
+        io::copy(&mut content, &mut replacement.file)?;
+        replacement.finish()
+    }
+
     /// Blocks.
     pub(super) fn read(&self, offset: u64) -> Result<Answer, Refusal> {
         Ok(Answer::blob(read_at(&self.file, offset, PIECE)?))

@@ -2,12 +2,11 @@
 //! server that resumes it.
 
 use std::io;
-use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
-use super::files::OpenFile;
-use super::handles::Handles;
+use super::handles::{Handle, Handles};
+use super::stamp::{Difference, Stamp};
 use super::{Descriptors, Mounts};
 
 const MOST_NAMED: usize = 5;
@@ -37,36 +36,45 @@ struct SavedFile {
     opened: Opened,
     /// Whether its path had come to mean another file, or none.
     is_displaced: bool,
-    /// See [`Handles`].
-    is_stale: bool,
+    /// See [`Handle`] for these three. Saves of release 398a0d9 lack the last two.
+    #[serde(rename = "is_stale")]
+    has_lost_lock: bool,
+    #[serde(default)]
+    is_outdated: bool,
+    stamp: Option<Stamp>,
 }
 
 impl SavedFiles {
     /// Blocks.
     pub(super) fn new(handles: &Handles, last_handle: u32, mounts: &Mounts) -> Self {
-        let save = |(&handle, file): (&u32, &Arc<OpenFile>)| {
+        let save = |(&handle, Handle { file, has_lost_lock, is_outdated, stamp, .. }): (&u32, &Handle)| {
             let mount = mounts.iter().find(|mount| mount.point == file.opened.point);
             SavedFile {
                 handle,
-                is_stale: handles.stale.contains(&handle),
+                has_lost_lock: *has_lost_lock,
+                is_outdated: *is_outdated,
+                stamp: *stamp,
                 opened: file.opened.clone(),
                 is_displaced: !mount.is_some_and(|mount| mount.has(file)),
             }
         };
-        let mut files: Vec<_> = handles.files.iter().map(save).collect();
+        let mut files: Vec<_> = handles.open.iter().map(save).collect();
         files.sort_by_key(|file| file.handle);
         Self { files, last_handle }
     }
 
-    /// Also returns a note on those that could not be opened. Blocks.
-    pub(super) fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors) -> (Handles, Option<String>) {
+    /// Also returns a note on those that could not be opened. `saved_at` is the end of the saved call, in milliseconds
+    /// since 1970. Blocks.
+    pub(super) fn reopen(
+        &self,
+        mounts: &Mounts,
+        descriptors: &Descriptors,
+        saved_at: u64,
+    ) -> (Handles, Option<String>) {
         let (mut handles, mut lost) = (Handles::new(), Vec::new());
         for saved in &self.files {
-            match saved.reopen(mounts, descriptors, handles.files.len()) {
-                Ok(file) => {
-                    handles.files.insert(saved.handle, file.into());
-                    handles.stale.extend(saved.is_stale.then_some(saved.handle));
-                }
+            match saved.reopen(mounts, descriptors, handles.open.len(), saved_at) {
+                Ok(handle) => drop(handles.open.insert(saved.handle, handle)),
                 Err(error) => lost.push(format!("{}/{:.200} ({error})", saved.opened.point, saved.opened.path)),
             }
         }
@@ -83,7 +91,7 @@ impl SavedFiles {
 
 impl SavedFile {
     /// `held` is how many the guest has open so far.
-    fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors, held: usize) -> io::Result<OpenFile> {
+    fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors, held: usize, saved_at: u64) -> io::Result<Handle> {
         let Opened { point, path, read, write, append } = self.opened.clone();
         if self.is_displaced {
             return Err(io::Error::other("it had been moved or deleted"));
@@ -91,6 +99,14 @@ impl SavedFile {
         let mount = mounts.iter().find(|mount| mount.point == point);
         let mount = mount.ok_or_else(|| io::Error::other("its folder is no longer mounted"))?;
         let descriptor = descriptors.take(held).map_err(|refusal| io::Error::other(refusal.message))?;
-        mount.open(&path, read, write, append, descriptor)
+        let mut handle = Handle::new(mount.open(&path, read, write, append, descriptor)?);
+        (handle.has_lost_lock, handle.is_outdated) = (self.has_lost_lock, self.is_outdated);
+        let now = Stamp::of(&handle.file.file)?;
+        match self.stamp.map_or_else(|| now.difference_since(saved_at), |saved| now.difference_from(&saved)) {
+            Difference::Replaced => return Err(io::Error::other("another file has replaced it")),
+            Difference::Changed => handle.mark_changed(),
+            Difference::None => {}
+        }
+        Ok(handle)
     }
 }

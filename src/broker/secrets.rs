@@ -4,10 +4,17 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::bail;
 
+use super::hidden::HiddenPaths;
+use super::stamp::id_of;
+
 const MOST_LINKS: usize = 40;
 
 #[derive(Default)]
-pub struct Secrets(Vec<Secret>);
+pub struct Secrets {
+    secrets: Vec<Secret>,
+    /// The places that the user did not choose. A mount may hold these, and guests then do not see them.
+    pub(super) hidden_in_mounts: HiddenPaths,
+}
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Protection {
@@ -25,15 +32,26 @@ struct Secret {
 
 impl Secrets {
     pub fn add(&mut self, what: &'static str, protection: Protection, path: Option<&Path>) {
-        self.0.extend(path.map(|path| Secret { what, protection, places: trace(path) }));
+        self.secrets.extend(path.map(|path| Secret { what, protection, places: trace(path) }));
     }
 
-    /// `folder` must be as [`resolve`] returns it.
+    /// Lets a mount hold `path`, and any secret in it, by hiding it from guests.
+    pub fn hide_in_mounts(&mut self, path: &Path) {
+        self.hidden_in_mounts.add(path);
+    }
+
+    /// Fails if a shell that is given `folder` could reach a secret. `folder` must be as [`resolve`] returns it.
     pub fn check(&self, folder: &Path, writable: bool) -> anyhow::Result<()> {
-        let at_risk = self.0.iter().filter(|secret| writable || secret.protection == Protection::Hidden);
+        self.check_except(folder, writable, &HiddenPaths::default())
+    }
+
+    /// The same check for a mount, which keeps guests from the `hidden` paths.
+    pub(super) fn check_except(&self, folder: &Path, writable: bool, hidden: &HiddenPaths) -> anyhow::Result<()> {
+        let at_risk = self.secrets.iter().filter(|secret| writable || secret.protection == Protection::Hidden);
+        let at_risk = at_risk.filter(|secret| !secret.places.last().is_some_and(|real| hidden.holds(real)));
         for Secret { what, protection, places } in at_risk {
-            let within = places.last().filter(|real| folder.starts_with(real));
-            if let Some(place) = places.iter().find(|place| place.starts_with(folder)).or(within) {
+            let within = places.last().filter(|real| is_within(folder, real));
+            if let Some(place) = places.iter().find(|place| is_within(place, folder)).or(within) {
                 let mend = match protection {
                     Protection::ReadOnly => "mount it with :ro, mount a smaller folder",
                     Protection::Hidden => "mount a smaller folder",
@@ -45,13 +63,19 @@ impl Secrets {
     }
 }
 
+/// Whether `path` is `folder` or lies in it, under any spelling. Only the last part of either may be a symbolic link.
+pub(super) fn is_within(path: &Path, folder: &Path) -> bool {
+    let id = |path: &Path| path.symlink_metadata().ok().map(|meta| id_of(&meta));
+    path.starts_with(folder) || id(folder).is_some_and(|folder| path.ancestors().any(|above| id(above) == Some(folder)))
+}
+
 /// The absolute path with no symbolic links, whether or not it exists.
 pub fn resolve(path: &Path) -> PathBuf {
     trace(path).pop().unwrap_or_default()
 }
 
 /// Each symbolic link that resolving `path` follows, and last the result.
-fn trace(path: &Path) -> Vec<PathBuf> {
+pub(super) fn trace(path: &Path) -> Vec<PathBuf> {
     let (mut places, mut here) = (Vec::new(), PathBuf::new());
     let mut rest = std::path::absolute(path).unwrap_or_else(|_| path.into());
     loop {

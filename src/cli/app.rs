@@ -25,7 +25,6 @@ impl App {
         let browsers = Browsers::new(config.browser.clone())?;
         let mut secrets = secrets(config, &cache, &inner, &browsers);
         let mounts = MountTable::new(&config.mounts, &secrets)?;
-        warn_of_exposed_saves(config, &mounts);
         // This comes after the mounts: Python may have the cache as a read-only one, and a sandboxed shell may not.
         secrets.add("the cache", Protection::Hidden, cache.dir().ok());
         let launcher =
@@ -58,21 +57,6 @@ impl Drop for App {
     }
 }
 
-/// Sessions that other servers saved. Refusing the mount would stop a command line that has always worked.
-fn warn_of_exposed_saves(config: &Config, mounts: &MountTable) {
-    let mut saves = Secrets::default();
-    saves.add(
-        "sessions that were saved with --workspace",
-        Protection::Hidden,
-        config.private_files.usual_store.as_deref(),
-    );
-    for mount in mounts.of_nobody().iter() {
-        if let Err(error) = saves.check(&mount.source, mount.writable) {
-            tracing::warn!("the mount at {} is unsafe: {error}", mount.point);
-        }
-    }
-}
-
 /// What neither a mount nor a sandboxed shell may expose.
 fn secrets(config: &Config, cache: &Cache, inner: &InnerServers, browsers: &Browsers) -> Secrets {
     use Protection::{Hidden, ReadOnly};
@@ -89,7 +73,15 @@ fn secrets(config: &Config, cache: &Cache, inner: &InnerServers, browsers: &Brow
         None => {}
     }
     secrets.add("the cache", ReadOnly, cache.dir().ok());
-    secrets.add("this program", ReadOnly, std::env::current_exe().ok().as_deref());
+    let (files, program) = (&config.private_files, std::env::current_exe().ok());
+    secrets.add("the saved sessions", Hidden, files.usual_data.as_deref());
+    secrets.add("the cache", ReadOnly, files.usual_cache.as_deref());
+    secrets.add("this program", ReadOnly, program.as_deref());
+    // These are in the home folder without the user's choosing, and must not keep it from being mounted.
+    let program_at_home = program.filter(|path| files.home.as_ref().is_some_and(|home| path.starts_with(home)));
+    for path in [&files.usual_data, &files.usual_cache, &program_at_home].into_iter().flatten() {
+        secrets.hide_in_mounts(path);
+    }
     // They hold every session's commands.
     secrets.add("the logs of CODE_EXEC_LOG_DIR", Hidden, config.tools.code_execution.log_dir.as_deref());
     for file in inner.config_files() {

@@ -32,6 +32,8 @@ pub struct Cli {
 const SERVING: &str = "Serving";
 const SAVING: &str = "Saved sessions";
 const LEAST_MEMORY: u64 = 48 << 20;
+/// All that 32-bit WebAssembly can address.
+pub const MAX_MEMORY: u64 = 4 << 30;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -76,10 +78,10 @@ pub struct StoreFlags {
     /// On stdio: keep the sessions under this name, for the next process that is given it
     #[arg(long, global = true, value_name = "NAME", value_parser = workspace)]
     pub workspace: Option<String>,
-    /// Where sessions are saved [env: PYODIDE_STATE] [default: nowhere; with --workspace, the user's data folder]
+    /// Where sessions are saved [env: PYODIDE_STATE] [default: for workspaces, the user's data folder]
     #[arg(long, global = true, value_name = "DIR|s3://BUCKET/PREFIX")]
     pub state: Option<String>,
-    /// How long a saved session is kept unused; 0 keeps it for ever [default: 30]
+    /// How long the sessions that this server saves are kept unused; 0 keeps it for ever [default: 30]
     #[arg(long, global = true, value_name = "DAYS", value_parser = days)]
     pub keep: Option<Duration>,
     /// The saved bytes of one owner [default: 10GiB]
@@ -129,7 +131,7 @@ pub struct TransportFlags {
     /// A scope that clients ask for and those tokens must have; repeatable
     #[arg(long, global = true, value_name = "SCOPE", requires = "oauth_issuer", value_parser = scope)]
     pub oauth_scope: Vec<String>,
-    /// Let anyone who can reach --host run code
+    /// Let anyone who can reach --host run code, this machine's other users included
     #[arg(long, global = true, conflicts_with_all = ["token", "token_file", "oauth_issuer"])]
     pub no_auth: bool,
     /// A web origin to accept besides loopback ones, such as https://app.example.com; repeatable
@@ -175,9 +177,9 @@ pub struct SandboxFlags {
     // Command lines may shorten it to this, which --max-total-memory would otherwise make ambiguous.
     #[arg(long, global = true, alias = "max-t", value_name = "MS", value_parser = millis)]
     pub max_timeout: Option<Duration>,
-    /// A session's memory, in bytes or with a unit
-    #[arg(long, global = true, value_name = "BYTES", default_value = "1GiB", value_parser = memory)]
-    pub max_memory: u64,
+    /// A session's memory, in bytes or with a unit; at most 4GiB [default: that, or half of --max-total-memory if less]
+    #[arg(long, global = true, value_name = "BYTES", value_parser = memory)]
+    pub max_memory: Option<u64>,
     /// The memory of all sessions together [default: four fifths of the cgroup's or the machine's]
     #[arg(long, global = true, value_name = "BYTES", value_parser = memory, help_heading = SERVING)]
     pub max_total_memory: Option<u64>,
@@ -200,7 +202,7 @@ pub struct SandboxFlags {
     /// How long an unused session stays in memory; 0 is for ever
     #[arg(long, global = true, value_name = "SECONDS", default_value = "3600")]
     pub idle_timeout: u64,
-    /// The local time zone of the code, such as Europe/Paris [default: UTC]
+    /// The local time zone of the code, such as Europe/Paris [default: this machine's]
     #[arg(long, global = true, value_name = "ZONE", value_parser = zone)]
     pub timezone: Option<String>,
     /// Where images and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
@@ -266,14 +268,17 @@ impl Cli {
                 .find(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
                 .map(|arg| format!("{arg} is for serving and has no effect on `{name}`; leave it out"));
         }
-        if cli.sandbox.max_memory < LEAST_MEMORY {
-            let problem = "--max-memory: Python needs at least 48MiB to start";
+        if let Some(asked) = cli.sandbox.max_memory.filter(|asked| !(LEAST_MEMORY..=MAX_MEMORY).contains(asked)) {
+            let problem = match asked < LEAST_MEMORY {
+                true => "--max-memory: Python needs at least 48MiB to start",
+                false => "--max-memory: Python in WebAssembly can use at most 4GiB",
+            };
             if !cli.sandbox.tools.contains(&ToolSet::Eryx) {
                 command.error(clap::error::ErrorKind::ValueValidation, problem).exit();
             }
             // `eryx serve` starts with any value.
             super::complain(format_args!("warning: {problem}, so that is the limit"));
-            cli.sandbox.max_memory = LEAST_MEMORY;
+            cli.sandbox.max_memory = Some(asked.clamp(LEAST_MEMORY, MAX_MEMORY));
         }
         if let Some(message) = conflict {
             command.error(clap::error::ErrorKind::ArgumentConflict, message).exit();

@@ -4,12 +4,12 @@
 //! the environment says becomes a flag.
 
 use std::io::Write;
-use std::path::Path;
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
 
 use super::flags::Cli;
+use super::paths::expand_home;
 use super::settings::variable;
 use crate::broker::{MountTable, Secrets};
 use crate::clients::Client;
@@ -86,11 +86,8 @@ fn flags_in_force(cli: &Cli) -> Vec<Flag> {
 }
 
 fn absolute(path: &str) -> anyhow::Result<String> {
-    let absolute = match (Path::new(path).strip_prefix("~"), dirs::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => std::path::absolute(path).with_context(|| format!("cannot make the path {path:?} absolute"))?,
-    };
-    Ok(absolute.to_string_lossy().into())
+    let absolute = std::path::absolute(expand_home(path)?);
+    Ok(absolute.with_context(|| format!("cannot make the path {path:?} absolute"))?.to_string_lossy().into())
 }
 
 fn launch_with(flags: Vec<Flag>) -> anyhow::Result<Launch> {

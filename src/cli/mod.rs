@@ -7,6 +7,7 @@ mod fetch;
 mod flags;
 mod launch;
 mod log;
+mod paths;
 mod reach;
 mod run;
 mod serve;

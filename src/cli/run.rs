@@ -6,6 +6,7 @@ use std::process::ExitCode;
 use anyhow::Context;
 
 use super::flags::Script;
+use super::paths::expand_home;
 use super::{App, complain};
 use crate::config::Config;
 use crate::session::{Audience, Call, Fault, Outcome, Stop};
@@ -19,21 +20,30 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
     let (task, source) = load(script)?;
     let terminated = super::termination()?;
     let app = App::start(config)?;
-    let mut call = Call::new(task, source, config.limits);
-    call.audience = Audience::CommandLine(echo);
+    let [mut call, mut exit] =
+        [(task, source), (Task::Exit, Vec::new())].map(|(task, input)| Call::new(task, input, config.limits));
+    (call.audience, exit.audience) = (Audience::CommandLine(echo), Audience::CommandLine(echo));
 
     let mut interpreter = app.interpreter(config);
     let interrupt = async {
         terminated.await;
-        call.stop(Stop::Interrupted);
+        if call.has_ended() { &exit } else { &call }.stop(Stop::Interrupted);
         std::future::pending().await
     };
+    let run_and_exit = async {
+        interpreter.run(&call).await;
+        interpreter.exit_with(&exit).await;
+    };
     tokio::select! {
-        () = interpreter.run(&call) => {}
+        () = run_and_exit => {}
         () = interrupt => {}
     }
 
-    let transcript = call.transcript.into_inner();
+    let (mut transcript, exit) = (call.transcript.into_inner(), exit.transcript.into_inner());
+    exit.notes.into_iter().for_each(|note| transcript.note(note));
+    if transcript.outcome.as_ref().is_some_and(|outcome| !outcome.is_error()) {
+        transcript.outcome = exit.outcome;
+    }
     for picture in &transcript.pictures {
         match save(picture) {
             Ok(name) => complain(format_args!("[Saved {name}]")),
@@ -51,7 +61,7 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
             match fault {
                 Fault::Timeout => TIMED_OUT,
                 Fault::Interrupted => INTERRUPTED,
-                Fault::OutOfMemory | Fault::NoSession | Fault::Other => 1,
+                Fault::OutOfMemory | Fault::NotRun | Fault::Other => 1,
             }
         }
     }))
@@ -68,7 +78,10 @@ fn load(Script { code, mut argv }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
             std::io::stdin().read_to_end(&mut source).context("cannot read standard input")?;
             ("<input>".into(), source)
         }
-        None => (argv[0].clone(), std::fs::read(&argv[0]).with_context(|| format!("cannot read {}", argv[0]))?),
+        None => (
+            argv[0].clone(),
+            std::fs::read(expand_home(&argv[0])?).with_context(|| format!("cannot read {}", argv[0]))?,
+        ),
     };
     Ok((Task::Script { filename, argv }, source))
 }

@@ -51,7 +51,8 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     start_background_work(&app);
     let store = config.store.as_ref().map(Store::new).transpose()?;
     if let (Some(store), Some(config)) = (&store, &config.store) {
-        tracing::info!("sessions are saved in {}", config.location);
+        let which = if config.saves_all { "sessions" } else { "workspaces' sessions" };
+        tracing::info!("{which} are saved in {}", config.location);
         tokio::spawn(store.clone().keep_sweeping());
     }
     let registry = Registry::new(app.pool.clone(), store.clone(), app.broker.clone(), config.limits, config.sessions);
@@ -62,7 +63,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         registry: registry.clone(),
         broker: app.broker.clone(),
         cache: app.cache.clone(),
-        links: Links::new(link_lifetime, link_keys, store.clone()),
+        links: Links::new(link_lifetime, link_keys, store.clone().filter(|store| store.saves_all())),
         listings: Default::default(),
         edits: Default::default(),
         limits: config.limits,
@@ -70,10 +71,10 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         config: config.tools.clone(),
     });
 
-    let stop = CancellationToken::new();
+    let (stop, input_ended) = (CancellationToken::new(), CancellationToken::new());
     let over_stdio = async {
         if config.transport.stdio {
-            stdio::serve(toolbox.clone(), workspace, stop.cancelled()).await;
+            stdio::serve(toolbox.clone(), workspace, &input_ended, stop.cancelled()).await;
             stop.cancel();
         }
     };
@@ -82,7 +83,10 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         listener.serve(toolbox.clone(), stop.clone()).await.inspect_err(|_| stop.cancel())
     };
     let shutdown = async {
-        if stop.run_until_cancelled(terminated).await == Some(SignalKind::terminate()) {
+        let signal = stop.run_until_cancelled(terminated).await;
+        registry.hurry_saves();
+        // A client that has closed the input and then sends SIGTERM is about to send SIGKILL.
+        if signal == Some(SignalKind::terminate()) && !input_ended.is_cancelled() {
             stop.run_until_cancelled(drain(&registry, config.transport.drain_timeout)).await;
         }
         // Running calls get a reply that says so.
@@ -94,19 +98,19 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         ((), outcome) = futures::future::join(over_stdio, over_http) => outcome,
         () = shutdown => Ok(()),
     };
-    if let Some(store) = store {
-        save_all(&registry, &store).await;
-    }
+    end_sessions(&registry, store.as_deref()).await;
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
 /// No signal cuts this short, as clients send one soon after they have closed the input.
-async fn save_all(registry: &Registry, store: &Store) {
+async fn end_sessions(registry: &Registry, store: Option<&Store>) {
     registry.close_all();
-    if tokio::time::timeout(LAST_SAVES, registry.saved_all()).await.is_err() {
+    if tokio::time::timeout(LAST_SAVES, registry.all_ended()).await.is_err() {
         tracing::warn!("some sessions were not saved in {LAST_SAVES:?}, and keep their earlier saves");
     }
-    let _ = tokio::time::timeout(FAREWELL, store.leave()).await;
+    if let Some(store) = store {
+        let _ = tokio::time::timeout(FAREWELL, store.leave()).await;
+    }
 }
 
 fn start_background_work(app: &App) {

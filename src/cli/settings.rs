@@ -7,15 +7,18 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::flags::{Cli, Command, SandboxFlags, TransportFlags};
+use super::flags::{Cli, Command, MAX_MEMORY, TransportFlags};
+use super::paths::{self, expand_home, expand_home_in_text};
 use super::reach::ReachFlags;
-use super::{environment, launch};
+use super::{environment, launch, values};
 use crate::config::*;
 use crate::os::{CAN_FORK, monitor};
 
 const DEFAULT_PORT: u16 = 3020;
 /// The templates alone take half of this.
 const LEAST_TOTAL_MEMORY: u64 = 256 << 20;
+/// The default of `--max-memory` on the smallest machine. `--max-total-memory` still holds there.
+const LEAST_USUAL_MAX_MEMORY: u64 = 1 << 30;
 const USUAL_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
 const USUAL_MAX_STATE: u64 = 10 << 30;
 const USUAL_MAX_TIMEOUT: Duration = Duration::from_secs(600);
@@ -27,21 +30,22 @@ pub fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }
 
-fn path_from(flag: &Option<PathBuf>, name: &str) -> Option<PathBuf> {
-    flag.clone().or_else(|| variable(name).map(PathBuf::from))
+fn path_from(flag: &Option<PathBuf>, name: &str) -> anyhow::Result<Option<PathBuf>> {
+    flag.clone().or_else(|| variable(name).map(PathBuf::from)).map(expand_home).transpose()
 }
 
 /// What only serving uses is left off for the other commands, which a malformed variable of it must not stop.
 pub fn config(cli: &Cli) -> anyhow::Result<Config> {
     let (flags, reach, is_serving) = (&cli.sandbox, &cli.sandbox.reach, cli.is_serving());
+    let max_total_memory = max_total_memory(flags.max_total_memory)?;
     let limits = Limits {
         timeout: flags.timeout,
         max_timeout: flags.max_timeout.unwrap_or(flags.timeout.max(USUAL_MAX_TIMEOUT)),
-        max_memory: flags.max_memory,
+        max_memory: flags.max_memory.unwrap_or(usual_max_memory(max_total_memory)),
         max_output: flags.max_output,
     };
     let base_url = flags.package_base_url.clone().or_else(|| variable("PYODIDE_PACKAGE_BASE_URL"));
-    let usual_cache = || Some(dirs::cache_dir()?.join("pyodide-mcp"));
+    let timezone = flags.timezone.clone().or_else(host_timezone);
     let api_keys = environment::api_keys(reach)?;
     let environment = environment::variables(reach, &api_keys)?;
     let transport = transport(cli)?;
@@ -50,7 +54,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
         sessions: SessionConfig {
             max_sessions: flags.max_sessions,
             max_owner_sessions: flags.max_owner_sessions,
-            max_total_memory: max_total_memory(flags.max_total_memory)?,
+            max_total_memory,
             max_queued: flags.max_queued,
             max_rate: flags.max_rate,
             idle_timeout: (flags.idle_timeout > 0).then(|| Duration::from_secs(flags.idle_timeout)),
@@ -61,20 +65,19 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             forks: CAN_FORK && !flags.no_fork,
             takes_checkpoints: !flags.no_checkpoints,
             warms_up: !flags.no_warm_up,
-            max_memory: flags.max_memory,
-            timezone: flags.timezone.clone(),
+            max_memory: limits.max_memory,
+            timezone: timezone.clone(),
             environment: environment.clone(),
             preload: flags.preload.clone(),
         },
         cache: CacheConfig {
-            dir: path_from(&flags.cache_dir, "PYODIDE_CACHE_DIR").or_else(usual_cache),
+            dir: path_from(&flags.cache_dir, "PYODIDE_CACHE_DIR")?.or_else(usual_cache_folder),
             max_bytes: flags.max_cache,
             keeps_packages: flags.offline || matches!(cli.command, Some(Command::Fetch { .. })),
         },
         mounts: MountConfig {
-            volumes: flags.volume.clone(),
-            data_dir: path_from(&flags.data_dir, "PYODIDE_DATA_DIR").unwrap_or("data".into()),
-            home: dirs::home_dir(),
+            volumes: flags.volume.iter().map(|text| paths::volume(text)).collect::<anyhow::Result<_>>()?,
+            data_dir: path_from(&flags.data_dir, "PYODIDE_DATA_DIR")?.unwrap_or("data".into()),
             users: match &transport.http {
                 None => Users::One,
                 Some(http) if http.needs_token() && flags.terminal != Some(TerminalMode::Host) => Users::Owners,
@@ -82,7 +85,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             },
         },
         packages: PackageConfig {
-            base_url: base_url.unwrap_or(env!("PACKAGE_BASE_URL").into()),
+            base_url: expand_home_in_text(base_url.unwrap_or(env!("PACKAGE_BASE_URL").into()))?,
             index_url: flags.index_url.clone(),
             pip_index_url: variable("PIP_INDEX_URL"),
             offline: flags.offline,
@@ -94,10 +97,14 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             proxies: Matcher::from_env().into(),
             api_keys,
         },
-        inner: inner(reach),
-        browser: browser(reach, limits),
+        inner: inner(reach)?,
+        browser: browser(reach, limits)?,
         font_folders: font_folders(),
-        terminal: flags.terminal.filter(|_| is_serving).map(|mode| terminal(mode, flags, limits, environment)),
+        terminal: flags
+            .terminal
+            .filter(|_| is_serving)
+            .map(|mode| terminal(mode, timezone, limits, environment))
+            .transpose()?,
         tools: ToolConfig { listed: flags.tools.clone(), code_execution: code_execution(is_serving)? },
         transport,
     })
@@ -111,26 +118,52 @@ fn max_total_memory(asked: Option<u64>) -> anyhow::Result<Option<u64>> {
     Ok(asked.or(size.map(|size| size / 5 * 4)))
 }
 
-fn usual_state_folder() -> Option<PathBuf> {
-    Some(dirs::data_dir()?.join("pyodide-mcp/sessions"))
+/// As much as WebAssembly can use, if the machine has room for that and for a checkpoint that shares nothing with it.
+fn usual_max_memory(max_total_memory: Option<u64>) -> u64 {
+    let half = max_total_memory.map_or(MAX_MEMORY, |total| total / 2);
+    half.clamp(LEAST_USUAL_MAX_MEMORY, MAX_MEMORY) >> 20 << 20
+}
+
+/// None for UTC, which needs no rules.
+fn host_timezone() -> Option<String> {
+    let mut names = variable("TZ").into_iter().chain(iana_time_zone::get_timezone().ok());
+    let Some(name) = names.find_map(|name| values::zone(&name).ok()) else {
+        if Path::new("/etc/localtime").exists() {
+            tracing::warn!("this machine's time zone has no name, so local time is UTC; name it with --timezone");
+        }
+        return None;
+    };
+    Some(name).filter(|name| name.trim_start_matches("Etc/") != "UTC")
+}
+
+fn usual_data_folder() -> Option<PathBuf> {
+    Some(dirs::data_dir()?.join("pyodide-mcp"))
+}
+
+fn usual_cache_folder() -> Option<PathBuf> {
+    Some(dirs::cache_dir()?.join("pyodide-mcp"))
 }
 
 fn store(cli: &Cli) -> anyhow::Result<Option<StoreConfig>> {
     let flags = &cli.store;
-    let is_implied = flags.workspace.is_some() || matches!(cli.command, Some(Command::Sessions(_)));
-    let location =
-        match flags.state.clone().filter(|text| !text.trim().is_empty()).or_else(|| variable("PYODIDE_STATE")) {
-            Some(text) => store_location(text.trim()).with_context(|| format!("--state {text}"))?,
-            None if is_implied => StoreLocation::Folder(
-                usual_state_folder().context("this user has no data folder; name one with --state")?,
-            ),
-            None if flags.keep.is_some() || flags.max_state.is_some() => {
-                bail!("--keep and --max-state are for saved sessions; say where those go with --state")
-            }
-            None => return Ok(None),
-        };
+    let named = flags.state.clone().filter(|text| !text.trim().is_empty()).or_else(|| variable("PYODIDE_STATE"));
+    let saves_all = named.is_some() || flags.workspace.is_some() || matches!(cli.command, Some(Command::Sessions(_)));
+    let has_http = cli.transport.sse || cli.transport.streamable;
+    ensure!(
+        saves_all || has_http || (flags.keep.is_none() && flags.max_state.is_none()),
+        "--keep and --max-state are for saved sessions; have them saved with --workspace or --state"
+    );
+    let location = match (named, usual_data_folder()) {
+        (Some(text), _) => store_location(text.trim()).with_context(|| format!("--state {text}"))?,
+        // A client can name a workspace on every transport.
+        (None, Some(folder)) if saves_all || has_http || cli.is_serving() => {
+            StoreLocation::Folder(folder.join("sessions"))
+        }
+        (None, None) if saves_all => bail!("this user has no data folder; name one with --state"),
+        (None, _) => return Ok(None),
+    };
     let keep = Some(flags.keep.unwrap_or(USUAL_KEEP)).filter(|keep| !keep.is_zero());
-    Ok(Some(StoreConfig { location, keep, max_owner_bytes: flags.max_state.unwrap_or(USUAL_MAX_STATE) }))
+    Ok(Some(StoreConfig { location, keep, max_owner_bytes: flags.max_state.unwrap_or(USUAL_MAX_STATE), saves_all }))
 }
 
 fn store_location(text: &str) -> anyhow::Result<StoreLocation> {
@@ -144,11 +177,7 @@ fn store_location(text: &str) -> anyhow::Result<StoreLocation> {
         return Ok(StoreLocation::Bucket(BucketConfig { name, prefix, variables: variables.collect() }));
     }
     ensure!(!text.contains("://"), "give a folder, or s3://BUCKET/PREFIX");
-    // Clients start the server without a shell.
-    let folder = match (Path::new(text).strip_prefix("~"), dirs::home_dir()) {
-        (Ok(rest), Some(home)) => home.join(rest),
-        _ => std::path::absolute(text)?,
-    };
+    let folder = std::path::absolute(expand_home(text)?)?;
     ensure!(folder.is_dir() || !folder.exists(), "it is not a folder");
     Ok(StoreLocation::Folder(folder))
 }
@@ -156,12 +185,14 @@ fn store_location(text: &str) -> anyhow::Result<StoreLocation> {
 fn private_files() -> PrivateFiles {
     let token_files = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
     PrivateFiles {
-        usual_store: usual_state_folder().filter(|folder| folder.exists()),
+        usual_data: usual_data_folder(),
+        usual_cache: usual_cache_folder(),
+        home: dirs::home_dir(),
         bucket_tokens: token_files.into_iter().filter_map(variable).map(PathBuf::from).collect(),
     }
 }
 
-fn inner(flags: &ReachFlags) -> InnerConfig {
+fn inner(flags: &ReachFlags) -> anyhow::Result<InnerConfig> {
     let discovery = match (flags.mcp, flags.mcp_project) {
         (_, true) => Discovery::InHomeAndProject,
         (true, false) => Discovery::InHome,
@@ -169,20 +200,20 @@ fn inner(flags: &ReachFlags) -> InnerConfig {
     };
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    InnerConfig {
-        config_files: flags.mcp_config.clone(),
+    Ok(InnerConfig {
+        config_files: flags.mcp_config.iter().map(expand_home).collect::<anyhow::Result<_>>()?,
         discovery,
         timeout: Duration::from_millis(flags.mcp_timeout.into()),
         home: dirs::home_dir(),
         current_dir: std::env::current_dir().ok(),
         variables: variables.collect(),
-    }
+    })
 }
 
-fn browser(flags: &ReachFlags, limits: Limits) -> BrowserConfig {
-    BrowserConfig {
+fn browser(flags: &ReachFlags, limits: Limits) -> anyhow::Result<BrowserConfig> {
+    Ok(BrowserConfig {
         enabled: flags.browser,
-        executable: path_from(&flags.browser_path, "PYODIDE_BROWSER_PATH"),
+        executable: path_from(&flags.browser_path, "PYODIDE_BROWSER_PATH")?,
         max_browsers: flags.max_browsers.into(),
         max_pages: flags.max_pages.into(),
         idle_timeout: Duration::from_secs(flags.browser_idle.into()),
@@ -191,7 +222,7 @@ fn browser(flags: &ReachFlags, limits: Limits) -> BrowserConfig {
         search_path: std::env::var_os("PATH").unwrap_or_default(),
         temp_dir: std::env::temp_dir(),
         inherited: BROWSER_VARIABLES.iter().filter_map(|&name| Some((name, std::env::var_os(name)?))).collect(),
-    }
+    })
 }
 
 fn font_folders() -> Vec<PathBuf> {
@@ -202,21 +233,21 @@ fn font_folders() -> Vec<PathBuf> {
 
 fn terminal(
     mode: TerminalMode,
-    flags: &SandboxFlags,
+    timezone: Option<String>,
     limits: Limits,
     environment: BTreeMap<String, String>,
-) -> TerminalConfig {
-    TerminalConfig {
+) -> anyhow::Result<TerminalConfig> {
+    Ok(TerminalConfig {
         mode,
-        shell: variable("CODE_EXEC_EXECUTABLE").unwrap_or("/bin/bash".into()),
+        shell: expand_home_in_text(variable("CODE_EXEC_EXECUTABLE").unwrap_or("/bin/bash".into()))?,
         search_path: std::env::var_os("PATH").unwrap_or_default(),
         init_commands: variable("CODE_EXEC_INIT_COMMANDS").unwrap_or_default(),
         temp_dir: std::env::temp_dir(),
         time_limit: limits.max_timeout,
         max_memory: limits.max_memory,
-        timezone: flags.timezone.clone(),
+        timezone,
         environment,
-    }
+    })
 }
 
 fn code_execution(is_serving: bool) -> anyhow::Result<CodeExecutionConfig> {
@@ -230,7 +261,7 @@ fn code_execution(is_serving: bool) -> anyhow::Result<CodeExecutionConfig> {
         between_output_wait: seconds("CODE_EXEC_BETWEEN_OUTPUT_TIMEOUT", 15)?,
         dialog_wait: seconds("CODE_EXEC_DIALOG_TIMEOUT", 5)?,
         longest_wait: seconds("CODE_EXEC_MAX_EXEC_TIMEOUT", 180)?,
-        log_dir: variable("CODE_EXEC_LOG_DIR").map(PathBuf::from),
+        log_dir: path_from(&None, "CODE_EXEC_LOG_DIR")?,
     })
 }
 
@@ -241,7 +272,7 @@ fn transport(cli: &Cli) -> anyhow::Result<TransportConfig> {
     ensure!(
         stdio || workspace.is_none(),
         "--workspace is for stdio. Over HTTP each client names its own, with the header X-Workspace or with \
-         ?workspace=NAME in the URL, and --state has them saved"
+         ?workspace=NAME in the URL"
     );
     ensure!(
         has_http || (flags.oauth_issuer.is_none() && flags.public_url.is_none()) || !cli.is_serving(),
@@ -251,7 +282,7 @@ fn transport(cli: &Cli) -> anyhow::Result<TransportConfig> {
         stdio,
         workspace,
         http: has_http.then(|| http(flags, launch::with_same_folders(cli)?)).transpose()?,
-        token_file: flags.token_file.clone(),
+        token_file: flags.token_file.as_ref().map(expand_home).transpose()?,
         drain_timeout: Duration::from_secs(flags.drain_timeout.into()),
     })
 }
@@ -291,7 +322,7 @@ fn tokens(flags: &TransportFlags) -> anyhow::Result<Vec<TokenSource>> {
         flags.token.iter().map(|token| TokenSource { name: "--token".into(), text: token.clone() }).collect();
     if let Some(path) = &flags.token_file {
         let name = format!("--token-file {}", path.display());
-        let text = std::fs::read_to_string(path).with_context(|| format!("cannot read {name}"))?;
+        let text = std::fs::read_to_string(expand_home(path)?).with_context(|| format!("cannot read {name}"))?;
         sources.push(TokenSource { name, text });
     }
     if sources.is_empty() && !flags.no_auth {

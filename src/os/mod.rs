@@ -4,7 +4,9 @@
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
-pub use system::{CAN_FORK, Title, confine, memory_file, monitor, open_again, shell};
+pub use system::{
+    CAN_FORK, KNOWS_SOCKET_OWNERS, Title, confine, memory_file, monitor, open_again, shell, socket_owner,
+};
 
 /// The size asked for a guest's stack.
 pub const GUEST_STACK: u64 = 128 << 20;

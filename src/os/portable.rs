@@ -9,6 +9,11 @@ use std::os::unix::fs::MetadataExt;
 use tempfile::NamedTempFile;
 
 pub const CAN_FORK: bool = false;
+pub const KNOWS_SOCKET_OWNERS: bool = false;
+
+pub fn socket_owner(_peer: std::net::SocketAddr, _local: std::net::SocketAddr) -> io::Result<u32> {
+    Err(io::ErrorKind::Unsupported.into())
+}
 
 /// A file without a name: a descriptor to write it, and one that can only read.
 pub fn memory_file(on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(File, File)> {

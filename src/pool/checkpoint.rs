@@ -68,6 +68,7 @@ impl Copier {
 
     /// Makes `checkpoint` one of `worker` as it is now. After a failure it is as it was.
     pub async fn renew(&self, checkpoint: &mut Option<Checkpoint>, worker: &mut Worker) -> anyhow::Result<()> {
+        worker.access.record_file_stamps().await?;
         if self.config.forks {
             *checkpoint = Some(Checkpoint(Form::Fork(Frozen::new(worker.fork(Role::Checkpoint).await?))));
             return Ok(());
@@ -105,15 +106,17 @@ impl Copier {
 
     /// A worker in the state of `checkpoint`, which stays.
     pub async fn revive(&self, checkpoint: &Checkpoint) -> anyhow::Result<Successor> {
-        match &checkpoint.0 {
-            Form::Fork(frozen) => Ok(Successor { worker: frozen.fork(Role::Session).await?, restored: None }),
+        let mut successor = match &checkpoint.0 {
+            Form::Fork(frozen) => Successor { worker: frozen.fork(Role::Session).await?, restored: None },
             Form::Image { image, access } => {
                 let mut worker = self.installer.worker_to_restore(image).await?;
                 worker.access = access.fork(Role::Session);
                 let restored = worker.restore(image).await?;
-                Ok(Successor { worker, restored: Some(restored) })
+                Successor { worker, restored: Some(restored) }
             }
-        }
+        };
+        successor.worker.access.compare_with_file_stamps().await?;
+        Ok(successor)
     }
 
     /// A copy of `worker` for another session.

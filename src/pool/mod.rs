@@ -66,7 +66,6 @@ impl Pool {
             foundations: Foundations::new(nursery.clone(), templates.clone(), cache.clone()),
             cache: cache.clone(),
             max_memory: config.max_memory,
-            turns: Saves::turns(),
         };
         let builder = Builder {
             nursery: nursery.clone(),

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use anyhow::Context;
 use futures::FutureExt;
 use serde::{Deserialize, Serialize};
-use tokio::sync::Semaphore;
 
 use super::checkpoint::Form;
 use super::foundations::{Foundation, Foundations};
@@ -19,8 +18,6 @@ use crate::image::{Baler, Image, StoredImage};
 use crate::store::{Blob, Deposit, Lease, Moment, Save, Shelf, Store};
 use crate::wire::Role;
 
-/// Each save in progress takes a process, and some tens of megabytes in the server.
-const MOST_AT_ONCE: usize = 4;
 const LACKS_WHEELS: &str = "Some installed packages could not be saved with the session, so their modules that are not \
                             imported yet may fail with OSError. A new session can install them again.";
 
@@ -49,7 +46,6 @@ pub struct Saves {
     pub(super) foundations: Foundations,
     pub(super) cache: Cache,
     pub(super) max_memory: u64,
-    pub(super) turns: Semaphore,
 }
 
 /// A state to save.
@@ -62,13 +58,8 @@ pub struct Draft {
 }
 
 impl Saves {
-    pub(super) fn turns() -> Semaphore {
-        Semaphore::new(MOST_AT_ONCE)
-    }
-
     /// Makes `draft` the session's save. `last` is the manifest of the one that it has, which a failure leaves whole.
     pub async fn write(&self, draft: Draft, last: Option<&Manifest>, lease: Arc<Lease>) -> anyhow::Result<Manifest> {
-        let _turn = self.turns.acquire().await?;
         let last_blob = lease.record().save.map(|save| save.manifest);
         let deposit = Deposit::begin(lease).await?;
         // If its manifest has gone, so may have all else.
@@ -186,7 +177,7 @@ impl Saves {
             };
             self.installer.broker.packages.adopt(&wheel.sha256, Arc::new(fetch));
         }
-        let lost_files = worker.access.reopen_files(manifest.files.clone()).await?;
+        let lost_files = worker.access.reopen_files(manifest.files.clone(), save.after.time).await?;
         worker.process.begin_work();
         let restored = worker.restore(&image.into()).await;
         let mut restored = restored.context(

@@ -129,9 +129,14 @@ impl Worker {
         Some(self.process.usage()?.cpu + self.children.household.accounts.lock().cpu)
     }
 
-    /// See [`Access::note_on_stale_files`].
-    pub fn note_on_stale_files(&self) -> Option<String> {
-        self.access.note_on_stale_files()
+    /// See [`Access::notes_on_stale_files`].
+    pub fn notes_on_stale_files(&self) -> Vec<String> {
+        self.access.notes_on_stale_files()
+    }
+
+    /// Whether it runs the JavaScript and Python of another build, which its save brought along.
+    pub fn runs_stored_bundle(&self) -> bool {
+        self.base.as_ref().is_some_and(|base| base.foreign_bundle().is_some())
     }
 
     /// See [`Access::perishables`].

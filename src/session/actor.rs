@@ -2,11 +2,12 @@
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::convert::Infallible;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, anyhow};
 use parking_lot::Mutex;
 use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
@@ -15,7 +16,7 @@ use tokio_util::sync::CancellationToken;
 use super::address::{Key, Scope};
 use super::job::{Bedtime, Job, Need, Reply};
 use super::quota::Quota;
-use super::{Call, Fault, Stop, Transcript};
+use super::{Call, Fault, Stop, Transcript, explain};
 use crate::broker::terminal::Terminal;
 use crate::broker::{Broker, Mounts};
 use crate::config::Limits;
@@ -25,6 +26,8 @@ const EVICTION_GRACE: Duration = Duration::from_secs(1);
 /// Ended background calls whose output is kept until it is read.
 const MOST_UNREAD_CALLS: usize = 32;
 pub const SHELL_STATUS: &str = "running a shell command";
+/// How often the queue is searched for jobs that have waited too long.
+const WITHDRAWAL_INTERVAL: Duration = Duration::from_millis(100);
 const CLOSED: &str = "the session was closed";
 
 #[derive(Clone, Copy, PartialEq)]
@@ -52,6 +55,7 @@ pub struct Session {
     pub terminal: Arc<Terminal>,
     attachment: OnceLock<Box<dyn Attachment>>,
     quota: Arc<Quota>,
+    limits: Limits,
     pub(super) state: Mutex<State>,
     /// What has happened since the last reply, outside any call.
     pub(super) unread: Mutex<Transcript>,
@@ -87,6 +91,8 @@ struct Queued {
     /// Taken when the job starts.
     job: Option<(Job, Option<OwnedSemaphorePermit>)>,
     is_sleep: bool,
+    /// When it was queued, and how long it may wait behind a background call.
+    max_wait: Option<(Instant, Duration)>,
     abandon: CancellationToken,
 }
 
@@ -143,6 +149,7 @@ impl Session {
             terminal: Terminal::new(launcher, closed.clone()),
             attachment: OnceLock::new(),
             quota,
+            limits,
             state: Mutex::new(state),
             unread: Mutex::new(Transcript::new(limits.max_output)),
             stirred: Notify::new(),
@@ -216,6 +223,11 @@ impl Session {
         self.unread.lock().take()
     }
 
+    /// The notes that its next reply will have.
+    pub fn unread_notes(&self) -> Vec<String> {
+        self.unread.lock().notes.clone()
+    }
+
     pub(super) fn note(&self, text: String) {
         self.unread.lock().note(text);
     }
@@ -241,6 +253,30 @@ impl Session {
         if let Some(place) = state.jobs.iter().position(waiting) {
             state.jobs.remove(place);
             call.fail(Fault::Interrupted, "Stopped before it started.");
+        }
+    }
+
+    /// While a call runs: takes each job out of the queue that has waited for as long as it may behind a background
+    /// call. It never returns.
+    pub(super) async fn withdraw_overdue_jobs(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(WITHDRAWAL_INTERVAL).await;
+            let mut background: Option<Arc<Call>> = None;
+            self.state.lock().jobs.retain_mut(|queued| {
+                let overdue = queued.max_wait.filter(|(since, limit)| since.elapsed() >= *limit);
+                let (Some(ahead), Some((_, limit))) = (&background, overdue) else {
+                    let is_ahead = |call: &Arc<Call>| call.is_background && !call.has_ended();
+                    background = background.take().or(queued.call.clone().filter(is_ahead));
+                    return true;
+                };
+                let message = explain::withdrawn_call(ahead, limit);
+                match queued.job.take() {
+                    Some((Job::Run(call), _)) => call.fail(Fault::NotRun, &message),
+                    Some((Job::Fork(reply), _)) => drop(reply.send(Err(anyhow!(message)))),
+                    _ => {}
+                }
+                false
+            });
         }
     }
 
@@ -398,7 +434,12 @@ impl Session {
         }
         let call = if let Job::Run(call) = &job { Some(call.clone()) } else { None };
         let (is_sleep, abandon) = (matches!(job, Job::Sleep(..)), CancellationToken::new());
-        self.state.lock().jobs.push_back(Queued { call, job: Some((job, place)), is_sleep, abandon });
+        let max_wait = match &job {
+            Job::Run(call) if !call.is_background => Some((Instant::now(), call.timeout)),
+            Job::Fork(_) => Some((Instant::now(), self.limits.default_timeout())),
+            _ => None,
+        };
+        self.state.lock().jobs.push_back(Queued { call, job: Some((job, place)), is_sleep, max_wait, abandon });
         self.stirred.notify_one();
     }
 }

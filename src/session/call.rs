@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::{Fault, Outcome, Transcript, Unheard};
+use super::{Fault, Introduction, Outcome, Transcript, Unheard};
 use crate::broker::Parcel;
 use crate::broker::terminal::Terminal;
 use crate::config::Limits;
@@ -25,7 +25,7 @@ pub enum Audience {
 }
 
 pub struct Call {
-    pub(super) task: Task,
+    pub task: Task,
     pub(super) input: Bytes,
     pub timeout: Duration,
     pub audience: Audience,
@@ -33,6 +33,12 @@ pub struct Call {
     pub interleaved: bool,
     /// See [`Transcript::timeline`].
     pub keeps_timeline: bool,
+    /// Whether its caller does not wait for it. Calls behind it wait no longer than their own time limits.
+    pub is_background: bool,
+    /// Whether its reply must say what state the session already has.
+    pub introduction: Introduction,
+    /// The server makes it as part of another call, so it is not a call that a checkpoint can lack.
+    pub(super) is_internal: bool,
     /// Where its `!command` goes.
     pub(super) terminal: Option<Arc<Terminal>>,
     /// For a task that moves a file in or out.
@@ -65,6 +71,9 @@ impl Call {
             audience: Audience::Client,
             interleaved: false,
             keeps_timeline: false,
+            is_background: false,
+            introduction: Introduction::Never,
+            is_internal: false,
             terminal: None,
             parcel: Weak::new(),
             transcript: Mutex::new(Transcript::new(limits.max_output)),
@@ -75,6 +84,11 @@ impl Call {
             stop_asked: CancellationToken::new(),
             ended: CancellationToken::new(),
         }
+    }
+
+    /// A call that the server makes as part of another.
+    pub(super) fn internal(task: Task, input: impl Into<Bytes>, limits: Limits, timeout: Duration) -> Self {
+        Self { timeout, is_internal: true, ..Self::new(task, input, limits) }
     }
 
     /// The code that runs before anything else is done, if any does.
@@ -101,7 +115,7 @@ impl Call {
 
     /// False for a call that is the only one of its interpreter.
     pub(super) fn has_state_to_keep(&self) -> bool {
-        !matches!(self.task, Task::Script { .. } | Task::RichCell | Task::PdfPage { .. })
+        !matches!(self.task, Task::Script { .. } | Task::RichCell | Task::PdfPage { .. } | Task::Exit)
     }
 
     /// Interrupts the call, and kills it if it goes on. A call that is still queued never starts.

@@ -1,5 +1,7 @@
 //! What a reply says about a call that was stopped, or about state that was lost.
 
+use std::time::Duration;
+
 use super::supervision::Loss;
 use super::{Audience, Call, ConnectionId, Fault, Outcome, Scope, Stop};
 use crate::config::Limits;
@@ -67,7 +69,7 @@ pub fn ended_call(call: &Call, ending: Ending, limits: Limits) -> Outcome {
         Ending::Exited { status } => Outcome::Exited(status),
         Ending::Raised { name, message } => Outcome::Raised { name, message },
         Ending::Interrupted => Outcome::Raised { name: "KeyboardInterrupt".into(), message: String::new() },
-        Ending::OutOfMemory => Outcome::failed(Fault::OutOfMemory, cause(&Loss::OutOfMemory, limits)),
+        Ending::OutOfMemory => out_of_memory(&Loss::OutOfMemory, limits),
     }
 }
 
@@ -76,9 +78,7 @@ pub fn lost_call(call: &Call, loss: &Loss, limits: Limits) -> Outcome {
     match (loss, call.audience, call.stop_reason()) {
         // As with `python`, a script that calls `os._exit` decides the program's exit status.
         (Loss::Died(Death::Exited(status)), Audience::CommandLine(_), _) => Outcome::Exited(*status),
-        (Loss::OutOfMemory | Loss::Died(Death::Condemned), _, _) => {
-            Outcome::failed(Fault::OutOfMemory, cause(loss, limits))
-        }
+        (Loss::OutOfMemory | Loss::Died(Death::Condemned), _, _) => out_of_memory(loss, limits),
         (_, _, Some(stop)) => stopped(call, stop, &cause(loss, limits)),
         (_, _, None) => Outcome::failed(Fault::Other, cause(loss, limits)),
     }
@@ -90,6 +90,17 @@ pub fn abandoned_call(is_server_ending: bool) -> &'static str {
         true => "The server shut down before this call ended. The session is saved as it was before the call.",
         false => "The session was reset or closed before this call ended.",
     }
+}
+
+/// Why a job was taken out of the queue, in which it had waited for `limit` behind the `background` call.
+pub fn withdrawn_call(background: &Call, limit: Duration) -> String {
+    format!(
+        "this call was not run: it waited for its time limit of {} ms behind the background call {}, which is {}. Wait \
+         for that with get_output, stop it with manage_session's interrupt, or use another session",
+        limit.as_millis(),
+        background.summary(),
+        background.status()
+    )
 }
 
 pub fn undone_at_shutdown(call: &Call) -> String {
@@ -108,7 +119,8 @@ pub fn first_call(scope: &Scope, is_saved: bool) -> String {
         }
         (_, true) => "Its state is kept from now on; any earlier state of that name is gone.",
         (_, false) => {
-            "Any earlier state of that name is gone. To keep state through restarts, start the server with --state."
+            "Any earlier state of that name is gone. To keep state through restarts, add ?workspace=NAME to the \
+             server's URL, or start the server with --state."
         }
     };
     format!("This session is new: this was its first call. {advice}")
@@ -139,6 +151,11 @@ pub fn cannot_resume(cause: anyhow::Error) -> anyhow::Error {
 
 fn cause(loss: &Loss, limits: Limits) -> String {
     format!("The interpreter {}.", loss.describe(limits))
+}
+
+fn out_of_memory(loss: &Loss, limits: Limits) -> Outcome {
+    let advice = "To need less, delete large variables, or read a large file in pieces, as with pandas' `chunksize`.";
+    Outcome::failed(Fault::OutOfMemory, format!("{} {advice}", cause(loss, limits)))
 }
 
 fn stopped(call: &Call, stop: Stop, sequel: &str) -> Outcome {

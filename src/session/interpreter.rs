@@ -3,11 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::explain::{self, Recovery};
+use super::introduction::{self, Contents};
 use super::live::{Live, Trouble};
 use super::prelude::Prelude;
 use super::saver::Saver;
@@ -19,8 +20,10 @@ use crate::metrics::METRICS;
 use crate::pool::{Checkpoint, Opening, Pool};
 use crate::wire::{Ending, Task};
 
-/// How long a worker may take to write the file of a long output.
-const KEEPING_PATIENCE: Duration = Duration::from_secs(5);
+/// How long a worker may take over a call that the server makes as part of another.
+const INTERNAL_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a session's exit handlers and finalisers may take.
+const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 
 pub struct Interpreter {
     pool: Arc<Pool>,
@@ -73,7 +76,33 @@ impl Interpreter {
         Ok(())
     }
 
-    /// Ends the process and forgets its state.
+    /// Ends the process as CPython ends, so that open files are completed, and forgets its state. `call` is a
+    /// [`Task::Exit`]. A worker whose call was abandoned is just killed.
+    pub async fn exit_with(&mut self, call: &Call) {
+        self.prelude = None;
+        let outcome = match std::mem::replace(&mut self.state, State::Unstarted) {
+            State::Live(mut live) if !live.is_in_call() => match live.run(call, false, self.limits).await {
+                Ok(ending) => explain::ended_call(call, ending, self.limits),
+                Err(loss) => explain::lost_call(call, &loss, self.limits),
+            },
+            _ => Outcome::Returned,
+        };
+        call.finish(outcome);
+    }
+
+    /// See [`Self::exit_with`]. What is printed meanwhile is dropped.
+    pub(super) async fn exit(&mut self) {
+        self.exit_with(&Call::internal(Task::Exit, Bytes::new(), self.limits, EXIT_TIMEOUT)).await;
+    }
+
+    /// Keeps the worker of an abandoned call from doing more, and from slowing the last save.
+    pub(super) fn freeze(&mut self) {
+        if let State::Live(live) = &mut self.state {
+            live.freeze();
+        }
+    }
+
+    /// Kills the process and forgets its state.
     pub(super) fn discard(&mut self) {
         (self.state, self.prelude) = (State::Unstarted, None);
     }
@@ -92,6 +121,16 @@ impl Interpreter {
 
     pub(super) fn has_leftovers(&self) -> bool {
         self.live().is_some_and(Live::has_leftovers)
+    }
+
+    pub(super) fn runs_stored_bundle(&self) -> bool {
+        self.live().is_some_and(Live::runs_stored_bundle)
+    }
+
+    /// See [`Live::take_changed_bytes`].
+    pub(super) fn take_changed_bytes(&mut self, ran_for: Duration) -> u64 {
+        let State::Live(live) = &mut self.state else { return 0 };
+        live.take_changed_bytes(ran_for, self.pool.nursery.forks()).min(self.limits.max_memory)
     }
 
     /// See [`Live::current_checkpoint`].
@@ -127,18 +166,41 @@ impl Interpreter {
 
     /// Makes the worker stand still. Follow it with [`Self::settle`].
     pub(super) async fn pause(&mut self, unread: &Mutex<Transcript>) {
-        let pause = Call::new(Task::Pause, Bytes::new(), self.limits);
-        *pause.transcript.lock() = unread.lock().take();
-        self.run(&pause).await;
-        *unread.lock() = Transcript { outcome: None, ..pause.transcript.into_inner() };
+        self.run_unasked(Call::new(Task::Pause, Bytes::new(), self.limits), unread).await;
     }
 
-    /// Copies the state. Follow it with [`Self::settle`], on both.
-    pub async fn fork(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<Self> {
+    /// Asks the worker for its working folder and variables.
+    pub(super) async fn contents(&mut self, unread: &Mutex<Transcript>) -> Option<Contents> {
+        let cell = Task::Cell { packages: Vec::new() };
+        let call = Call::internal(cell, introduction::reporting_cell(), self.limits, INTERNAL_TIMEOUT);
+        serde_json::from_slice(&self.run_unasked(call, unread).await?).ok()
+    }
+
+    /// Runs a call that has no reply, and returns its payload. What is printed or noted meanwhile goes to `unread`.
+    async fn run_unasked(&mut self, call: Call, unread: &Mutex<Transcript>) -> Option<Bytes> {
+        *call.transcript.lock() = unread.lock().take();
+        self.run(&call).await;
+        let mut transcript = call.transcript.into_inner();
+        transcript.traceback.take();
+        let payload = transcript.payload.take();
+        *unread.lock() = Transcript { outcome: None, ..transcript };
+        payload.map(|(bytes, _)| bytes)
+    }
+
+    /// Copies the state. Also returns the notes for the copy's first reply: those that this session has yet to give, and
+    /// what the copy lacks. Follow it with [`Self::settle`], on both.
+    pub async fn fork(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<(Self, Vec<String>)> {
         self.pause(unread).await;
         let State::Live(live) = &mut self.state else { bail!("cannot start Python") };
         let copy = live.fork(&self.pool.copier).await.context("cannot fork")?;
-        Ok(Self { state: State::Live(copy.into()), ..Self::new(self.pool.clone(), self.limits, self.mounts.clone()) })
+        let mut copy =
+            Self { state: State::Live(copy.into()), ..Self::new(self.pool.clone(), self.limits, self.mounts.clone()) };
+        let unread_of_copy =
+            Mutex::new(Transcript { notes: unread.lock().notes.clone(), ..Transcript::new(self.limits.max_output) });
+        copy.run_unasked(Call::internal(Task::Forked, Bytes::new(), self.limits, INTERNAL_TIMEOUT), &unread_of_copy)
+            .await;
+        ensure!(copy.is_live(), "cannot fork: the copy ended as soon as it was made");
+        Ok((copy, unread_of_copy.into_inner().notes))
     }
 
     /// Between calls: waits for something to need attention. Safe to cancel. Pass the result to [`Self::mend`].
@@ -198,7 +260,7 @@ impl Interpreter {
     /// Runs `call` on the worker, which is started if need be.
     async fn attempt(&mut self, call: &Call) -> Result<Outcome, Loss> {
         if let Err(error) = self.resume(&call.transcript).await {
-            return Ok(Outcome::failed(Fault::NoSession, format!("{error:#}")));
+            return Ok(Outcome::failed(Fault::NotRun, format!("{error:#}")));
         }
         let (takes_checkpoints, limits, templates) = (self.takes_checkpoints(), self.limits, &self.pool.templates);
         let may_use_template = matches!(self.state, State::Unstarted) || self.prelude.is_some();
@@ -259,8 +321,7 @@ impl Interpreter {
     async fn keep_long_output(&mut self, call: &Call) {
         let Some(archive) = call.transcript.lock().take_archive() else { return };
         let Some(text) = archive.text_if_over(self.limits.max_output) else { return };
-        let mut keeping = Call::new(Task::KeepOutput, text, self.limits);
-        keeping.timeout = KEEPING_PATIENCE;
+        let keeping = Call::internal(Task::KeepOutput, text, self.limits, INTERNAL_TIMEOUT);
         let outcome = self.perform(&keeping).await;
 
         let (kept, mut transcript) = (keeping.transcript.into_inner(), call.transcript.lock());

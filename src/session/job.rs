@@ -9,13 +9,16 @@ use super::{Call, Interpreter};
 
 pub type Reply<T = ()> = oneshot::Sender<anyhow::Result<T>>;
 
+/// What [`Interpreter::fork`] returns.
+pub type Forked = (Interpreter, Vec<String>);
+
 pub enum Job {
     Run(Arc<Call>),
     /// Gets the session into memory, with room for it, and does no more.
     Wake(Need, Reply),
-    Fork(Reply<Interpreter>),
+    Fork(Reply<Forked>),
     /// Takes over the state that a fork of another session yields.
-    Become(oneshot::Receiver<anyhow::Result<Interpreter>>, Reply),
+    Become(oneshot::Receiver<anyhow::Result<Forked>>, Reply),
     Reset(Reply),
     /// For a saved session: deletes it. The jobs behind this find its name unused.
     Delete(Reply),

@@ -10,6 +10,7 @@ use super::explain::Recovery;
 use super::supervision::{Footing, Loss, WATCH_INTERVAL, over_memory, supervise};
 use super::{Call, Transcript};
 use crate::config::Limits;
+use crate::os::Usage;
 use crate::pool::{Checkpoint, Copier, Successor, Worker};
 use crate::wire::{Ending, Order, Task};
 
@@ -17,11 +18,17 @@ use crate::wire::{Ending, Order, Task};
 const LEFTOVER_BUDGET: Duration = Duration::from_secs(5);
 /// How long a worker with nothing to do is left running, to rehearse and to spare a quick next call the waking.
 const LINGER: Duration = Duration::from_millis(200);
+/// How many bytes a second code is taken to change, where that cannot be measured.
+const ASSUMED_WRITE_RATE: f64 = 1e9;
 
 pub struct Live {
     worker: Worker,
     backup: Backup,
     activity: Activity,
+    /// Stays set if a call was abandoned, after which the worker can take no other.
+    is_in_call: bool,
+    /// The worker's usage when [`Self::take_changed_bytes`] was last asked.
+    last_usage: Option<Usage>,
     /// For the next reply: what this worker lacks of the one that it goes on from.
     pub notes: Vec<String>,
 }
@@ -60,14 +67,17 @@ pub enum Trouble {
 impl Live {
     /// `worker` has run no user's code.
     pub fn new(worker: Worker) -> Self {
-        let backup = Backup { checkpoint: None, calls_behind: 0 };
-        Self { worker, backup, activity: Activity::Still, notes: Vec::new() }
+        Self::succeed(
+            Successor { worker, restored: None },
+            Backup { checkpoint: None, calls_behind: 0 },
+            Activity::Still,
+        )
     }
 
     fn succeed(Successor { worker, restored }: Successor, backup: Backup, activity: Activity) -> Self {
         let notes =
-            restored.into_iter().flat_map(|restored| restored.notes).chain(worker.note_on_stale_files()).collect();
-        Self { worker, backup, activity, notes }
+            restored.into_iter().flat_map(|restored| restored.notes).chain(worker.notes_on_stale_files()).collect();
+        Self { last_usage: worker.process.usage(), worker, backup, activity, is_in_call: false, notes }
     }
 
     /// `successor` was restored from the session's save, which is what it goes back to until it has a checkpoint.
@@ -90,7 +100,32 @@ impl Live {
 
     /// `worker` must be in the same state as the one that it replaces, and have no leftovers.
     pub fn replace_worker(&mut self, worker: Worker) {
+        self.last_usage = worker.process.usage();
         (self.worker, self.activity) = (worker, Activity::Still);
+    }
+
+    pub fn runs_stored_bundle(&self) -> bool {
+        self.worker.runs_stored_bundle()
+    }
+
+    pub fn is_in_call(&self) -> bool {
+        self.is_in_call
+    }
+
+    /// Estimates how much memory has changed since this was last asked, during which calls ran for `ran_for`.
+    ///
+    /// After a fork, the first write to each page is a fault. Without forks only the running time bounds the change.
+    pub fn take_changed_bytes(&mut self, ran_for: Duration, forks: bool) -> u64 {
+        let now = self.worker.process.usage();
+        match (std::mem::replace(&mut self.last_usage, now), now) {
+            (Some(before), Some(now)) if forks => {
+                // A huge page is one fault.
+                let growth = now.resident_bytes.saturating_sub(before.resident_bytes);
+                growth.max(now.faulted_bytes.saturating_sub(before.faulted_bytes)).min(now.resident_bytes)
+            }
+            _ => ((ran_for.as_secs_f64() * ASSUMED_WRITE_RATE) as u64)
+                .min(now.map_or(u64::MAX, |now| now.resident_bytes)),
+        }
     }
 
     pub fn has_leftovers(&self) -> bool {
@@ -108,13 +143,15 @@ impl Live {
         let can_undo = takes_checkpoints && self.backup.calls_behind == 0;
         let footing = Footing { has_leftovers: self.has_leftovers(), can_undo };
         self.worker.begin_work();
-        match supervise(&mut self.worker, call, footing, limits).await? {
+        self.is_in_call = true;
+        let supervised = supervise(&mut self.worker, call, footing, limits).await?;
+        self.is_in_call = false;
+        match supervised {
             // The memory that the call took would stay taken.
             (Ending::OutOfMemory, _) if can_undo => Err(Loss::OutOfMemory),
             (ending, has_leftovers) => {
                 self.stand_still(has_leftovers);
-                // Keeping a call's output is part of that call.
-                if !matches!(call.task, Task::KeepOutput) {
+                if !call.is_internal {
                     self.backup.calls_behind += 1;
                 }
                 Ok(ending)
@@ -230,7 +267,8 @@ impl Live {
         }
     }
 
-    fn freeze(&mut self) {
+    /// Stops the worker and its children from running, until the next call.
+    pub fn freeze(&mut self) {
         self.worker.process.freeze();
         self.stand_still(self.has_leftovers());
     }

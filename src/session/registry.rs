@@ -8,16 +8,19 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
+use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
+use super::backlog::Backlog;
+use super::introduction::Uses;
 use super::job::{Bedtime, Job, name_is_taken};
 use super::quota::Quota;
 use super::roster::{Ending, Roster};
 use super::runner::{Birth, Facilities, Runner};
-use super::{Address, Caller, ConnectionId, NoSuchSession, Owner, Scope, Session, Visit, total_memory};
+use super::{Address, Caller, ConnectionId, Introduction, NoSuchSession, Owner, Scope, Session, Visit, total_memory};
 use crate::broker::Broker;
 use crate::config::{Limits, SessionConfig};
 use crate::pool::Pool;
@@ -30,6 +33,7 @@ pub struct Registry {
     broker: Arc<Broker>,
     config: SessionConfig,
     quotas: Mutex<HashMap<Owner, Arc<Quota>>>,
+    uses: Uses,
     /// The sessions' own tasks. It is closed when the server ends.
     runners: TaskTracker,
     ending: CancellationToken,
@@ -38,6 +42,13 @@ pub struct Registry {
 /// A session for one tool call, which nobody else can reach. It ends when this is dropped.
 pub struct Loan {
     pub session: Visit,
+}
+
+impl Loan {
+    /// Ends the session as CPython ends, so that the files which its call left open are complete before the reply.
+    pub async fn end(self) {
+        let _ = self.session.reset().await;
+    }
 }
 
 impl Drop for Loan {
@@ -61,9 +72,10 @@ impl Registry {
         limits: Limits,
         config: SessionConfig,
     ) -> Arc<Self> {
-        let facilities = Arc::new(Facilities { pool, store, limits, roster: Roster::new(config) });
-        let (calls, runners, quotas, ending) = Default::default();
-        let registry = Arc::new(Self { calls, facilities, broker, config, quotas, runners, ending });
+        let (roster, backlog, exits) = (Roster::new(config), Backlog::new(), Semaphore::new(config.max_sessions));
+        let facilities = Arc::new(Facilities { pool, store, limits, roster, backlog, exits });
+        let (calls, runners, quotas, uses, ending) = Default::default();
+        let registry = Arc::new(Self { calls, facilities, broker, config, quotas, uses, runners, ending });
         if let Some(limit) = config.idle_timeout {
             tokio::spawn(registry.clone().clear_idle_sessions(limit));
         }
@@ -78,8 +90,29 @@ impl Registry {
         self.facilities.pool.nursery.is_failing()
     }
 
+    /// Whether the sessions that `caller` begins are saved, apart from those that belong to its connection.
+    pub fn saves_for(&self, caller: &Caller) -> bool {
+        self.facilities.store.as_ref().is_some_and(|store| store.saves_all() || caller.workspace.is_some())
+    }
+
     pub fn has_store(&self) -> bool {
         self.facilities.store.is_some()
+    }
+
+    /// Has every save begin at once from now on, as the server may soon be killed.
+    pub fn hurry_saves(&self) {
+        self.facilities.backlog.urgent.cancel();
+    }
+
+    /// When the reply to `caller`'s next call must say what state `session` has. Nobody comes by a handle unawares.
+    pub fn introduction(&self, caller: &Caller, session: &Session) -> Introduction {
+        let is_first = |connection| !session.key.is_handle() && self.uses.is_first(connection, &session.key);
+        match caller.connection {
+            Some(connection) if session.key.scope != Scope::Connection(connection) && is_first(connection) => {
+                Introduction::Always
+            }
+            _ => Introduction::AfterLongPause,
+        }
     }
 
     /// How many sessions are awake.
@@ -125,7 +158,7 @@ impl Registry {
     /// Finds that out without waking the session. None if it does not exist.
     pub async fn whereabouts(&self, session: &Session) -> anyhow::Result<Option<Whereabouts>> {
         let is_awake = session.state.lock().is_seated;
-        let Some((store, place)) = self.place(&session.key).filter(|_| !is_awake) else {
+        let Some((store, place)) = self.place(&session.key).filter(|_| !is_awake && session.life == Life::Saved) else {
             return Ok(Some(Whereabouts::Here));
         };
         let listed = store.peek(&place).await?;
@@ -186,7 +219,7 @@ impl Registry {
         self.roster().all().into_iter().filter(of_connection).for_each(|session| self.end(&session));
     }
 
-    /// Ends every call and session, and has those saved that can be. [`Self::saved_all`] waits for that.
+    /// Ends every call and session, and has those saved that can be. [`Self::all_ended`] waits for that.
     pub fn close_all(&self) {
         self.ending.cancel();
         self.runners.close();
@@ -195,7 +228,7 @@ impl Registry {
         }
     }
 
-    pub async fn saved_all(&self) {
+    pub async fn all_ended(&self) {
         self.runners.wait().await;
     }
 
@@ -230,6 +263,9 @@ impl Registry {
     /// Of the sessions that `caller` may know of, the `most` names and the `most` handles that were saved last, awake or not.
     pub async fn list_saved(&self, caller: &Caller, given: &Address, most: usize) -> anyhow::Result<Vec<Listed>> {
         let (Some(store), mut listed) = (&self.facilities.store, Vec::new()) else { return Ok(Vec::new()) };
+        if !self.saves_for(caller) {
+            return Ok(listed);
+        }
         if let Some(names) = caller.scope().group(caller.owner) {
             listed.extend(store.list(&names, most).await?);
         }
@@ -251,13 +287,16 @@ impl Registry {
 
     /// None if a session of that key is not saved.
     fn place(&self, key: &Key) -> Option<(&Arc<Store>, Place)> {
-        self.facilities.store.as_ref().zip(key.place())
+        // A handle may have been given out in a workspace.
+        let may_hold = |store: &&Arc<Store>| store.saves_all() || key.scope != Scope::Owner || key.is_handle();
+        self.facilities.store.as_ref().filter(may_hold).zip(key.place())
     }
 
     fn create(&self, caller: &Caller, key: Key, birth: Birth) -> anyhow::Result<Visit> {
         ensure!(!self.ending.is_cancelled(), "the server is shutting down");
         let life = match birth {
             Birth::Loan => Life::OneCall,
+            Birth::NewHandle if !self.saves_for(caller) => Life::InMemory,
             _ if self.place(&key).is_some() => Life::Saved,
             _ => Life::InMemory,
         };

@@ -1,4 +1,4 @@
-//! Keeps the store up with a session whose lease this server holds, without making any call wait.
+//! Keeps the store up with a session whose lease this server holds, in the background while that is quick enough.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -9,17 +9,19 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::backlog::{Backlog, MAX_EXPECTED_LAG, SAVE_DELAY, Ticket};
 use crate::broker::Mounts;
 use crate::metrics::METRICS;
 use crate::pool::{Draft, Manifest, Pool, Successor};
 use crate::store::{Lease, LeaseLost, Moment};
 
-/// A save begins this long after a reply, so that a burst of calls costs one.
-const DELAY: Duration = Duration::from_millis(500);
 /// The pause after a failure doubles up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// Replies say that the session is not saved once a save is this late.
+/// Replies say that the session is not saved once a save is this late. A reply also stops waiting for its save once the
+/// store has taken nothing for this long.
 const OVERDUE: Duration = Duration::from_secs(4);
+/// How long a reply waits for its save while the store is taking data. Many clients give up after a minute.
+const MAX_REPLY_DELAY: Duration = Duration::from_secs(30);
 /// How long a call waits to learn that the lease holds, and how long if the store is known to be failing.
 const CONFIRMING_PATIENCE: Duration = Duration::from_secs(3);
 const SHORT_PATIENCE: Duration = Duration::from_millis(200);
@@ -33,6 +35,7 @@ pub struct Saver {
 struct Desk {
     lease: Arc<Lease>,
     pool: Arc<Pool>,
+    backlog: Arc<Backlog>,
     progress: watch::Sender<Progress>,
     hurry: Notify,
     /// That of the save which the store has. It is locked while another is written.
@@ -45,6 +48,8 @@ struct Desk {
 struct Progress {
     /// None if the store has all that was offered.
     pending: Option<Pending>,
+    /// Counts the pending change in the backlog, until an attempt takes it up.
+    ticket: Option<Ticket>,
     attempts_begun: u64,
     attempts_ended: u64,
     /// Why the store is behind, or could not be reached.
@@ -76,10 +81,10 @@ pub enum Change {
 }
 
 impl Saver {
-    pub fn start(lease: Lease, pool: Arc<Pool>, is_unsaved: Arc<AtomicBool>) -> Self {
+    pub fn start(lease: Lease, pool: Arc<Pool>, backlog: Arc<Backlog>, is_unsaved: Arc<AtomicBool>) -> Self {
         is_unsaved.store(false, Relaxed);
         let (progress, hurry, manifest) = Default::default();
-        let desk = Arc::new(Desk { lease: lease.into(), pool, progress, hurry, manifest, is_unsaved });
+        let desk = Arc::new(Desk { lease: lease.into(), pool, backlog, progress, hurry, manifest, is_unsaved });
         Self { _writer: AbortOnDropHandle::new(tokio::spawn(desk.clone().keep_saving())), desk }
     }
 
@@ -88,8 +93,13 @@ impl Saver {
     }
 
     /// Has `change` written soon, in place of any that is waiting.
-    pub fn offer(&self, change: Change) {
+    pub fn offer(&self, change: Change, ticket: Option<Ticket>) {
         self.desk.update(|progress| {
+            match (&mut progress.ticket, ticket) {
+                (Some(waiting), Some(ticket)) => waiting.absorb(ticket),
+                (waiting @ None, ticket) => *waiting = ticket,
+                (Some(_), None) => {}
+            }
             progress.lacks_checkpoint = false;
             let now = Instant::now();
             let (since, offered) = progress.pending.take().map_or((now, None), |last| (last.since, last.offered));
@@ -101,7 +111,41 @@ impl Saver {
         self.desk.progress.borrow().pending.is_some()
     }
 
-    /// In place of an offer.
+    /// Counts the save of a call that has just ended in the backlog. None while saves are failing, as one session's
+    /// trouble must not slow the others.
+    pub fn ticket(&self, changed_bytes: u64) -> Option<Ticket> {
+        self.desk.progress.borrow().failure.is_none().then(|| self.desk.backlog.ticket(changed_bytes))
+    }
+
+    /// Whether a reply must wait for its save, as that would otherwise come too late.
+    pub fn is_lagging(&self) -> bool {
+        let progress = self.desk.progress.borrow();
+        let lag = progress.pending.as_ref().map(|pending| pending.since.elapsed()).unwrap_or_default();
+        progress.failure.is_none() && lag.max(self.desk.backlog.expected_lag()) > MAX_EXPECTED_LAG
+    }
+
+    /// Waits until all that was offered is saved, unless the store fails or stops taking data. Safe to cancel.
+    pub async fn catch_up(&self) {
+        if self.is_behind() && self.desk.backlog.is_short() {
+            self.desk.hurry.notify_one();
+        }
+        let (mut progress, deadline) = (self.desk.progress.subscribe(), Instant::now() + MAX_REPLY_DELAY);
+        loop {
+            let silence = match &*progress.borrow_and_update() {
+                Progress { pending: Some(pending), failure: None, .. } => {
+                    pending.since.elapsed().min(self.lease().store.time_since_last_blob())
+                }
+                _ => return,
+            };
+            let patience = OVERDUE.saturating_sub(silence).min(deadline - Instant::now());
+            if patience.is_zero() {
+                return;
+            }
+            let _ = timeout(patience, progress.changed()).await;
+        }
+    }
+
+    /// Records that the checkpoint failed, so that replies warn that the session is unsaved.
     pub fn note_missing_checkpoint(&self) {
         self.desk.update(|progress| progress.lacks_checkpoint = true);
     }
@@ -176,7 +220,8 @@ impl Saver {
             return None;
         }
         let _ = self.flush().await;
-        self.desk.update(|progress| (progress.pending, progress.lacks_checkpoint) = (None, false));
+        self.desk
+            .update(|progress| (progress.pending, progress.ticket, progress.lacks_checkpoint) = (None, None, false));
         self.last_saved()
     }
 
@@ -197,20 +242,35 @@ impl Saver {
 
 impl Desk {
     async fn keep_saving(self: Arc<Self>) {
-        let (mut progress, mut pause) = (self.progress.subscribe(), DELAY);
+        let (mut progress, mut pause) = (self.progress.subscribe(), SAVE_DELAY);
         while progress.wait_for(|now| now.pending.is_some() || now.failure.is_some()).await.is_ok() {
             let offered = progress.borrow().pending.as_ref().and_then(|pending| pending.offered);
-            let start = offered.filter(|_| pause == DELAY).unwrap_or_else(Instant::now) + pause;
-            let _ = tokio::time::timeout_at(start, self.hurry.notified()).await;
-            let mut change = None;
+            let start = offered.filter(|_| pause == SAVE_DELAY).unwrap_or_else(Instant::now) + pause;
+            tokio::select! {
+                () = tokio::time::sleep_until(start) => {}
+                () = self.hurry.notified() => {}
+                () = self.backlog.urgent.cancelled(), if pause == SAVE_DELAY => {}
+            }
+            let is_save = matches!(progress.borrow().pending, Some(Pending { change: Change::Save(_), .. }));
+            let turn = if is_save { Some(self.backlog.turn().await) } else { None };
+            let (mut change, mut ticket, began) = (None, None, Instant::now());
             self.progress.send_modify(|progress| {
+                ticket = progress.ticket.take();
                 progress.attempts_begun += 1;
                 if let Some(pending) = &mut progress.pending {
                     (change, pending.offered) = (Some(pending.change.clone()), None);
                 }
             });
             let outcome = self.write(change).await;
-            pause = if outcome.is_ok() { DELAY } else { (pause * 2).min(LONGEST_PAUSE) };
+            drop(turn);
+            if self.lease.is_released() {
+                // The session was closed meanwhile, so a failure of its save is no loss.
+                return;
+            }
+            if let Some(ticket) = ticket.filter(|_| outcome.is_ok()) {
+                ticket.finish(began.elapsed());
+            }
+            pause = if outcome.is_ok() { SAVE_DELAY } else { (pause * 2).min(LONGEST_PAUSE) };
             METRICS.saves.get_or_create(&[("outcome", if outcome.is_ok() { "ok" } else { "error" })]).inc();
             self.update(|progress| {
                 progress.failure = outcome.as_ref().err().map(|error| format!("{error:#}"));

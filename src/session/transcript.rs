@@ -77,8 +77,8 @@ pub enum Fault {
     /// By the client, or by a signal on the command line.
     Interrupted,
     OutOfMemory,
-    /// The call never began, as its session could not be had.
-    NoSession,
+    /// The call never began, as its session could not be had or was busy.
+    NotRun,
     Other,
 }
 

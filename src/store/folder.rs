@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use parking_lot::FairMutex;
 use tempfile::NamedTempFile;
 
 use super::backend::{Entry, Version};
@@ -21,6 +22,8 @@ const LOCK_PATIENCE: Duration = Duration::from_secs(5);
 
 pub struct Folder {
     root: PathBuf,
+    /// This server's threads queue here for the lock file, which they could otherwise keep from one of them for long.
+    lock_queue: FairMutex<()>,
 }
 
 fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
@@ -30,13 +33,17 @@ fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
     }
 }
 
+fn locked_by_another() -> io::Error {
+    io::Error::other("another process keeps it locked")
+}
+
 fn make_folder(path: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(path)
 }
 
 impl Folder {
     pub fn new(root: &Path) -> Self {
-        Self { root: root.into() }
+        Self { root: root.into(), lock_queue: FairMutex::default() }
     }
 
     pub fn get(&self, path: &str) -> io::Result<Option<Bytes>> {
@@ -54,6 +61,7 @@ impl Folder {
 
     pub fn replace(&self, path: &str, content: &[u8], expected: Option<Version>) -> io::Result<Option<Version>> {
         let file = self.partial_file(content)?;
+        let turn = self.lock_queue.try_lock_for(LOCK_PATIENCE).ok_or_else(locked_by_another)?;
         let lock = self.lock()?;
         if self.read(path)?.map(|(_, version)| version) != expected {
             return Ok(None);
@@ -61,6 +69,7 @@ impl Folder {
         self.move_into_place(file, path)?;
         // Closing would not do: a child that is being started has a copy of the descriptor.
         lock.unlock()?;
+        drop(turn);
         self.sync_folder_of(path)?;
         Ok(Some(Version(key(content))))
     }
@@ -130,7 +139,7 @@ impl Folder {
                 Ok(()) => return Ok(file),
                 Err(TryLockError::Error(error)) => return Err(error),
                 Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
-                    return Err(io::Error::other("another process keeps it locked"));
+                    return Err(locked_by_another());
                 }
                 Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
             }

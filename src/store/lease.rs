@@ -41,7 +41,10 @@ enum Standing {
         spell: u64,
     },
     Doubtful,
-    Ended,
+    /// This server has given it up.
+    Released,
+    /// Another server has taken it.
+    Lost,
 }
 
 impl Lease {
@@ -76,6 +79,11 @@ impl Lease {
         self.claim.wanted().await;
     }
 
+    /// Whether this server has given the lease up, by releasing or deleting the session.
+    pub fn is_released(&self) -> bool {
+        *self.standing.lock() == Standing::Released
+    }
+
     /// Makes sure that the lease holds, which seldom needs the store. Safe to cancel.
     pub async fn confirm(&self) -> anyhow::Result<()> {
         let spell = self.store.presence.current_spell();
@@ -94,7 +102,9 @@ impl Lease {
 
     /// Throws the session's state away, and keeps the session.
     pub async fn clear(&self) -> anyhow::Result<()> {
-        self.give_up_blobs(|| self.write(|record| (record.save, record.untold) = (None, Untold::default()))).await
+        let now = Some(Record::time(SystemTime::now()));
+        let clear = |record: &mut Record| (record.save, record.untold, record.created) = (None, Untold::default(), now);
+        self.give_up_blobs(|| self.write(clear)).await
     }
 
     /// Ends the session and the lease.
@@ -138,7 +148,7 @@ impl Lease {
 
     fn doubt(&self) {
         let mut standing = self.standing.lock();
-        if *standing != Standing::Ended {
+        if let Standing::Confirmed { .. } = *standing {
             *standing = Standing::Doubtful;
         }
     }
@@ -147,7 +157,7 @@ impl Lease {
     pub(super) async fn write(&self, change: impl Fn(&mut Record)) -> anyhow::Result<()> {
         let (path, backend) = (self.place.record_path(), &self.store.backend);
         let mut version = self.version.lock().await;
-        ensure!(*self.standing.lock() != Standing::Ended, LeaseLost);
+        ensure!(!matches!(*self.standing.lock(), Standing::Released | Standing::Lost), LeaseLost);
         let spell = self.store.presence.announce().await?;
         self.record.lock().revision += 1;
         let mut record = self.record();
@@ -156,14 +166,14 @@ impl Lease {
         for _ in 0..MOST_TRIES {
             if let Some(written) = backend.replace(&path, json.clone(), version.as_ref()).await? {
                 let is_held = record.holder.is_some();
-                *self.standing.lock() = if is_held { Standing::Confirmed { spell } } else { Standing::Ended };
+                *self.standing.lock() = if is_held { Standing::Confirmed { spell } } else { Standing::Released };
                 (*version, *self.record.lock()) = (Some(written), record);
                 return Ok(());
             }
             // An earlier write of ours may have arrived unnoticed, or someone may have wiped the store.
             let (found, found_version) = backend.read(&path).await?.unzip();
             if found.as_deref().and_then(Envelope::parse).is_some_and(|found| found.claim != self.claim.id) {
-                *self.standing.lock() = Standing::Ended;
+                *self.standing.lock() = Standing::Lost;
                 bail!(LeaseLost);
             }
             *version = found_version;

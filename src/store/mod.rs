@@ -16,6 +16,7 @@ mod usage;
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use backend::Backend;
@@ -43,6 +44,7 @@ pub struct Store {
     config: StoreConfig,
     /// Blobs that did not read as they were written. A save that needs one writes it again.
     damaged: Mutex<HashSet<String>>,
+    last_blob_written: Mutex<Instant>,
 }
 
 /// A session in the store.
@@ -56,7 +58,18 @@ impl Store {
     pub fn new(config: &StoreConfig) -> anyhow::Result<Arc<Self>> {
         let backend = Arc::new(Backend::new(&config.location)?);
         let (presence, usage) = (Presence::new(backend.clone()), Usage::new(backend.clone()));
-        Ok(Arc::new(Self { backend, presence, usage, config: config.clone(), damaged: Mutex::default() }))
+        let (damaged, last_blob_written) = (Mutex::default(), Instant::now().into());
+        Ok(Arc::new(Self { backend, presence, usage, config: config.clone(), damaged, last_blob_written }))
+    }
+
+    /// How long ago this server last wrote a blob, of any session.
+    pub fn time_since_last_blob(&self) -> Duration {
+        self.last_blob_written.lock().elapsed()
+    }
+
+    /// If not, only the sessions of workspaces are saved in it.
+    pub fn saves_all(&self) -> bool {
+        self.config.saves_all
     }
 
     /// The session at `place`, without taking it from whoever holds it.

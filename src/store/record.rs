@@ -85,7 +85,12 @@ pub struct Record {
     pub(super) is_deleted: bool,
     pub workspace: Option<String>,
     pub name: String,
+    /// When the session began, or was last reset. Records of release 398a0d9 lack it.
+    pub created: Option<u64>,
     pub used: u64,
+    /// How long the session is kept unused, as the last server to use it was told. None keeps it for ever, which is all
+    /// that is safe for a record of release 398a0d9.
+    pub(super) keep: Option<u64>,
     pub calls: u64,
     /// None for a session that is as a new one.
     pub save: Option<Save>,
@@ -179,7 +184,9 @@ impl Record {
             is_deleted: false,
             workspace,
             name,
+            created: Some(Self::time(SystemTime::now())),
             used: Self::time(SystemTime::now()),
+            keep: None,
             calls: 0,
             save: None,
             untold: Untold::default(),
@@ -196,6 +203,10 @@ impl Record {
 
     pub(super) fn time(time: SystemTime) -> u64 {
         time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
+    }
+
+    pub(super) fn has_expired(&self) -> bool {
+        self.keep.is_some_and(|keep| self.unused_for() > Duration::from_millis(keep))
     }
 
     pub fn unused_for(&self) -> Duration {

@@ -1,4 +1,4 @@
-//! Removes sessions that have gone unused for longer than `--keep`, and what no session needs.
+//! Removes sessions that have gone unused for longer than their records say, and what no session needs.
 //!
 //! A store's folder may hold a user's own files, so only names of our own form are ever removed.
 
@@ -66,18 +66,17 @@ impl Store {
     async fn sweep_session(self: &Arc<Self>, place: &Place) -> anyhow::Result<Vec<String>> {
         let Some((json, _)) = self.backend.read(&place.record_path()).await? else { return Ok(Vec::new()) };
         let mut record = Record::parse(&json)?;
-        let has_expired = |record: &Record| self.config.keep.is_some_and(|keep| record.unused_for() > keep);
         if record.is_deleted {
             if record.unused_for() > COMMON_GRACE {
                 self.remove_traces(place, &json).await?;
             }
-        } else if has_expired(&record) {
-            let lease = match self.take(place, record.clone(), Intent::Resume).await {
+        } else if record.has_expired() {
+            let lease = match self.take(place, record.clone(), Intent::Sweep).await {
                 Err(error) if error.is::<Absent>() => return Ok(Vec::new()),
                 taken => taken?.lease,
             };
             // Its holder may have known of a later use.
-            if has_expired(&lease.record()) {
+            if lease.record().has_expired() {
                 lease.delete().await?
             } else {
                 lease.end(|_| {}).await?

@@ -29,6 +29,8 @@ pub enum Intent {
     Mint,
     /// To throw its state away, which therefore need not be readable. If it does not exist, that is [`Absent`].
     Discard,
+    /// To see whether it has expired. Its expiry stays as it is. If it does not exist, that is [`Absent`].
+    Sweep,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -96,7 +98,9 @@ impl Store {
             None => None,
         };
         let before = match (&existing, &envelope.holder) {
-            (None, _) if matches!(intent, Intent::Resume | Intent::Discard) => return Err(Absent.into()),
+            (None, _) if matches!(intent, Intent::Resume | Intent::Discard | Intent::Sweep) => {
+                return Err(Absent.into());
+            }
             (None, _) => Tenure::None,
             (Some(_), None) => Tenure::Released,
             (Some(_), Some(holder)) if self.has_lapsed(holder, &envelope.claim, request).await? => Tenure::Broken,
@@ -104,6 +108,9 @@ impl Store {
         };
 
         let mut record = existing.unwrap_or_else(|| blank.clone());
+        if intent != Intent::Sweep {
+            record.keep = self.config.keep.map(|keep| keep.as_millis().try_into().unwrap_or(u64::MAX));
+        }
         (record.holder, record.claim) = (Some(self.presence.id.clone()), claim.id.clone());
         // With the clock in it, a term is also greater than those of a deleted session of the same name.
         record.term = envelope.term.saturating_add(1).max(Record::time(SystemTime::now()));

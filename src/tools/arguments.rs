@@ -9,7 +9,27 @@ use serde_json::Value;
 
 use crate::session::Address;
 
+/// Arguments that clients add to every call for their own records, and that say nothing of what the tool should do.
+const ANNOTATIONS: &[&str] = &[
+    "chatInput",
+    "comment",
+    "description",
+    "explanation",
+    "intent",
+    "purpose",
+    "rationale",
+    "reason",
+    "reasoning",
+    "thought",
+    "toolCallId",
+    "tool_call_id",
+];
+
 pub struct Arguments(JsonObject);
+
+fn is_present(value: &Value) -> bool {
+    !value.is_null() && !matches!(value.as_str(), Some("" | "null"))
+}
 
 fn mistyped(name: &str, wanted: &str, got: &Value) -> anyhow::Error {
     anyhow!("`{name}` must be {wanted}, not {:.60}", got.to_string())
@@ -40,7 +60,7 @@ impl Arguments {
     }
 
     fn optional(&mut self, name: &str) -> Option<Value> {
-        self.0.shift_remove(name).filter(|value| !value.is_null() && !matches!(value.as_str(), Some("" | "null")))
+        self.0.shift_remove(name).filter(is_present)
     }
 
     pub fn required_text(&mut self, name: &str) -> Result<String> {
@@ -113,6 +133,16 @@ impl Arguments {
 
     /// The names of arguments that were given and never read.
     pub fn unread(&self) -> Vec<String> {
-        self.0.iter().filter(|(_, value)| !value.is_null()).take(10).map(|(name, _)| format!("{name:.40}")).collect()
+        self.unread_if(|_| true)
+    }
+
+    /// The unread arguments that may have been meant to change what the tool does.
+    pub fn unread_instructions(&self) -> Vec<String> {
+        self.unread_if(|name| !name.starts_with('_') && !ANNOTATIONS.contains(&name))
+    }
+
+    fn unread_if(&self, is_meant: impl Fn(&str) -> bool) -> Vec<String> {
+        let given = self.0.iter().filter(|(name, value)| is_present(value) && is_meant(name));
+        given.take(10).map(|(name, _)| format!("{name:.40}")).collect()
     }
 }

@@ -14,7 +14,7 @@ use super::files::{PATH_HELP, in_session, load};
 use super::python::session_help;
 use super::schema::{Kind, Schema};
 use super::{Effect, Invocation, Tool, reply};
-use crate::broker::Content;
+use crate::broker::{Content, WriteMode};
 use crate::session::Address;
 use crate::wire::{MAX_BLOB, Task};
 
@@ -66,7 +66,7 @@ async fn edit_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         all: arguments.flag("all")?,
     };
     let address = arguments.address("session")?;
-    invocation.note_unknown_arguments();
+    invocation.refuse_unknown_arguments()?;
     let done = edit_at(invocation, &address, &path, edit).await.with_context(|| format!("{path} was not changed"))?;
     Ok(reply::text(format!("Replaced {done} of {path}.")))
 }
@@ -85,16 +85,14 @@ async fn edit_at(invocation: &mut Invocation, address: &Address, path: &str, edi
         bail!("it is a folder")
     };
     ensure!(size == before.len() as u64, "it is over 16 MiB; change it with run_python");
-    let (after, done, before) =
-        spawn_blocking(move || edit.apply(&before).map(|(after, done)| (after, done, before))).await??;
+    let (edited, sha256) = spawn_blocking(move || (edit.apply(&before), hex::encode(Sha256::digest(&before)))).await?;
+    let (after, done) = edited?;
     match mounted {
-        Some((mount, inner)) => spawn_blocking(move || mount.write_if_unchanged(&inner, &before, &after)).await??,
+        Some((mount, inner)) => {
+            spawn_blocking(move || mount.write(&inner, &after, WriteMode::ReplaceIfUnchanged(sha256))).await??
+        }
         None => {
-            let task = Task::WriteFile {
-                path: path.into(),
-                append: false,
-                replaces: Some(hex::encode(Sha256::digest(before))),
-            };
+            let task = Task::WriteFile { path: path.into(), append: false, replaces: Some(sha256) };
             in_session(invocation, address, task, after).await?;
         }
     }

@@ -8,7 +8,7 @@ use tokio::task::spawn_blocking;
 use super::python::session_help;
 use super::schema::{Kind, Schema};
 use super::{Effect, Invocation, Tool, lines, pdf, reply};
-use crate::broker::Content;
+use crate::broker::{Content, WriteMode};
 use crate::picture::{self, REPLY_BUDGET};
 use crate::session::{Address, Call, Outcome, Transcript, Visit};
 use crate::wire::{Listing, MAX_BLOB, Task};
@@ -114,12 +114,14 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     };
     let address = invocation.arguments.address("session")?;
     let append = invocation.arguments.flag("append")?;
-    invocation.note_unknown_arguments();
+    invocation.refuse_unknown_arguments()?;
 
     let done = format!("{} {} bytes to {path}.", if append { "Appended" } else { "Wrote" }, content.len());
     let written = match invocation.mounts().locate(&path) {
-        Some((mount, inner)) if append => spawn_blocking(move || Ok(mount.append(&inner, &content)?)).await?,
-        Some((mount, inner)) => spawn_blocking(move || Ok(mount.write(&inner, &content)?)).await?,
+        Some((mount, inner)) => {
+            let mode = if append { WriteMode::Append } else { WriteMode::Replace };
+            spawn_blocking(move || Ok(mount.write(&inner, &content, mode)?)).await?
+        }
         None => {
             in_session(invocation, &address, Task::WriteFile { path: path.clone(), append, replaces: None }, content)
                 .await

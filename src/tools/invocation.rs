@@ -10,12 +10,13 @@ use rmcp::service::RequestContext;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::{Arguments, Origin, Pace, Toolbox};
+use super::{Arguments, Origin, Pace, Tool, Toolbox};
 use crate::broker::Mounts;
 use crate::config::Limits;
 use crate::session::{
     Address, Call, Caller, Fault, Follower, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard, Visit,
 };
+use crate::wire::Task;
 
 const PROGRESS_INTERVAL: Duration = Duration::from_secs(1);
 
@@ -27,6 +28,7 @@ pub struct Invocation {
     pub notes: Vec<String>,
     /// See [`Origin::public_url`].
     pub public_url: Option<Arc<str>>,
+    tool: &'static Tool,
     streams: bool,
     pace: Arc<Pace>,
     turn: Option<OwnedSemaphorePermit>,
@@ -35,7 +37,8 @@ pub struct Invocation {
 }
 
 impl Invocation {
-    pub fn new(
+    pub(super) fn new(
+        tool: &'static Tool,
         toolbox: Arc<Toolbox>,
         origin: Origin,
         arguments: Arguments,
@@ -48,6 +51,7 @@ impl Invocation {
             arguments,
             notes: Vec::new(),
             public_url: origin.public_url,
+            tool,
             streams: origin.streams,
             pace: origin.pace,
             turn: None,
@@ -83,6 +87,19 @@ impl Invocation {
         }
     }
 
+    /// For a tool that destroys something. An argument that it ignored could have been meant to choose what.
+    pub fn refuse_unknown_arguments(&mut self) -> anyhow::Result<()> {
+        let unknown = self.arguments.unread_instructions();
+        anyhow::ensure!(
+            unknown.is_empty(),
+            "nothing was changed, as this tool has no such argument: {}. Its arguments are {}",
+            unknown.join(", "),
+            (self.tool.describe)(&self.toolbox, &self.caller).argument_names().join(", ")
+        );
+        self.note_unknown_arguments();
+        Ok(())
+    }
+
     /// The session at `address`, made if need be.
     pub fn open(&mut self, address: &Address) -> anyhow::Result<Visit> {
         let (session, has_new_handle) = self.toolbox.registry.open(&self.caller, address)?;
@@ -98,15 +115,23 @@ impl Invocation {
         self.cancelled.is_cancelled() || self.context.ct.is_cancelled()
     }
 
+    fn submit(&self, session: &Session, mut call: Call) -> anyhow::Result<Arc<Call>> {
+        // These are the calls whose outcome depends on the session's variables or on its working folder.
+        if matches!(call.task, Task::Cell { .. } | Task::WriteFile { .. } | Task::ReadFile { .. }) {
+            call.introduction = self.toolbox.registry.introduction(&self.caller, session);
+        }
+        session.submit(call)
+    }
+
     /// Runs `call` to its end. If the client cancels, so is the call.
     pub async fn run(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
-        let call = session.submit(call)?;
+        let call = self.submit(session, call)?;
         if !self.wait_for(&call).await {
             session.cancel(&call, Stop::Cancelled);
             call.ended().await;
         }
         let transcript = call.transcript.lock().take();
-        if let Some(Outcome::Failed { fault: Fault::NoSession, message }) = transcript.outcome {
+        if let Some(Outcome::Failed { fault: Fault::NotRun, message }) = transcript.outcome {
             anyhow::bail!(message);
         }
         if self.is_unheard() {
@@ -138,9 +163,10 @@ impl Invocation {
     }
 
     /// Starts `call`, whose output is collected later. Returns once its session is awake.
-    pub async fn start(&self, session: &Session, call: Call) -> anyhow::Result<Arc<Call>> {
+    pub async fn start(&self, session: &Session, mut call: Call) -> anyhow::Result<Arc<Call>> {
+        call.is_background = true;
         let woken = session.wake(false);
-        let call = session.submit(call)?;
+        let call = self.submit(session, call)?;
         session.keep_in_background(call.clone());
         if let Err(error) = self.await_waking(woken).await {
             session.cancel(&call, Stop::Cancelled);

@@ -1,6 +1,6 @@
 //! `manage_session`.
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use rmcp::model::CallToolResult;
 
 use super::python::session_help;
@@ -36,7 +36,15 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
     let action = action.with_context(|| format!("`action` is required: one of {}", ACTIONS.join(", ")))?;
     let address = invocation.arguments.address("session")?;
     let copy_address = invocation.arguments.address("name")?;
-    invocation.note_unknown_arguments();
+    let names_other = copy_address != Address::Absent && copy_address != address;
+    ensure!(
+        !names_other || matches!(action, "fork" | "list"),
+        "nothing was done, as `name` is only for the copy that fork makes; pass the session as `session`"
+    );
+    match action {
+        "interrupt" | "reset" | "close" => invocation.refuse_unknown_arguments()?,
+        _ => invocation.note_unknown_arguments(),
+    }
     let (registry, caller) = (invocation.toolbox.registry.clone(), invocation.caller.clone());
 
     if action == "list" {
@@ -64,6 +72,7 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
         }
         "fork" => {
             let copy = registry.fork(&caller, session, &copy_address).await?;
+            invocation.notes.extend(copy.unread_notes());
             format!("Session {name} was copied. To use the copy, pass session \"{}\".", copy.name())
         }
         _ => {

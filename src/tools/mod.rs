@@ -166,13 +166,13 @@ impl ServerHandler for Server {
         };
         let arguments = Arguments::new(request.arguments.unwrap_or_default());
         let mut invocation =
-            Invocation::new(self.toolbox.clone(), self.origin.of_request(&context)?, arguments, context);
+            Invocation::new(tool, self.toolbox.clone(), self.origin.of_request(&context)?, arguments, context);
         let (_in_progress, began) = (self.toolbox.registry.calls.token(), Instant::now());
         let work = async {
             // These two help a call in progress to its end.
             anyhow::ensure!(
                 !self.toolbox.registry.calls.is_closed() || matches!(tool.name, "get_output" | "manage_session"),
-                match self.toolbox.registry.has_store() {
+                match self.toolbox.registry.saves_for(&invocation.caller) {
                     true => "the server is shutting down, so this call was not run; saved sessions go on with the next",
                     false => "the server is shutting down and its sessions end with it, so this call was not run",
                 }

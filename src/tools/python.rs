@@ -4,9 +4,9 @@ use anyhow::Result;
 use rmcp::model::CallToolResult;
 
 use super::schema::{Kind, Schema};
-use super::{Effect, Invocation, Tool, Toolbox, reply};
+use super::{Effect, Invocation, Tool, Toolbox, instructions, reply};
 use crate::assets::PYTHON_VERSION;
-use crate::session::{Call, Caller, SHELL_STATUS, Scope};
+use crate::session::{Call, Caller, Fault, Outcome, SHELL_STATUS, Scope};
 use crate::wire::Task;
 
 pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
@@ -44,7 +44,7 @@ pub fn session_help(caller: &Caller) -> &'static str {
 
 /// How long state lasts for `caller`, and what leaving out `session` does.
 fn describe_state(toolbox: &Toolbox, caller: &Caller) -> (String, &'static str) {
-    let restarts = if toolbox.registry.has_store() { ", and through restarts" } else { "" };
+    let restarts = if toolbox.registry.saves_for(caller) { ", and through restarts" } else { "" };
     let default = "Omit it for the default session.";
     match caller.scope() {
         Scope::Connection(_) => (
@@ -67,7 +67,8 @@ fn describe_state(toolbox: &Toolbox, caller: &Caller) -> (String, &'static str) 
 
 fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
     let (state, omitted) = describe_state(toolbox, caller);
-    let is_saved = toolbox.registry.has_store() && !matches!(caller.scope(), Scope::Connection(_));
+    let is_saved = toolbox.registry.saves_for(caller) && !matches!(caller.scope(), Scope::Connection(_));
+    let one_per_task = instructions::advice_on_sessions(caller);
     let limits = toolbox.limits;
     let (timeout, max_timeout) = (limits.default_timeout().as_millis(), limits.max_timeout.as_millis());
     let mounts = toolbox.broker.mounts.summary();
@@ -80,7 +81,7 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
     let browser = toolbox.broker.browsers.summary();
     let undo = if toolbox.takes_checkpoints || is_saved { "; one that must be killed is undone" } else { "" };
     let description = format!(
-        "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). {state} \
+        "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). {state}{one_per_task} \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
          If a reply gives a session handle, pass it in later calls to keep the state.\n\
          numpy, pandas, matplotlib, scipy, scikit-learn, seaborn, openpyxl and many more load when imported. \
@@ -126,6 +127,10 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
     }
     let mut transcript = invocation.run(&session, call).await?;
+    if let Some(Outcome::Failed { fault: Fault::Timeout, message }) = &mut transcript.outcome {
+        let ceiling = invocation.limits().max_timeout.as_millis();
+        *message += &format!(" For long work, pass a larger `timeout_ms` (at most {ceiling}), or `background`.");
+    }
     invocation.say_how_to_get_files(&session, &mut transcript).await;
     Ok(reply::from_transcripts(&[transcript], invocation.limits().max_output).await)
 }

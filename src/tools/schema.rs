@@ -42,6 +42,10 @@ impl Schema {
         self
     }
 
+    pub fn argument_names(&self) -> Vec<String> {
+        self.properties.keys().cloned().collect()
+    }
+
     pub fn into_tool(self, name: &'static str) -> Tool {
         let mut schema = JsonObject::from_iter([
             ("type".into(), "object".into()),

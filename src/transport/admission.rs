@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use axum::Extension;
 use axum::body::{Body, Bytes};
-use axum::extract::{Request, State};
+use axum::extract::{ConnectInfo, Request, State};
 use axum::http::request::Parts;
 use axum::http::{HeaderMap, StatusCode, header};
 use axum::middleware::Next;
@@ -18,6 +18,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::auth::{Tokens, bearer, set_cookies};
 use super::guard::{PublicUrl, refuse};
+use super::local_user::Peer;
 use super::oauth::{Denial, METADATA_ROUTE, Oauth};
 use super::{MAX_IN_PROGRESS, MAX_REQUEST, TOO_LARGE, TOO_MUCH, console, files};
 use crate::session::Owner;
@@ -35,17 +36,23 @@ const MOST_OWNERS: usize = 100_000;
 pub struct Admission {
     pub tokens: Tokens,
     pub oauth: Option<Arc<Oauth>>,
+    /// Whether, without tokens, the machine's other users are refused.
+    checks_user: bool,
     /// For the bodies of each owner's requests in progress. Those with no token share one.
     room: Mutex<HashMap<Option<Owner>, Arc<Semaphore>>>,
 }
 
 impl Admission {
-    pub fn new(tokens: Tokens, oauth: Option<Arc<Oauth>>) -> Self {
-        Self { tokens, oauth, room: Mutex::default() }
+    pub fn new(tokens: Tokens, oauth: Option<Arc<Oauth>>, checks_user: bool) -> Self {
+        Self { tokens, oauth, checks_user, room: Mutex::default() }
     }
 
-    async fn identify(&self, Parts { uri, headers, .. }: &Parts) -> Result<Owner, Denial> {
+    async fn identify(&self, Parts { uri, headers, extensions, .. }: &Parts) -> Result<Owner, Denial> {
         if self.tokens.is_empty() && self.oauth.is_none() {
+            if self.checks_user {
+                let ConnectInfo::<Peer>(peer) = extensions.get().expect("the listener describes each connection");
+                peer.check_user().map_err(Denial::OtherUser)?;
+            }
             return Ok(Owner::Local);
         }
         if !headers.contains_key(header::AUTHORIZATION) {
@@ -91,6 +98,7 @@ impl Admission {
             Denial::NoToken => (StatusCode::UNAUTHORIZED, ""),
             Denial::Invalid(_) => (StatusCode::UNAUTHORIZED, r#", error="invalid_token""#),
             Denial::LacksScope(_) => (StatusCode::FORBIDDEN, r#", error="insufficient_scope""#),
+            Denial::OtherUser(_) => return refuse(StatusCode::FORBIDDEN, denial.to_string()),
             // A 401 would have the client discard a token that may be good.
             Denial::Unchecked(_) => {
                 let refusal = refuse(StatusCode::SERVICE_UNAVAILABLE, denial.to_string());

@@ -11,7 +11,6 @@ use axum::extract::DefaultBodyLimit;
 use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::routing::post;
-use axum::serve::ListenerExt;
 use bytes::Bytes;
 use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
@@ -19,6 +18,7 @@ use tokio_util::sync::CancellationToken;
 use super::admission::{self, Admission};
 use super::auth::Tokens;
 use super::guard::{self, Guard, PublicUrl};
+use super::local_user::Peer;
 use super::oauth::Oauth;
 use super::{console, files, monitoring, sse, streamable};
 use crate::config::HttpConfig;
@@ -86,8 +86,8 @@ impl Listener {
             Some(url) => vec![PublicUrl::from(url).0.to_string()],
             None => [&name, "localhost", "127.0.0.1", "[::1]"].map(|host| format!("http://{host}:{port}")).into(),
         };
-        let admission =
-            Admission::new(tokens, config.oauth.as_ref().map(|oauth| Oauth::start(oauth, &own_urls))).into();
+        let oauth = config.oauth.as_ref().map(|oauth| Oauth::start(oauth, &own_urls));
+        let admission = Admission::new(tokens, oauth, crate::os::KNOWS_SOCKET_OWNERS && !config.no_auth).into();
         Ok(Self {
             sockets,
             guard: guard.into(),
@@ -147,8 +147,8 @@ impl Listener {
             .layer(from_fn_with_state(self.guard, guard::check_source));
 
         let servers = self.sockets.into_iter().map(|socket| {
-            let socket = socket.tap_io(|stream| drop(stream.set_nodelay(true)));
-            axum::serve(socket, app.clone()).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future()
+            let service = app.clone().into_make_service_with_connect_info::<Peer>();
+            axum::serve(socket, service).with_graceful_shutdown(stop.clone().cancelled_owned()).into_future()
         });
         futures::future::try_join_all(servers).await?;
         Ok(())

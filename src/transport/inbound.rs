@@ -24,13 +24,27 @@ pub fn id_of(envelope: serde_json::Result<Envelope>) -> Value {
     envelope.map(|envelope| envelope.id.into_json_value()).unwrap_or_default()
 }
 
+/// The reply to `bytes`, which could not be parsed. It has the ids that can be found there.
+fn error_for_each_id(bytes: &[u8], code: ErrorCode, message: String) -> Value {
+    let texts = json::texts_after_ids(bytes).take(LONGEST_BATCH);
+    let ids = texts.filter_map(|text| match text.trim_ascii_start().first()? {
+        b'{' | b'[' => None,
+        _ => RequestId::deserialize(&mut serde_json::Deserializer::from_slice(text)).ok(),
+    });
+    let mut errors: Vec<_> = ids.map(|id| error(&id.into_json_value(), code, &message)).collect();
+    match bytes.trim_ascii_start().starts_with(b"[") && !errors.is_empty() {
+        true => errors.into(),
+        false => errors.pop().unwrap_or_else(|| error(&Value::Null, code, message)),
+    }
+}
+
 /// The messages in `bytes`, and whether they came as a batch, which revision 2025-03-26 allows.
 pub fn split(bytes: &[u8]) -> Result<(Vec<Value>, bool), Value> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
     if json::has_more_values(bytes, MOST_VALUES) {
         let message =
             format!("a request may hold {MOST_VALUES} JSON values and keys; send large data as a string or a file");
-        return Err(error(&id_of(serde_json::from_slice(bytes)), ErrorCode::INVALID_REQUEST, message));
+        return Err(error_for_each_id(bytes, ErrorCode::INVALID_REQUEST, message));
     }
     match serde_json::from_slice(bytes) {
         Ok(Value::Array(batch)) if (1..=LONGEST_BATCH).contains(&batch.len()) => Ok((batch, true)),
@@ -39,7 +53,19 @@ pub fn split(bytes: &[u8]) -> Result<(Vec<Value>, bool), Value> {
         }
         Ok(message) => Ok((vec![message], false)),
         Err(fault) => {
-            Err(error(&Value::Null, ErrorCode::PARSE_ERROR, format!("the request is not valid JSON: {fault}")))
+            // serde_json's errors have no code.
+            let is_lone_surrogate =
+                ["surrogate", "end of hex escape"].iter().any(|words| fault.to_string().contains(words));
+            let cause = if is_lone_surrogate {
+                "; a string holds half of a surrogate pair, such as a lone \\ud83d"
+            } else {
+                ""
+            };
+            Err(error_for_each_id(
+                bytes,
+                ErrorCode::PARSE_ERROR,
+                format!("the request is not valid JSON: {fault}{cause}"),
+            ))
         }
     }
 }

@@ -12,6 +12,7 @@ mod headers;
 mod http;
 mod inbound;
 mod issuer;
+mod local_user;
 mod monitoring;
 mod oauth;
 mod pipe;

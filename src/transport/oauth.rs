@@ -40,6 +40,11 @@ pub enum Denial {
     LacksScope(String),
     #[error("the token cannot be checked now, as the OAuth provider's keys cannot be fetched: {0:#}")]
     Unchecked(anyhow::Error),
+    #[error(
+        "without a token this server admits only its own user and root, and this connection {0}; give the server a \
+         token with --token-file, or admit every user of its machine with --no-auth"
+    )]
+    OtherUser(String),
 }
 
 impl Denial {

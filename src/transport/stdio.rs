@@ -8,6 +8,7 @@ use rmcp::model::ErrorCode;
 use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde_json::Value;
 use tokio::sync::mpsc;
+use tokio_util::sync::CancellationToken;
 
 use super::pipe::{Outgoing, Pipe};
 use super::{MAX_REQUEST, TOO_LARGE, inbound};
@@ -16,7 +17,14 @@ use crate::tools::Toolbox;
 
 /// Serves until the client has gone, or has closed its input and had its replies.
 /// When `stop` ends first, it still passes on the replies that are owed.
-pub async fn serve(toolbox: Arc<Toolbox>, workspace: Option<Workspace>, stop: impl Future<Output = ()>) {
+/// `input_ended` is cancelled when the client closes its input.
+pub async fn serve(
+    toolbox: Arc<Toolbox>,
+    workspace: Option<Workspace>,
+    input_ended: &CancellationToken,
+    stop: impl Future<Output = ()>,
+) {
+    let registry = toolbox.registry.clone();
     let (pipe, outgoing) = Pipe::open(toolbox, Owner::Local, ConnectionId::Stdio, workspace, None);
     // Threads, because these descriptors may be files or terminals, and are shared with the client.
     let (sender, mut lines) = mpsc::channel(4);
@@ -38,6 +46,8 @@ pub async fn serve(toolbox: Arc<Toolbox>, workspace: Option<Workspace>, stop: im
                 pipe.send(&reply);
             }
         }
+        input_ended.cancel();
+        registry.hurry_saves();
         pipe.drained().await;
     };
     tokio::select! {

@@ -26,7 +26,7 @@ pub struct ChunkPlace {
 pub type Layout = Vec<PieceLayout>;
 
 /// The bytes that no run covers are zeros.
-#[derive(Serialize, Default)]
+#[derive(Serialize, Deserialize, Default)]
 pub struct PieceLayout {
     pub len: u64,
     /// In the file that is lent to the guest.

@@ -136,6 +136,10 @@ pub enum Task {
     PdfPage { page: u64 },
     /// Does nothing, and so leaves the guest standing still.
     Pause,
+    /// Tells the copy that a fork has made that it is another session from now on.
+    Forked,
+    /// Does what CPython does at exit: runs the exit handlers and the variables' finalisers, and flushes open files.
+    Exit,
     /// Goes through the motions of a cell, and reports nothing. After a fork, each page that a call writes must be
     /// copied first, and this has it done before the call comes.
     Rehearsal,

@@ -34,6 +34,17 @@ pub enum Request {
         offset: u64,
         len: usize,
     },
+    /// Does a [`Task::WriteFile`](super::Task::WriteFile) with the blob, if the absolute `path` is on a mount. The answer
+    /// says whether it is.
+    WriteFile {
+        path: String,
+        append: bool,
+        replaces: Option<String>,
+    },
+    /// Replaces a file with the call's parcel, if the absolute `path` is on a mount. The answer says whether it is.
+    ReceiveFile {
+        path: String,
+    },
     /// Some bytes of the call's parcel: a file that is on its way in from a client, or out to one.
     ReadParcel {
         offset: u64,

@@ -1,23 +1,38 @@
-"""Further builds of this crate, from a copy of its source."""
+"""Further builds of this crate, from a copy of its source or from an earlier commit."""
 
 import contextlib
 import os
 import shutil
 import subprocess
+import tempfile
+from pathlib import Path
 
 from .server import ROOT, TARGET, TOOLS
 
 QUICK = ROOT / "tests/unoptimised.toml"
+RELEASED = "398a0d9"
 
 
-@contextlib.contextmanager
-def checkout(folder):
-    """Gives a function that runs a command in a new repository that holds this tree's files."""
-    source = folder / "checkout/source"
+def copy_working_tree(source):
     names = subprocess.check_output(["git", "ls-files", "-co", "--exclude-standard"], cwd=ROOT, text=True).splitlines()
     for name in filter(lambda name: (ROOT / name).exists(), names):
         (source / name).parent.mkdir(parents=True, exist_ok=True)
         shutil.copy(ROOT / name, source / name)
+
+
+def copy_release(source):
+    archive = subprocess.check_output(["git", "archive", RELEASED], cwd=ROOT)
+    subprocess.run(["tar", "x"], input=archive, cwd=source, check=True)
+    # The build checks these against its own hashes, and downloads only what is missing.
+    if (bundle := ROOT / "pyodide-packages/bundle").exists():
+        shutil.copytree(bundle, source / "pyodide-packages/bundle")
+
+
+@contextlib.contextmanager
+def checkout(folder, fill=copy_working_tree):
+    """Gives a function that runs a command in a new repository, whose files `fill` writes."""
+    (source := folder / "checkout/source").mkdir(parents=True)
+    fill(source)
     # A copy, so that the dependencies are not compiled again and the binary under test is left alone.
     target = folder / "target"
     shutil.copytree(
@@ -37,3 +52,14 @@ def checkout(folder):
     run.source, run.target = source, target
     yield run
     shutil.rmtree(target)
+
+
+def released_binary():
+    """A build of the released commit. It is made once, and kept among the tests' tools."""
+    binary = TOOLS / f"release-{RELEASED}/pyodide-mcp"
+    if not binary.exists():
+        with tempfile.TemporaryDirectory() as folder, checkout(Path(folder), copy_release) as build:
+            build("cargo", "build", "--release", "--locked", "--config", QUICK)
+            binary.parent.mkdir(exist_ok=True)
+            Path(shutil.copy(build.target / "release/pyodide-mcp", binary.with_suffix(".partial"))).rename(binary)
+    return binary

@@ -11,15 +11,19 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 PATIENCE = 240
+JOINED = re.compile(r"(?m)^\[This call joined a session .*\]$\n?")
 
 
 class Reply(str):
-    """A tool's text, with the rest of its result."""
+    """A tool's text, with the rest of its result. The note on existing state is set apart, as `joined`."""
 
     def __new__(cls, message):
         assert "result" in message, message
         blocks = message["result"]["content"]
-        reply = super().__new__(cls, "\n".join(block["text"] for block in blocks if block["type"] == "text"))
+        text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
+        joined = JOINED.search(text)
+        reply = super().__new__(cls, (JOINED.sub("", text).removesuffix("\n") or "(no output)") if joined else text)
+        reply.joined = joined and joined[0]
         reply.blocks = blocks
         reply.images = [block for block in blocks if block["type"] == "image"]
         reply.is_error = message["result"].get("isError", False)

@@ -4,6 +4,7 @@ import contextlib
 import os
 import re
 import subprocess
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -17,11 +18,14 @@ TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target"))
 BINARY = Path(os.environ.get("PYODIDE_MCP_BINARY", TARGET / "release/pyodide-mcp")).resolve()
 TOOLS = TARGET / "tools"
 CACHE = TARGET / "test-cache"
+# Each server has a default store of its own in here.
+DATA_HOMES = tempfile.TemporaryDirectory(prefix="data-homes-")
 
 
 def environment(**extra):
     """Nothing of the developer's reaches the server."""
     usual = {"PATH": os.environ["PATH"], "PYODIDE_CACHE_DIR": CACHE, "PYODIDE_PACKAGE_BASE_URL": TOOLS / "wheels"}
+    usual |= {"TZ": "UTC"} | ({} if "HOME" in extra else {"XDG_DATA_HOME": tempfile.mkdtemp(dir=DATA_HOMES.name)})
     return {name: str(value) for name, value in (usual | extra).items()}
 
 

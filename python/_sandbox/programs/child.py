@@ -3,7 +3,6 @@
 import atexit
 import builtins
 import contextlib
-import gc
 import io
 import json
 import os
@@ -15,7 +14,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .. import builtin, fibers, host, tracebacks, warmup
+from .. import builtin, exiting, fibers, host, tracebacks, warmup
 from ..network import names
 from ..notebook import pip
 from ..packages import installer
@@ -44,7 +43,7 @@ def run(description: dict[str, Any]) -> None:
         _attempt(vars(threading)["_shutdown"])
         _attempt(atexit._run_exitfuncs)
         fibers.interruptible = False
-    _finalise()
+    exiting.finalise()
     _exit(status)
 
 
@@ -146,19 +145,6 @@ def _attempt(work: Callable[[], object]) -> int:
             sys.excepthook(type(error), error, error.__traceback__)
         return -signal.SIGINT if isinstance(error, KeyboardInterrupt) else 1
     return 0
-
-
-def _finalise() -> None:
-    """Runs the finalisers of the program's variables, and writes out the files that it left open."""
-    variables = vars(sys.modules["__main__"])
-    for name in [name for name in variables if not name.startswith("__")]:
-        variables.pop(name, None)
-    gc.collect()
-    # Text goes into a buffer, and only then out.
-    for kind in io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom:
-        for file in [sys.stdout, sys.stderr, *(thing for thing in gc.get_objects() if type(thing) is kind)]:
-            with contextlib.suppress(Exception):
-                file.flush()
 
 
 def _exit_with_byte(status: int) -> None:

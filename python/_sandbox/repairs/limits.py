@@ -21,6 +21,10 @@ _PICKLE = (
     "take. Fit or build it again here, or move its data as CSV, Parquet or .npy."
 )
 _CODECS = "Pillow here has no JPEG 2000, AVIF, colour management or complex text layout. PNG, JPEG, WebP and GIF work."
+_STALE = (
+    "That file was opened before the session was forked, rolled back or resumed, and has since changed or lost its "
+    "lock. Open it again."
+)
 _FONTS = 'The fonts here are in /usr/share/fonts/truetype/dejavu: use ImageFont.truetype("DejaVuSans.ttf", size).'
 
 # By a pattern that matches from the start of "module.Class: message".
@@ -33,6 +37,7 @@ _NOTES = {
     r"builtins\.(ValueError: unknown file extension: \.avif|KeyError: '(AVIF'|.*without libraqm))": _CODECS,
     r"builtins\.ImportError: cannot import name '_imagingcms'": _CODECS,
     r"builtins\.OSError: cannot open resource": _FONTS,
+    rf"builtins\.OSError: \[Errno {errno.ESTALE}\]": _STALE,
 }
 
 

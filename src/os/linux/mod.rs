@@ -4,6 +4,7 @@ pub mod monitor;
 mod notify;
 pub mod shell;
 mod shell_filter;
+mod socket_owner;
 mod title;
 mod warden;
 
@@ -12,10 +13,12 @@ use std::io;
 use std::os::fd::AsRawFd;
 
 use rustix::fs::{MemfdFlags, memfd_create};
+pub use socket_owner::socket_owner;
 use tempfile::NamedTempFile;
 pub use title::Title;
 
 pub const CAN_FORK: bool = true;
+pub const KNOWS_SOCKET_OWNERS: bool = true;
 
 /// A file without a name: a descriptor to write it, and one that can only read. Here it needs no disk.
 pub fn memory_file(_on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(File, File)> {

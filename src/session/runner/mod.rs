@@ -3,14 +3,17 @@
 mod sleep;
 
 use std::sync::Arc;
+use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow};
-use tokio::sync::oneshot;
+use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
 use super::actor::Life;
 use super::archive::Archive;
-use super::job::{Bedtime, Job, Need};
+use super::backlog::{Backlog, Ticket};
+use super::introduction::ExistingState;
+use super::job::{Bedtime, Forked, Job, Need};
 use super::roster::{Ending, Roster};
 use super::{Call, Fault, Interpreter, Outcome, Session, Timeline, Transcript, Unheard, explain};
 use crate::config::Limits;
@@ -26,6 +29,9 @@ pub struct Facilities {
     pub store: Option<Arc<Store>>,
     pub limits: Limits,
     pub roster: Roster,
+    pub backlog: Arc<Backlog>,
+    /// Bounds the interpreters that are still exiting after their sessions were closed, and so have no seat.
+    pub exits: Semaphore,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,6 +55,11 @@ pub struct Runner {
     moment: Option<Moment>,
     /// Whether the interpreter has changed since the saver was offered it.
     has_changed: bool,
+    /// Counts that change in the backlog, until it is offered.
+    ticket: Option<Ticket>,
+    /// When the session began or was last reset, if that is known.
+    created: Option<SystemTime>,
+    last_call: SystemTime,
     /// Whether a job was abandoned, which leaves the worker in mid-call until it is discarded.
     is_in_mid_call: bool,
 }
@@ -64,22 +75,34 @@ impl Runner {
             is_blank: session.life != Life::Saved,
             moment: None,
             has_changed: false,
+            ticket: None,
+            created: Some(SystemTime::now()),
+            last_call: SystemTime::now(),
             is_in_mid_call: false,
         };
         // A task of its own, so that even a panic leaves no caller waiting.
-        match tokio::spawn(session.closed.clone().run_until_cancelled_owned(runner.work())).await {
+        match tokio::spawn(runner.work_and_exit()).await {
             Err(_) if session.life == Life::InMemory => facilities.roster.end(&session, Ending::Failed),
             _ => facilities.roster.remove(&session),
         }
         session.close();
     }
 
-    async fn work(mut self) {
+    async fn work_and_exit(mut self) {
+        self.work().await;
+        let facilities = self.facilities.clone();
+        if let (false, Ok(_permit)) = (self.session.life == Life::Saved, facilities.exits.try_acquire()) {
+            self.interpreter.exit().await;
+        }
+    }
+
+    async fn work(&mut self) {
         let session = self.session.clone();
-        loop {
+        while !session.closed.is_cancelled() {
             if let Some((job, abandon)) = session.start_job() {
-                self.perform(job, &abandon).await;
+                session.closed.run_until_cancelled(self.perform(job, &abandon)).await;
                 session.end_job();
+                // Closing does not cut a checkpoint short, as the worker could then not exit in good order.
                 self.settle().await;
                 continue;
             }
@@ -92,7 +115,7 @@ impl Runner {
             if session.is_ending() && !session.has_waiting_job() {
                 return;
             }
-            self.idle().await;
+            session.closed.run_until_cancelled(self.idle()).await;
         }
     }
 
@@ -127,11 +150,10 @@ impl Runner {
         let session = self.session.clone();
         match job {
             Job::Run(call) => {
-                if self.unless(abandon, async |runner| runner.run_call(&call).await).await.is_none() {
-                    call.fail(Fault::Other, explain::abandoned_call(session.is_ending()));
-                    if session.is_ending() && call.has_started() && !call.task.only_looks() {
-                        session.note(explain::undone_at_shutdown(&call));
-                    }
+                tokio::select! {
+                    biased;
+                    () = self.answer(&call, abandon) => {}
+                    never = session.withdraw_overdue_jobs() => match never {},
                 }
                 session.terminal.end_cell().await;
             }
@@ -145,6 +167,9 @@ impl Runner {
             }
             Job::Become(state, reply) => {
                 let became = abandon.run_until_cancelled(self.become_copy(state)).await;
+                if let Some(Ok(())) = became {
+                    self.save_if_lagging(Duration::ZERO, abandon).await;
+                }
                 let _ = reply.send(became.context(ABANDONED).flatten());
             }
             Job::Reset(reply) => drop(reply.send(self.reset().await)),
@@ -159,22 +184,53 @@ impl Runner {
             return None;
         }
         let outcome = abandon.run_until_cancelled(work(self)).await;
-        self.is_in_mid_call |= outcome.is_none();
+        if outcome.is_none() {
+            self.is_in_mid_call = true;
+            self.interpreter.freeze();
+        }
         outcome
     }
 
-    async fn run_call(&mut self, call: &Call) {
+    /// Runs `call` and finishes it.
+    async fn answer(&mut self, call: &Call, abandon: &CancellationToken) {
+        let Some(outcome) = self.unless(abandon, async |runner| runner.run_call(call).await).await else {
+            call.fail(Fault::Other, explain::abandoned_call(self.session.is_ending()));
+            if self.session.is_ending() && call.has_started() && !call.task.only_looks() {
+                self.session.note(explain::undone_at_shutdown(call));
+            }
+            return;
+        };
+        if let (Some(saver), Some(started)) = (self.interpreter.saver.clone(), call.started.get()) {
+            *call.activity.lock() = Some("saving its session".into());
+            self.save_if_lagging(started.elapsed(), abandon).await;
+            saver.warning().into_iter().for_each(|warning| call.transcript.lock().note(warning));
+        }
+        call.finish(outcome);
+    }
+
+    /// Notes what state the session has, for a caller who may not know.
+    async fn introduce(&mut self) {
+        let contents = self.interpreter.contents(&self.session.unread).await;
+        let runs_earlier_release = self.interpreter.runs_stored_bundle();
+        let state = ExistingState { created: self.created, last_call: self.last_call, contents, runs_earlier_release };
+        self.session.note(state.note());
+    }
+
+    async fn run_call(&mut self, call: &Call) -> Outcome {
         let session = self.session.clone();
         *call.activity.lock() = (!session.state.lock().is_seated).then(|| "waking its session".into());
         let woken = tokio::select! {
             biased;
             woken = self.wake(Need::Any) => woken,
-            () = call.stop_asked() => return call.fail(Fault::Interrupted, "Stopped before it started."),
+            () = call.stop_asked() => return Outcome::failed(Fault::Interrupted, "Stopped before it started."),
         };
         if let Err(error) = woken {
-            return call.fail(Fault::NoSession, &format!("{error:#}"));
+            return Outcome::failed(Fault::NotRun, format!("{error:#}"));
         }
         *call.activity.lock() = None;
+        if self.interpreter.is_live() && call.introduction.is_due(self.last_call) {
+            self.introduce().await;
+        }
         session.state.lock().calls += 1;
         let archive = matches!(call.task, Task::Cell { .. }).then(Archive::default);
         let unread = session.take_unread();
@@ -184,38 +240,37 @@ impl Runner {
         let mut outcome = self.interpreter.carry_out(call).await;
         let number = session.state.lock().calls;
         let is_first = self.moment.replace(Moment::now(number, call.summary())).is_none() && number == 1;
-        self.has_changed = true;
+        (self.has_changed, self.last_call) = (true, SystemTime::now());
 
         let is_transfer = matches!(call.task, Task::ReceiveFile { .. } | Task::SendFile { .. } | Task::PdfPage { .. });
         if is_first && !is_transfer && !session.key.is_handle() && matches!(outcome, Outcome::Raised { .. }) {
             call.transcript.lock().note(explain::first_call(&session.key.scope, session.life == Life::Saved));
         }
-        if let Outcome::Failed { fault: Fault::NoSession, .. } = outcome {
+        if let Outcome::Failed { fault: Fault::NotRun, .. } = outcome {
             // Its reply will be the error alone.
             let unheard = Unheard::from(&call.transcript.lock().take());
             session.put_back(unheard);
         }
-        if let Some(saver) = self.interpreter.saver.clone() {
-            if !saver.is_still_ours().await {
-                outcome = Outcome::failed(Fault::Other, explain::TAKEN_OVER_IN_CALL);
-                self.leave_memory().await;
-            } else if let Some(warning) = saver.warning() {
-                call.transcript.lock().note(warning);
-            }
+        if let Some(saver) = self.interpreter.saver.clone()
+            && !saver.is_still_ours().await
+        {
+            outcome = Outcome::failed(Fault::Other, explain::TAKEN_OVER_IN_CALL);
+            self.leave_memory().await;
         }
-        call.finish(outcome);
+        outcome
     }
 
-    async fn fork(&mut self) -> anyhow::Result<Interpreter> {
+    async fn fork(&mut self) -> anyhow::Result<Forked> {
         self.wake(Need::to_manage(&self.session.key)).await?;
         self.interpreter.fork(&self.session.unread).await
     }
 
-    async fn become_copy(&mut self, state: oneshot::Receiver<anyhow::Result<Interpreter>>) -> anyhow::Result<()> {
+    async fn become_copy(&mut self, state: oneshot::Receiver<anyhow::Result<Forked>>) -> anyhow::Result<()> {
         self.hold(Need::Unused).await?;
-        let copy = state.await.map_err(|_| anyhow!(ABANDONED))??;
+        let (copy, notes) = state.await.map_err(|_| anyhow!(ABANDONED))??;
         self.facilities.roster.seat(&self.session).await?;
         self.interpreter.take_state_of(copy);
+        notes.into_iter().for_each(|note| self.session.note(note));
         self.moment = Some(Moment::now(0, "the fork that made it".into()));
         (self.has_changed, self.is_blank) = (true, false);
         Ok(())
@@ -223,7 +278,7 @@ impl Runner {
 
     /// After a job and its reply.
     async fn settle(&mut self) {
-        if self.is_in_mid_call || self.session.life == Life::OneCall {
+        if self.is_in_mid_call || self.session.life == Life::OneCall || self.session.closed.is_cancelled() {
             return;
         }
         // This comes first, as another owner may ask for its seat during the checkpoint.

@@ -2,10 +2,11 @@
 //! order. One that is not saved needs only the seat.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail};
 use tokio::time::timeout;
+use tokio_util::sync::CancellationToken;
 
 use super::{Birth, Runner};
 use crate::pool::Draft;
@@ -85,26 +86,44 @@ impl Runner {
         let record = lease.record();
         (self.birth, self.is_blank) = (Birth::Named, before == Tenure::None);
         session.state.lock().calls = record.calls;
+        let time = |millis| UNIX_EPOCH + Duration::from_millis(millis);
+        (self.created, self.last_call) = (record.created.map(time), time(record.used));
         self.moment = record.save.as_ref().map(|save| save.after.clone());
         untold::restore(&session, lease.take_untold(), facilities.limits);
         if before == Tenure::Broken {
             session.note(explain::after_crash(record.save.map(|save| save.after)));
         }
-        let saver = Saver::start(lease, facilities.pool.clone(), session.is_unsaved.clone());
+        let saver =
+            Saver::start(lease, facilities.pool.clone(), facilities.backlog.clone(), session.is_unsaved.clone());
         trouble.iter().for_each(|trouble| saver.fail(trouble));
         self.interpreter.saver = Some(Arc::new(saver));
         Ok(())
     }
 
+    /// Before the reply to a change that took `ran_for`: saves it first, if its save would otherwise come too late.
+    pub(super) async fn save_if_lagging(&mut self, ran_for: Duration, abandon: &CancellationToken) {
+        let Some(saver) = self.interpreter.saver.clone() else { return };
+        self.ticket = saver.ticket(self.interpreter.take_changed_bytes(ran_for));
+        if saver.is_lagging() {
+            self.interpreter.take_checkpoint().await;
+            self.offer();
+            abandon.run_until_cancelled(saver.catch_up()).await;
+        }
+    }
+
     /// Has the checkpoint saved soon, if the store lacks it.
     pub(super) fn offer(&mut self) {
+        let ticket = self.ticket.take();
         let Some(saver) = self.interpreter.saver.as_ref().filter(|_| self.has_changed) else { return };
         match self.interpreter.checkpoint() {
-            Some(checkpoint) => saver.offer(Change::Save(Draft {
-                checkpoint,
-                after: self.moment.clone().unwrap_or_default(),
-                lost: self.perishables(),
-            })),
+            Some(checkpoint) => saver.offer(
+                Change::Save(Draft {
+                    checkpoint,
+                    after: self.moment.clone().unwrap_or_default(),
+                    lost: self.perishables(),
+                }),
+                ticket,
+            ),
             None if self.interpreter.is_live() => return saver.note_missing_checkpoint(),
             // The call was undone, and the session is as its save is.
             None => {}
@@ -119,11 +138,13 @@ impl Runner {
 
     pub(super) async fn reset(&mut self) -> anyhow::Result<()> {
         let held = self.hold_to_discard(Need::Any).await;
+        self.interpreter.exit().await;
         self.discard_python();
+        self.created = Some(SystemTime::now());
         self.session.forget_surroundings().await;
         held?;
         let Some(saver) = self.interpreter.saver.clone() else { return Ok(()) };
-        saver.offer(Change::Clear);
+        saver.offer(Change::Clear, None);
         let cleared = timeout(REPLY_PATIENCE, saver.flush()).await.context("the store is slow").flatten();
         cleared.context(match self.session.state.lock().is_seated {
             true => "the session was reset, but its earlier save is not deleted yet",
@@ -217,6 +238,7 @@ impl Runner {
         if let (Ok(()), Some(saver)) = (&outcome, &self.interpreter.saver) {
             outcome = saver.lease().delete().await.context("the session was closed, but its save could not be deleted");
         }
+        self.interpreter.exit().await;
         self.leave_memory().await;
         self.session.state.lock().calls = 0;
         outcome

@@ -87,11 +87,14 @@ fn describe_python(toolbox: &Toolbox, _: &Caller) -> Schema {
     with_session(schema.required("code", Kind::Text, "The Python code."))
 }
 
+fn read_address(invocation: &mut Invocation) -> Result<Address> {
+    let address = invocation.arguments.address("session")?;
+    Ok(if address == Address::Absent { default_session() } else { address })
+}
+
 /// Reads the last argument.
 fn address(invocation: &mut Invocation) -> Result<Address> {
-    let address = invocation.arguments.address("session")?;
-    invocation.note_unknown_arguments();
-    Ok(if address == Address::Absent { default_session() } else { address })
+    read_address(invocation).inspect(|_| invocation.note_unknown_arguments())
 }
 
 fn open(invocation: &mut Invocation) -> Result<Visit> {
@@ -175,7 +178,9 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
 
 async fn reset_terminal(invocation: &mut Invocation) -> Result<CallToolResult> {
     let reason = invocation.arguments.text("reason")?.map(|reason| format!(" Reason: {reason:.2000}"));
-    let session = open(invocation)?;
+    let address = read_address(invocation)?;
+    invocation.refuse_unknown_arguments()?;
+    let session = invocation.open(&address)?;
     let scrollback = Scrollback::of(&session, &invocation.toolbox);
     // Whether or not its turn comes, its place in the queue holds later calls back.
     let mut turn = std::pin::pin!(scrollback.turn.lock());

@@ -35,7 +35,7 @@ async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     invocation.note_unknown_arguments();
     let loan = invocation.toolbox.registry.lend(&invocation.caller)?;
     let mut transcript = invocation.run(&loan.session, Call::new(Task::RichCell, code, invocation.limits())).await?;
-    drop(loan);
+    loan.end().await;
     drop_file_note(&mut transcript);
 
     let budget = invocation.limits().max_output;
@@ -69,7 +69,7 @@ fn exception_for(fault: Fault) -> &'static str {
         Fault::Timeout => "TimeoutError",
         Fault::Interrupted => "KeyboardInterrupt",
         Fault::OutOfMemory => "MemoryError",
-        Fault::NoSession | Fault::Other => "RuntimeError",
+        Fault::NotRun | Fault::Other => "RuntimeError",
     }
 }
 

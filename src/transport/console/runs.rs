@@ -105,7 +105,7 @@ pub async fn start(
 
     let code_bytes = code.len();
     let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, limits);
-    (call.timeout, call.keeps_timeline) = (timeout, true);
+    (call.timeout, call.keeps_timeline, call.is_background) = (timeout, true, true);
     let (session, _) = registry.open(&caller, &address).map_err(conflict)?;
     let call = session.submit(call).map_err(conflict)?;
     let (in_progress, forgotten) = (registry.calls.token(), CancellationToken::new());

@@ -81,7 +81,7 @@ impl Upload {
                 let (mount, inner) = (mount.clone(), inner.clone());
                 let replacement = blocking(move || Ok::<_, Refusal>(mount.replace(&inner)?)).await?;
                 let size = self.write_to(&replacement.file, &limit).await?;
-                let status = if replacement.is_new { StatusCode::CREATED } else { StatusCode::OK };
+                let status = if replacement.is_new() { StatusCode::CREATED } else { StatusCode::OK };
                 blocking(move || replacement.finish()).await?;
                 Ok((status, Json(json!({"path": target.path, "bytes": size}))).into_response())
             }

@@ -1,0 +1,90 @@
+//! Holds the JSON of the store and of the wire to the examples in tests/golden/.
+//!
+//! Users' saves hold this JSON, and their stored bundles speak it. So an example is never edited or removed: a new field
+//! or message gets a new example.
+
+use std::collections::BTreeSet;
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
+
+use crate::pool::Manifest;
+use crate::store::Record;
+use crate::wire::*;
+
+fn parse<T: DeserializeOwned>(json: &str) -> T {
+    serde_json::from_str(json).expect("the examples are JSON")
+}
+
+/// Whether `written` has every field of `example`, with the same value.
+fn keeps(written: &Value, example: &Value) -> bool {
+    match (written, example) {
+        (Value::Object(written), Value::Object(example)) => {
+            example.iter().all(|(key, value)| written.get(key).is_some_and(|written| keeps(written, value)))
+        }
+        (Value::Array(written), Value::Array(example)) => {
+            written.len() == example.len() && written.iter().zip(example).all(|(written, value)| keeps(written, value))
+        }
+        _ => written == example,
+    }
+}
+
+/// Each example must be read, and written again with nothing lost. What is written must have no field that is in no
+/// example of its kind.
+fn check<T: Serialize + DeserializeOwned>(examples: &[Value], kind_of: impl Fn(&Value) -> String) {
+    let mut complete = BTreeSet::new();
+    for example in examples {
+        let read: T = serde_json::from_value(example.clone()).unwrap_or_else(|error| panic!("{example}: {error}"));
+        let written = serde_json::to_value(read).expect("it has string keys only");
+        assert!(keeps(&written, example), "{example} is now written as {written}");
+        complete.extend((written == *example).then(|| kind_of(example)));
+    }
+    assert_eq!(complete, examples.iter().map(kind_of).collect(), "a new field needs a new example");
+}
+
+/// `tag` is the field that names the variant, if the enum has one.
+fn check_enum<T: Serialize + DeserializeOwned>(examples: &[Value], tag: Option<&str>) {
+    let variant_of = |example: &Value| match (tag.map_or(example, |tag| &example[tag]), example.as_object()) {
+        (Value::String(name), _) => name.clone(),
+        (_, fields) => fields.and_then(|fields| fields.keys().next().cloned()).unwrap_or_default(),
+    };
+    check::<T>(examples, variant_of);
+    // serde's error for an unknown variant lists those that exist.
+    let unknown = tag.map_or(json!("?"), |tag| json!({tag: "?"}));
+    let error = serde_json::from_value::<T>(unknown).err().expect("no variant has that name").to_string();
+    let variants: BTreeSet<_> = error.split('`').skip(3).step_by(2).map(String::from).collect();
+    assert_eq!(variants, examples.iter().map(variant_of).collect(), "a new variant needs an example");
+}
+
+#[test]
+fn records_keep_their_json() {
+    check::<Record>(&parse::<Vec<_>>(include_str!("../tests/golden/record.json")), |_| String::new());
+}
+
+#[test]
+fn manifests_keep_their_json() {
+    check::<Manifest>(&parse::<Vec<_>>(include_str!("../tests/golden/manifest.json")), |_| String::new());
+}
+
+#[test]
+fn wire_messages_keep_their_json() {
+    let all: std::collections::HashMap<String, Vec<Value>> = parse(include_str!("../tests/golden/wire.json"));
+    check_enum::<Order>(&all["Order"], Some("type"));
+    check_enum::<Report>(&all["Report"], Some("type"));
+    check_enum::<Task>(&all["Task"], Some("task"));
+    check_enum::<Ending>(&all["Ending"], Some("kind"));
+    check_enum::<Role>(&all["Role"], None);
+    check_enum::<Stream>(&all["Stream"], None);
+    check_enum::<Layer>(&all["Layer"], None);
+    check_enum::<Request>(&all["Request"], None);
+    check_enum::<PathAction>(&all["PathAction"], None);
+    check_enum::<HandleAction>(&all["HandleAction"], None);
+    check_enum::<LockKind>(&all["LockKind"], None);
+    check_enum::<SocketAction>(&all["SocketAction"], None);
+    check_enum::<ListenerAction>(&all["ListenerAction"], None);
+    check_enum::<BrowserAction>(&all["BrowserAction"], None);
+    check_enum::<ResolverRequest>(&all["ResolverRequest"], None);
+    check::<Resolution>(&all["Resolution"], |_| String::new());
+    check::<Layout>(&all["Layout"], |_| String::new());
+}

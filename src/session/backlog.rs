@@ -1,0 +1,104 @@
+//! The saves that all sessions are waiting for, and how long one more would take.
+//!
+//! No answered call may stay unsaved for more than five seconds. A reply goes out before its save only while that save
+//! is expected well within that time. Otherwise the reply waits for the save, which slows the calls to the store's pace.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::{Semaphore, SemaphorePermit};
+use tokio_util::sync::CancellationToken;
+
+/// A save begins this long after a reply, so that a burst of calls costs one.
+pub const SAVE_DELAY: Duration = Duration::from_millis(500);
+/// The longest expected wait for a save with which a reply still goes first. A call may have to wait for the save in
+/// progress and then for its own, and a desktop client kills the server four seconds after it quits.
+pub const MAX_EXPECTED_LAG: Duration = Duration::from_secs(2);
+/// Each save in progress takes a process, and some tens of megabytes in the server.
+const MAX_CONCURRENT_SAVES: u32 = 4;
+/// A low estimate of how fast changed memory is hashed, compressed and written.
+const BYTES_PER_SECOND: f64 = 100e6;
+
+pub struct Backlog {
+    totals: Mutex<Totals>,
+    turns: Semaphore,
+    /// Cancelled once the server may be killed at any moment. Saves then begin without delay.
+    pub urgent: CancellationToken,
+}
+
+struct Totals {
+    saves: u32,
+    changed_bytes: u64,
+    /// What recent saves took apart from their changed bytes. It rises at once and falls slowly.
+    fixed_cost: Duration,
+}
+
+/// Counts one save in the backlog, for as long as it is kept.
+pub struct Ticket {
+    backlog: Arc<Backlog>,
+    changed_bytes: u64,
+}
+
+fn time_to_write(bytes: u64) -> Duration {
+    Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND)
+}
+
+impl Backlog {
+    pub fn new() -> Arc<Self> {
+        // A server's first save also writes the clean image.
+        let totals = Totals { saves: 0, changed_bytes: 0, fixed_cost: Duration::from_millis(500) }.into();
+        Arc::new(Self {
+            totals,
+            turns: Semaphore::new(MAX_CONCURRENT_SAVES as usize),
+            urgent: CancellationToken::new(),
+        })
+    }
+
+    pub fn ticket(self: &Arc<Self>, changed_bytes: u64) -> Ticket {
+        let mut totals = self.totals.lock();
+        totals.saves += 1;
+        totals.changed_bytes += changed_bytes;
+        Ticket { backlog: self.clone(), changed_bytes }
+    }
+
+    /// How long it will be until the newest ticket's save has ended.
+    pub fn expected_lag(&self) -> Duration {
+        let totals = self.totals.lock();
+        SAVE_DELAY
+            + totals.fixed_cost * totals.saves.div_ceil(MAX_CONCURRENT_SAVES)
+            + time_to_write(totals.changed_bytes)
+    }
+
+    /// Whether a save could skip its delay without overtaking others.
+    pub fn is_short(&self) -> bool {
+        self.totals.lock().saves <= MAX_CONCURRENT_SAVES
+    }
+
+    /// Saves get their turns in the order in which they ask.
+    pub async fn turn(&self) -> SemaphorePermit<'_> {
+        self.turns.acquire().await.expect("the semaphore is never closed")
+    }
+}
+
+impl Ticket {
+    /// Makes this the ticket of one save that covers the changes of both.
+    pub fn absorb(&mut self, mut other: Self) {
+        self.changed_bytes += std::mem::take(&mut other.changed_bytes);
+    }
+
+    /// Ends the ticket of a save that succeeded.
+    pub fn finish(self, took: Duration) {
+        let cost = took.saturating_sub(time_to_write(self.changed_bytes));
+        let mut totals = self.backlog.totals.lock();
+        totals.fixed_cost = cost.max((totals.fixed_cost * 3 + cost) / 4);
+    }
+}
+
+impl Drop for Ticket {
+    fn drop(&mut self) {
+        let mut totals = self.backlog.totals.lock();
+        totals.saves -= 1;
+        totals.changed_bytes -= self.changed_bytes;
+    }
+}
