@@ -53,7 +53,7 @@ async function openDesk(about) {
   const notebook = new Notebook(new Keeper(`cells of ${about.owner} in ${queryOf(place)}`), refresh);
   desk = { notebook, owner: about.owner };
   const sharing = place.workspace === ownWorkspace ? "" : " What you run here changes it for its own client too.";
-  const lasting = about.saves ? "" : " The server saves no sessions (see --state).";
+  const lasting = about.saves ? "" : " The server saves no sessions.";
   part("place").textContent = `Session: ${nameOf(place)}.${sharing}${lasting}`;
   part("logout").hidden = !about.needsToken;
 

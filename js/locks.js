@@ -12,6 +12,8 @@ const KINDS = ["shared", "exclusive", "unlocked"];
 const [TYPE, WHENCE, START, LENGTH, PID] = [0, 2, 8, 16, 24];
 /** The byte of SQLite's `-shm` file on which each connection to a database in WAL mode keeps a lock. */
 const WAL_USERS = 128n;
+/** The byte of a database that SQLite locks first in each transaction. */
+const PENDING_BYTE = 0x40000000n;
 
 /** @param {() => import("./types.js").Module} module @param {Record<string, any>} emscriptens the stock imports */
 export function lockImports(module, { __syscall_fcntl64 }) {
@@ -22,6 +24,7 @@ export function lockImports(module, { __syscall_fcntl64 }) {
     let [kind, start, len] = [KINDS[lock.getInt16(TYPE, true)], BigInt(base) + lock.getBigInt64(START, true), lock.getBigInt64(LENGTH, true)];
     if (len < 0) [start, len] = [start + len, -len];
     if (!kind || start < 0 || whence < 0 || whence > SEEK_END) return "EINVAL";
+    if (start === PENDING_BYTE) stream.shared.isDatabase = true;
     // Connections in WAL mode share memory, and a mapping here is a copy. So one session at a time may have such a database.
     if (kind === "shared" && start === WAL_USERS && stream.path.endsWith("-shm")) kind = "exclusive";
 

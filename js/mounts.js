@@ -31,10 +31,14 @@ export function serveMounts(pyodide, points) {
   const vanishedRoot = (mountpoint) => Object.assign(makeNode(null, "/", FOLDER), { mount: { mountpoint, opts: { index: points.length } } });
 
   return {
-    /** Each descriptor of a mount's file that is open for writing, with the server's handle. Undefined if there is none. */
+    /**
+     * For each descriptor of a mount's file that is open for writing: the descriptor, the server's handle, and how often
+     * its size or offset was asked for. SQLite's are left out, as it buffers nothing in Python. Undefined if there is none.
+     */
     writableHandles() {
-      const streams = /** @type {any[]} */ (FS.streams).filter((stream) => stream?.node.node_ops === node_ops && stream.isWrite);
-      return streams.length ? streams.map((stream) => [stream.fd, stream.shared.handle]) : undefined;
+      const isMeant = (/** @type {any} */ stream) => stream?.node.node_ops === node_ops && stream.isWrite && !stream.shared.isDatabase;
+      const streams = /** @type {any[]} */ (FS.streams).filter(isMeant);
+      return streams.length ? streams.map(({ fd, shared }) => [fd, shared.handle, shared.queries ?? 0]) : undefined;
     },
     mountAll: () => points.forEach(mount),
     /** Undefined for a node that is not on a mount. @param {Node} node @returns {Place | undefined} */

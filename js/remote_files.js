@@ -44,6 +44,9 @@ const [SEEK_CUR, SEEK_END] = [1, 2];
 /** In milliseconds. */
 const LISTING_LIFE = 5;
 
+/** Each of Python's file objects asks for the size or the offset as it is made (python/_sandbox/open_files.py). @param {Stream} stream */
+const countQuery = ({ shared }) => void (shared.queries = (shared.queries ?? 0) + 1);
+
 /** @param {string} path */
 const partsOf = (path) => path.split("/").filter((part) => part && part !== ".");
 
@@ -229,7 +232,10 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     /** @param {Stream} stream */
     close: (stream) => --stream.shared.users === 0 && onHandle(stream, "close"),
     /** @param {Stream} stream */
-    getattr: (stream) => (handleOf(stream) ? attributes(stream.node, onHandle(stream, "stat")) : node_ops.getattr(stream.node)),
+    getattr(stream) {
+      countQuery(stream);
+      return handleOf(stream) ? attributes(stream.node, onHandle(stream, "stat")) : node_ops.getattr(stream.node);
+    },
     /** @param {Stream} stream @param {object} wanted */
     setattr: (stream, wanted) => change({}, wanted, (action) => onHandle(stream, action)),
     /** @param {Stream} stream */
@@ -256,6 +262,7 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     },
     /** @param {Stream} stream @param {number} offset @param {number} whence */
     llseek(stream, offset, whence) {
+      countQuery(stream);
       const base = whence === SEEK_CUR ? stream.position : whence === SEEK_END ? stream_ops.getattr(stream).size : 0;
       if (base + offset < 0) throw errno("EINVAL");
       return base + offset;

@@ -66,8 +66,10 @@ pub struct SessionConfig {
 #[derive(Clone)]
 pub struct StoreConfig {
     pub location: StoreLocation,
-    /// None keeps an unused session for ever.
-    pub keep: Option<Duration>,
+    /// How long an unused session is kept. Zero is for ever.
+    pub keep: Duration,
+    /// Whether the user chose `keep`. The default does not replace the expiry that a session already has.
+    pub is_keep_chosen: bool,
     pub max_owner_bytes: u64,
     /// If not, only the sessions of workspaces are saved. A client that takes a new handle for each call would otherwise
     /// fill the disk of a user who never asked for a store.
@@ -90,8 +92,8 @@ pub struct BucketConfig {
 
 /// What guests should not see, beside what other settings name.
 pub struct PrivateFiles {
-    /// This program's folders among the user's data and caches. Other servers may use them even if this one does not.
-    pub usual_data: Option<PathBuf>,
+    /// The default store and cache. Other servers may use them even if this one does not.
+    pub usual_store: Option<PathBuf>,
     pub usual_cache: Option<PathBuf>,
     pub home: Option<PathBuf>,
     /// The files from which credentials for a bucket are read.
@@ -115,6 +117,9 @@ pub struct PoolConfig {
     /// Whether the first template is optimised, and the cache's most used images are restored, before they are needed.
     pub warms_up: bool,
     pub max_memory: u64,
+    /// The limit of a saved session whose bundle can address only 2 GiB. It is more only if the user asked for more, as
+    /// the session may then already hold more.
+    pub max_memory_with_signed_addresses: u64,
     /// None for UTC.
     pub timezone: Option<String>,
     /// The variables that code can read: those of `--env`, and the placeholders of `--secret`.

@@ -81,11 +81,14 @@ def test_memory_defaults_to_what_webassembly_can_use_if_there_is_room(serve):
 HIGH = """
 import hashlib, os, sqlite3, time, numpy as np
 low = [np.empty(2**29, 'u1') for _ in range(5)]
-ballast = [bytearray(50_000) for _ in range(2000)]
+ballast = [bytes(size) for size in [50_000] * 2000 + [20, 100, 400] * 50_000]
 a = np.arange(640_000.0).reshape(800, 800) % 7
 assert a.ctypes.data > 2**31 and id(ballast[-1]) > 2**31
 a.tofile('/mnt/data/a'); a.tofile('a')
 def check():
+    from pyodide.ffi import to_js
+    text = 'long ' * 10**6
+    assert id(text) > 2**31 and to_js([text])[0] == text and to_js(text.encode()).to_bytes() == text.encode()
     assert all((np.fromfile(path) == a.ravel()).all() for path in ['a', '/mnt/data/a'])
     assert (a @ a)[5, 9] == sum(x * y for x, y in zip(a[5].tolist(), a[:, 9].tolist()))
     assert np.sort(a.ravel()).tolist() == sorted(a.ravel().tolist())

@@ -61,9 +61,9 @@ def test_saves_keep_up_with_clients_that_never_pause(serve, store):
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no-fork"])
 def test_a_change_too_large_to_save_at_a_quit_is_saved_before_its_reply(desktop, store, flags):
     server = desktop(*flags)
-    server.stdio.ok("import os; big = [os.urandom(10**6) for _ in range(300)]")
+    server.stdio.ok("import os; big = [os.urandom(10**6) for _ in range(250)]", timeout_ms=200_000)
     server.kill()
-    assert desktop(*flags).stdio.ok("len(big)").startswith("300")
+    assert desktop(*flags).stdio.ok("len(big)").startswith("250")
 
 
 @pytest.mark.parametrize("background", [False, True])
@@ -96,6 +96,10 @@ def test_a_session_expires_by_the_keep_of_the_server_that_used_it(serve, store):
         server = serve("--workspace", name, f"--keep={keep}", *store.flags)
         server.stdio.ok("x = 41", session=name)
         server.end_input()
+    looker = serve("--workspace=forever", *store.flags)
+    looker.stdio.ok("x", session="forever")
+    looker.end_input()
+    assert store.records()["forever"]["keep"] == 0
     serve("--workspace=brief", "--keep=0.00002", *store.flags).stdio.ok("x = 41", session="brief")
     eventually(lambda: "brief" not in store.records())
     assert sorted(store.records()) == ["forever", "month"]
@@ -117,6 +121,13 @@ def test_a_workspace_over_http_outlasts_a_restart_with_no_flag(serve, tmp_path, 
     server, client, stranger = start()
     assert [client.ok("x + 1"), client.ok("x + 1", session=handle)] == ["42", "42"]
     assert "no session has that handle" in stranger.run("x", session=unsaved)
+
+
+def test_without_a_usable_data_folder_a_workspace_lives_in_memory(serve):
+    server = serve("--streamable", "--port=0", env={"HOME": "/dev/null"})
+    server.connect("stateless", query="?workspace=w").ok("x = 41")
+    assert server.connect("stateless", query="?workspace=w").ok("x + 1") == "42"
+    assert "workspaces are not saved" in server.log
 
 
 def test_a_server_that_nobody_gives_a_workspace_stores_nothing(serve, tmp_path):

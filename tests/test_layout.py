@@ -107,7 +107,7 @@ def test_only_cli_reads_flags_and_the_environment():
 
 def test_the_manual_lists_the_layers_in_order():
     layout = (ROOT / "docs/architecture.md").read_text().split("## Layout")[1].split("\n## ")[0]
-    listed = re.findall(r"^\| `src/(\w+)/`", layout, flags=re.MULTILINE)
+    listed = re.findall(r"^\| `src/(\w+)(?:/|\.rs)`", layout, flags=re.MULTILINE)
     assert [part for part in listed if part in LAYERS] == LAYERS[1:]
 
 

@@ -37,8 +37,8 @@ def test_max_timeout_bounds_background_calls_and_timeout_ms(serve):
 
 
 def test_queueing_does_not_count_against_the_time_limit(client):
-    client.ok("import time; time.sleep(2.5)", background=True)
-    assert client.ok("6 * 7", timeout_ms=2000) == "42"
+    client.ok("import time; time.sleep(2)", background=True)
+    assert client.ok("import time; time.sleep(2.5); 6 * 7", timeout_ms=4000) == "42"
 
 
 def test_progress_is_reported_during_a_long_call(any_client):

@@ -43,10 +43,14 @@ def test_an_unsaved_session_ends_as_python_does(serve, tmp_path, flags, ending):
 
 
 @pytest.mark.parametrize("action", ["reset", "close"])
-def test_a_saved_session_that_is_given_up_ends_as_python_does(desktop, tmp_path, action):
-    client = desktop().stdio
-    client.ok(LEFT_OPEN)
-    assert not client.manage(action).is_error
+@pytest.mark.parametrize("is_asleep", [False, True])
+def test_a_saved_session_that_is_given_up_ends_as_python_does(desktop, tmp_path, action, is_asleep):
+    server = desktop()
+    server.stdio.ok(LEFT_OPEN)
+    if is_asleep:
+        server.end_input()
+        server = desktop()
+    assert not server.stdio.manage(action).is_error
     assert_complete(tmp_path / "data")
 
 
@@ -92,7 +96,7 @@ def test_no_call_ends_with_text_in_a_buffer(serve, tmp_path, opening):
     client = serve().stdio
     client.ok(f"import io, os; p = '/mnt/data/a'; held = [{opening}]; held[0].write('one ')")
     assert (tmp_path / "data/a").read_text() == "one "
-    assert "Timed out" in client.run("held[0].write('two')\nwhile True: pass", timeout_ms=300)
+    assert "Timed out" in client.run("held[0].write('two'); import time; time.sleep(999)", timeout_ms=300)
     assert (tmp_path / "data/a").read_text() == "one two"
 
 
@@ -139,8 +143,69 @@ def test_a_reader_never_goes_on_in_the_middle_of_another_file(desktop, tmp_path)
     assert "OSError" in client.run("a.read()")
 
 
+@pytest.mark.parametrize("then", ["call", "reset", "restart"])
+def test_a_file_that_the_user_overwrites_while_the_session_lives_is_not_written(desktop, tmp_path, then):
+    server = desktop()
+    server.stdio.ok(LEFT_OPEN)
+    for name in ["a", "g.gz", "z.zip"]:
+        (tmp_path / "data" / name).write_text("the user's")
+    if then != "reset":
+        assert "until they are opened again: /mnt/data/a, /mnt/data/g.gz, /mnt/data/z.zip." in server.stdio.ok("1")
+    if then == "restart":
+        server.end_input()
+        server = desktop()
+    if then != "reset":
+        server.stdio.run("packed = archive = None; f.write('more')")
+    server.stdio.manage("reset")
+    assert {(tmp_path / "data" / name).read_text() for name in ["a", "g.gz", "z.zip"]} == {"the user's"}
+
+
+def test_a_file_that_was_only_looked_at_or_tagged_stays_writable(serve, tmp_path):
+    client = serve().stdio
+    client.ok("f = open('/mnt/data/a', 'w'); f.write('one ')")
+    os.setxattr(tmp_path / "data/a", "user.synced", b"yes")
+    client.ok("f.write('two')")
+    assert (tmp_path / "data/a").read_text() == "one two"
+
+
+def test_a_log_goes_on_with_several_writers_and_nothing_twice(desktop, tmp_path):
+    first = desktop()
+    first.stdio.ok("import os; log = open('/mnt/data/a', 'a'); log.write('1 ')")
+    assert "opened again" not in first.stdio.run("log.write('2 '); log.flush(); os.abort()")
+    first.stdio.manage("fork", name="copy")
+    for name, text in [("copy", "3 "), ("0", "4 "), ("copy", "5 ")]:
+        first.stdio.ok(f"log.write({text!r})", session=name)
+    first.end_input()
+    desktop().stdio.ok("log.write('6'); log.close()")
+    assert (tmp_path / "data/a").read_text() == "1 2 3 4 5 6"
+
+
+def test_a_compressor_that_appends_does_not_go_on_from_an_undone_state(serve):
+    client = serve().stdio
+    client.ok("import gzip, os; f = gzip.open('/mnt/data/a', 'ab'); f.write(b'one')")
+    assert OUTDATED in client.run("f.write(b'two'); f.flush(); os.abort()")
+
+
+def test_a_file_object_that_is_made_in_a_later_call_is_flushed(serve, tmp_path):
+    client = serve().stdio
+    client.ok("import io, os; raw = open('/mnt/data/a', 'wb'); fd = os.open('/mnt/data/b', os.O_CREAT | os.O_WRONLY)")
+    for name, code in [("a", "a = io.TextIOWrapper(raw); a.write('hi')"), ("b", "b = open(fd, 'w'); b.write('hi')")]:
+        client.ok(code)
+        assert (tmp_path / "data" / name).read_text() == "hi"
+
+
+def test_a_fork_completes_the_inherited_file_that_it_goes_on_writing(serve, tmp_path):
+    server = serve()
+    server.stdio.ok(LEFT_OPEN)
+    server.stdio.manage("fork", name="copy")
+    server.stdio.ok("archive.writestr('later', 'too')", session="copy")
+    server.end_input()
+    assert_complete(tmp_path / "data")
+    assert zipfile.ZipFile(tmp_path / "data/z.zip").namelist() == ["inner", "later"]
+
+
 @FORKING
-@pytest.mark.parametrize("mode", ["w", "a"])
+@pytest.mark.parametrize("mode", ["w", "w+"])
 def test_after_a_rollback_nothing_is_written_twice_or_at_an_old_offset(serve, tmp_path, flags, mode):
     client = serve(*flags).stdio
     client.ok(

@@ -90,13 +90,10 @@ def test_old_sessions_and_what_only_they_needed_are_swept_away(desktop, store):
     for file in store.path.rglob("*"):
         os.utime(file, (long_ago, long_ago))
 
-    keeping = desktop("--keep=0")
-    eventually(lambda: (mark := store.path / "swept/mark").exists() and mark.stat().st_mtime > long_ago + 1)
-    keeping.end_input()
     assert sorted(store.records()) == ["old", "recent"] and list(store.path.glob("data/*/wheels/*"))
 
-    os.utime(store.path / "swept/mark", (long_ago, long_ago))
-    client = desktop().stdio
+    # Each record has its own expiry, whatever this server's is.
+    client = desktop("--keep=0").stdio
     eventually(lambda: not list(store.path.glob("data/*/wheels/*")))
     assert (list(store.records()), stranger.exists()) == (["recent"], True)
     assert client.ok("x + 1", session="recent") == "42"

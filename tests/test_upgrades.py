@@ -42,7 +42,7 @@ def released():
 
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no-fork"])
 def test_a_released_session_goes_on_with_its_own_bundle(desktop, released, tmp_path, flags):
-    flags = [*flags, "--max-memory=1GiB"]
+    flags = [*flags, "--max-total-memory=16GiB"]
     first = desktop(*flags, binary=released)
     first.stdio.ok(STATE, timeout_ms=200_000)
     first.end_input()
@@ -62,8 +62,8 @@ def test_a_released_session_goes_on_with_its_own_bundle(desktop, released, tmp_p
     assert client.ok("import regex; regex.sub('a', 'b', 'a')", timeout_ms=200_000).startswith("'b'")
     assert "Timed out" in client.run("while True: pass", timeout_ms=300)
     assert "This call was undone" in client.run("next(n); import os; os.abort()")
-    assert "ran out of memory" in client.run("blocks = [bytearray(10**8) for _ in range(20)]")
-    assert client.ok("len(bytearray(700_000_000))") == "700000000"
+    assert "the limit is 2048 MiB" in client.run("import numpy; blocks = [numpy.empty(10**8) for _ in range(3)]")
+    assert client.ok("import numpy; len(numpy.empty(10**7))") == "10000000"
     assert not client.manage("fork", name="copy").is_error
     second.end_input()
 

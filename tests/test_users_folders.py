@@ -153,16 +153,10 @@ def test_a_mount_of_the_home_folder_hides_the_default_store(serve, home, uses_st
     (home / "absolute").symlink_to(store / "sessions/lock")
     flags = ["--stdio", "--sse", "--port=0", "-v~:/home/me", *["--workspace=w"] * uses_store]
     server = serve(*flags, env={"HOME": home})
-    client, before = server.stdio, state(store / "sessions/shared")
+    client, before = server.stdio, {path: now for path, now in state(store / "sessions/data").items() if path.is_file()}
 
-    walk = "import os, shutil; sorted(top for top, _, _ in os.walk('/home/me', followlinks=True))"
-    assert client.ok(walk) == str(
-        [
-            f"/home/me{rest}"
-            for rest in ["", "/.cache", "/.local", "/.local/share", "/.local/share/other"]
-            if (home / rest[1:]).exists()
-        ]
-    )
+    walk = "import os, shutil; {name for _, *names in os.walk('/home/me', followlinks=True) for name in sum(names, [])}"
+    assert client.ok(f"{walk} & {{'other', 'sessions', 'records', 'lock'}}") == "{'other'}"
     for path in [
         f"{STORE}/sessions/lock",
         "/home/me/relative/lock",
@@ -175,11 +169,12 @@ def test_a_mount_of_the_home_folder_hides_the_default_store(serve, home, uses_st
         assert client.call("write_file", path=path, content="x").is_error
         assert "error" in client.rpc("resources/read", {"uri": f"file://{path}"})
     assert request(server.port, "GET", f"/files{STORE}/sessions/lock").status == 404
-    assert client.call("read_file", path="/home/me/.local/share") == "other/\n"
+    assert client.call("read_file", path=STORE) == "(empty folder)"
     assert [found["name"] for found in client.rpc("resources/list")["result"]["resources"]] == ["/home/me/notes"]
     for code in [
         "os.rename('/home/me/.local', '/home/me/moved')",
-        f"os.rename('/home/me/.local/share/other', {STORE!r})",
+        f"os.rename('/home/me/.local/share/other', '{STORE}/sessions')",
+        "os.chmod('/home/me/.local/share', 0)",
         f"os.makedirs('{STORE}/sessions/forged')",
         "os.rename('/home/me/.local/share/other', '/home/me/.cache/pyodide-mcp')",
     ]:
@@ -191,7 +186,7 @@ def test_a_mount_of_the_home_folder_hides_the_default_store(serve, home, uses_st
     assert client.run("shutil.rmtree('/home/me/.local')").is_error
     client.ok("os.makedirs('/home/me/new/deep'); os.rename('/home/me/notes', '/home/me/new/deep/notes')")
     assert client.call("read_file", path="/home/me/new/deep/notes") == "mine"
-    assert before.items() - {(store / "sessions/shared", before[store / "sessions/shared"])} <= state(store).items()
+    assert before.items() <= state(store).items()
     assert serve("--workspace=private", env={"HOME": home}).stdio.ok("secret + 1") == "42"
 
 
@@ -216,7 +211,7 @@ def test_the_store_is_recognised_under_another_path(serve, home, tmp_path):
     (tmp_path / "alias").mkdir()
     launcher = ["unshare", "--map-root-user", "--mount", "sh", "-c", 'mount --bind home alias && exec "$0" "$@"']
     client = serve("-valias:/home/me", env={"HOME": home}, launcher=launcher).stdio
-    assert client.ok("import os; os.listdir('/home/me/.local/share')") == "['other']"
+    assert client.ok("import os; os.listdir('/home/me/.local/share/pyodide-mcp')") == "[]"
     refused = serve("-valias:/home/me", "--state=home/state", launcher=launcher)
     assert refused.process.wait(60) == 1
     refused.logs("would expose the saved sessions")

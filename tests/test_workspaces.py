@@ -154,11 +154,14 @@ def test_the_description_is_true_where_it_is_listed(serve, store, is_saved):
         "last between calls on this connection": server.connect("streamable").initialize(),
         "that give the same `session`": server.connect("streamable").initialize(name="Anthropic"),
         "A call without one starts afresh": server.connect("stateless"),
-        "files last between calls" + (", and" if is_saved else "."): server.connect("stateless", query="?workspace=w"),
+        "files last between calls, and through restarts": server.connect("stateless", query="?workspace=w"),
     }
     for claim, client in clients.items():
         tool = client.tools()["run_python"]
-        assert (claim in tool["description"], "restarts" in tool["description"]) == (True, is_saved)
+        assert (claim in tool["description"], "restarts" in tool["description"]) == (
+            True,
+            is_saved or "restarts" in claim,
+        )
         client.ok("x = 41")
         has_default = "default session" in tool["inputSchema"]["properties"]["session"]["description"]
         assert has_default == (client.run("x + 1") == "42")

@@ -91,7 +91,7 @@ export function serveKernels(module) {
     const numpys = module.wasmTable.get(original);
     /** @param {number} start @param {number} length @param {number} array */
     const sort = (start, length, array) =>
-      length >= WORTH_SORTING && ops.op_sort(module.HEAPU8, kind, start, length) ? 0 : numpys(start, length, array);
+      length >= WORTH_SORTING && ops.op_sort(module.HEAPU8, kind, start >>> 0, length) ? 0 : numpys(start, length, array);
     return module.addFunction(sort, "iiii");
   }
 
@@ -100,7 +100,7 @@ export function serveKernels(module) {
     const numpys = module.wasmTable.get(original);
     /** @param {number} start @param {number} indices @param {number} length @param {number} array */
     const argsort = (start, indices, length, array) =>
-      length >= WORTH_SORTING && ops.op_argsort(module.HEAPU8, kind, start, length, indices) ? 0 : numpys(start, indices, length, array);
+      length >= WORTH_SORTING && ops.op_argsort(module.HEAPU8, kind, start >>> 0, length, indices >>> 0) ? 0 : numpys(start, indices, length, array);
     return module.addFunction(argsort, "iiiii");
   }
 

@@ -1,7 +1,7 @@
 """Writes out the buffers of files that code has left open.
 
-A checkpoint copies Python's buffers, and a mount is not copied. Text that waited in a buffer would be written once by each
-copy, or long after the user had replaced the file. So no call ends with such text.
+A checkpoint copies Python's buffers, and a mount is not copied. Text that waited in a buffer would be written once by
+each copy, or long after the user had replaced the file. So no call ends with such text.
 """
 
 import contextlib
@@ -15,8 +15,8 @@ from . import host
 # Text goes into a binary buffer, and only then out.
 _KINDS = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
 
-# The server's handles that were open for writing at the last search, and the file objects that it found for them.
-_searched_handles: set[int] = set()
+# What `writable_descriptors` gave after the last flush, and the file objects that were found for those descriptors.
+_known: set[tuple[int, int, int]] = set()
 _found: list[weakref.ref[Any]] = []
 
 
@@ -36,21 +36,27 @@ def _descriptor_of(file: Any) -> int | None:
     return None
 
 
+def writable_descriptors() -> set[tuple[int, int, int]]:
+    """See `writableHandles` in js/mounts.js."""
+    listed = host.js.writableHandles()
+    return set() if listed is None else set(map(tuple, listed.to_py()))
+
+
 def flush_mounted() -> None:
-    """Flushes the files of mounts. Searching the heap is slow, so it is done only when another one has been opened."""
-    global _searched_handles, _found
-    if (listed := host.js.writableHandles()) is None:
+    """Flushes the files of mounts. Searching the heap is slow, so it is done only if a file object may be new."""
+    global _known, _found
+    if not (writable := writable_descriptors()):
         return
-    handles: dict[int, int] = dict(listed.to_py())
-    if not _searched_handles.issuperset(handles.values()):
-        _searched_handles = set(handles.values())
-        _found = [weakref.ref(file) for file in _buffered_files() if _descriptor_of(file) in handles]
+    if not writable <= _known:
+        descriptors = {descriptor for descriptor, *_ in writable}
+        _found = [weakref.ref(file) for file in _buffered_files() if _descriptor_of(file) in descriptors]
     for file in (reference() for reference in _found):
         if file is not None and _descriptor_of(file) is not None:
             try:
                 file.flush()
             except Exception as error:
                 host.note(f"The open file {getattr(file, 'name', '')} has text that could not be written: {error}.")
+    _known = writable_descriptors()
 
 
 def flush_all() -> None:

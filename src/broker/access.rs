@@ -112,12 +112,12 @@ impl Access {
     }
 
     /// See [`Handles::record_stamps`].
-    pub async fn record_file_stamps(&mut self) -> std::io::Result<()> {
-        self.handles.record_stamps().await
+    pub async fn record_file_stamps(&mut self) {
+        self.handles.record_stamps().await;
     }
 
     /// See [`Handles::compare_with_stamps`].
-    pub async fn compare_with_file_stamps(&mut self) -> std::io::Result<()> {
+    pub async fn compare_with_file_stamps(&mut self) -> bool {
         self.handles.compare_with_stamps().await
     }
 

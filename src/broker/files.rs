@@ -111,7 +111,8 @@ fn step_of_trace(folders: usize, found: io::Result<Metadata>) -> Value {
     }
 }
 
-fn change(file: &File, Change { size, mode, atime, mtime }: Change) -> io::Result<Answer> {
+fn change(root: &Root, file: &File, Change { size, mode, atime, mtime }: Change) -> io::Result<Answer> {
+    mode.map_or(Ok(()), |_| root.check_may_change_mode(file))?;
     size.map_or(Ok(()), |size| file.set_len(size))?;
     // No setuid, setgid or sticky bit.
     mode.map_or(Ok(()), |mode| file.set_permissions(PermissionsExt::from_mode(mode & 0o777)))?;
@@ -178,7 +179,7 @@ impl Mount {
             }
             Change(wanted) => {
                 let resizes = wanted.size.is_some();
-                change(&root.open_file(path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
+                change(&root, &root.open_file(path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
             }
         })
     }
@@ -251,7 +252,7 @@ impl OpenFile {
             HandleAction::Read { offset, len } => Ok(Answer::blob(read_at(&self.file, offset, len.min(LONGEST_READ))?)),
             HandleAction::Write { offset } => Ok(Answer::value(self.file.write_at(blob, offset)?)),
             HandleAction::Change(_) if !self.changeable => Err(errno(libc::EROFS)),
-            HandleAction::Change(wanted) => change(&self.file, wanted),
+            HandleAction::Change(wanted) => change(&self.root, &self.file, wanted),
             HandleAction::Sync => self.file.sync_data().map(|()| Answer::default()),
             HandleAction::Lock(_) | HandleAction::TestLock(_) | HandleAction::LockWhole(_) | HandleAction::Close => {
                 Err(errno(libc::EINVAL))

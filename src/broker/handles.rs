@@ -1,11 +1,11 @@
 //! The files of mounts that one guest has open.
 //!
-//! A copy of a guest (a checkpoint, a fork or a resumed save) has the files open that the original had, and its Python
-//! goes on from what it knew of them. A handle is *stale* when that knowledge is wrong, in one of two ways:
+//! A guest's Python goes on from what it knew of a file at the end of its last call, also in a copy of the guest (a
+//! checkpoint, a fork or a resumed save). A handle is *stale* when that knowledge is wrong, in one of two ways:
 //!
 //! - It has *lost its lock*, as locks are not copied. It can then be closed, and little else.
-//! - It is *outdated*: the file has changed since the copy was made, so the handle's offset and buffers no longer fit.
-//!   It can still be read, and not written.
+//! - It is *outdated*: something else has changed the file, so the handle's offset and buffers no longer fit. It can
+//!   still be read, and not written.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,7 +18,8 @@ use tokio::sync::Semaphore;
 
 use super::files::OpenFile;
 use super::locks::Locks;
-use super::stamp::Stamp;
+use super::reopening::Opened;
+use super::stamp::{Difference, Stamp};
 use super::{Answer, Broker, Descriptors, Mount, Refusal, Served, Work, answering, blocking};
 use crate::wire::{Change, HandleAction, Lock, LockKind, PathAction};
 
@@ -38,7 +39,7 @@ pub(super) struct Handle {
     pub file: Arc<OpenFile>,
     pub has_lost_lock: bool,
     pub is_outdated: bool,
-    /// The file's state at the guest's last checkpoint.
+    /// The file's state at the end of the guest's last call. None once the guest has written to it again.
     pub stamp: Option<Stamp>,
     /// How many of [`OpenFile::writes`] this guest knows of. A stamp alone could miss a write, as file times are coarse.
     writes_seen: u64,
@@ -54,24 +55,28 @@ impl Handle {
         self.file.writes.load(Relaxed) != self.writes_seen
     }
 
-    /// Records that the file has changed without the guest's knowledge. Blocks.
-    pub fn mark_changed(&mut self) {
-        self.is_outdated |= self.file.opened.write && !self.file.is_database();
+    /// Takes note of a change that the guest did not make. A log may have several writers. Blocks.
+    pub fn take_note_of(&mut self, difference: Difference) {
+        let Opened { write, append, .. } = self.file.opened;
+        match difference {
+            Difference::TextAppended if append => {}
+            Difference::None if append || !self.has_missed_writes() => {}
+            _ => self.is_outdated |= write && !self.file.is_database(),
+        }
+        self.writes_seen = self.file.writes.load(Relaxed);
     }
 
     /// Blocks.
     fn record_stamp(&mut self) {
         self.stamp = Stamp::of(&self.file.file).ok();
-        if self.has_missed_writes() {
-            self.mark_changed();
-        }
+        // Another copy may have written during the call.
+        self.take_note_of(Difference::None);
     }
 
     /// Blocks.
     fn compare_with_stamp(&mut self) {
-        if self.has_missed_writes() || Stamp::of(&self.file.file).ok() != self.stamp {
-            self.mark_changed();
-        }
+        let difference = self.stamp.as_ref().map_or(Ok(Difference::None), |stamp| stamp.difference_of(&self.file.file));
+        self.take_note_of(difference.unwrap_or(Difference::Changed));
     }
 }
 
@@ -92,29 +97,36 @@ impl Handles {
         Self { open, ..Self::new() }
     }
 
-    /// Before a checkpoint: records the state of each file.
-    pub async fn record_stamps(&mut self) -> std::io::Result<()> {
-        self.update_each(Handle::record_stamp).await
+    /// At the end of a call: records the state of each file.
+    pub async fn record_stamps(&mut self) {
+        self.update_each(Handle::record_stamp).await;
     }
 
-    /// After a rollback: finds the files that have changed since the checkpoint.
-    pub async fn compare_with_stamps(&mut self) -> std::io::Result<()> {
-        self.update_each(Handle::compare_with_stamp).await
+    /// Before a call, and after a rollback: finds the files that have changed since. Returns whether any handle has
+    /// become outdated.
+    pub async fn compare_with_stamps(&mut self) -> bool {
+        let outdated = |handles: &Self| handles.open.values().filter(|handle| handle.is_outdated).count();
+        let before = outdated(self);
+        self.update_each(Handle::compare_with_stamp).await;
+        outdated(self) > before
     }
 
-    async fn update_each(&mut self, update: fn(&mut Handle)) -> std::io::Result<()> {
-        if !self.open.is_empty() {
-            let mut open = self.open.clone();
-            self.open = tokio::task::spawn_blocking(move || {
-                open.values_mut().for_each(update);
-                open
-            })
-            .await?;
+    async fn update_each(&mut self, update: fn(&mut Handle)) {
+        if self.open.is_empty() {
+            return;
         }
-        Ok(())
+        let mut open = self.open.clone();
+        let updating = tokio::task::spawn_blocking(move || {
+            open.values_mut().for_each(update);
+            open
+        });
+        // It fails only when the server is ending.
+        if let Ok(open) = updating.await {
+            self.open = open;
+        }
     }
 
-    /// Names the stale handles, for the first reply of a copy.
+    /// Names the stale handles.
     pub fn notes_on_stale(&self) -> Vec<String> {
         let note = |words: &str, is_meant: fn(&&Handle) -> bool| {
             let opened = self.open.values().filter(is_meant).map(|handle| &handle.file.opened);
@@ -128,7 +140,7 @@ impl Handles {
             |handle| handle.has_lost_lock,
         );
         let outdated = note(
-            "These open files have changed since the state that the session goes on from, so writing to them raises \
+            "These open files have been changed by something else, or by a call that was undone, so writing to them raises \
              OSError until they are opened again",
             |handle| handle.is_outdated && !handle.has_lost_lock,
         );
@@ -174,8 +186,8 @@ impl Handles {
             _ if handle.has_lost_lock => return Err(lost_lock()),
             HandleAction::Write { .. } | HandleAction::Change(Change { size: Some(_), .. }) => match () {
                 () if handle.is_outdated => return Err(outdated()),
-                () if handle.has_missed_writes() => has_missed_writes = true,
-                () => handle.writes_seen = file.writes.fetch_add(1, Relaxed) + 1,
+                () if handle.has_missed_writes() && !file.opened.append => has_missed_writes = true,
+                () => (handle.writes_seen, handle.stamp) = (file.writes.fetch_add(1, Relaxed) + 1, None),
             },
             _ => {}
         }
@@ -212,5 +224,5 @@ fn lost_lock() -> Refusal {
 }
 
 fn outdated() -> Refusal {
-    Refusal::new("ESTALE", "the file has changed since the session was restored or copied")
+    Refusal::new("ESTALE", "something else has changed the file since it was opened")
 }

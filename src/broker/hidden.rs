@@ -38,7 +38,7 @@ impl TrackedPath {
         tracked
     }
 
-    /// A guest can make the look-up fail, by taking a folder's permissions away. The last known inode then counts.
+    /// If the look-up fails, as when a folder has lost its permissions, the last known inode counts.
     fn id(&self) -> Option<FileId> {
         let mut id = self.id.lock();
         match self.path.symlink_metadata() {

@@ -6,7 +6,7 @@ use std::io;
 use serde::{Deserialize, Serialize};
 
 use super::handles::{Handle, Handles};
-use super::stamp::{Difference, Stamp};
+use super::stamp::{Difference, Stamp, difference_since};
 use super::{Descriptors, Mounts};
 
 const MOST_NAMED: usize = 5;
@@ -45,6 +45,10 @@ struct SavedFile {
 }
 
 impl SavedFiles {
+    pub fn any_is_writable(&self) -> bool {
+        self.files.iter().any(|file| file.opened.write)
+    }
+
     /// Blocks.
     pub(super) fn new(handles: &Handles, last_handle: u32, mounts: &Mounts) -> Self {
         let save = |(&handle, Handle { file, has_lost_lock, is_outdated, stamp, .. }): (&u32, &Handle)| {
@@ -53,7 +57,7 @@ impl SavedFiles {
                 handle,
                 has_lost_lock: *has_lost_lock,
                 is_outdated: *is_outdated,
-                stamp: *stamp,
+                stamp: stamp.clone(),
                 opened: file.opened.clone(),
                 is_displaced: !mount.is_some_and(|mount| mount.has(file)),
             }
@@ -101,11 +105,11 @@ impl SavedFile {
         let descriptor = descriptors.take(held).map_err(|refusal| io::Error::other(refusal.message))?;
         let mut handle = Handle::new(mount.open(&path, read, write, append, descriptor)?);
         (handle.has_lost_lock, handle.is_outdated) = (self.has_lost_lock, self.is_outdated);
-        let now = Stamp::of(&handle.file.file)?;
-        match self.stamp.map_or_else(|| now.difference_since(saved_at), |saved| now.difference_from(&saved)) {
+        let file = &handle.file.file;
+        handle.stamp = Some(Stamp::of(file)?);
+        match self.stamp.as_ref().map_or_else(|| difference_since(file, saved_at), |saved| saved.difference_of(file))? {
             Difference::Replaced => return Err(io::Error::other("another file has replaced it")),
-            Difference::Changed => handle.mark_changed(),
-            Difference::None => {}
+            difference => handle.take_note_of(difference),
         }
         Ok(handle)
     }

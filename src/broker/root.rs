@@ -98,6 +98,15 @@ impl Root {
         if leads_to_hidden { Err(reserved()) } else { Ok(entry) }
     }
 
+    /// Refuses a folder on the way to a hidden path, whose permissions the server needs.
+    pub fn check_may_change_mode(&self, file: &File) -> io::Result<()> {
+        if !self.hidden.is_empty() && self.hidden.leads_through(id_of(&file.metadata()?)) {
+            Err(reserved())
+        } else {
+            Ok(())
+        }
+    }
+
     fn visible_entry(&self, path: &Path) -> io::Result<Option<Entry>> {
         if self.hidden.is_empty() {
             return Ok(Some(Entry { dir: self.dir.clone(), path: or_dot(path).into() }));
@@ -167,7 +176,11 @@ impl Root {
         let missing: Vec<_> = path.ancestors().take_while(|folder| self.metadata(folder).is_err()).collect();
         for folder in missing.into_iter().rev() {
             let entry = self.entry_to_change(folder)?;
-            entry.dir.create_dir(&entry.path).or_else(|error| self.metadata(folder).map(drop).map_err(|_| error))?;
+            match entry.dir.create_dir(&entry.path) {
+                // Another writer has made it, or it is a link that cannot be followed.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => drop(self.metadata(folder)?),
+                outcome => outcome?,
+            }
         }
         Ok(())
     }

@@ -74,12 +74,12 @@ fn secrets(config: &Config, cache: &Cache, inner: &InnerServers, browsers: &Brow
     }
     secrets.add("the cache", ReadOnly, cache.dir().ok());
     let (files, program) = (&config.private_files, std::env::current_exe().ok());
-    secrets.add("the saved sessions", Hidden, files.usual_data.as_deref());
+    secrets.add("the saved sessions", Hidden, files.usual_store.as_deref());
     secrets.add("the cache", ReadOnly, files.usual_cache.as_deref());
     secrets.add("this program", ReadOnly, program.as_deref());
     // These are in the home folder without the user's choosing, and must not keep it from being mounted.
     let program_at_home = program.filter(|path| files.home.as_ref().is_some_and(|home| path.starts_with(home)));
-    for path in [&files.usual_data, &files.usual_cache, &program_at_home].into_iter().flatten() {
+    for path in [&files.usual_store, &files.usual_cache, &program_at_home].into_iter().flatten() {
         secrets.hide_in_mounts(path);
     }
     // They hold every session's commands.

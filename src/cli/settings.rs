@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 
 use super::flags::{Cli, Command, MAX_MEMORY, TransportFlags};
@@ -66,6 +66,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             takes_checkpoints: !flags.no_checkpoints,
             warms_up: !flags.no_warm_up,
             max_memory: limits.max_memory,
+            max_memory_with_signed_addresses: flags.max_memory.unwrap_or(limits.max_memory.min(MAX_MEMORY / 2)),
             timezone: timezone.clone(),
             environment: environment.clone(),
             preload: flags.preload.clone(),
@@ -136,8 +137,14 @@ fn host_timezone() -> Option<String> {
     Some(name).filter(|name| name.trim_start_matches("Etc/") != "UTC")
 }
 
-fn usual_data_folder() -> Option<PathBuf> {
-    Some(dirs::data_dir()?.join("pyodide-mcp"))
+fn usual_store_folder() -> Option<PathBuf> {
+    Some(dirs::data_dir()?.join("pyodide-mcp/sessions"))
+}
+
+/// Whether this user can write to `folder`, or make it.
+fn is_usable(folder: &Path) -> bool {
+    let nearest = folder.ancestors().find(|path| path.exists());
+    nearest.is_some_and(|path| path.is_dir() && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok())
 }
 
 fn usual_cache_folder() -> Option<PathBuf> {
@@ -153,17 +160,30 @@ fn store(cli: &Cli) -> anyhow::Result<Option<StoreConfig>> {
         saves_all || has_http || (flags.keep.is_none() && flags.max_state.is_none()),
         "--keep and --max-state are for saved sessions; have them saved with --workspace or --state"
     );
-    let location = match (named, usual_data_folder()) {
+    let location = match (named, usual_store_folder()) {
         (Some(text), _) => store_location(text.trim()).with_context(|| format!("--state {text}"))?,
-        // A client can name a workspace on every transport.
-        (None, Some(folder)) if saves_all || has_http || cli.is_serving() => {
-            StoreLocation::Folder(folder.join("sessions"))
+        (None, folder) if saves_all => {
+            StoreLocation::Folder(folder.context("this user has no data folder; name one with --state")?)
         }
-        (None, None) if saves_all => bail!("this user has no data folder; name one with --state"),
-        (None, _) => return Ok(None),
+        // A client can name a workspace on every transport.
+        (None, Some(folder)) if (has_http || cli.is_serving()) && is_usable(&folder) => StoreLocation::Folder(folder),
+        (None, _) => {
+            if has_http {
+                tracing::warn!(
+                    "workspaces are not saved, as this user has no writable data folder; name one with --state"
+                );
+            }
+            return Ok(None);
+        }
     };
-    let keep = Some(flags.keep.unwrap_or(USUAL_KEEP)).filter(|keep| !keep.is_zero());
-    Ok(Some(StoreConfig { location, keep, max_owner_bytes: flags.max_state.unwrap_or(USUAL_MAX_STATE), saves_all }))
+    let (keep, is_keep_chosen) = (flags.keep.unwrap_or(USUAL_KEEP), flags.keep.is_some());
+    Ok(Some(StoreConfig {
+        location,
+        keep,
+        is_keep_chosen,
+        max_owner_bytes: flags.max_state.unwrap_or(USUAL_MAX_STATE),
+        saves_all,
+    }))
 }
 
 fn store_location(text: &str) -> anyhow::Result<StoreLocation> {
@@ -185,7 +205,7 @@ fn store_location(text: &str) -> anyhow::Result<StoreLocation> {
 fn private_files() -> PrivateFiles {
     let token_files = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
     PrivateFiles {
-        usual_data: usual_data_folder(),
+        usual_store: usual_store_folder(),
         usual_cache: usual_cache_folder(),
         home: dirs::home_dir(),
         bucket_tokens: token_files.into_iter().filter_map(variable).map(PathBuf::from).collect(),

@@ -19,6 +19,9 @@ pub struct Edition {
     pub runtime: String,
     /// See [`assets::PACKAGE_ABI`].
     pub abi: String,
+    /// Whether its JavaScript is right for addresses past 2 GiB. That of release 398a0d9 reads other memory there.
+    #[serde(default)]
+    pub has_unsigned_addresses: bool,
 }
 
 pub struct Bundle {
@@ -32,6 +35,7 @@ impl Edition {
             guest: assets::GUEST_FINGERPRINT.into(),
             runtime: assets::RUNTIME_FINGERPRINT.into(),
             abi: assets::PACKAGE_ABI.into(),
+            has_unsigned_addresses: true,
         }
     }
 }

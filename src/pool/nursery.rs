@@ -84,7 +84,7 @@ impl Nursery {
     /// A new process that runs another build's bundle. It has no Python until an image of that build is restored.
     pub(super) async fn worker_of_bundle(&self, bundle: &Bundle) -> anyhow::Result<Worker> {
         let entry = if self.forks() { TEMPLATE_ENTRY } else { WORKER_ENTRY };
-        let order = self.order_to_boot(Role::Session, self.config.max_memory, true);
+        let order = self.order_to_boot(Role::Session, self.max_memory_for(Some(bundle)), true);
         let (process, _, _) = self.spawn(entry, order, bundle.zip.clone()).await?;
         Ok(Worker::new(process, Role::Session, self.broker.clone()))
     }
@@ -186,6 +186,14 @@ impl Nursery {
             }
         }
         Ok(Worker::new(process, role, self.broker.clone()))
+    }
+
+    /// The memory limit of a guest that runs the stored `bundle`, or this build's.
+    pub fn max_memory_for(&self, bundle: Option<&Bundle>) -> u64 {
+        match bundle.is_none_or(|bundle| bundle.edition.has_unsigned_addresses) {
+            true => self.config.max_memory,
+            false => self.config.max_memory_with_signed_addresses,
+        }
     }
 
     fn order_to_boot(&self, role: Role, max_memory: u64, brings_bundle: bool) -> Order {

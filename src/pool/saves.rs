@@ -34,6 +34,15 @@ pub struct Manifest {
 }
 
 impl Manifest {
+    pub async fn of(save: &Save, store: &Store) -> anyhow::Result<Self> {
+        serde_json::from_slice(&store.fetch(&save.manifest).await?).context("its manifest is malformed")
+    }
+
+    /// Whether the session has a file of a mount open for writing.
+    pub fn has_writable_files(&self) -> bool {
+        self.files.any_is_writable()
+    }
+
     /// The paths of the blobs that only this session needs, apart from the manifest's own.
     pub fn own_paths(&self) -> Vec<String> {
         self.image.paths().collect()
@@ -158,8 +167,7 @@ impl Saves {
         store: &Arc<Store>,
         mounts: Mounts,
     ) -> anyhow::Result<(Successor, Manifest)> {
-        let manifest = store.fetch(&save.manifest).await?;
-        let mut manifest: Manifest = serde_json::from_slice(&manifest).context("its manifest is malformed")?;
+        let mut manifest = Manifest::of(save, store).await?;
         let base = self.foundations.base(&manifest.foundation, store).await?;
         let start = async {
             match self.templates.worker_on(&base).await {

@@ -17,7 +17,7 @@ use super::household::Household;
 use crate::assets::{PACKAGE_ABI, RUNTIME_FINGERPRINT};
 use crate::broker::terminal::Terminal;
 use crate::broker::{Access, Answer, Broker, Mounts, Parcel, Refusal, Served, Work, answering};
-use crate::image::Image;
+use crate::image::{Bundle, Image};
 use crate::process::{Broken, Process};
 use crate::wire::{Ending, Malformed, Order, Report, Request, Role, Stream, Task};
 
@@ -129,14 +129,24 @@ impl Worker {
         Some(self.process.usage()?.cpu + self.children.household.accounts.lock().cpu)
     }
 
+    /// See [`Access::record_file_stamps`].
+    pub async fn record_file_stamps(&mut self) {
+        self.access.record_file_stamps().await;
+    }
+
+    /// See [`Access::compare_with_file_stamps`].
+    pub async fn compare_with_file_stamps(&mut self) -> bool {
+        self.access.compare_with_file_stamps().await
+    }
+
     /// See [`Access::notes_on_stale_files`].
     pub fn notes_on_stale_files(&self) -> Vec<String> {
         self.access.notes_on_stale_files()
     }
 
-    /// Whether it runs the JavaScript and Python of another build, which its save brought along.
-    pub fn runs_stored_bundle(&self) -> bool {
-        self.base.as_ref().is_some_and(|base| base.foreign_bundle().is_some())
+    /// The JavaScript and Python of another build, if its save brought those along.
+    pub fn stored_bundle(&self) -> Option<&Bundle> {
+        self.base.as_ref()?.foreign_bundle().map(Arc::as_ref)
     }
 
     /// See [`Access::perishables`].
@@ -272,7 +282,7 @@ impl Worker {
         }
         let Some(installer) = self.installer.clone() else { return self.access.start(request, blob) };
         let downloads = self.access.downloads.clone();
-        let edition = self.base.as_ref().and_then(|base| base.foreign_bundle()).map(|bundle| &bundle.edition);
+        let edition = self.stored_bundle().map(|bundle| &bundle.edition);
         let done = |()| answering(std::future::ready(Ok(Answer::default())));
         let installation = match request {
             Request::StartChild { .. } if edition.is_some_and(|edition| edition.abi != PACKAGE_ABI) => {

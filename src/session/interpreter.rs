@@ -69,6 +69,7 @@ impl Interpreter {
         if let (State::Unstarted, Some(saver)) = (&self.state, &self.saver)
             && let Some(successor) = saver.resume(self.mounts.clone()).await.map_err(explain::cannot_resume)?
         {
+            self.limits.max_memory = self.pool.nursery.max_memory_for(successor.worker.stored_bundle());
             let mut live = Live::resumed(successor);
             live.notes.drain(..).for_each(|note| unread.lock().note(note));
             self.state = State::Live(live.into());
@@ -105,10 +106,11 @@ impl Interpreter {
     /// Kills the process and forgets its state.
     pub(super) fn discard(&mut self) {
         (self.state, self.prelude) = (State::Unstarted, None);
+        self.limits.max_memory = self.pool.nursery.max_memory_for(None);
     }
 
     pub(super) fn take_state_of(&mut self, other: Self) {
-        (self.state, self.prelude) = (other.state, other.prelude);
+        (self.state, self.prelude, self.limits) = (other.state, other.prelude, other.limits);
     }
 
     fn live(&self) -> Option<&Live> {

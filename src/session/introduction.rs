@@ -10,8 +10,8 @@ use indicatif::HumanDuration;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
-use super::ConnectionId;
 use super::address::Key;
+use super::{ConnectionId, Scope};
 
 /// After this long without a call, the next may well come from another conversation.
 const LONG_PAUSE: Duration = Duration::from_secs(30 * 60);
@@ -23,27 +23,36 @@ const MAX_NAMED_VARIABLES: usize = 20;
 pub enum Introduction {
     Never,
     AfterLongPause,
-    /// The call is the first of its connection in this session.
-    Always,
+    /// Also if the call is the first that this connection runs in the session.
+    OnFirstUseBy(ConnectionId),
 }
 
 impl Introduction {
-    pub(super) fn is_due(self, last_call: SystemTime) -> bool {
-        self == Self::Always
-            || (self == Self::AfterLongPause && last_call.elapsed().is_ok_and(|pause| pause >= LONG_PAUSE))
+    /// Also records the use.
+    pub(super) fn is_due(self, key: &Key, last_call: SystemTime, uses: &Uses) -> bool {
+        match self {
+            Self::Never => false,
+            // A caller knows its connection's own sessions, and does not come by a handle unawares.
+            Self::OnFirstUseBy(connection)
+                if key.scope != Scope::Connection(connection) && !key.is_handle() && uses.is_first(connection, key) =>
+            {
+                true
+            }
+            _ => last_call.elapsed().is_ok_and(|pause| pause >= LONG_PAUSE),
+        }
     }
 }
 
 /// Which connections have used which sessions, as hashes. It is emptied when full, which only repeats some notes.
 #[derive(Default)]
-pub(super) struct Uses {
+pub struct Uses {
     hasher: RandomState,
     seen: Mutex<HashSet<u64>>,
 }
 
 impl Uses {
     /// Records a use, and returns whether it is the first.
-    pub fn is_first(&self, connection: ConnectionId, key: &Key) -> bool {
+    fn is_first(&self, connection: ConnectionId, key: &Key) -> bool {
         let mut seen = self.seen.lock();
         if seen.len() >= MAX_REMEMBERED_USES {
             seen.clear();

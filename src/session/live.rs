@@ -105,7 +105,7 @@ impl Live {
     }
 
     pub fn runs_stored_bundle(&self) -> bool {
-        self.worker.runs_stored_bundle()
+        self.worker.stored_bundle().is_some()
     }
 
     pub fn is_in_call(&self) -> bool {
@@ -142,9 +142,13 @@ impl Live {
     pub async fn run(&mut self, call: &Call, takes_checkpoints: bool, limits: Limits) -> Result<Ending, Loss> {
         let can_undo = takes_checkpoints && self.backup.calls_behind == 0;
         let footing = Footing { has_leftovers: self.has_leftovers(), can_undo };
+        if self.worker.compare_with_file_stamps().await {
+            self.notes.extend(self.worker.notes_on_stale_files());
+        }
         self.worker.begin_work();
         self.is_in_call = true;
         let supervised = supervise(&mut self.worker, call, footing, limits).await?;
+        self.worker.record_file_stamps().await;
         self.is_in_call = false;
         match supervised {
             // The memory that the call took would stay taken.

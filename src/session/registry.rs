@@ -15,12 +15,11 @@ use tokio_util::task::TaskTracker;
 use super::actor::Life;
 use super::address::{DEFAULT_NAME, Key};
 use super::backlog::Backlog;
-use super::introduction::Uses;
 use super::job::{Bedtime, Job, name_is_taken};
 use super::quota::Quota;
 use super::roster::{Ending, Roster};
 use super::runner::{Birth, Facilities, Runner};
-use super::{Address, Caller, ConnectionId, Introduction, NoSuchSession, Owner, Scope, Session, Visit, total_memory};
+use super::{Address, Caller, ConnectionId, NoSuchSession, Owner, Scope, Session, Visit, total_memory};
 use crate::broker::Broker;
 use crate::config::{Limits, SessionConfig};
 use crate::pool::Pool;
@@ -33,7 +32,6 @@ pub struct Registry {
     broker: Arc<Broker>,
     config: SessionConfig,
     quotas: Mutex<HashMap<Owner, Arc<Quota>>>,
-    uses: Uses,
     /// The sessions' own tasks. It is closed when the server ends.
     runners: TaskTracker,
     ending: CancellationToken,
@@ -73,9 +71,9 @@ impl Registry {
         config: SessionConfig,
     ) -> Arc<Self> {
         let (roster, backlog, exits) = (Roster::new(config), Backlog::new(), Semaphore::new(config.max_sessions));
-        let facilities = Arc::new(Facilities { pool, store, limits, roster, backlog, exits });
-        let (calls, runners, quotas, uses, ending) = Default::default();
-        let registry = Arc::new(Self { calls, facilities, broker, config, quotas, uses, runners, ending });
+        let facilities = Arc::new(Facilities { pool, store, limits, roster, backlog, exits, uses: Default::default() });
+        let (calls, runners, quotas, ending) = Default::default();
+        let registry = Arc::new(Self { calls, facilities, broker, config, quotas, runners, ending });
         if let Some(limit) = config.idle_timeout {
             tokio::spawn(registry.clone().clear_idle_sessions(limit));
         }
@@ -102,17 +100,6 @@ impl Registry {
     /// Has every save begin at once from now on, as the server may soon be killed.
     pub fn hurry_saves(&self) {
         self.facilities.backlog.urgent.cancel();
-    }
-
-    /// When the reply to `caller`'s next call must say what state `session` has. Nobody comes by a handle unawares.
-    pub fn introduction(&self, caller: &Caller, session: &Session) -> Introduction {
-        let is_first = |connection| !session.key.is_handle() && self.uses.is_first(connection, &session.key);
-        match caller.connection {
-            Some(connection) if session.key.scope != Scope::Connection(connection) && is_first(connection) => {
-                Introduction::Always
-            }
-            _ => Introduction::AfterLongPause,
-        }
     }
 
     /// How many sessions are awake.

@@ -88,8 +88,8 @@ pub struct Record {
     /// When the session began, or was last reset. Records of release 398a0d9 lack it.
     pub created: Option<u64>,
     pub used: u64,
-    /// How long the session is kept unused, as the last server to use it was told. None keeps it for ever, which is all
-    /// that is safe for a record of release 398a0d9.
+    /// How long the session is kept unused, where 0 is for ever. A record of release 398a0d9 lacks it, and is kept too,
+    /// as it may have been saved with `--keep 0`.
     pub(super) keep: Option<u64>,
     pub calls: u64,
     /// None for a session that is as a new one.
@@ -206,7 +206,7 @@ impl Record {
     }
 
     pub(super) fn has_expired(&self) -> bool {
-        self.keep.is_some_and(|keep| self.unused_for() > Duration::from_millis(keep))
+        self.keep.is_some_and(|keep| keep > 0 && self.unused_for() > Duration::from_millis(keep))
     }
 
     pub fn unused_for(&self) -> Duration {

@@ -23,7 +23,10 @@ const MAILBOX_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 impl Store {
     /// Sweeps for as long as the server runs, unless another has just done so.
     pub async fn keep_sweeping(self: Arc<Self>) {
-        let interval = self.config.keep.map_or(HOUR, |keep| (keep / 4).clamp(Duration::from_secs(1), HOUR));
+        let interval = match self.config.keep {
+            Duration::ZERO => HOUR,
+            keep => (keep / 4).clamp(Duration::from_secs(1), HOUR),
+        };
         loop {
             if let Err(error) = self.sweep_if_due(interval).await {
                 tracing::warn!("cannot remove old sessions from the store: {error:#}");

@@ -108,8 +108,8 @@ impl Store {
         };
 
         let mut record = existing.unwrap_or_else(|| blank.clone());
-        if intent != Intent::Sweep {
-            record.keep = self.config.keep.map(|keep| keep.as_millis().try_into().unwrap_or(u64::MAX));
+        if intent != Intent::Sweep && (self.config.is_keep_chosen || record.keep.is_none()) {
+            record.keep = Some(self.config.keep.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX));
         }
         (record.holder, record.claim) = (Some(self.presence.id.clone()), claim.id.clone());
         // With the clock in it, a term is also greater than those of a deleted session of the same name.

@@ -14,7 +14,8 @@ use super::{Arguments, Origin, Pace, Tool, Toolbox};
 use crate::broker::Mounts;
 use crate::config::Limits;
 use crate::session::{
-    Address, Call, Caller, Fault, Follower, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard, Visit,
+    Address, Call, Caller, Fault, Follower, Introduction, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard,
+    Visit,
 };
 use crate::wire::Task;
 
@@ -118,7 +119,7 @@ impl Invocation {
     fn submit(&self, session: &Session, mut call: Call) -> anyhow::Result<Arc<Call>> {
         // These are the calls whose outcome depends on the session's variables or on its working folder.
         if matches!(call.task, Task::Cell { .. } | Task::WriteFile { .. } | Task::ReadFile { .. }) {
-            call.introduction = self.toolbox.registry.introduction(&self.caller, session);
+            call.introduction = self.caller.connection.map_or(Introduction::AfterLongPause, Introduction::OnFirstUseBy);
         }
         session.submit(call)
     }

@@ -22,8 +22,8 @@ _PICKLE = (
 )
 _CODECS = "Pillow here has no JPEG 2000, AVIF, colour management or complex text layout. PNG, JPEG, WebP and GIF work."
 _STALE = (
-    "That file was opened before the session was forked, rolled back or resumed, and has since changed or lost its "
-    "lock. Open it again."
+    "Since that file was opened, something else has changed it, or it has lost its lock in a fork, a rollback or a "
+    "resume. Open it again."
 )
 _FONTS = 'The fonts here are in /usr/share/fonts/truetype/dejavu: use ImageFont.truetype("DejaVuSans.ttf", size).'
 

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use super::actor::Life;
 use super::archive::Archive;
 use super::backlog::{Backlog, Ticket};
-use super::introduction::ExistingState;
+use super::introduction::{ExistingState, Uses};
 use super::job::{Bedtime, Forked, Job, Need};
 use super::roster::{Ending, Roster};
 use super::{Call, Fault, Interpreter, Outcome, Session, Timeline, Transcript, Unheard, explain};
@@ -30,6 +30,7 @@ pub struct Facilities {
     pub limits: Limits,
     pub roster: Roster,
     pub backlog: Arc<Backlog>,
+    pub uses: Uses,
     /// Bounds the interpreters that are still exiting after their sessions were closed, and so have no seat.
     pub exits: Semaphore,
 }
@@ -228,7 +229,7 @@ impl Runner {
             return Outcome::failed(Fault::NotRun, format!("{error:#}"));
         }
         *call.activity.lock() = None;
-        if self.interpreter.is_live() && call.introduction.is_due(self.last_call) {
+        if call.introduction.is_due(&session.key, self.last_call, &self.facilities.uses) && self.interpreter.is_live() {
             self.introduce().await;
         }
         session.state.lock().calls += 1;

@@ -9,7 +9,7 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{Birth, Runner};
-use crate::pool::Draft;
+use crate::pool::{Draft, Manifest};
 use crate::session::actor::Life;
 use crate::session::job::{Bedtime, Need, NoSuchSession, name_is_taken};
 use crate::session::saver::{Change, NO_CHECKPOINT, Saver};
@@ -138,7 +138,7 @@ impl Runner {
 
     pub(super) async fn reset(&mut self) -> anyhow::Result<()> {
         let held = self.hold_to_discard(Need::Any).await;
-        self.interpreter.exit().await;
+        self.exit_python().await;
         self.discard_python();
         self.created = Some(SystemTime::now());
         self.session.forget_surroundings().await;
@@ -150,6 +150,20 @@ impl Runner {
             true => "the session was reset, but its earlier save is not deleted yet",
             false => "the session could not be reset",
         })
+    }
+
+    /// Ends Python in good order. A sleeping session is woken for that if it has files to complete. One that cannot be
+    /// woken must still be given up.
+    async fn exit_python(&mut self) {
+        if let Some(saver) = self.interpreter.saver.clone().filter(|_| !self.interpreter.is_live()) {
+            let wake = async {
+                let manifest = Manifest::of(&saver.lease().record().save?, &saver.lease().store).await.ok()?;
+                manifest.has_writable_files().then_some(())?;
+                self.interpreter.resume(&self.session.unread).await.ok()
+            };
+            let _ = timeout(REPLY_PATIENCE, wake).await;
+        }
+        self.interpreter.exit().await;
     }
 
     fn discard_python(&mut self) {
@@ -235,10 +249,10 @@ impl Runner {
 
     pub(super) async fn delete(&mut self) -> anyhow::Result<()> {
         let mut outcome = self.hold_to_discard(Need::to_manage(&self.session.key)).await;
+        self.exit_python().await;
         if let (Ok(()), Some(saver)) = (&outcome, &self.interpreter.saver) {
             outcome = saver.lease().delete().await.context("the session was closed, but its save could not be deleted");
         }
-        self.interpreter.exit().await;
         self.leave_memory().await;
         self.session.state.lock().calls = 0;
         outcome
