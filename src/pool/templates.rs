@@ -45,6 +45,10 @@ impl Templates {
         self.calls_in_progress.token()
     }
 
+    pub fn calls_in_progress(&self) -> usize {
+        self.calls_in_progress.len()
+    }
+
     pub fn read_opening(&self, source: &[u8]) -> Opening {
         Opening::read(source, |name| self.is_package(name) || self.installer.broker.packages.is_standard(name))
     }

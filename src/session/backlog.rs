@@ -23,6 +23,7 @@ const BYTES_PER_SECOND: f64 = 100e6;
 pub struct Backlog {
     totals: Mutex<Totals>,
     turns: Semaphore,
+    cores: usize,
     /// Cancelled once the server may be killed at any moment. Saves then begin without delay.
     pub urgent: CancellationToken,
 }
@@ -50,6 +51,7 @@ impl Backlog {
         let totals = Totals { saves: 0, changed_bytes: 0, fixed_cost: Duration::from_millis(500) }.into();
         Arc::new(Self {
             totals,
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
             turns: Semaphore::new(MAX_CONCURRENT_SAVES as usize),
             urgent: CancellationToken::new(),
         })
@@ -62,12 +64,12 @@ impl Backlog {
         Ticket { backlog: self.clone(), changed_bytes }
     }
 
-    /// How long it will be until the newest ticket's save has ended.
-    pub fn expected_lag(&self) -> Duration {
+    /// How long it will be until the newest ticket's save has ended. Saves share the cores with the running calls.
+    pub fn expected_lag(&self, running_calls: usize) -> Duration {
         let totals = self.totals.lock();
-        SAVE_DELAY
-            + totals.fixed_cost * totals.saves.div_ceil(MAX_CONCURRENT_SAVES)
-            + time_to_write(totals.changed_bytes)
+        let work =
+            totals.fixed_cost * totals.saves.div_ceil(MAX_CONCURRENT_SAVES) + time_to_write(totals.changed_bytes);
+        SAVE_DELAY + work * (1 + running_calls / self.cores) as u32
     }
 
     /// Whether a save could skip its delay without overtaking others.

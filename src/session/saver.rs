@@ -17,10 +17,9 @@ use crate::store::{Lease, LeaseLost, Moment};
 
 /// The pause after a failure doubles up to this.
 const LONGEST_PAUSE: Duration = Duration::from_secs(8);
-/// Replies say that the session is not saved once a save is this late. A reply also stops waiting for its save once the
-/// store has taken nothing for this long.
+/// Replies say that the session is not saved once a save is this late.
 const OVERDUE: Duration = Duration::from_secs(4);
-/// How long a reply waits for its save while the store is taking data. Many clients give up after a minute.
+/// How long a reply waits for its save while the store answers. Many clients give up after a minute.
 const MAX_REPLY_DELAY: Duration = Duration::from_secs(30);
 /// How long a call waits to learn that the lease holds, and how long if the store is known to be failing.
 const CONFIRMING_PATIENCE: Duration = Duration::from_secs(3);
@@ -119,29 +118,22 @@ impl Saver {
 
     /// Whether a reply must wait for its save, as that would otherwise come too late.
     pub fn is_lagging(&self) -> bool {
-        let progress = self.desk.progress.borrow();
+        let (progress, running_calls) = (self.desk.progress.borrow(), self.desk.pool.templates.calls_in_progress());
         let lag = progress.pending.as_ref().map(|pending| pending.since.elapsed()).unwrap_or_default();
-        progress.failure.is_none() && lag.max(self.desk.backlog.expected_lag()) > MAX_EXPECTED_LAG
+        progress.failure.is_none() && lag.max(self.desk.backlog.expected_lag(running_calls)) > MAX_EXPECTED_LAG
     }
 
-    /// Waits until all that was offered is saved, unless the store fails or stops taking data. Safe to cancel.
+    /// Waits until all that was offered is saved, unless the store fails or stops answering. Safe to cancel.
     pub async fn catch_up(&self) {
         if self.is_behind() && self.desk.backlog.is_short() {
             self.desk.hurry.notify_one();
         }
         let (mut progress, deadline) = (self.desk.progress.subscribe(), Instant::now() + MAX_REPLY_DELAY);
-        loop {
-            let silence = match &*progress.borrow_and_update() {
-                Progress { pending: Some(pending), failure: None, .. } => {
-                    pending.since.elapsed().min(self.lease().store.time_since_last_blob())
-                }
-                _ => return,
-            };
-            let patience = OVERDUE.saturating_sub(silence).min(deadline - Instant::now());
-            if patience.is_zero() {
+        while self.lease().store.is_answering() && Instant::now() < deadline {
+            let has_ended = progress.wait_for(|now| now.pending.is_none() || now.failure.is_some());
+            if timeout(SHORT_PATIENCE, has_ended).await.is_ok() {
                 return;
             }
-            let _ = timeout(patience, progress.changed()).await;
         }
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use anyhow::bail;
 use bytes::Bytes;
@@ -81,7 +81,6 @@ impl Deposit {
             }
             store.backend.put(&path, stored).await?;
             store.damaged.lock().remove(&path);
-            *store.last_blob_written.lock() = Instant::now();
         }
         Ok(Blob { path, sha256, len })
     }

@@ -16,7 +16,6 @@ mod usage;
 
 use std::collections::HashSet;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use backend::Backend;
@@ -44,7 +43,6 @@ pub struct Store {
     config: StoreConfig,
     /// Blobs that did not read as they were written. A save that needs one writes it again.
     damaged: Mutex<HashSet<String>>,
-    last_blob_written: Mutex<Instant>,
 }
 
 /// A session in the store.
@@ -58,13 +56,12 @@ impl Store {
     pub fn new(config: &StoreConfig) -> anyhow::Result<Arc<Self>> {
         let backend = Arc::new(Backend::new(&config.location)?);
         let (presence, usage) = (Presence::new(backend.clone()), Usage::new(backend.clone()));
-        let (damaged, last_blob_written) = (Mutex::default(), Instant::now().into());
-        Ok(Arc::new(Self { backend, presence, usage, config: config.clone(), damaged, last_blob_written }))
+        Ok(Arc::new(Self { backend, presence, usage, config: config.clone(), damaged: Mutex::default() }))
     }
 
-    /// How long ago this server last wrote a blob, of any session.
-    pub fn time_since_last_blob(&self) -> Duration {
-        self.last_blob_written.lock().elapsed()
+    /// Whether the store has answered this server in the last five seconds.
+    pub fn is_answering(&self) -> bool {
+        self.presence.current_spell().is_some()
     }
 
     /// If not, only the sessions of workspaces are saved in it.
