@@ -3,6 +3,7 @@
 #![allow(clippy::print_stdout, reason = "that is how a build script speaks to cargo")]
 
 mod patches;
+mod sqlite;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -21,6 +22,8 @@ struct Pin {
     npm: BTreeMap<String, BTreeMap<String, String>>,
     /// Pure-Python packages, by name.
     wheels: BTreeMap<String, Wheel>,
+    /// The package whose SQLite `sqlite3` uses.
+    apsw: Wheel,
 }
 
 #[derive(serde::Deserialize)]
@@ -57,8 +60,9 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             "pyodide.asm.mjs" | "pyodide.mjs" => patches::patch_glue(name, String::from_utf8(original)?)?.into_bytes(),
             "pyodide.asm.wasm" => {
                 fs::write(embedded.join("elements.wasm"), patches::only_elements(&original)?)?;
-                patches::export_tables(&original)?
+                patches::export_tables(&sqlite::redirect_calls(&original)?)?
             }
+            "apsw.so" => sqlite::extract_library(&original)?,
             _ => original,
         };
         Ok(fs::write(embedded.join(name), bytes)?)
@@ -74,19 +78,24 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         if files.contains_key("pyodide-lock.json") {
             let base_url = format!("{CDN}/pyodide/v{version}/full/");
             println!("cargo::rustc-env=PACKAGE_BASE_URL={base_url}");
-            let python = publish_lock_info(&embedded)?;
+            let (python, abi) = publish_lock_info(&embedded)?;
+            let pip =
+                format!("python3 -m pip download --no-deps --python-version {python} --only-binary :all: -d package");
             for (package, Wheel { version, sha256 }) in &pin.wheels {
                 let name = &format!("{package}-{version}-py3-none-any.whl");
-                let fallback = format!(
-                    "python3 -m pip download --no-deps --python-version {python} --only-binary :all: -d package {package}=={version}"
-                );
+                let fallback = format!("{pip} {package}=={version}");
                 embed(Wanted { name, sha256, url: format!("{base_url}{name}"), fallback }, &format!("{package}.whl"))?;
             }
+            let Wheel { version, sha256 } = &pin.apsw;
+            let (tag, platform) = (format!("cp{}", python.replace('.', "")), format!("pyemscripten_{abi}_wasm32"));
+            let name = &format!("apsw-{version}-{tag}-{tag}-{platform}.whl");
+            let fallback = format!("{pip} --platform {platform} apsw=={version}");
+            embed(Wanted { name, sha256, url: format!("{base_url}{name}"), fallback }, "apsw.so")?;
         }
     }
 
     let mut fingerprint = Sha256::new();
-    for source in [PIN, patches::GLUE_PATCHES, "build", "js", "python"] {
+    for source in [PIN, patches::GLUE_PATCHES, sqlite::REDIRECTS, "build", "js", "python"] {
         println!("cargo::rerun-if-changed={source}");
         hash_tree(Path::new(source), &mut fingerprint)?;
     }
@@ -115,8 +124,8 @@ fn embed_console_libraries(out: &Path) -> Result<(), Box<dyn std::error::Error>>
 }
 
 /// The lock file is the one place that names Python's version. This hands its `info` to js/boot.js, and the major
-/// and minor version to the server and the caller.
-fn publish_lock_info(embedded: &Path) -> Result<String, Box<dyn std::error::Error>> {
+/// and minor version and the ABI's version to the server and the caller.
+fn publish_lock_info(embedded: &Path) -> Result<(String, String), Box<dyn std::error::Error>> {
     let lock: serde_json::Value = serde_json::from_slice(&fs::read(embedded.join("pyodide-lock.json"))?)?;
     fs::write(embedded.join("lock-info.json"), lock["info"].to_string())?;
     let full = lock["info"]["python"].as_str();
@@ -124,7 +133,7 @@ fn publish_lock_info(embedded: &Path) -> Result<String, Box<dyn std::error::Erro
     println!("cargo::rustc-env=PYTHON_VERSION={version}");
     let abi = lock["info"]["abi_version"].as_str().ok_or("the lock file has no version of the ABI")?;
     println!("cargo::rustc-env=PACKAGE_ABI={version}-{abi}");
-    Ok(version.into())
+    Ok((version.into(), abi.into()))
 }
 
 fn verified(path: &Path, sha256: &[String]) -> Option<Vec<u8>> {

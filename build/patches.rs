@@ -44,7 +44,7 @@ pub fn only_elements(module: &[u8]) -> Result<Vec<u8>, Box<dyn Error>> {
 }
 
 /// `change` is given each section's id and content. It returns the new content, or None to leave the section out.
-fn rewrite(
+pub fn rewrite(
     module: &[u8],
     change: impl Fn(u8, &[u8]) -> Result<Option<Vec<u8>>, Box<dyn Error>>,
 ) -> Result<Vec<u8>, Box<dyn Error>> {

@@ -84,6 +84,7 @@ export async function startWithPython(glue) {
   const place = (path, asset) =>
     placeFile(pyodide, folderAt(pyodide, PATH.dirname(path)), PATH.basename(path), ops.op_asset(asset).length, { asset });
   place(STANDARD_LIBRARY, "python_stdlib.zip");
+  place(`${SOURCES}/_sandbox/apsw.so`, "apsw.so");
   for (const source of ops.op_sources()) place(`${SOURCES}/${source}`, source);
   watchFonts(pyodide, folderAt(pyodide, FONT_FOLDER));
   return pyodide;

@@ -18,6 +18,7 @@ import { serveMounts } from "./mounts.js";
 import { ops } from "./ops.js";
 import { rearm, serveChecks } from "./overflow.js";
 import { servePipes } from "./pipes.js";
+import { serveSqlite } from "./sqlite.js";
 import * as tasks from "./tasks.js";
 import { serveWheels } from "./wheels.js";
 import { countOrder, EMPTY, output, report } from "./wire.js";
@@ -69,7 +70,9 @@ export async function boot(header, glue) {
   const mounts = serveMounts(pyodide, order.mounts);
   const files = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...servePipes(pyodide) };
   const family = { ...serveChildren(pyodide), ...serveParent(pyodide, order.mounts) };
-  const host = createHost({ writableHandles: mounts.writableHandles, ...files, ...family, ...serveFreeMemory(pyodide._module), ...loops });
+  const memory = serveFreeMemory(pyodide._module);
+  const sqlite = serveSqlite(pyodide._module);
+  const host = createHost({ writableHandles: mounts.writableHandles, ...files, ...family, ...memory, ...loops, ...sqlite });
   const references = new References(pyodide._module, { host, ops, pyodide, api: pyodide._api, globalThis });
   interpreter = { pyodide, mounts, references };
   if (makesImage) pyodide.pyimport("_sandbox.main").prepare(host);

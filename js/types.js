@@ -9,6 +9,7 @@
  * @property {Float64Array} HEAPF64
  * @property {BigInt64Array} HEAP64
  * @property {number} _tzname
+ * @property {number} _sqlite3_data_directory
  * @property {(pointer: number, longest?: number) => string} UTF8ToString
  * @property {(text: string, pointer: number, size: number) => number} stringToUTF8
  * @property {(text: string) => number} stringToNewUTF8

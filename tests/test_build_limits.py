@@ -17,15 +17,12 @@ def data(tmp_path_factory):
 def warm(data):
     with Server("--data-dir", data) as server:
         client = server.stdio.initialize()
-        setup = "import io, os, pathlib, pickle, sqlite3\nfrom PIL import Image, ImageFont\nos.chdir('/mnt/data')"
+        setup = "import io, os, pathlib, pickle\nfrom PIL import Image, ImageFont\nos.chdir('/mnt/data')"
         client.ok(f"{setup}\npicture = Image.new('RGB', (40, 40), 'red')", timeout_ms=240_000)
         yield client
 
 
-SQL = "sqlite3.connect(':memory:').execute({!r})"
 ERRORS = {
-    SQL.format("select concat('a', 'b')"): "SQLite is version 3.39",
-    SQL.format("select group_concat(1 ORDER BY 1)"): "SQLite is version 3.39",
     "os.link('a', 'b')": "no hard links",
     "pathlib.Path('b').hardlink_to('a')": "no hard links",
     "picture.save('a.jp2')": "no JPEG 2000",
@@ -45,10 +42,6 @@ def test_the_error_names_the_limit(warm, code):
     reply = warm.run(code, timeout_ms=240_000)
     assert reply.is_error and ERRORS[code] in reply, reply
     assert warm.ok("import gc; gc.collect(); picture.resize((900, 900)).size") == "(900, 900)"
-
-
-def test_other_errors_get_no_such_note(warm):
-    assert "3.39" not in warm.run(SQL.format("select misspelt(1)"))
 
 
 @pytest.mark.parametrize(("compression", "mode"), [("tiff_lzw", "RGB"), ("packbits", "RGB"), ("group4", "1")])

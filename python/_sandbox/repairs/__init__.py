@@ -1,6 +1,19 @@
 """Makes the standard library and numpy behave as they do on a desktop, or say why they cannot."""
 
-from . import clocks, float_errors, hashing, integers, kernels, limits, locales, locks, mapping, pillow, processes
+from . import (
+    clocks,
+    float_errors,
+    hashing,
+    integers,
+    kernels,
+    limits,
+    locales,
+    locks,
+    mapping,
+    pillow,
+    processes,
+    sqlite,
+)
 
 
 def install() -> None:
@@ -15,3 +28,4 @@ def install() -> None:
     mapping.install()
     pillow.install()
     processes.install()
+    sqlite.install()

@@ -8,14 +8,6 @@ from typing import Any, NoReturn
 
 from .. import builtin, host
 
-_NEWER_SQL_FUNCTIONS = (
-    r"concat|concat_ws|string_agg|unhex|octet_length|timediff|unistr\w*|if|median|percentile\w*"
-    r"|jsonb\w*|json_pretty|json_error_position"
-)
-_OLD_SQLITE = (
-    "SQLite is version 3.39 here, which lacks concat, string_agg, ORDER BY inside an aggregate and other newer SQL. "
-    "Write || and group_concat over a sorted subquery, or use duckdb."
-)
 _PICKLE = (
     "If this object came from a pickle: one made on a 64-bit machine may hold indices that this 32-bit Python cannot "
     "take. Fit or build it again here, or move its data as CSV, Parquet or .npy."
@@ -29,8 +21,6 @@ _FONTS = 'The fonts here are in /usr/share/fonts/truetype/dejavu: use ImageFont.
 
 # By a pattern that matches from the start of "module.Class: message".
 _NOTES = {
-    rf"sqlite3\.OperationalError: no such function: (?i:{_NEWER_SQL_FUNCTIONS})$": _OLD_SQLITE,
-    r'sqlite3\.OperationalError: (near "(?i:order)": syntax error|unrecognized token: "\d+_)': _OLD_SQLITE,
     r"builtins\.ValueError: Buffer dtype mismatch, expected '[^']*intp_t' but got 'long long'": _PICKLE,
     r"builtins\.ValueError: \w+ array from the pickle has an incompatible dtype": _PICKLE,
     r"builtins\.OSError: (en|de)coder jpeg2k not available": _CODECS,
