@@ -13,6 +13,7 @@ use std::{env, fs};
 use sha2::{Digest, Sha256};
 
 const PIN: &str = "pyodide-packages/pin.json";
+const IMPORTS: &str = "pyodide-packages/imports.toml";
 const CDN: &str = "https://cdn.jsdelivr.net";
 const BUNDLE: &str = "pyodide-packages/bundle";
 
@@ -94,8 +95,11 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         }
     }
 
+    let imports: toml::Table = toml::from_str(&fs::read_to_string(IMPORTS)?)?;
+    fs::write(embedded.join("data-stack.json"), serde_json::to_vec(&imports["data_stack"])?)?;
+
     let mut fingerprint = Sha256::new();
-    for source in [PIN, patches::GLUE_PATCHES, sqlite::REDIRECTS, "build", "js", "python"] {
+    for source in [PIN, IMPORTS, patches::GLUE_PATCHES, sqlite::REDIRECTS, "build", "js", "python"] {
         println!("cargo::rerun-if-changed={source}");
         hash_tree(Path::new(source), &mut fingerprint)?;
     }

@@ -6,6 +6,7 @@ import { clockImports } from "./clock.js";
 import { direntImports } from "./dirents.js";
 import { floatFlagImports } from "./float_flags.js";
 import { FONT_FOLDER, watchFonts } from "./fonts.js";
+import { iconvImports } from "./iconv.js";
 import { closureImports } from "./image/closures.js";
 import { expectMainModule, libraryImports, loaderHooks } from "./image/libraries.js";
 import { folderAt, placeFile } from "./lazy_files.js";
@@ -13,6 +14,7 @@ import { lockImports } from "./locks.js";
 import { ops } from "./ops.js";
 import { strftimeImports } from "./strftime.js";
 import { zoneImports } from "./zone.js";
+import { watchZones, ZONE_FOLDER } from "./zone_files.js";
 
 /** Pyodide's own package loader is not used, so it needs to know no packages. */
 const LOCK = { info: JSON.parse(ops.op_from_utf8(ops.op_asset("lock-info.json"))), packages: {} };
@@ -59,7 +61,7 @@ async function createModule(glue, settings) {
     const ours = {
       ...{ ...clockImports(module), ...zoneImports(module), ...strftimeImports(module) },
       ...{ ...floatFlagImports(module, env), ...libraryImports(module, env), ...closureImports(module, env) },
-      ...{ ...lockImports(module, env), ...direntImports(module, env) },
+      ...{ ...lockImports(module, env), ...direntImports(module, env), ...iconvImports(module) },
     };
     for (const [name, body] of Object.entries(ours)) env[name] = Object.assign(body, { sig: env[name]?.sig });
     return instantiateWasm(imports, (/** @type {any} */ instance, /** @type {object} */ compiled) => {
@@ -87,6 +89,7 @@ export async function startWithPython(glue) {
   place(`${SOURCES}/_sandbox/apsw.so`, "apsw.so");
   for (const source of ops.op_sources()) place(`${SOURCES}/${source}`, source);
   watchFonts(pyodide, folderAt(pyodide, FONT_FOLDER));
+  watchZones(pyodide, folderAt(pyodide, ZONE_FOLDER));
   return pyodide;
 }
 

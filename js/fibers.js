@@ -82,6 +82,17 @@ export function updatePolling() {
   if (isInterrupted() || isBlocked || rivals > 0) Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 1;
 }
 
+/** Runs Python that no interrupt and no other thread may break into. Signals wait. @template T @param {() => T} work */
+export function withoutSignals(work) {
+  const before = quietUntil;
+  quietUntil = Infinity;
+  try {
+    return work();
+  } finally {
+    quietUntil = before;
+  }
+}
+
 /** @param {number} change */
 export function countRivals(change) {
   rivals += change;

@@ -75,6 +75,8 @@ export function createHost(services) {
     /** Whether this process has yet to do the exercise of that name. @param {string} name */
     isFirstTime: (name) => !exercised.has(name) && Boolean(exercised.add(name)),
     wasRefusedMemory,
+    /** The JSON of `[data_stack]` in pyodide-packages/imports.toml. */
+    dataStack: () => ops.op_from_utf8(ops.op_asset("data-stack.json")),
     setZone,
     /** @param {string} format @param {string} zone @param {number[]} tm */
     strftime: (format, zone, ...tm) => strftime(format, tm, zone),

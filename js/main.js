@@ -9,10 +9,12 @@ import { serveFreeMemory } from "./free_memory.js";
 import { redirectConsole } from "./globals.js";
 import { wasRefusedMemory } from "./heap_growth.js";
 import { createHost, receive } from "./host.js";
+import { serveIconv } from "./iconv.js";
 import { restore, save } from "./image/interpreter.js";
 import { References } from "./image/references.js";
 import { serveBlas } from "./kernels/blas.js";
 import { serveKernels } from "./kernels/loops.js";
+import { serveSums } from "./kernels/sums.js";
 import { serveLocks } from "./locks.js";
 import { serveMounts } from "./mounts.js";
 import { ops } from "./ops.js";
@@ -66,13 +68,17 @@ export async function boot(header, glue) {
 
   const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module), ...serveKernels(pyodide._module) };
   const addBlas = serveBlas(pyodide._module);
-  if (makesImage) addBlas();
+  const { addSums, widenDot } = serveSums(pyodide._module);
+  if (makesImage) {
+    addBlas();
+    addSums();
+  }
   const mounts = serveMounts(pyodide, order.mounts);
   const files = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...servePipes(pyodide) };
   const family = { ...serveChildren(pyodide), ...serveParent(pyodide, order.mounts) };
   const memory = serveFreeMemory(pyodide._module);
-  const sqlite = serveSqlite(pyodide._module);
-  const host = createHost({ writableHandles: mounts.writableHandles, ...files, ...family, ...memory, ...loops, ...sqlite });
+  const libraries = { ...serveSqlite(pyodide._module), ...serveIconv(), widenDot };
+  const host = createHost({ writableHandles: mounts.writableHandles, ...files, ...family, ...memory, ...loops, ...libraries });
   const references = new References(pyodide._module, { host, ops, pyodide, api: pyodide._api, globalThis });
   interpreter = { pyodide, mounts, references };
   if (makesImage) pyodide.pyimport("_sandbox.main").prepare(host);

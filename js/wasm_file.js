@@ -122,6 +122,15 @@ export class WasmFile {
     return index;
   }
 
+  /** Does nothing unless it imports that function. @param {string} name @param {string} newName */
+  renameImport(name, newName) {
+    const [imports, entry] = [this.section(IMPORTS), [...nameOf("env"), ...nameOf(name)]];
+    const [place] = occurrences(imports, entry);
+    if (place === undefined) return;
+    this.replace(IMPORTS, [imports.subarray(0, place), nameOf("env"), nameOf(newName), imports.subarray(place + entry.length)]);
+    this.imported = undefined;
+  }
+
   functionCount() {
     return this.importedFunctions().length + new Reader(this.section(FUNCTIONS)).number();
   }

@@ -127,3 +127,51 @@ with np.errstate(all="call", call=lambda kind, _: seen.append(kind)):
         np.full((64, 64), left) @ np.full((64, 64), float(right))
 seen"""
     assert client.ok(code, timeout_ms=200_000) == "['overflow', 'underflow', 'invalid value']"
+
+
+LONG_SUMS = """
+import numpy as np
+from scipy import linalg
+from scipy.linalg import blas
+def sums(v, c):
+    columns, rows = np.stack([v, v, v], 1), np.stack([c, c])
+    dot, nrm2, asum = linalg.get_blas_funcs(["dot", "nrm2", "asum"], [v])
+    dotc, dotu, complex_nrm2 = linalg.get_blas_funcs(["dotc", "dotu", "nrm2"], [c])
+    complex_asum = blas.scasum if c.dtype == "F" else blas.dzasum
+    return [
+        v @ v, np.linalg.norm(v), np.vdot(v, v), np.dot(v[::2], v[::-2]), np.correlate(v, v), v @ columns,
+        columns.T @ v, columns.T @ columns, dot(v, v), dot(v, v, incx=-1), nrm2(v), asum(v), asum(v, incx=2),
+        c @ c, np.dot(c, c), np.vdot(c, v), np.vecdot(c, c[::-1]), rows @ c, np.vecmat(c[::-1], rows.T),
+        np.linalg.norm(c), dotc(c, c[::-1]), dotu(c, c), complex_nrm2(c), complex_asum(c),
+    ]
+v = np.random.default_rng(0).choice(np.float32([19.99, 21.5, 4.1]), 2_000_000)
+c = v + np.complex64(0.5j) * np.roll(v, 1)
+pairs = enumerate(zip(sums(v, c), sums(v.astype("d"), c.astype("D"))))
+[place for place, (ours, exact) in pairs if not np.allclose(ours, exact, rtol=1e-4, atol=0)]
+"""
+
+
+def test_long_sums_in_single_precision_do_not_drift(client):
+    assert client.ok(LONG_SUMS, timeout_ms=200_000) == "[]"
+
+
+def test_a_sum_of_negative_zeros_is_positive(client):
+    code = """
+import itertools, numpy as np
+sizes = [1, 2, 3, 4, 17, 70, 600]
+[(m, k, n, t, *orders) for m, k, n, t, *orders in itertools.product(sizes, sizes, sizes, "fd", "CF", "CF")
+ if np.signbit(np.zeros((m, k), t, orders[0]) @ np.full((k, n), -1, t, orders[1])).any()]"""
+    assert client.ok(code, timeout_ms=200_000) == "[]"
+
+
+def test_lapack_prints_nothing(client):
+    code = """
+import numpy as np, scipy.linalg
+for dtype in "fdFD":
+    for shape in (9, 2), (2, 9), (3, 3), (2, 90):
+        for scale in 0, 1, 1e-35, 1e35:
+            for driver in "gelsd", "gelss", "gelsy":
+                a = (np.random.default_rng(0).random(shape) * scale).astype(dtype)
+                with np.errstate(all="ignore"):
+                    scipy.linalg.lstsq(a, a[:, 0], lapack_driver=driver)"""
+    assert client.ok(code, timeout_ms=200_000) == "(no output)"

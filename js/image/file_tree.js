@@ -2,6 +2,7 @@
 
 import { watchFonts } from "../fonts.js";
 import { makeLazy } from "../lazy_files.js";
+import { watchZones } from "../zone_files.js";
 
 /** @typedef {any} Node Emscripten's */
 
@@ -13,6 +14,7 @@ import { makeLazy } from "../lazy_files.js";
  * @property {number[]} times of access, modification and change
  * @property {SavedNode[]} [children]
  * @property {boolean} [awaitsFonts]
+ * @property {string} [zonePrefix] for a folder of time zones (zone_files.js)
  * @property {number} [piece] a file's content
  * @property {object} [origin] or where that is to be had (lazy_files.js)
  * @property {number} [size]
@@ -37,7 +39,8 @@ export function saveNode(FS, node, writer) {
     return { ...saved, piece: writer.add(content) };
   }
   const children = Object.values(node.contents ?? {}).filter((child) => !isLeftOut(FS, child));
-  return { ...saved, awaitsFonts: node.awaitsFonts, children: children.map((child) => saveNode(FS, child, writer)) };
+  const { awaitsFonts, zonePrefix } = node;
+  return { ...saved, awaitsFonts, zonePrefix, children: children.map((child) => saveNode(FS, child, writer)) };
 }
 
 /**
@@ -87,9 +90,10 @@ export class TreeBuilder {
   }
 
   /** @param {Node} node @param {SavedNode} saved */
-  fill(node, { mode, times, children, awaitsFonts, piece, origin, size, link }) {
+  fill(node, { mode, times, children, awaitsFonts, zonePrefix, piece, origin, size, link }) {
     for (const child of children ?? []) this.add(node, child);
     if (awaitsFonts) watchFonts(this.pyodide, node);
+    if (zonePrefix !== undefined) watchZones(this.pyodide, node, zonePrefix);
     if (origin) makeLazy(this.pyodide, node, size ?? 0, origin);
     if (link !== undefined) node.link = link;
     if (piece !== undefined) {

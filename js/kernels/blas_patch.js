@@ -4,11 +4,12 @@
 import { CODE, leb, occurrences, signedLeb, TYPES } from "../wasm_file.js";
 import { entry, MOST_PARAMETERS, ROUTINES } from "./blas.js";
 import { WORTHWHILE } from "./matrices.js";
+import { LONG_SUM, SUMS } from "./sums.js";
 
 /** @typedef {import("../wasm_file.js").WasmFile} WasmFile */
 
 const [IF, END, RETURN, CALL, CALL_INDIRECT, LOCAL_GET] = [0x04, 0x0b, 0x0f, 0x10, 0x11, 0x20];
-const [LOAD_AS_I64, CONSTANT, I64_CONSTANT, I64_AT_LEAST, I64_MULTIPLY] = [0x34, 0x41, 0x42, 0x59, 0x7e];
+const [LOAD_AS_I64, CONSTANT, I64_CONSTANT, AT_LEAST, I64_AT_LEAST, I64_MULTIPLY] = [0x34, 0x41, 0x42, 0x4e, 0x59, 0x7e];
 const [FUNCTION_TYPE, I32, NO_RESULT] = [0x60, 0x7f, 0x40];
 const WIDTHS = { s: 4, d: 8 };
 
@@ -73,6 +74,12 @@ export function patchOpenBlas(file) {
       if (own === undefined || recursive === undefined || file.typeOf(own) !== file.typeOf(recursive)) continue;
       found.set(own, ifLarge(sizes, [...allParameters(file.signatureOf(own).parameters), CALL, ...leb(recursive), RETURN]));
     }
+  }
+  for (const [name, { signature, length, slot }] of Object.entries(SUMS)) {
+    const [index, parameters] = [exported.get(name), signature.length - 1];
+    if (index === undefined || slot === undefined || file.signatureOf(index).parameters !== parameters) continue;
+    const call = [...allParameters(parameters), ...constant(slot), CALL_INDIRECT, ...leb(file.typeOf(index)), 0];
+    found.set(index, [LOCAL_GET, length, ...constant(LONG_SUM), AT_LEAST, IF, NO_RESULT, ...call, RETURN, END]);
   }
   file.prepend(found);
 }

@@ -1,6 +1,6 @@
 //! `pyodide-mcp fetch`.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::Write;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use anyhow::{Context, ensure};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use super::App;
-use crate::broker::{Downloads, Packages};
+use crate::broker::Downloads;
 use crate::config::Config;
-use crate::wire::Wanted;
+use crate::wire::{Choice, Wanted};
 
 pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<ExitCode> {
     let app = App::start(config)?;
@@ -23,12 +23,7 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
             .installer
             .resolve(Wanted { requirements: packages.clone(), ..Wanted::default() }, &downloads)
             .await?;
-        let installed = resolution.wheels.iter().map(|wheel| (wheel.name.clone(), wheel.version.clone())).collect();
-        let extras = Wanted { requirements: Packages::loaded_on_demand(&resolution), installed, ..Wanted::default() };
-        match app.pool.installer.resolve(extras, &downloads).await {
-            Ok(extras) => resolution.wheels.extend(extras.wheels),
-            Err(error) => tracing::warn!("left out packages that these load on demand: {error:#}"),
-        }
+        add_optional(&app, &mut resolution.wheels, &downloads).await?;
         anyhow::Ok(resolution)
     };
     let resolution = tokio::select! {
@@ -50,6 +45,27 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
     app.pool.builder.make_images(&packages).await;
     spinner.finish_and_clear();
     Ok(ExitCode::SUCCESS)
+}
+
+/// Adds the packages that `wheels` may load as they run, and those that these may load in turn.
+async fn add_optional(app: &App, wheels: &mut Vec<Choice>, downloads: &Downloads) -> anyhow::Result<()> {
+    let (mut tried, mut next) = (HashSet::new(), 0);
+    while let Some(wheel) = wheels.get(next) {
+        next += 1;
+        for package in app.broker.packages.optional_packages(wheel, downloads).await? {
+            if wheels.iter().any(|wheel| wheel.name == package) || !tried.insert(package.clone()) {
+                continue;
+            }
+            let installed = wheels.iter().map(|wheel| (wheel.name.clone(), wheel.version.clone())).collect();
+            // One at a time, so that a package which cannot be had keeps out no other.
+            let wanted = Wanted { requirements: vec![package.clone()], installed, ..Wanted::default() };
+            match app.pool.installer.resolve(wanted, downloads).await {
+                Ok(resolution) => wheels.extend(resolution.wheels),
+                Err(error) => tracing::warn!("left out {package}, which these packages may load: {error:#}"),
+            }
+        }
+    }
+    Ok(())
 }
 
 async fn draw<T>(downloads: &Downloads) -> T {

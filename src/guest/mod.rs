@@ -16,6 +16,7 @@ mod optimiser;
 mod runtime;
 mod svg;
 mod tls;
+mod tzif;
 
 use anyhow::{Context, bail};
 

@@ -8,7 +8,9 @@
 
 use deno_core::{JsBuffer, ToJsBuffer, op2, v8};
 
-use super::{channel, clock, files, float_flags, hashing, image, interrupt, kernels, optimiser, runtime, svg, tls};
+use super::{
+    channel, clock, files, float_flags, hashing, image, interrupt, kernels, optimiser, runtime, svg, tls, tzif,
+};
 use crate::wire::{self, Order, Run};
 
 deno_core::extension!(
@@ -246,9 +248,15 @@ fn op_random(#[buffer] into: &mut [u8]) {
 }
 
 /// A file of the Pyodide runtime or of python/. Empty if there is none of that name.
+/// `zoneinfo/NAME` is a time zone's file, and `zoneinfo/` alone lists their names.
 #[op2]
 #[buffer]
 fn op_asset(#[string] name: &str) -> Vec<u8> {
+    match name.strip_prefix("zoneinfo/") {
+        Some("") => return tzif::names().into(),
+        Some(zone) => return tzif::file(zone).unwrap_or_default(),
+        None => {}
+    }
     let file = ["pyodide", "python"].into_iter().find_map(|top| files::all().get(&format!("{top}/{name}")));
     file.map(|content| content.to_vec()).unwrap_or_default()
 }

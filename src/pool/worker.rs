@@ -195,6 +195,7 @@ impl Worker {
                 {
                     bail!("importing it prints, or leaves code running")
                 }
+                (Report::Note { text }, _) if must_be_quiet => bail!("importing it gives a note: {text}"),
                 (Report::Done { ending: Ending::Returned, .. }, _) => return Ok(payload),
                 (Report::Done { ending: Ending::Raised { message, .. }, .. } | Report::Fatal { message, .. }, _) => {
                     bail!(message)

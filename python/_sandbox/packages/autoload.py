@@ -7,10 +7,11 @@ from types import FrameType
 from typing import Any
 
 from .. import hooks, host
-from . import installer
+from . import data_stack, installer
 
-# Libraries probe for many optional packages. In these modules a guarded import means a real need.
-_NEEDY_MODULES = ("zoneinfo", "sklearn.utils._optional_dependencies", "pandas.plotting", "pickle", "_sandbox.warmup")
+# Libraries probe for many optional packages, and get only those of the data stack. In these modules a guarded import
+# means a real need, whatever the package.
+_NEEDY_MODULES = ("pandas.plotting", "pickle", "_sandbox.warmup")
 _MACHINERY = ("importlib", "functools", "_frozen_importlib", "_sandbox.hooks", __name__)
 
 
@@ -55,7 +56,7 @@ class _Finder:
         if path is not None or host.js is None or name in sys.stdlib_module_names or not name.isidentifier():
             return None
         if (frame := _importer()) is None or not _is_needed(frame):
-            return None
+            return PathFinder.find_spec(name) if data_stack.provide(name, frame) else None
         try:
             installer.install_providers([name])
         except installer.InstallError as error:

@@ -50,6 +50,11 @@ def install_providers(modules: list[str]) -> None:
     _install({"imports": modules})
 
 
+def install_quietly(package: str) -> None:
+    """For a package that the user did not name, so that the resolver's notes would only puzzle."""
+    _install({"requirements": [package]})
+
+
 def canonical(name: str) -> str:
     return re.sub(r"[-_.]+", "-", name).lower()
 

@@ -4,6 +4,7 @@ from . import (
     clocks,
     float_errors,
     hashing,
+    iconv,
     integers,
     kernels,
     limits,
@@ -13,12 +14,14 @@ from . import (
     pillow,
     processes,
     sqlite,
+    workbooks,
 )
 
 
 def install() -> None:
     clocks.install()
     hashing.install()
+    iconv.install()
     integers.install()
     float_errors.install()
     kernels.install()
@@ -29,3 +32,4 @@ def install() -> None:
     pillow.install()
     processes.install()
     sqlite.install()
+    workbooks.install()

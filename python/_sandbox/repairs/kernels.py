@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import Any
 
 from .. import hooks, host
-from .numpy_abi import ARG_QUICKSORT, QUICKSORT, function_of, loop_of, pointer
+from .numpy_abi import ARG_QUICKSORT, DOT, QUICKSORT, function_of, loop_of, pointer
 
 # The items that `dot`'s operands have together when the way to a kernel is repaid.
 _WORTHWHILE = 1024
@@ -20,6 +20,11 @@ def _replace_loops(numpy: Any) -> None:
         for code in "fd":
             loop = loop_of(vars(numpy)[name], f"{code}{code}->{code}")
             loop.value = host.js.multiplyNatively(name, numpy.dtype(code).itemsize, loop.value)
+        loop = loop_of(vars(numpy)[name], "FF->F")
+        loop.value = host.js.widenComplexProduct(name, loop.value)
+    for code in "fF":
+        function = function_of(numpy, code, DOT)
+        function.value = host.js.widenDot(code, function.value)
     for code in "fdilqILQ":
         for index, make in (QUICKSORT, host.js.sortNatively), (ARG_QUICKSORT, host.js.argsortNatively):
             function = function_of(numpy, code, index)
@@ -61,17 +66,39 @@ def _through_matmul(numpy: Any, original: Callable[..., Any], is_inner: bool = F
     return product
 
 
+def _through_vecdot(numpy: Any, original: Callable[..., Any]) -> Callable[..., Any]:
+    """`vdot` has a loop of its own for complex64, which no table holds and whose long sums drift."""
+
+    @functools.wraps(original)
+    def vdot(*args: Any, **kwargs: Any) -> Any:
+        if len(args) == 2 and not kwargs and all(isinstance(each, numpy.ndarray) for each in args):
+            left, right = map(numpy.asarray, args)
+            are_numbers = left.dtype.kind in "biufc" and right.dtype.kind in "biufc"
+            if left.size == right.size >= _WORTHWHILE and are_numbers and numpy.result_type(left, right).char == "F":
+                # `vdot` reports no floating-point errors.
+                with numpy.errstate(all="ignore"):
+                    return numpy.vecdot(left.ravel(), right.ravel())
+        return original(*args, **kwargs)
+
+    return vdot
+
+
 @functools.cache
 def _replace_dot(numpy: Any) -> None:
     """numpy's own modules hold `dot` itself, so it is the function inside it that is replaced."""
     from .integers.patching import force
 
-    for name in "dot", "inner":
+    wrappers: dict[str, Callable[..., Callable[..., Any]]] = {
+        "dot": _through_matmul,
+        "inner": functools.partial(_through_matmul, is_inner=True),
+        "vdot": _through_vecdot,
+    }
+    for name, wrap in wrappers.items():
         dispatcher = vars(numpy)[name]
         original = dispatcher._implementation
         fields = [pointer(id(dispatcher), index) for index in range(_DISPATCHER_LENGTH)]
         [field] = [field for field in fields if field.value == id(original)]
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(ours := _through_matmul(numpy, original, name == "inner")))
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(ours := wrap(numpy, original)))
         field.value = id(ours)
     force(numpy.ndarray, "dot", _through_matmul(numpy, numpy.ndarray.dot))
 

@@ -20,6 +20,7 @@ pub struct Locked {
 #[derive(Deserialize)]
 struct Curated {
     imports: HashMap<String, String>,
+    data_stack: HashMap<String, String>,
     companions: HashMap<String, Vec<String>>,
     on_demand: HashMap<String, Vec<String>>,
     any_order: HashMap<String, Vec<String>>,
@@ -102,6 +103,12 @@ pub fn advice(package: &str) -> Option<String> {
 pub fn advice_on_import(module: &str) -> Option<String> {
     let mut packages = CURATED.cannot_run.iter();
     advice(packages.find(|(package, substitute)| substitute.module.as_ref().unwrap_or(package) == module)?.0)
+}
+
+/// The package of the data stack that has this name, or this top-level module.
+pub fn stack_member(name: &str) -> Option<&'static str> {
+    let by_package = || CURATED.data_stack.values().find(|package| package.eq_ignore_ascii_case(name));
+    CURATED.data_stack.get(name).or_else(by_package).map(String::as_str)
 }
 
 pub fn companions(package: &str) -> &'static [String] {

@@ -2,6 +2,7 @@
 
 pub mod catalogue;
 mod download;
+mod optional;
 mod playwright;
 mod resolve;
 mod store;
@@ -25,7 +26,7 @@ use super::blocking;
 use crate::assets::pyodide_file;
 use crate::cache::Cache;
 use crate::config::PackageConfig;
-use crate::wire::{Choice, Resolution};
+use crate::wire::Choice;
 
 /// It is embedded, as it is needed to find anything in the index.
 const MICROPIP: &str = "micropip";
@@ -173,11 +174,6 @@ impl Packages {
         downloads: &Downloads,
     ) -> Result<(String, Arc<Wheel>), Failure> {
         self.store.obtain(&package.file_name, &self.locate(package)?, Some(&package.sha256), downloads).await
-    }
-
-    /// The packages that those in `resolution` load only when they need them.
-    pub fn loaded_on_demand(resolution: &Resolution) -> Vec<String> {
-        resolution.wheels.iter().flat_map(|wheel| catalogue::on_demand(&wheel.name)).cloned().collect()
     }
 
     /// Says where the lock's wheels come from, if they can be had there.

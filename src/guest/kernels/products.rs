@@ -3,13 +3,19 @@
 //! A description is a list of `f64`s. The first is the bytes in an item, 4 or 8, and a [`Matrix`] takes six.
 
 use bytemuck::{Pod, pod_read_unaligned, try_cast_slice_mut};
+use faer::linalg::matmul::dot::inner_prod;
 use faer::linalg::matmul::triangular::{BlockStructure, matmul};
 use faer::linalg::triangular_solve as systems;
 use faer::traits::RealField;
 use faer::traits::math_utils::from_f64;
-use faer::{Accum, MatMut, MatRef, Par};
+use faer::{Accum, Conj, Mat, MatMut, MatRef, Par};
 
 use super::matrix::Matrix;
+
+/// The most terms that are added to one running sum. In float32, a million of them would be off by a percent.
+const MAX_RUNNING_SUM: usize = 4096;
+/// The most items of a result that is summed pairwise, unless it is a vector. faer sums larger ones in blocks itself.
+const MAX_PAIRWISE_RESULT: usize = 1024;
 
 fn numbers<const N: usize>(description: &[u8]) -> Option<[f64; N]> {
     (description.len() == 8 * N)
@@ -37,12 +43,24 @@ fn multiply_in<T: RealField + Pod>(heap: &mut [T], [alpha, beta, rest @ ..]: [f6
     if !fits || !has_diagonal {
         return None;
     }
+    let is_vector = out.rows == 1 || out.columns == 1;
+    let is_long = left.columns > MAX_RUNNING_SUM && out.len() <= MAX_PAIRWISE_RESULT;
+    let is_pairwise = (is_vector || is_long) && left.part.is_dense() && right.part.is_dense();
+    // In BLAS each sum starts from +0, so it is never -0. faer's sums do too, unless they are short or negated.
+    let starts_from_zero = !is_vector && left.columns > 2 && alpha > 0.0;
+    let accum = if beta == 0.0 && starts_from_zero && !is_pairwise { Accum::Replace } else { Accum::Add };
     with_views(heap, &out, [&left, &right], |mut result, [first, second]| {
-        if beta != 0.0 {
-            scale(result.as_mut(), out.part, beta);
+        match (accum, beta == 0.0) {
+            (Accum::Replace, _) => {}
+            (Accum::Add, true) if out.part.is_dense() => result.fill(T::zeroed()),
+            (Accum::Add, true) => update(result.as_mut(), out.part, |item, _| *item = T::zeroed()),
+            (Accum::Add, false) => scale(result.as_mut(), out.part, beta),
         }
-        let accum = if beta == 0.0 { Accum::Replace } else { Accum::Add };
-        matmul(result, out.part, accum, first, left.part, second, right.part, from_f64::<T>(alpha), Par::Seq);
+        if is_pairwise {
+            add_product_pairwise(result, out.part, from_f64::<T>(alpha), first, second);
+        } else {
+            matmul(result, out.part, accum, first, left.part, second, right.part, from_f64::<T>(alpha), Par::Seq);
+        }
     })
 }
 
@@ -71,14 +89,43 @@ fn solve_in<T: RealField + Pod>(heap: &mut [T], [alpha, rest @ ..]: [f64; 13]) -
     })
 }
 
-fn scale<T: RealField + Pod>(mut matrix: MatMut<T>, part: BlockStructure, factor: f64) {
-    if factor == 1.0 {
-        return;
+/// `out += alpha * left * right`, by pairwise summation over the inner dimension. The factors are dense.
+fn add_product_pairwise<T: RealField + Pod>(
+    mut out: MatMut<T>,
+    part: BlockStructure,
+    alpha: T,
+    left: MatRef<T>,
+    right: MatRef<T>,
+) {
+    const DENSE: BlockStructure = BlockStructure::Rectangular;
+    if left.ncols() > MAX_RUNNING_SUM {
+        let half = left.ncols() / 2;
+        let ((first_left, second_left), (first_right, second_right)) =
+            (left.split_at_col(half), right.split_at_row(half));
+        add_product_pairwise(out.as_mut(), part, alpha, first_left, first_right);
+        let mut second = Mat::zeros(out.nrows(), out.ncols());
+        add_product_pairwise(second.as_mut(), part, alpha, second_left, second_right);
+        update(out, part, |item, place| *item += second[place]);
+    } else if out.shape() == (1, 1) {
+        // `matmul` would add up this one sum without vector instructions.
+        out[(0, 0)] += alpha * inner_prod(left.row(0), Conj::No, right.col(0), Conj::No);
+    } else {
+        matmul(out, part, Accum::Add, left, DENSE, right, DENSE, alpha, Par::Seq);
     }
+}
+
+fn scale<T: RealField + Pod>(matrix: MatMut<T>, part: BlockStructure, factor: f64) {
+    if factor != 1.0 {
+        update(matrix, part, |item, _| *item *= from_f64::<T>(factor));
+    }
+}
+
+/// Calls `change` with each item in that part of `matrix`, and with the item's row and column.
+fn update<T>(mut matrix: MatMut<T>, part: BlockStructure, change: impl Fn(&mut T, (usize, usize))) {
     for column in 0..matrix.ncols() {
         let start = if part.is_lower() { column } else { 0 };
         let end = if part.is_upper() { column + 1 } else { matrix.nrows() };
-        (start..end).for_each(|row| matrix[(row, column)] *= from_f64::<T>(factor));
+        (start..end).for_each(|row| change(&mut matrix[(row, column)], (row, column)));
     }
 }
 
