@@ -18,7 +18,9 @@ import { serveSums } from "./kernels/sums.js";
 import { serveLocks } from "./locks.js";
 import { serveMounts } from "./mounts.js";
 import { ops } from "./ops.js";
-import { rearm, serveChecks } from "./overflow.js";
+import { serveOverflowChecks } from "./overflow.js";
+import { servePromotion } from "./promotion.js";
+import { serveErrorHooks } from "./error_hook.js";
 import { servePipes } from "./pipes.js";
 import { serveSqlite } from "./sqlite.js";
 import * as tasks from "./tasks.js";
@@ -66,7 +68,8 @@ export async function boot(header, glue) {
   pyodide._api.fatal_error = die;
   fibers.install(pyodide._module);
 
-  const loops = { ...serveChecks(pyodide._module), ...serveFloatLoops(pyodide._module), ...serveKernels(pyodide._module) };
+  const integers = { ...serveOverflowChecks(pyodide._module), ...servePromotion(pyodide._module), ...serveErrorHooks(pyodide._module) };
+  const loops = { ...integers, ...serveFloatLoops(pyodide._module), ...serveKernels(pyodide._module) };
   const addBlas = serveBlas(pyodide._module);
   const { addSums, widenDot } = serveSums(pyodide._module);
   if (makesImage) {
@@ -96,7 +99,6 @@ function serve() {
 /** @param {string} header @param {ArrayBuffer | undefined} buffer */
 export function deliver(header, buffer) {
   const [order, blob] = [JSON.parse(header), buffer ? new Uint8Array(buffer) : EMPTY];
-  rearm();
   countOrder();
   try {
     if (order.type === "save") {

@@ -1,143 +1,160 @@
-// C functions for numpy (python/_sandbox/repairs/integers/overflow.py), mostly inner loops that note when 32-bit
-// arithmetic wraps. Each loop gives the result that numpy's own would.
-// Pointers and strides are in bytes, and the data is aligned.
+// Inner loops and casts for numpy's `intp` that raise OverflowError where numpy's own would wrap
+// (python/_sandbox/repairs/integers/overflow.py). Pointers and strides are in bytes.
 
 import { withoutFlags } from "./float_flags.js";
 import { journalled } from "./image/journal.js";
-import { report } from "./wire.js";
 
-/** @typedef {(heap: Int32Array, ...parameters: number[]) => boolean} Loop says whether it overflowed */
+/** @typedef {(heap: Int32Array, ...parameters: number[]) => boolean} Loop returns whether it overflowed. Its data is aligned. */
 
-let noted = false;
+/** Also true of NaN. @param {number} value */
+const overflows = (value) => !(value < 2 ** 31 && value >= -(2 ** 31));
 
-/** Lets the next overflow be noted. A loop may run millions of times in a call. */
-export function rearm() {
-  noted = false;
-}
-
-/** @param {string} name */
-function note(name) {
-  if (noted) return;
-  noted = true;
-  const text =
-    `32-bit integers overflowed in numpy's ${name}, so a result may be wrong. Some integers that have 64 bits ` +
-    "on a desktop have 32 here: convert the operands with .astype(np.int64), or pass dtype=np.int64.";
-  report({ type: "note", text });
-}
-
-/**
- * Does the arithmetic as well as the check, because in a reduction each result is the next operand.
- * @param {string} name @returns {Loop}
- */
+/** The three commonest loops, which V8 compiles with no call in them. @param {string} name @returns {Loop} */
 function arithmetic(name) {
   const multiplies = name === "multiply";
   const sign = name === "subtract" ? -1 : 1;
   return (heap, args, sizes, steps) => {
     let [a, b, out] = [heap[args >>> 2], heap[(args >>> 2) + 1], heap[(args >>> 2) + 2]];
     const [aStep, bStep, outStep] = [heap[steps >>> 2], heap[(steps >>> 2) + 1], heap[(steps >>> 2) + 2]];
-    let overflowed = false;
     for (let left = heap[sizes >>> 2]; left > 0; left--) {
       const x = heap[a >>> 2];
       const y = heap[b >>> 2];
       const wrapped = multiplies ? Math.imul(x, y) : (x + sign * y) | 0;
-      if (wrapped !== (multiplies ? x * y : x + sign * y)) overflowed = true;
+      if (wrapped !== (multiplies ? x * y : x + sign * y)) return true;
       heap[out >>> 2] = wrapped;
       a = (a + aStep) | 0;
       b = (b + bStep) | 0;
       out = (out + outStep) | 0;
     }
-    return overflowed;
+    return false;
   };
 }
 
-/** @param {number} value */
-const overflows = (value) => value >= 2 ** 31 || value < -(2 ** 31);
-
-/** @param {number} x @param {number} y @returns {number} */
-const gcd = (x, y) => (y ? gcd(y, x % y) : x);
-
-/** @param {(x: number, y: number) => number} exact @returns {Loop} */
+/** @param {(x: number, y: number) => number} exact has one parameter for each of the ufunc's inputs @returns {Loop} */
 function elementwise(exact) {
+  const inputs = exact.length;
   return (heap, args, sizes, steps) => {
-    const [a, b] = heap.subarray(args >>> 2);
-    const [aStep, bStep] = heap.subarray(steps >>> 2);
-    for (let i = 0; i < heap[sizes >>> 2]; i++) {
-      if (overflows(exact(heap[(a + i * aStep) >>> 2], heap[(b + i * bStep) >>> 2]))) return true;
+    /** @param {number} operand @param {number} item */
+    const index = (operand, item) => (heap[(args >>> 2) + operand] + item * heap[(steps >>> 2) + operand]) >>> 2;
+    for (let item = 0; item < heap[sizes >>> 2]; item++) {
+      const value = exact(heap[index(0, item)], heap[index(inputs - 1, item)]);
+      if (overflows(value)) return true;
+      heap[index(inputs, item)] = value;
     }
     return false;
   };
 }
 
-/** @type {Loop} */
-function dot(heap, a, aStep, b, bStep, _out, size) {
-  let sum = 0;
-  for (let i = 0; i < size; i++) sum += heap[(a + i * aStep) >>> 2] * heap[(b + i * bStep) >>> 2];
-  return overflows(sum);
-}
+/** @param {number} x @param {number} y @returns {number} */
+const gcd = (x, y) => (y ? gcd(y, x % y) : x);
 
 /** @type {Loop} */
-function matmul(heap, args, sizes, steps) {
-  const [a, b] = heap.subarray(args >>> 2);
-  const [matrices, rows, inner, columns] = heap.subarray(sizes >>> 2);
-  const [aMatrix, bMatrix, , aRow, aInner, bInner, bColumn] = heap.subarray(steps >>> 2);
-  for (let matrix = 0; matrix < matrices; matrix++) {
-    for (let row = 0; row < rows; row++) {
-      const left = a + matrix * aMatrix + row * aRow;
-      for (let column = 0; column < columns; column++) {
-        if (dot(heap, left, aInner, b + matrix * bMatrix + column * bColumn, bInner, 0, inner)) return true;
-      }
-    }
+function dot(heap, a, aStep, b, bStep, out, size) {
+  let sum = 0;
+  for (let item = 0; item < size; item++) {
+    sum += heap[(a + item * aStep) >>> 2] * heap[(b + item * bStep) >>> 2];
+    if (overflows(sum)) return true;
+  }
+  heap[out >>> 2] = sum;
+  return false;
+}
+
+/** A product of matrices is never an index, so it is always left to the call in 64 bits. @type {Loop} */
+const alwaysOverflows = () => true;
+
+/** A negative exponent or shift gives NaN, so that the call in 64 bits decides its result. @type {Record<string, Loop>} */
+const LOOPS = {
+  add: arithmetic("add"),
+  subtract: arithmetic("subtract"),
+  multiply: arithmetic("multiply"),
+  negative: elementwise((x) => -x),
+  absolute: elementwise((x) => Math.abs(x)),
+  square: elementwise((x) => x * x),
+  power: elementwise((x, y) => (y < 0 ? NaN : Math.round(x ** y))),
+  left_shift: elementwise((x, y) => (y < 0 ? NaN : x * 2 ** y)),
+  lcm: elementwise((x, y) => (x && y ? Math.abs((x / gcd(x, y)) * y) : 0)),
+  narrow,
+  matmul: alwaysOverflows,
+  matvec: alwaysOverflows,
+  vecdot: alwaysOverflows,
+  vecmat: alwaysOverflows,
+};
+
+/** A float beyond int64, or NaN, is left to numpy, which warns as on a desktop. @param {number} value */
+const needs64Bits = (value) => overflows(Math.trunc(value)) && Math.abs(value) < 2 ** 63;
+
+/** By a source type's kind and size, whether a cast to `intp` loses its value. @type {Record<string, (view: DataView, at: number) => boolean>} */
+const IS_LOST = {
+  i8: (view, at) => view.getInt32(at + 4, true) !== view.getInt32(at, true) >> 31,
+  u8: (view, at) => view.getInt32(at + 4, true) !== view.getInt32(at, true) >> 31,
+  u4: (view, at) => view.getInt32(at, true) < 0,
+  f8: (view, at) => needs64Bits(view.getFloat64(at, true)),
+  f4: (view, at) => needs64Bits(view.getFloat32(at, true)),
+};
+
+/** The cast of aligned int64, through which every array of indices goes. @type {Loop} */
+function narrow(heap, args, sizes, steps) {
+  let [from, to] = [heap[args >>> 2] >>> 2, heap[(args >>> 2) + 1] >>> 2];
+  const [fromStep, toStep] = [heap[steps >>> 2] >> 2, heap[(steps >>> 2) + 1] >> 2];
+  for (let left = heap[sizes >>> 2]; left > 0; left--, from += fromStep, to += toStep) {
+    const low = heap[from];
+    if (heap[from + 1] !== low >> 31) return true;
+    heap[to] = low;
   }
   return false;
 }
 
-/** Unsigned addition wraps on purpose in hashes, so it is checked only where it sums an array. @type {Loop} */
-function total(heap, args, sizes, steps) {
-  const [a, b, out] = heap.subarray(args >>> 2);
-  const [aStep, bStep] = heap.subarray(steps >>> 2);
-  if (a !== out || aStep !== 0) return false;
-  let sum = heap[a >>> 2] >>> 0;
-  for (let i = 0; i < heap[sizes >>> 2]; i++) sum += heap[(b + i * bStep) >>> 2] >>> 0;
-  return sum >= 2 ** 32;
-}
-
-/** These only look, before numpy's loop runs. @type {Record<string, Loop>} */
-const CHECKS = {
-  power: elementwise((x, y) => (y < 0 ? 0 : x ** y)),
-  square: elementwise((x) => x * x),
-  left_shift: elementwise((x, y) => x * 2 ** y),
-  lcm: elementwise((x, y) => Math.abs((x / gcd(x, y)) * y)),
-  matmul,
-  dot,
-  sum: total,
-};
-
 /** @param {import("./types.js").Module} module */
-export function serveChecks(module) {
-  const makers = {
-    /** @param {string} name @param {number} original a C function pointer @returns {number} one to use instead */
-    checkOverflow(name, original) {
-      const loop = CHECKS[name] ?? arithmetic(name);
-      const numpys = name in CHECKS ? module.wasmTable.get(original) : null;
-      /** @param {number[]} parameters */
-      const checked = (...parameters) => {
-        if (loop(module.HEAP32, ...parameters)) note(name);
-        numpys?.(...parameters);
-      };
-      return module.addFunction(withoutFlags(checked), name === "dot" ? "viiiiiii" : "viiii");
-    },
-    /**
-     * @param {number} original a DType's `common_dtype` @param {number} other
-     * @param {number} common is immortal, so it needs no new reference @returns {number} one to use instead
-     */
-    overridePromotion(original, other, common) {
-      const numpys = module.wasmTable.get(original);
-      return module.addFunction((self, given) => (given >>> 0 === other ? common | 0 : numpys(self, given)), "iii");
-    },
-  };
+export function serveOverflowChecks(module) {
+  const python = module.mainExports;
+  let view = new DataView(module.HEAP32.buffer);
+
+  /** @typedef {[type: number, message: number]} Failure the addresses of the exception's class and of its C string */
+
+  /** @param {Failure} failure @returns {number} what a loop returns when it fails */
+  function raise([type, message]) {
+    const state = python.PyGILState_Ensure();
+    python.PyErr_SetString(type, message);
+    python.PyGILState_Release(state);
+    return -1;
+  }
+
+  /** @param {string} name of a ufunc, or "narrow" @param {Failure} failure @returns {number} a `PyArrayMethod_StridedLoop` */
+  function checkedLoop(name, ...failure) {
+    const loop = LOOPS[name];
+    /** @type {(...parameters: number[]) => number} */
+    const checked = (_context, args, sizes, steps) => (loop(module.HEAP32, args, sizes, steps) ? raise(failure) : 0);
+    return module.addFunction(withoutFlags(checked), "iiiiii");
+  }
+
+  /** @param {Failure} failure @returns {number} a `PyArray_DotFunc` */
+  function checkedDot(...failure) {
+    /** @param {number[]} parameters */
+    const checked = (...parameters) => dot(module.HEAP32, ...parameters) && raise(failure);
+    return module.addFunction(withoutFlags(checked), "viiiiiii");
+  }
+
+  /** @param {string} source such as "i8" @param {number} original @param {Failure} failure @returns {number} a `PyArrayMethod_StridedLoop` */
+  function checkedCast(source, original, ...failure) {
+    const [isLost, numpys] = [IS_LOST[source], module.wasmTable.get(original)];
+    const losesAny = withoutFlags((args, sizes, steps) => {
+      const heap = module.HEAP32;
+      if (view.buffer !== heap.buffer) view = new DataView(heap.buffer);
+      const [memory, step] = [view, heap[steps >>> 2]];
+      for (let at = heap[args >>> 2], left = heap[sizes >>> 2]; left > 0; at = (at + step) | 0, left--) {
+        if (isLost(memory, at >>> 0)) return true;
+      }
+      return false;
+    });
+    /** @type {(...parameters: number[]) => number} */
+    const checked = (context, args, sizes, steps, data) =>
+      losesAny(args, sizes, steps) ? raise(failure) : numpys(context, args, sizes, steps, data);
+    return module.addFunction(checked, "iiiiii");
+  }
+
   return {
-    noteOverflow: note,
-    checkOverflow: journalled("checkOverflow", makers.checkOverflow),
-    overridePromotion: journalled("overridePromotion", makers.overridePromotion),
+    checkedLoop: journalled("checkedLoop", checkedLoop),
+    checkedDot: journalled("checkedDot", checkedDot),
+    checkedCast: journalled("checkedCast", checkedCast),
   };
 }

@@ -15,7 +15,7 @@
  * @property {(text: string) => number} stringToNewUTF8
  * @property {(text: string) => number} lengthBytesUTF8
  * @property {Table} wasmTable
- * @property {{ hiwire_table: Table, hiwire_immortal_table: Table, __errno_location(): number }} mainExports
+ * @property {{ hiwire_table: Table, hiwire_immortal_table: Table, __errno_location(): number } & Record<`Py${string}`, (...parameters: number[]) => number>} mainExports
  * @property {{ loadedLibsByHandle: Record<number, { exports: Record<string, any> }> }} LDSO
  * @property {any} API Pyodide's private one
  * @property {any} PIPEFS

@@ -1,4 +1,4 @@
-"""Integers are as wide as on a desktop, or the reply says that they overflowed.
+"""Integers are as wide as on a desktop, or an error says that they do not fit.
 
 Each expected text is what numpy 2.4 and pandas 3 print on x86-64 Linux.
 """
@@ -6,12 +6,13 @@ Each expected text is what numpy 2.4 and pandas 3 print on x86-64 Linux.
 # A case and its expected text share a line.
 # ruff: noqa: E501
 
+import re
 import textwrap
 
 import pytest
 from harness import Server
+from harness.native import differences
 
-NOTE = "32-bit integers overflowed"
 PATIENCE_MS = 240_000
 
 EXACT = {
@@ -146,25 +147,49 @@ INDICES = {
     "np.random.binomial(np.array([3, 4]), 1.0)": "array([3, 4])",
     "np.random.hypergeometric(np.array([3]), 0, np.array([2]))": "array([2])",
 }
-# Each gives the operation that the note names, and the wrapped value.
+# The user asked for int32.
 WRAPPING = {
-    "big + big": ("add", "array([-2147483648, -2147483648], dtype=int32)"),
-    "-big - big - big": ("subtract", "array([1073741824, 1073741824], dtype=int32)"),
-    "big * 4": ("multiply", "array([0, 0], dtype=int32)"),
-    "big ** 2": ("square", "array([0, 0], dtype=int32)"),
-    "big << 2": ("left_shift", "array([0, 0], dtype=int32)"),
-    "big @ big": ("matmul", "np.int32(0)"),
-    "big.dot(big)": ("dot", "np.int32(0)"),
-    "np.einsum('i,i', big, big)": ("einsum", "np.int32(0)"),
-    "np.lcm(big, 5)": ("lcm", "array([1073741824, 1073741824], dtype=int32)"),
-    "big.sum(dtype=np.int32)": ("add", "np.int32(-2147483648)"),
-    "big.cumprod(dtype=np.intc)": ("multiply", "array([1073741824,          0], dtype=int32)"),
-    "big[0] ** 2": ("power", "np.int32(0)"),
-    "2 ** np.int32(40)": ("power", "np.int32(0)"),
-    "1 << np.int32(40)": ("left_shift", "np.int32(0)"),
-    "np.full(4, 2**30, np.uint32).sum(dtype=np.uint32)": ("sum", "np.uint32(0)"),
-    "(pd.Series(big) * 4).tolist()": ("multiply", "[0, 0]"),
+    "big + big": "array([-2147483648, -2147483648], dtype=int32)",
+    "-big - big - big": "array([1073741824, 1073741824], dtype=int32)",
+    "big * 4": "array([0, 0], dtype=int32)",
+    "big ** 2": "array([0, 0], dtype=int32)",
+    "big << 2": "array([0, 0], dtype=int32)",
+    "big @ big": "np.int32(0)",
+    "big.dot(big)": "np.int32(0)",
+    "np.einsum('i,i', big, big)": "np.int32(0)",
+    "np.lcm(big, 5)": "array([1073741824, 1073741824], dtype=int32)",
+    "big.sum(dtype=np.int32)": "np.int32(-2147483648)",
+    "big.cumprod(dtype=np.intc)": "array([1073741824,          0], dtype=int32)",
+    "big[0] ** 2": "np.int32(0)",
+    "2 ** np.int32(40)": "np.int32(0)",
+    "1 << np.int32(40)": "np.int32(0)",
+    "np.full(4, 2**30, np.uint32).sum(dtype=np.uint32)": "np.uint32(0)",
+    "(pd.Series(big) * 4).tolist()": "[0, 0]",
 }
+# `positions` is a library's array of `intp`, which a desktop would hold in 64 bits.
+WIDENED = [
+    *("positions + positions", "-positions - positions - positions", "positions * 4", "positions**2", "positions << 2"),
+    *("positions @ positions", "positions.dot(positions)", "np.vdot(positions, positions)", "np.lcm(positions, 5)"),
+    *("np.einsum('i,i', positions, positions)", "np.vecdot(positions, positions)", "np.convolve(positions, positions)"),
+    *("positions + 2**40", "np.where([1, 0], positions, 2**40)", "np.multiply.outer(positions, positions)"),
+    *("positions // 2 * 8", "(positions & -1) * big", "positions[0] * 4", "4 * positions[0]", "positions[0] ** 2"),
+    *("np.subtract.accumulate(-positions * [2, -1])", "np.ma.array(positions, mask=[0, 1]) * 4"),
+    *("np.add(positions, positions, out=np.zeros(2))", "pd.Series(positions) * 4"),
+]
+STORES = [
+    *("a += a", "a *= 4", "a += wide", "a[:] = wide", "a[0] = wide[0]", "a[[0, 1]] = wide", "a[a > 0] = wide"),
+    *("a[:] = wide * 1.0", "np.add(a, a, out=a)", "np.add.at(a, [0, 0], 2**30)", "np.cumsum(wide, out=a)"),
+    *("np.einsum('i,i->i', a, a, out=a)", "np.put(a, [0, 1], wide)"),
+]
+DRAWS = [
+    *("geometric(1e-10, 3)", "geometric([0.5, 1e-10, 1, 0.01])", "geometric(p=1e-12)", "geometric([2, 1e-10])"),
+    *("zipf(1.1, (20, 2))", "zipf([1.1, 9], (3, 2))", "zipf(2)", "zipf([1.1, 0])", "zipf(1.5, -1)"),
+    *("poisson(1e12, 3)", "poisson([1, 2e9])", "poisson(size=2)", "poisson(1e20)", "poisson('a')"),
+    *("binomial(10**12, 0.5, 3)", "binomial(2 * 10**9, 0.5, 200)", "binomial([3, 10**10], 1e-9)", "binomial(1e9, 0.5)"),
+    *("negative_binomial(5, 1e-10, 3)", "negative_binomial(n=10**12, p=0.5)", "negative_binomial(5, [2, 1e-10])"),
+    *("multinomial(10**12, [0.2, 0.8], 2)", "multinomial(10**12, [2, 0.8])", "hypergeometric(10**8, 10**8, 10**7, 3)"),
+    *("randint(10**12)", "randint(9, size=2)", "choice(10**12, 2)", "logseries(0.99, 3)"),
+]
 
 LIBRARY_WORK = {
     "pandas": """
@@ -253,6 +278,7 @@ def warm(tmp_path_factory):
     with Server(cwd=tmp_path_factory.mktemp("integers")) as server:
         client = server.stdio.initialize()
         code = "import array, io, pickle, numpy as np, pandas as pd\nbig = np.full(2, 2**30, np.int32)"
+        code += "\npositions = pd.Index([0, 1]).get_indexer([1, 1]) * 2**30"
         client.ok(code, timeout_ms=PATIENCE_MS)
         yield client
 
@@ -278,14 +304,52 @@ def test_an_index_too_large_for_32_bits_is_refused(warm):
     assert "does not fit in 32 bits" in reply
 
 
-@pytest.mark.parametrize("code", WRAPPING)
-def test_overflow_is_noted_in_its_own_reply_only(warm, code):
-    operation, value = WRAPPING[code]
-    shown, note = warm.ok(f"print(repr(({code})))").splitlines()
-    assert shown == value
-    assert f"{NOTE} in numpy's {operation}," in note
-    assert "dtype=np.int64" in note
-    assert NOTE not in warm.ok("big - big")
+@pytest.mark.parametrize(("code", "expected"), WRAPPING.items(), ids=list(WRAPPING))
+def test_int32_that_was_asked_for_wraps(warm, code, expected):
+    assert warm.ok(f"print(repr(({code})))").strip() == expected
+
+
+@pytest.mark.parametrize("code", WIDENED)
+def test_a_librarys_positions_are_computed_again_in_64_bits(warm, code):
+    in_64_bits = code.replace("positions", "positions.astype(int)")
+    assert warm.ok(f"print(repr({code}))") == warm.ok(f"print(repr({in_64_bits}))")
+
+
+@pytest.mark.parametrize("code", STORES)
+def test_a_value_that_does_not_fit_in_a_librarys_positions_is_refused(warm, code):
+    reply = warm.run(f"a, wide = positions.copy(), np.full(2, 2**40)\n{code}")
+    assert reply.is_error
+    assert "OverflowError" in reply
+
+
+@pytest.mark.parametrize("length", [1, 20_000])
+@pytest.mark.parametrize("code", ["a[index]", "a[index] = 1", "np.add.at(a, index, 1)"])
+def test_an_index_beyond_32_bits_does_not_wrap(warm, code, length):
+    reply = warm.run(f"a, index = np.zeros(3), np.zeros({length}, int)\nindex[-1] = 2**32\n{code}")
+    assert re.search("IndexError|OverflowError", str(reply))
+
+
+def test_a_seed_gives_a_desktops_draws_and_leaves_the_stream_where_a_desktop_does(warm):
+    code = f"""
+import numpy as np
+def attempt(call):
+    state = np.random.RandomState(1)
+    try:
+        draws = eval("state." + call)
+    except Exception as error:
+        return type(error).__name__
+    return [type(draws).__name__, str(np.asarray(draws).dtype), np.asarray(draws).tolist(), state.rand()]
+result = {{call: attempt(call) for call in {DRAWS!r}}}"""
+    assert differences(warm, code) == {}
+
+
+def test_random_draws_from_a_range_beyond_32_bits(warm):
+    code = """
+import random
+random.seed(1)
+numbers = range(10**10, 10**9, -3)
+result = {"draws": [random.sample(numbers, 2), random.choice(numbers), random.choices(numbers, k=2)]}"""
+    assert differences(warm, code) == {}
 
 
 def test_a_loop_keeps_64_bits_once_the_interpreter_has_specialised_it(warm):
@@ -299,10 +363,10 @@ def test_imported_names_and_the_users_modules_have_64_bits(warm):
     assert "(dtype('int64'), dtype('int64'))" in warm.ok(code)
 
 
-def test_libraries_keep_32_bits_while_their_values_fit(warm):
-    library = "np.arange(2).dtype, np.ones(1).astype(int).dtype, np.array([3e12]).astype(int)"
+def test_libraries_have_64_bit_defaults_too(warm):
+    library = "{a.dtype for a in (np.arange(2), np.asarray(1), np.ones(1, int), np.ones(1, bool).sum(), np.int_(1))}"
     reply = warm.ok(f"eval(compile({library!r}, '/lib/python3.14/site-packages/library.py', 'eval'))")
-    assert reply == "(dtype('int32'), dtype('int32'), array([3000000000000]))"
+    assert reply == "{dtype('int64')}"
 
 
 def test_numpys_functions_can_still_be_inspected_and_replaced(warm):
@@ -344,14 +408,42 @@ print(signal.convolve2d([[100_000]], [[100_000]]))
     assert warm.ok(code, timeout_ms=PATIENCE_MS).splitlines() == expected
 
 
+def test_a_thread_can_give_way_inside_a_failing_or_repeated_call(warm):
+    code = """
+import contextlib, time
+from concurrent.futures import ThreadPoolExecutor
+def work(end):
+    while time.monotonic() < end:
+        with contextlib.suppress(TypeError):
+            np.array(["2020"], "M8[D]") + np.ones(1)
+        result = positions * 4
+    return int(result[0])
+with ThreadPoolExecutor(2) as pool:
+    print(*pool.map(work, [time.monotonic() + 2] * 2))
+"""
+    assert warm.ok(code).strip() == "4294967296 4294967296"
+
+
+def test_compiled_routines_take_64_bit_indices_and_keep_the_default_that_they_were_built_for(warm):
+    code = """
+from scipy import signal, special, stats
+from sklearn.utils.random import sample_without_replacement
+known = np.array([2.0, 5.0]), np.array([0, 0]), np.array([2, 6])
+print(signal.peak_widths([0, 3, 1, 5, 1, 2, 0], np.array([1, 3]), prominence_data=known)[0].round(2))
+print(special.eval_hermite(np.arange(3), 2), stats.somersd([1, 2, 3, 3], [1, 3, 2, 2]).statistic)
+print(sample_without_replacement(1000, 3, random_state=0))
+"""
+    assert warm.ok(code, timeout_ms=PATIENCE_MS).splitlines() == ["[0.83 1.25]", "[ 1.  4. 14.] 0.2", "[684 559 629]"]
+
+
 def test_numpy_can_be_reloaded(warm):
     assert not warm.manage("fork", name="reloaded").is_error
     assert "4999950000" in warm.ok("import importlib\nimportlib.reload(np).arange(100_000).sum()", session="reloaded")
 
 
-def test_a_forked_session_still_notes_overflow(warm):
+def test_a_forked_session_still_widens(warm):
     assert not warm.manage("fork", name="copy").is_error
-    assert NOTE in warm.ok("big * 4", session="copy")
+    assert "4294967296" in warm.ok("positions * 4", session="copy")
 
 
 def test_sys_maxsize_is_noted_for_the_users_code_only(warm):

@@ -8,6 +8,10 @@ from typing import Any
 _LOOPS, _GET_ARRAY_FUNCTIONS = 6, 365
 # Those in PyArray_ArrFuncs. All of these are part of numpy's ABI.
 DOT, QUICKSORT, ARG_QUICKSORT = 27, 33, 36
+# The positions of type_resolver, vectorcall and _loops in PyUFuncObject.
+TYPE_RESOLVER, VECTORCALL, _METHODS = 22, 24, 32
+# The positions of fields in PyArrayMethodObject, and of that object in a bound method. These are private to numpy.
+METHOD_FLAGS, GET_LOOP, STRIDED_LOOP, INDEXED_LOOP, _BOUND_METHOD = 6, 10, 12, 16, 3
 
 
 def pointer(table: int, index: int) -> ctypes.c_size_t:
@@ -30,3 +34,20 @@ def function_of(numpy: Any, code: str, index: int) -> ctypes.c_size_t:
     """The place that holds the address of one of the functions of the type with that code."""
     functions_of = ctypes.PYFUNCTYPE(ctypes.c_size_t, ctypes.py_object)(pointer(api(numpy), _GET_ARRAY_FUNCTIONS).value)
     return pointer(functions_of(numpy.dtype(code)), index)
+
+
+def object_at(address: int) -> Any:
+    """The Python object at an address, or None for a null pointer."""
+    return ctypes.cast(address, ctypes.py_object).value if address else None
+
+
+def method_of(ufunc: Any, dtype: Any) -> int:
+    """The address of the PyArrayMethodObject that a ufunc uses when all its operands have this dtype."""
+    methods = dict(object_at(pointer(id(ufunc), _METHODS).value))
+    return id(methods[(type(dtype),) * ufunc.nargs])
+
+
+def cast_method_of(numpy: Any, source: Any, target: Any) -> int:
+    """The address of the PyArrayMethodObject that casts between two dtypes."""
+    bound = numpy._core._multiarray_umath._get_castingimpl(type(source), type(target))
+    return pointer(id(bound), _BOUND_METHOD).value

@@ -1,6 +1,7 @@
-"""Hides, or else reports, that C's `long` and numpy's default integer have 32 bits here (docs/integers.md).
+"""Makes numpy's integers behave as on a desktop, although C's `long` has 32 bits here (docs/integers.md).
 
-Libraries keep their 32-bit defaults, because their compiled parts accept nothing else as an index.
+The default integer is int64 in all code. Only `intp` is narrower than on a desktop, and it never wraps: arithmetic is
+done again in 64 bits, and a store of a value that does not fit raises OverflowError.
 """
 
 import functools
@@ -9,10 +10,13 @@ import sys
 from typing import Any
 
 from ... import hooks
-from . import maxsize
+from . import maxsize, ranges
 
 # Each needs only numpy and those before it.
-_PARTS = ["patching", "calls", "widths", "rules", "indices", "arrays", "overflow", "draws", "tables", "science"]
+_PARTS = [
+    *("patching", "calls", "names", "widths", "rules", "promotion", "overflow", "widening", "narrowing"),
+    *("extensions", "indices", "arrays", "draws", "tables", "science"),
+]
 
 
 def _import_with_numpy(part: str) -> None:
@@ -29,25 +33,36 @@ def _import_with_numpy(part: str) -> None:
 
 def _lazily(part: str, name: str) -> hooks.Hook:
     """The hook runs once for a module, even one that is reloaded."""
-    return functools.cache(lambda module: getattr(importlib.import_module(f"{__name__}.{part}"), name)(module))
+
+    @functools.cache
+    def hook(module: Any) -> None:
+        # js/library_patches.js has warned of a build of numpy that it could not patch, whose structures may differ too.
+        if sys.modules["numpy"].dtype(int).itemsize == 8:
+            getattr(importlib.import_module(f"{__name__}.{part}"), name)(module)
+
+    return hook
 
 
 def install() -> None:
     maxsize.install()
+    ranges.install()
     for part in _PARTS:
         _import_with_numpy(part)
     for module, part, name in [
+        ("numpy", "names", "rename_defaults"),
+        ("numpy", "names", "equate_int32_classes"),
+        ("numpy", "promotion", "adapt_numpy"),
+        ("numpy", "overflow", "check_intp"),
+        ("numpy", "widening", "adapt_numpy"),
+        ("numpy", "narrowing", "adapt_numpy"),
+        ("numpy", "extensions", "watch_imports"),
         ("numpy", "indices", "adapt_numpy"),
         ("numpy", "arrays", "adapt_numpy"),
-        ("numpy", "overflow", "watch"),
         ("numpy.ma", "arrays", "adapt_masked"),
         ("numpy.random", "draws", "adapt_random"),
         ("pandas.core.dtypes.common", "tables", "adapt_dtypes"),
         ("pandas", "tables", "adapt_pandas"),
-        ("scipy.sparse._sputils", "science", "adapt_sparse_totals"),
         ("scipy.sparse", "science", "adapt_sparse"),
         ("scipy.spatial", "science", "adapt_trees"),
-        ("scipy.signal", "science", "adapt_signal"),
-        ("matplotlib.axes._axes", "science", "adapt_bars"),
     ]:
         hooks.after_import(module)(_lazily(part, name))

@@ -1,52 +1,158 @@
-"""Random integers with 64 bits. A seed gives the values that it gives on a desktop."""
+"""Random integers with 64 bits, in any code. A seed gives the values that it gives on a desktop.
 
+`RandomState` computes in C's `long`. Where its parameters could make that overflow, the same algorithm is run on the
+same stream in 64 bits: by `Generator` if it shares the algorithm, and otherwise here.
+"""
+
+import functools
+from collections.abc import Callable
 from typing import Any
+
+import numpy as np
 
 from . import patching, rules, widths
 from .calls import Call
-from .indices import Narrowing
 from .patching import Function, Rule
 
-_COUNTS = "binomial geometric hypergeometric logseries multinomial negative_binomial poisson zipf"
+_LONG_MAX = 2**31 - 1
+# Below this, no count of trials and no mean makes a sampler's intermediate values overflow.
+_SAFE_COUNT = 2**24
+# No uniform draw is nearer to 1 than 2**-53. So from these parameters on, no draw reaches 2**31.
+_SAFE_GEOMETRIC, _SAFE_ZIPF = 2e-8, 2.75
+
+
+def _generator(state: Any) -> Any:
+    return np.random.Generator(state._bit_generator)
+
+
+def _like_draws(draws: Any, size: Any) -> Any:
+    """A single draw is Python's integer."""
+    return int(draws) if size is None and draws.ndim == 0 else draws
+
+
+def _broadcast(size: Any, *parameters: Any) -> list[Any]:
+    arrays = [np.asarray(each, float) for each in parameters]
+    return list(np.broadcast_arrays(*arrays)) if size is None else [np.broadcast_to(each, size) for each in arrays]
+
+
+def _binomial(state: Any, n: Any, p: Any, size: Any = None) -> Any:
+    return _generator(state).binomial(n, p, size)
+
+
+def _multinomial(state: Any, n: Any, pvals: Any, size: Any = None) -> Any:
+    return _generator(state).multinomial(n, pvals, size)
+
+
+def _poisson(state: Any, lam: Any = 1.0, size: Any = None) -> Any:
+    return _generator(state).poisson(lam, size)
+
+
+def _negative_binomial(state: Any, n: Any, p: Any, size: Any = None) -> Any:
+    """A Poisson draw whose mean is a gamma draw."""
+    n, p = _broadcast(size, n, p)
+    poisson = _generator(state).poisson
+    draws = [poisson(state.gamma(count, (1 - chance) / chance)) for count, chance in zip(n.flat, p.flat, strict=True)]
+    return _like_draws(np.array(draws, np.int64).reshape(n.shape), size)
+
+
+def _geometric(state: Any, p: Any, size: Any = None) -> Any:
+    """Inverts the distribution function at one uniform draw each."""
+    [p] = _broadcast(size, p)
+    with np.errstate(all="ignore"):
+        draws = np.where(p == 1, 1, np.ceil(np.log1p(-state.random_sample(p.shape)) / np.log(1 - p)))
+        return _like_draws(draws.astype(np.int64), size)
+
+
+def _zipf_draws(state: Any, a: float, count: int) -> Any:
+    """Devroye's rejection method. No round has more candidates than are lacking, so none is drawn in vain."""
+    rounds, b = [np.empty(0)], 2 ** (a - 1)
+    while count:
+        u, v = state.random_sample((count, 2)).T
+        with np.errstate(all="ignore"):
+            x = np.floor((1 - u) ** (-1 / (a - 1)))
+            t = (1 + 1 / x) ** (a - 1)
+            rounds.append(x[(x <= 2.0**63) & (v * x * (t - 1) / (b - 1) <= t / b)])
+        count -= len(rounds[-1])
+    return np.concatenate(rounds).astype(np.int64)
+
+
+def _zipf(state: Any, a: Any, size: Any = None) -> Any:
+    [each] = _broadcast(size, a)
+    if np.size(a) == 1:
+        draws = _zipf_draws(state, np.asarray(a, float).item(), each.size)
+    else:
+        draws = np.array([_zipf_draws(state, exponent, 1) for exponent in each.flat], np.int64)
+    return _like_draws(draws.reshape(each.shape), size)
+
+
+def _hypergeometric(*_: Any, **__: Any) -> Any:
+    raise OverflowError("RandomState.hypergeometric takes fewer than 2**31 items in WebAssembly")
+
+
+# By method: how many parameters the test takes, the test for those that need 64 bits, and the sampler for them.
+_WIDE_SAMPLERS: dict[str, tuple[int, Callable[..., Any], Function]] = {
+    "binomial": (1, lambda n: n > _SAFE_COUNT, _binomial),
+    "multinomial": (1, lambda n: n > _SAFE_COUNT, _multinomial),
+    "poisson": (1, lambda mean: mean > _SAFE_COUNT, _poisson),
+    "negative_binomial": (2, lambda n, p: (n > 0) & (p > 0) & (n + 40 > p * _SAFE_COUNT * 16), _negative_binomial),
+    "geometric": (1, lambda p: (p > 0) & (p < _SAFE_GEOMETRIC), _geometric),
+    "zipf": (1, lambda a: (a > 1) & (a < _SAFE_ZIPF), _zipf),
+    "hypergeometric": (2, lambda good, bad: good + bad >= _LONG_MAX, _hypergeometric),
+}
+
+
+def _sampling(name: str) -> Rule:
+    count, needs_64_bits, wide_sampler = _WIDE_SAMPLERS[name]
+
+    def rule(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        call = Call(function, args, kwargs)
+        parameters = [call.get(place + 1, 1) for place in range(count)]
+        try:
+            verdict = needs_64_bits(*(each if type(each) in (int, float) else np.asarray(each) for each in parameters))
+        except TypeError, ValueError:
+            # The original says what is wrong with them.
+            verdict = False
+        if not (verdict if type(verdict) is bool else verdict.any()):
+            return widths.widen(call.make())
+        if name in ("negative_binomial", "geometric", "zipf"):
+            _validate(function, args, kwargs)
+        return wide_sampler(*args, **kwargs)
+
+    return rule
+
+
+@functools.cache
+def _spare_state() -> Any:
+    return np.random.RandomState(0)
+
+
+def _validate(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Raises the original's own error for a wrong call, by making it on a generator that nobody else uses."""
+    function(_spare_state(), *args[1:], **kwargs)
+
+
+def _logseries(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    draws = function(*args, **kwargs)
+    if np.any(draws == _LONG_MAX):
+        raise OverflowError("a draw does not fit in 32 bits. Use np.random.default_rng().logseries")
+    return widths.widen(draws)
 
 
 def _randint(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    is_int = Call(function, args, kwargs).get("dtype", int) is int
-    return _plain_if(is_int, rules.indexing(function, args, kwargs))
-
-
-def _integers(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    is_int = Call(function, args, kwargs).get("dtype") is int
-    return _plain_if(is_int, rules.typed(function, args, kwargs))
-
-
-def _plain_if(is_int: bool, draw: Any) -> Any:
-    """A single draw whose dtype is `int` is Python's integer."""
-    return int(draw) if is_int and type(draw) is widths.INT64.type else draw
-
-
-class _Drawing:
-    """For a function that draws from the data at this place, or from the range that an integer there gives."""
-
-    def __init__(self, place: int) -> None:
-        self._place = place
-
-    def __call__(self, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        call = Call(function, args, kwargs)
-        call.change(self._place, widths.operand)
-        is_range = isinstance(call.get(self._place), widths.INTEGERS)
-        result = call.make()
-        return widths.widen(result) if is_range else result
+    """Here alone, numpy reads `int` as C's `long`. A single draw of that type is Python's integer."""
+    call = Call(function, args, kwargs)
+    dtype = call.get("dtype", int)
+    call.set("dtype", widths.INT64 if dtype is int else widths.desktop_dtype(dtype))
+    draws = call.make()
+    return int(draws) if dtype is int and type(draws) is np.int64 else draws
 
 
 def adapt_random(random: Any) -> None:
-    # The legacy generator takes these parameters as C's `long`. Their places count `self`.
-    for name, rule in {"binomial": Narrowing(1), "hypergeometric": Narrowing(1, 2, 3)}.items():
+    legacy = {name: _sampling(name) for name in _WIDE_SAMPLERS} | {"logseries": _logseries, "randint": _randint}
+    for name, rule in legacy.items():
         patching.force(random.RandomState, name, patching.under(rule, getattr(random.RandomState, name)))
         setattr(random, name, getattr(random.mtrand._rand, name))
-
-    legacy: dict[Rule, str] = {_randint: "randint", rules.counting: _COUNTS}
-    modern: dict[Rule, str] = {_integers: "integers", rules.counting: "multinomial"}
-    patching.adapt_module(random, {**legacy, _Drawing(0): "choice permutation"})
-    patching.adapt_methods(random.RandomState, {**legacy, _Drawing(1): "choice permutation"})
-    patching.adapt_methods(random.Generator, {**modern, _Drawing(1): "choice permutation permuted"})
+    positions: dict[Rule, str] = {rules.counting: "choice permutation"}
+    patching.adapt_module(random, positions)
+    patching.adapt_methods(random.RandomState, positions)
+    patching.adapt_methods(random.Generator, {rules.typed: "integers"})

@@ -1,66 +1,73 @@
-"""Puts the functions of js/overflow.js in place of some of numpy's C functions."""
+"""Puts the checked loops and casts of js/overflow.js in place of numpy's own for `intp`."""
 
 import ctypes
-import numbers
-import operator
-from collections.abc import Callable
 from typing import Any
 
 from ... import host
-from ..numpy_abi import DOT, api, function_of, loop_of, pointer
-from . import patching
-from .patching import Function, Rule
+from .. import error_hook
+from ..numpy_abi import (
+    DOT,
+    GET_LOOP,
+    INDEXED_LOOP,
+    METHOD_FLAGS,
+    STRIDED_LOOP,
+    cast_method_of,
+    function_of,
+    method_of,
+    pointer,
+)
+from .widths import INT64, INTP
 
-_UFUNCS = ["add", "subtract", "multiply", "power", "square", "left_shift", "lcm", "matmul"]
-# C's `int` and `long`.
-_TYPE_CODES = "il"
-# The positions, in pointers, of PyArray_PyLongDType in the C API, of scalar_type and dt_slots after a DType's
-# PyHeapTypeObject, and of common_dtype in those slots.
-_PYTHON_INT, _SCALAR_TYPE, _SLOTS, _COMMON_DTYPE = 355, 2, 5, 3
+MESSAGE = (
+    "a value does not fit in 32 bits, which is what positions and counts (intp) have in WebAssembly. "
+    "If the array is yours, convert it with .astype(np.int64) first"
+)
 
-
-def _check(name: str, slot: ctypes.c_size_t) -> None:
-    slot.value = host.js.checkOverflow(name, slot.value)
-
-
-def watch(numpy: Any) -> None:
-    for name in _UFUNCS:
-        ufunc = getattr(numpy, name)
-        for signature in ufunc.types:
-            if signature[0] in _TYPE_CODES and signature[-1] in _TYPE_CODES:
-                _check(name, loop_of(ufunc, signature))
-    for code in _TYPE_CODES.upper():
-        _check("sum", loop_of(numpy.add, f"{code}{code}->{code}"))
-
-    for code in _TYPE_CODES:
-        _check("dot", function_of(numpy, code, DOT))
-        _watch_scalars(numpy.dtype(code).type)
-    _promote_booleans(numpy, pointer(api(numpy), _PYTHON_INT).value + type.__basicsize__)
-
-
-def _promote_booleans(numpy: Any, python_int: int) -> None:
-    """Makes `mask * 1` an int64."""
-    assert pointer(python_int, _SCALAR_TYPE).value == id(int)
-    slot = pointer(pointer(python_int, _SLOTS).value, _COMMON_DTYPE)
-    slot.value = host.js.overridePromotion(slot.value, id(numpy.dtypes.BoolDType), id(numpy.dtypes.Int64DType))
+_C_MESSAGE = ctypes.create_string_buffer(MESSAGE.encode())
+_FAILURE = id(OverflowError), ctypes.addressof(_C_MESSAGE)
+_UFUNCS = "add subtract multiply negative absolute square power left_shift lcm matmul matvec vecdot vecmat"
+# The codes of the types that hold values which `intp` does not.
+_WIDER_TYPES = "qQILfd"
+# With this flag, numpy looks for an exception after a loop. Casts go without, as it makes indexing 3 times slower.
+_REQUIRES_PYTHON = 1
+# The positions, in pointers, of tp_as_mapping in a type, and of mp_subscript and mp_ass_subscript in that.
+_MAPPING, _GET_ITEM, _SET_ITEM = 14, 1, 2
 
 
-def _watch_scalars(kind: type) -> None:
-    """numpy warns by itself when scalars overflow, except in these."""
+def check_intp(numpy: Any) -> None:
+    # This is the function that simply takes a method's STRIDED_LOOP.
+    get_loop = pointer(cast_method_of(numpy, INT64, INTP), GET_LOOP).value
+    for name in _UFUNCS.split():
+        method = method_of(getattr(numpy, name), INTP)
+        pointer(method, GET_LOOP).value = get_loop
+        pointer(method, STRIDED_LOOP).value = host.js.checkedLoop(name, *_FAILURE)
+        # `ufunc.at` would prefer this loop.
+        pointer(method, INDEXED_LOOP).value = 0
+        pointer(method, METHOD_FLAGS).value |= _REQUIRES_PYTHON
+    function_of(numpy, INTP.char, DOT).value = host.js.checkedDot(*_FAILURE)
 
-    def checking(name: str, exact: Callable[[int, int], int], reflected: bool) -> Rule:
-        def rule(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            result = function(*args, **kwargs)
-            if type(result) is kind and isinstance(args[1], numbers.Integral):
-                x, y = map(int, args[1::-1] if reflected else args[:2])
-                # Whatever overflows with a larger count does so with 32.
-                if y >= 0 and not -(2**31) <= exact(x, min(y, 32)) < 2**31:
-                    host.js.noteOverflow(name)
-            return result
+    for source in map(numpy.dtype, _WIDER_TYPES):
+        method = cast_method_of(numpy, source, INTP)
+        # There is a loop for each of strided or contiguous, and aligned or not.
+        for loop in [pointer(method, index) for index in range(STRIDED_LOOP, INDEXED_LOOP)]:
+            loop.value = host.js.checkedCast(source.str[1:], loop.value, *_FAILURE)
+    # The first two loops are for aligned data, and this cast of theirs is common enough for a faster one.
+    method, narrow = cast_method_of(numpy, INT64, INTP), host.js.checkedLoop("narrow", *_FAILURE)
+    pointer(method, STRIDED_LOOP).value = pointer(method, STRIDED_LOOP + 1).value = narrow
+    _report_failed_index_casts(numpy)
 
-        return rule
 
-    for name, method, exact in [("power", "pow", operator.pow), ("left_shift", "lshift", operator.lshift)]:
-        originals = {special: getattr(kind, special) for special in (f"__{method}__", f"__r{method}__")}
-        for reflected, (special, original) in enumerate(originals.items()):
-            patching.force(kind, special, patching.under(checking(name, exact, bool(reflected)), original))
+def _as_index_error(error: OverflowError, *_: int) -> OverflowError:
+    if str(error) == MESSAGE:
+        raise IndexError("an index is out of bounds: it does not fit in 32 bits")
+    return error
+
+
+def _report_failed_index_casts(numpy: Any) -> None:
+    """numpy assumes that casting an array of indices cannot fail, and would return with the exception still set."""
+    mapping = pointer(id(numpy.ndarray), _MAPPING).value
+    error_hook.hook_function(pointer(mapping, _GET_ITEM).value, 2, OverflowError, _as_index_error)
+    host.js.failOnError(pointer(mapping, _SET_ITEM).value, 3)
+    core = numpy._core._multiarray_umath
+    for function in numpy.ufunc.at, core.ravel_multi_index, core.unravel_index:
+        error_hook.hook_builtin(function, OverflowError, lambda error, *_: error)

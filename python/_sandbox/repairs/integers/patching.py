@@ -35,15 +35,13 @@ _frame = sys._getframe
 
 
 def _bind(rule: Any, original: Function) -> Function:
-    """A rule may have a `shortcut`, which gives a quicker function for the commonest calls of some originals."""
     # Calling an object costs several times as much as calling its method.
     follow = rule if isinstance(rule, FunctionType) else rule.__call__
 
     def function(*args: Any, **kwargs: Any) -> Any:
         return follow(original, args, kwargs)
 
-    bound: Function | None = rule.shortcut(original, follow) if hasattr(rule, "shortcut") else None
-    return bound or function
+    return function
 
 
 class Variant:

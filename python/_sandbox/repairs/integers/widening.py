@@ -1,0 +1,101 @@
+"""Does arithmetic on `intp` in 64 bits when 32 are too few, in any code."""
+
+import functools
+import re
+from typing import Any
+
+import numpy as np
+
+from .. import error_hook
+from ..numpy_abi import VECTORCALL, pointer
+from . import overflow, patching
+from .calls import Call
+from .patching import Function
+from .widths import INT64, INTP, is_intp, widen
+
+# The others are numpy's messages for a Python integer beside an `intp`.
+_NEEDS_64_BITS = re.compile(
+    re.escape(overflow.MESSAGE)
+    + r"|Python integer \S+ out of bounds for int32|Python int too large to convert to C long"
+)
+# Functions of numpy's core that compute without a ufunc, and the methods of a ufunc that return a result.
+_FUNCTIONS = "correlate correlate2 dot inner vdot where"
+_UFUNC_METHODS = "accumulate outer reduce reduceat"
+_OPERATORS = "add sub mul pow lshift"
+
+# Adding to this zero makes an int64 several times faster than calling the class does.
+_ZERO = np.int64(0)
+_INTEGERS = int, np.integer, np.bool
+
+
+def _widen_argument(value: Any) -> Any:
+    """Takes an operand or a dtype."""
+    return INT64 if value is INTP or value is INTP.type else widen(value) if is_intp(value) else value
+
+
+def _call_in_64_bits(error: OverflowError, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Returns `error` if 64 bits cannot help: no input is an `intp`, or the failed call may have overwritten one."""
+    if not _NEEDS_64_BITS.fullmatch(str(error)):
+        return error
+    out = Call(function, args, kwargs).get("out")
+    outputs = [*args[getattr(function, "nin", len(args)) :], *(out if type(out) is tuple else [out])]
+    outputs = [each for each in outputs if isinstance(each, np.ndarray)]
+    inputs = args[: getattr(function, "nin", 2)]
+    arrays = [each for each in inputs if isinstance(each, np.ndarray)]
+    if any(is_intp(each) or any(np.may_share_memory(each, array) for array in arrays) for each in outputs):
+        return error
+    wide_args = [_widen_argument(each) for each in args]
+    wide_kwargs = {name: _widen_argument(each) for name, each in kwargs.items()}
+    before, after = [*args, *kwargs.values()], [*wide_args, *wide_kwargs.values()]
+    if all(old is new for old, new in zip(before, after, strict=True)):
+        return error
+    return function(*wide_args, **wide_kwargs)
+
+
+def _retry_builtin(builtin: Any) -> None:
+    def retry(error: OverflowError, self: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        return _call_in_64_bits(error, builtin, (self, *args) if hasattr(builtin, "__objclass__") else args, kwargs)
+
+    error_hook.hook_builtin(builtin, OverflowError, retry)
+
+
+def _widen_scalar_operator(name: str) -> None:
+    """An `intp` scalar and another integer give an int64 at once: compiled code takes a scalar of any width."""
+    narrow, wide = getattr(INTP.type, name), getattr(INT64.type, name)
+
+    @functools.wraps(narrow)
+    def operator(self: Any, other: Any, /, *modulus: Any) -> Any:
+        if isinstance(other, _INTEGERS):
+            return wide(_ZERO + int(self), other, *modulus)
+        return narrow(self, other, *modulus)
+
+    patching.force(INTP.type, name, operator)
+
+
+def _widen_einsum(einsumfunc: Any) -> None:
+    """Nothing checks the loops of `einsum`, so it never gets an `intp`."""
+    original = einsumfunc.c_einsum
+
+    def c_einsum(*args: Any, **kwargs: Any) -> Any:
+        result = original(*map(_widen_argument, args), **{name: _widen_argument(each) for name, each in kwargs.items()})
+        out: Any = kwargs.get("out")
+        if is_intp(out):
+            out[...] = result
+            return out
+        return result
+
+    einsumfunc.c_einsum = c_einsum
+
+
+def adapt_numpy(numpy: Any) -> None:
+    # Every ufunc is called through this C function, and so is every operator of an array.
+    error_hook.hook_vectorcall(pointer(id(numpy.add), VECTORCALL).value, OverflowError, _call_in_64_bits)
+    for name in _UFUNC_METHODS.split():
+        _retry_builtin(getattr(numpy.ufunc, name))
+    for name in _FUNCTIONS.split():
+        _retry_builtin(getattr(numpy._core._multiarray_umath, name))
+    _retry_builtin(numpy.ndarray.dot)
+    for name in _OPERATORS.split():
+        _widen_scalar_operator(f"__{name}__")
+        _widen_scalar_operator(f"__r{name}__")
+    _widen_einsum(numpy._core.einsumfunc)
