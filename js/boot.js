@@ -4,6 +4,7 @@ import "./globals.js";
 import { loadPyodide } from "../pyodide/pyodide.mjs";
 import { clockImports } from "./clock.js";
 import { direntImports } from "./dirents.js";
+import { PreciseDate } from "./file_times.js";
 import { floatFlagImports } from "./float_flags.js";
 import { FONT_FOLDER, watchFonts } from "./fonts.js";
 import { iconvImports } from "./iconv.js";
@@ -54,7 +55,7 @@ async function createModule(glue, settings) {
   const { instantiateWasm } = settings;
   // Emscripten makes its module out of the settings.
   const module = () => settings;
-  Object.assign(settings, loaderHooks(module));
+  Object.assign(settings, loaderHooks(module), { PreciseDate });
   /** @param {{ env: Record<string, any> }} imports @param {(instance: object, compiled: object) => void} receive */
   settings.instantiateWasm = (imports, receive) => {
     const { env } = imports;

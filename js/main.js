@@ -3,6 +3,7 @@
 import { startWithoutPython, startWithPython } from "./boot.js";
 import { serveParent } from "./children/parent.js";
 import { serveChildren } from "./children/table.js";
+import { serveDiskUsage } from "./disk_usage.js";
 import * as fibers from "./fibers.js";
 import { serveFloatLoops } from "./float_loops.js";
 import { serveFreeMemory } from "./free_memory.js";
@@ -78,6 +79,7 @@ export async function boot(header, glue) {
   }
   const mounts = serveMounts(pyodide, order.mounts);
   const files = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...servePipes(pyodide) };
+  serveDiskUsage(pyodide, order.max_memory);
   const family = { ...serveChildren(pyodide), ...serveParent(pyodide, order.mounts) };
   const memory = serveFreeMemory(pyodide._module);
   const libraries = { ...serveSqlite(pyodide._module), ...serveIconv(), widenDot };

@@ -2,6 +2,7 @@
 // Nothing but a `Listing` is kept beyond one system call, so it is live.
 
 import { namesIn } from "./dirents.js";
+import { PreciseDate } from "./file_times.js";
 import { ops } from "./ops.js";
 import { CHUNK, EMPTY, exchanges } from "./wire.js";
 
@@ -145,7 +146,8 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
   /** @param {Node} node @param {any} stat */
   function attributes(node, { mode, ino = 1, nlink = 1, size = 0, atime = 0, mtime = 0, ctime = 0 }) {
     const [dev, blocks] = [keeper.deviceOf(node), Math.ceil(size / 512)];
-    return { dev, ino, mode, nlink, uid: 0, gid: 0, rdev: 0, size, blocks, atime: new Date(atime), mtime: new Date(mtime), ctime: new Date(ctime) };
+    const times = { atime: new PreciseDate(atime), mtime: new PreciseDate(mtime), ctime: new PreciseDate(ctime) };
+    return { dev, ino, mode, nlink, uid: 0, gid: 0, rdev: 0, size, blocks, ...times };
   }
 
   /** @param {Node} node @param {any} wanted @param {(action: object) => void} send */
@@ -206,6 +208,8 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     },
     /** @param {Node} node @returns {string[]} */
     readdir: (node) => [".", "..", ...namesIn(node_ops.dirents(node))],
+    /** @param {Node} node @returns {import("./disk_usage.js").DiskUsage} */
+    diskUsage: (node) => onPath(node, undefined, "disk_usage"),
     /** @param {Node} node */
     readlink(node) {
       if (!FS.isLink(node.mode)) throw errno("EINVAL");

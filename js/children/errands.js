@@ -83,6 +83,8 @@ function onPath(pyodide, path, [name, details], open) {
     }
     case "content":
       return { blob: readPart(FS, path, details.offset) };
+    case "disk_usage":
+      return { value: FS.diskUsage(folder()) };
     case "read_link":
       return { value: FS.readlink(path) };
     case "open":

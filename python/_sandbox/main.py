@@ -29,6 +29,7 @@ from . import (
     packages,
     programs,
     repairs,
+    seeding,
     sharing,
     streams,
     threads,
@@ -54,7 +55,7 @@ _COMMON_MODULES = [
 ]
 
 thread_entry = threads.entry
-_reseed_once = functools.cache(warmup.reseed)
+_reseed_once = functools.cache(seeding.reseed_template)
 
 
 def prepare(js: Any) -> None:
@@ -67,6 +68,7 @@ def prepare(js: Any) -> None:
     packages.install()
     notebook.install()
     repairs.install()
+    seeding.install()
     network.install()
     programs.install()
     inner.install()
@@ -118,6 +120,7 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
             open_files.flush_mounted()
         case "forked":
             exiting.leave_cleanup_to_original()
+            return _attempt(seeding.reseed_fork)
         case "exit":
             return _attempt(exiting.finalise)
         case "rehearsal":

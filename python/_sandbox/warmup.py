@@ -7,59 +7,34 @@ exercises pay for that ahead. They must leave nothing that a session could notic
 import collections
 import io
 import json
-import random
 import re
 import sys
-import weakref
 from collections.abc import Callable
 from typing import Any
 
-from . import host, sharing
-
-# Generators that seeded themselves before the fork, which every session would otherwise share.
-_generators: weakref.WeakSet[random.Random] = weakref.WeakSet()
+from . import host, seeding, sharing
 
 
 def warm(modules: list[str]) -> None:
     """Reports whether it imported anything."""
     modules_before = len(sys.modules)
-    generator_class: Any = random.Random
-    seed = generator_class.seed
-
-    def watched_seed(generator: random.Random, a: Any = None, version: int = 2) -> None:
-        (_generators.add if a is None else _generators.discard)(generator)
-        seed(generator, a, version)
-
-    generator_class.seed = watched_seed
-    try:
-        for module in modules:
-            parent, _, name = module.rpartition(".")
-            if parent:
-                # The name may be that of a function, and not of a module.
-                __import__(parent, fromlist=[name])
-            else:
-                __import__(name)
-        if not modules:
-            _python()
-        for name, exercise in _EXERCISES.items():
-            if name in sys.modules and host.js.isFirstTime(name):
-                exercise(sys.modules[name])
-    finally:
-        generator_class.seed = seed
+    for module in modules:
+        parent, _, name = module.rpartition(".")
+        if parent:
+            # The name may be that of a function, and not of a module.
+            __import__(parent, fromlist=[name])
+        else:
+            __import__(name)
+    if not modules:
+        _python()
+    for name, exercise in _EXERCISES.items():
+        if name in sys.modules and host.js.isFirstTime(name):
+            exercise(sys.modules[name])
     # Every session begins with this, so it too is worth compiling.
-    reseed()
+    seeding.reseed_template()
     host.js.takeWritten()
     host.report("payload", json.dumps(len(sys.modules) > modules_before).encode(), size=None)
     sharing.freeze()
-
-
-def reseed() -> None:
-    """Every session starts as a copy of one process, random state and all."""
-    for generator in [random, sys.modules.get("numpy.random"), *_generators]:
-        if generator:
-            generator.seed()
-    vars(sys.modules["tempfile"])["_name_sequence"] = None
-    vars(sys.modules["uuid"])["_node"] = None
 
 
 def _python() -> None:

@@ -50,7 +50,8 @@ fn errno(code: i32) -> io::Error {
 }
 
 fn describe(meta: &Metadata) -> Value {
-    let millis = |seconds: i64, nanos: i64| seconds.saturating_mul(1000).saturating_add(nanos / 1_000_000);
+    // A double holds today's time to a microsecond, and not to a nanosecond.
+    let millis = |seconds: i64, nanos: i64| (seconds as f64 * 1e6 + (nanos / 1000) as f64) / 1e3;
     json!({
         "mode": meta.mode(), "size": meta.len(), "ino": meta.ino() & ((1 << 53) - 1), "nlink": meta.nlink(),
         "atime": millis(meta.atime(), meta.atime_nsec()),
@@ -111,14 +112,22 @@ fn step_of_trace(folders: usize, found: io::Result<Metadata>) -> Value {
     }
 }
 
+fn disk_usage(file: &File) -> io::Result<Answer> {
+    let disk = rustix::fs::fstatvfs(file)?;
+    let [total, free, available] =
+        [disk.f_blocks, disk.f_bfree, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
+    Ok(Answer::value(json!({"total": total, "free": free, "available": available})))
+}
+
 fn change(root: &Root, file: &File, Change { size, mode, atime, mtime }: Change) -> io::Result<Answer> {
     mode.map_or(Ok(()), |_| root.check_may_change_mode(file))?;
     size.map_or(Ok(()), |size| file.set_len(size))?;
     // No setuid, setgid or sticky bit.
     mode.map_or(Ok(()), |mode| file.set_permissions(PermissionsExt::from_mode(mode & 0o777)))?;
     let time = |millis: f64| {
-        let span = Duration::try_from_secs_f64(millis / 1e3).ok();
-        span.and_then(|span| UNIX_EPOCH.checked_add(span)).ok_or(errno(libc::EINVAL))
+        let span = Duration::from_micros((millis.abs() * 1e3).round() as u64);
+        if millis < 0.0 { UNIX_EPOCH.checked_sub(span) } else { UNIX_EPOCH.checked_add(span) }
+            .ok_or(errno(libc::EINVAL))
     };
     let times = atime.map(time).transpose()?.into_iter().fold(FileTimes::new(), FileTimes::set_accessed);
     file.set_times(mtime.map(time).transpose()?.into_iter().fold(times, FileTimes::set_modified))?;
@@ -149,6 +158,10 @@ impl Mount {
             (Err(error), List | Entries) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
                 return Ok(Answer::value(json!([])));
             }
+            // It will be made on the disk of the nearest folder that exists.
+            (Err(error), DiskUsage) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
+                return disk_usage(&File::open(self.source.ancestors().find(|folder| folder.exists()).ok_or(error)?)?);
+            }
             (root, _) => root?,
         };
         let done = |()| Answer::default();
@@ -162,6 +175,7 @@ impl Mount {
                 Answer::value(names.collect::<Vec<_>>())
             }
             ReadLink => Answer::value(self.link_target(&root, path)?),
+            DiskUsage => disk_usage(&root.open_file(path, OpenOptions::new().read(true))?)?,
             Open { .. } => return Err(errno(libc::EINVAL)),
             Create { mode } => {
                 let file = root

@@ -139,6 +139,8 @@ pub enum PathAction {
     /// A folder's entries as the blob, each a `struct dirent` of the guest's C library.
     Entries,
     ReadLink,
+    /// The `total`, `free` and `available` bytes of the disk that holds the path.
+    DiskUsage,
     Open {
         read: bool,
         write: bool,
@@ -158,7 +160,16 @@ pub enum PathAction {
 
 impl PathAction {
     pub fn only_looks(&self) -> bool {
-        matches!(self, Self::Stat | Self::Trace | Self::TraceAndList | Self::List | Self::Entries | Self::ReadLink)
+        matches!(
+            self,
+            Self::Stat
+                | Self::Trace
+                | Self::TraceAndList
+                | Self::List
+                | Self::Entries
+                | Self::ReadLink
+                | Self::DiskUsage
+        )
     }
 }
 

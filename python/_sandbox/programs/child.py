@@ -14,7 +14,7 @@ import types
 from collections.abc import Callable
 from typing import Any
 
-from .. import builtin, exiting, fibers, host, tracebacks, warmup
+from .. import builtin, exiting, fibers, host, seeding, tracebacks
 from ..network import names
 from ..notebook import pip
 from ..packages import installer
@@ -58,7 +58,7 @@ def _become(description: dict[str, Any]) -> None:
     if description["umask"] >= 0:
         os.umask(description["umask"])
     builtin.provide(os, getpid=lambda: description["pid"], getppid=lambda: description["parent"], _exit=_exit_with_byte)
-    warmup.reseed()
+    seeding.reseed_template()
     names.expect_servers()
     _open_streams(is_live=dict(description["descriptors"])[1])
     _take_over_signals()
