@@ -14,7 +14,7 @@ import sys
 import tempfile
 import tomllib
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -76,18 +76,16 @@ def run_in_stock(test_file: str, results: Path) -> bool:
         return False
 
 
-def results_of(side: str, run: Callable[[str, Path], bool], test_file: str, *, reuse: bool) -> Results:
-    finished = FOLDER / side / f"{test_file.replace('/', '.')}.jsonl"
-    if not (reuse and finished.exists()):
-        finished.parent.mkdir(exist_ok=True)
-        partial = finished.with_suffix(".partial")
-        partial.write_text("")
-        # After a crash the file is run again, from the test after that one, for as long as that gets further.
-        size_before = 0
-        while not run(test_file, partial) and partial.stat().st_size > size_before:
-            size_before = partial.stat().st_size
-        partial.rename(finished)
-    return {test: (outcome, reason) for test, outcome, reason in map(json.loads, finished.read_text().splitlines())}
+def results_of(side: str, run: Callable[[str, Path], bool], test_file: str, left_out: Iterable[str] = ()) -> Results:
+    results = FOLDER / side / f"{test_file.replace('/', '.')}.jsonl"
+    results.parent.mkdir(exist_ok=True)
+    # A test that has a line in the results is not run.
+    results.write_text("".join(json.dumps([test, "left out", ""]) + "\n" for test in left_out))
+    # After a crash the file is run again, from the test after that one, for as long as that gets further.
+    size_before = results.stat().st_size
+    while not run(test_file, results) and results.stat().st_size > size_before:
+        size_before = results.stat().st_size
+    return {test: (outcome, reason) for test, outcome, reason in map(json.loads, results.read_text().splitlines())}
 
 
 def explanation(test: str) -> str | None:
@@ -98,20 +96,18 @@ def explanation(test: str) -> str | None:
 
 
 def compare(test_file: str) -> collections.Counter[str]:
-    stock = results_of("stock", run_in_stock, test_file, reuse=True)
-    ours = results_of("ours", run_here, test_file, reuse=False)
-    tally = collections.Counter({"passed only here": 0})
-    for test, (outcome, _) in ours.items():
-        tally["passed only here"] += outcome == "passed" and stock.get(test, ("",))[0] in ("failed", "crashed")
+    """Stock Pyodide runs only the tests that did not pass here."""
+    ours = results_of("ours", run_here, test_file)
+    passed = [test for test, (outcome, _) in ours.items() if outcome == "passed"]
+    stock = results_of("stock", run_in_stock, test_file, left_out=passed)
+    tally = collections.Counter({"passed here": len(passed)})
     for test in [test for test, (outcome, _) in stock.items() if outcome == "passed"]:
-        outcome, reason = ours.get(test, ("absent", ""))
-        kind = "passed in both" if outcome == "passed" else explanation(test) or "UNEXPLAINED"
-        tally[kind] += 1
-        if kind == "UNEXPLAINED":
-            print(f"{test} {outcome}\n{reason}\n", flush=True)
-    if not tally["passed in both"]:
+        tally[explanation(test) or "UNEXPLAINED"] += 1
+        if not explanation(test):
+            print(test, " ".join(ours.get(test, ("absent", ""))), end="\n\n", flush=True)
+    if not passed:
         tally["UNEXPLAINED"] += 1
-        print(f"No test of {test_file} passed on both sides.")
+        print(f"No test of {test_file} passed here.")
     print(f"{test_file}: {dict(+tally)}", file=sys.stderr, flush=True)
     return tally
 

@@ -80,9 +80,8 @@ def test_a_fork_repeats_only_the_generators_that_were_seeded(serve, flags):
 
     def same_in_a_fork(name, draws):
         client.manage("fork", name=name)
-        both = [
-            client.ok(f"for draw in {draws}: print(draw())", session=session).splitlines() for session in ["0", name]
-        ]
+        code = f"for draw in {draws}: print(draw())"
+        both = [client.ok(code, session=session).splitlines() for session in ["0", name]]
         return {ours == theirs for ours, theirs in zip(*both, strict=True)}
 
     client.ok(GENERATORS, timeout_ms=200_000)

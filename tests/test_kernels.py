@@ -136,13 +136,14 @@ from scipy.linalg import blas
 def sums(v, c):
     columns, rows = np.stack([v, v, v], 1), np.stack([c, c])
     dot, nrm2, asum = linalg.get_blas_funcs(["dot", "nrm2", "asum"], [v])
-    dotc, dotu, complex_nrm2 = linalg.get_blas_funcs(["dotc", "dotu", "nrm2"], [c])
+    dotc, dotu, complex_nrm2, gemv = linalg.get_blas_funcs(["dotc", "dotu", "nrm2", "gemv"], [c])
     complex_asum = blas.scasum if c.dtype == "F" else blas.dzasum
     return [
         v @ v, np.linalg.norm(v), np.vdot(v, v), np.dot(v[::2], v[::-2]), np.correlate(v, v), v @ columns,
         columns.T @ v, columns.T @ columns, dot(v, v), dot(v, v, incx=-1), nrm2(v), asum(v), asum(v, incx=2),
         c @ c, np.dot(c, c), np.vdot(c, v), np.vecdot(c, c[::-1]), rows @ c, np.vecmat(c[::-1], rows.T),
         np.linalg.norm(c), dotc(c, c[::-1]), dotu(c, c), complex_nrm2(c), complex_asum(c),
+        gemv(2 + 1j, rows, c), gemv(1, rows.T, c, trans=1), gemv(1j, rows.T, c[::-1], beta=2, y=c[:2], trans=2),
     ]
 v = np.random.default_rng(0).choice(np.float32([19.99, 21.5, 4.1]), 2_000_000)
 c = v + np.complex64(0.5j) * np.roll(v, 1)

@@ -84,6 +84,22 @@ const intoPointer = (dot) => (out, n, x, incx, y, incy) => store(dot(n, x, COMPL
 const sumOfSquares = (n, x, stride) => realDot(n, x, stride, x, stride)[0];
 
 /**
+ * OpenBLAS's kernel for `y += alpha * A * x` in complex64, where `A` has `m` rows and `n` columns.
+ * @param {Dot} dot @param {boolean} transposes whether `A` is transposed first @returns {(...parameters: number[]) => number}
+ */
+const addProduct = (dot, transposes) => (m, n, _unused, alphaReal, alphaImaginary, a, lda, x, incx, y, incy) => {
+  const [heap, pitch] = [module.HEAPF32, COMPLEX_WIDTH * lda];
+  const [sums, terms, toNextSum, toNextTerm] = transposes ? [n, m, pitch, COMPLEX_WIDTH] : [m, n, COMPLEX_WIDTH, pitch];
+  for (let index = 0; index < sums; index++) {
+    const [real, imaginary] = dot(terms, a + index * toNextSum, toNextTerm, x, COMPLEX_WIDTH * incx);
+    const at = (y + index * COMPLEX_WIDTH * incy) >>> 2;
+    heap[at] += alphaReal * real - alphaImaginary * imaginary;
+    heap[at + 1] += alphaReal * imaginary + alphaImaginary * real;
+  }
+  return 0;
+};
+
+/**
  * OpenBLAS's kernels, by name. `length` is the place of that parameter, and `slot` is where `run` is in the table.
  * @type {Record<string, { signature: string, length: number, run: (...parameters: number[]) => unknown, slot?: number }>}
  */
@@ -91,6 +107,9 @@ export const SUMS = {
   sdot_k: { signature: "fiiiii", length: 0, run: (n, x, incx, y, incy) => realDot(n, x, REAL_WIDTH * incx, y, REAL_WIDTH * incy)[0] },
   cdotu_k: { signature: "viiiiii", length: 1, run: intoPointer(plainDot) },
   cdotc_k: { signature: "viiiiii", length: 1, run: intoPointer(conjugateDot) },
+  cgemv_n: { signature: "iiiiffiiiiiii", length: 1, run: addProduct(plainDot, false) },
+  cgemv_t: { signature: "iiiiffiiiiiii", length: 0, run: addProduct(plainDot, true) },
+  cgemv_c: { signature: "iiiiffiiiiiii", length: 0, run: addProduct(conjugateDot, true) },
   snrm2_k: { signature: "fiii", length: 0, run: (n, x, incx) => Math.sqrt(sumOfSquares(n, x, REAL_WIDTH * incx)) },
   cnrm2_k: {
     signature: "fiii",

@@ -14,8 +14,8 @@ from typing import Any
 
 from . import hooks
 
-# numpy draws 128 bits for a generator that is given no seed. The lowest of those are replaced by `_tag`, by which such a
-# generator is known later without a list of them all.
+# numpy draws 128 bits for a generator that is given no seed. The lowest of those are replaced by `_tag`, by which
+# such a generator is known later without a list of them all.
 _TAG_BITS = 32
 _tag = 0
 _unseeded: weakref.WeakSet[random.Random] = weakref.WeakSet()
