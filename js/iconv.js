@@ -1,4 +1,4 @@
-// Has lxml's libraries call python/_sandbox/repairs/iconv.py in place of the C library's `iconv`.
+// Has lxml's libraries call python/_sandbox/repairs/libraries/iconv.py in place of the C library's `iconv`.
 
 import { withoutSignals } from "./fibers.js";
 import { journalled } from "./image/journal.js";

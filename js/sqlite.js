@@ -1,4 +1,4 @@
-// Connects CPython's `_sqlite3` to the SQLite that python/_sandbox/repairs/sqlite.py loads. build/sqlite.rs has made
+// Connects CPython's `_sqlite3` to the SQLite that python/_sandbox/repairs/libraries/sqlite.py loads. build/sqlite.rs has made
 // `_sqlite3` call each routine through a `struct sqlite3_api_routines`, whose address this file stores.
 
 import { journalled } from "./image/journal.js";

@@ -10,10 +10,8 @@ use futures::{FutureExt, TryFutureExt};
 use tokio::sync::Semaphore;
 
 use super::browser::Connection;
-use super::files::OpenFile;
-use super::handles::{Handle, Handles};
+use super::fs::{Handle, Handles, OpenFile, SavedFiles};
 use super::network::{self, Client, Listener, Loopback, Socket};
-use super::reopening::SavedFiles;
 use super::terminal::{self, Terminal};
 use super::{Answer, Broker, Downloads, Mount, Mounts, Parcel, Refusal, WriteMode, blocking};
 use crate::wire::{BrowserAction, ListenerAction, Request, Role, SocketAction};

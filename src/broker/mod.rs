@@ -3,24 +3,15 @@
 mod access;
 mod browser;
 mod descriptors;
-mod files;
 mod fonts;
-mod handles;
-mod hidden;
+mod fs;
 mod inner;
-mod listings;
-mod locks;
-mod mounts;
 mod network;
 pub mod packages;
 mod parcel;
 mod refusal;
-mod reopening;
-mod root;
 mod secrets;
-mod stamp;
 pub mod terminal;
-mod writer;
 
 use std::sync::Arc;
 
@@ -28,18 +19,15 @@ pub use access::{Access, Served, Work, answering};
 pub use browser::{Browsers, HOW_TO_GET_CHROMIUM};
 use bytes::Bytes;
 pub use descriptors::{Descriptor, Descriptors};
-pub use files::Content;
 pub use fonts::Fonts;
+pub use fs::{Content, Mount, MountTable, Mounts, SavedFiles, WriteMode};
 pub use inner::InnerServers;
-pub use mounts::{Mount, MountTable, Mounts};
 pub use network::Network;
 pub use packages::{Downloads, Packages};
 pub use parcel::Parcel;
 pub use refusal::Refusal;
-pub use reopening::SavedFiles;
 pub use secrets::{Protection, Secrets};
 use serde_json::Value;
-pub use writer::WriteMode;
 
 /// What all guests share. Each reaches it through an [`Access`] of its own.
 pub struct Broker {

@@ -5,7 +5,7 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::os::unix::fs::FileExt;
 
-use super::files::read_at;
+use super::fs::read_at;
 use super::{Answer, Mount, Refusal};
 
 const PIECE: usize = 1 << 20;

@@ -4,8 +4,7 @@ use std::path::{Component, Path, PathBuf};
 
 use anyhow::bail;
 
-use super::hidden::HiddenPaths;
-use super::stamp::id_of;
+use super::fs::{HiddenPaths, id_of};
 
 const MOST_LINKS: usize = 40;
 

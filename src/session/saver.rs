@@ -129,9 +129,9 @@ impl Saver {
             self.desk.hurry.notify_one();
         }
         let (mut progress, deadline) = (self.desk.progress.subscribe(), Instant::now() + MAX_REPLY_DELAY);
-        while self.lease().store.is_answering() && Instant::now() < deadline {
-            let has_ended = progress.wait_for(|now| now.pending.is_none() || now.failure.is_some());
-            if timeout(SHORT_PATIENCE, has_ended).await.is_ok() {
+        let mut has_ended = std::pin::pin!(progress.wait_for(|now| now.pending.is_none() || now.failure.is_some()));
+        while timeout(OVERDUE, &mut has_ended).await.is_err() {
+            if !self.lease().store.is_answering() || Instant::now() >= deadline {
                 return;
             }
         }

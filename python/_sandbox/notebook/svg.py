@@ -7,7 +7,7 @@ from pathlib import Path
 from pyodide.ffi import to_js
 
 from .. import host
-from ..repairs.pillow import FONTS
+from ..repairs.libraries.pillow import FONTS
 from . import plots
 
 _ROOT_WITHOUT_NAMESPACE = re.compile(r"<svg\b(?![^>]*\sxmlns=)")

@@ -13,8 +13,8 @@ use cap_std::ambient_authority;
 use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 
 use super::hidden::HiddenPaths;
-use super::secrets::resolve;
 use super::stamp::{FileId, id_of};
+use crate::broker::secrets::resolve;
 
 pub struct Root {
     dir: Arc<Dir>,

@@ -11,8 +11,8 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::secrets::{is_within, trace};
 use super::stamp::{FileId, id_of};
+use crate::broker::secrets::{is_within, trace};
 
 /// The hidden files and folders of one mount.
 #[derive(Clone, Default)]

@@ -5,9 +5,10 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
+use super::Mounts;
 use super::handles::{Handle, Handles};
 use super::stamp::{Difference, Stamp, difference_since};
-use super::{Descriptors, Mounts};
+use crate::broker::Descriptors;
 
 const MOST_NAMED: usize = 5;
 
@@ -27,7 +28,7 @@ pub struct Opened {
 pub struct SavedFiles {
     files: Vec<SavedFile>,
     /// Handles are never given out twice, or a lost one could come to mean another file.
-    pub(super) last_handle: u32,
+    pub last_handle: u32,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -50,7 +51,7 @@ impl SavedFiles {
     }
 
     /// Blocks.
-    pub(super) fn new(handles: &Handles, last_handle: u32, mounts: &Mounts) -> Self {
+    pub fn new(handles: &Handles, last_handle: u32, mounts: &Mounts) -> Self {
         let save = |(&handle, Handle { file, has_lost_lock, is_outdated, stamp, .. }): (&u32, &Handle)| {
             let mount = mounts.iter().find(|mount| mount.point == file.opened.point);
             SavedFile {
@@ -69,12 +70,7 @@ impl SavedFiles {
 
     /// Also returns a note on those that could not be opened. `saved_at` is the end of the saved call, in milliseconds
     /// since 1970. Blocks.
-    pub(super) fn reopen(
-        &self,
-        mounts: &Mounts,
-        descriptors: &Descriptors,
-        saved_at: u64,
-    ) -> (Handles, Option<String>) {
+    pub fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors, saved_at: u64) -> (Handles, Option<String>) {
         let (mut handles, mut lost) = (Handles::new(), Vec::new());
         for saved in &self.files {
             match saved.reopen(mounts, descriptors, handles.open.len(), saved_at) {

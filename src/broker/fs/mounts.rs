@@ -9,7 +9,7 @@ use parking_lot::Mutex;
 
 use super::hidden::HiddenPaths;
 use super::root::Root;
-use super::secrets::{Secrets, is_within, resolve};
+use crate::broker::secrets::{Secrets, is_within, resolve};
 use crate::config::{MountConfig, Users, Volume};
 
 const DATA: &str = "/mnt/data";

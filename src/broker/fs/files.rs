@@ -12,12 +12,13 @@ use cap_std::fs::{Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::FileType;
 use serde_json::{Value, json};
 
-use super::descriptors::Descriptor;
+use super::Mount;
 use super::listings::dirents;
 use super::reopening::Opened;
 use super::root::Root;
 use super::stamp::{FileId, id_of};
-use super::{Answer, Mount, Refusal};
+use crate::broker::descriptors::Descriptor;
+use crate::broker::{Answer, Refusal};
 use crate::wire::{Change, HandleAction, Listing, PathAction};
 
 /// The most that one read returns.
@@ -60,7 +61,7 @@ fn describe(meta: &Metadata) -> Value {
     })
 }
 
-pub(super) fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
+pub fn read_at(file: &File, offset: u64, len: usize) -> io::Result<Vec<u8>> {
     let mut bytes = Vec::with_capacity(len);
     while bytes.len() < len {
         let at = offset.saturating_add(bytes.len() as u64);

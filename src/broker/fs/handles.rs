@@ -16,11 +16,12 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+use super::Mount;
 use super::files::OpenFile;
 use super::locks::Locks;
 use super::reopening::Opened;
 use super::stamp::{Difference, Stamp};
-use super::{Answer, Broker, Descriptors, Mount, Refusal, Served, Work, answering, blocking};
+use crate::broker::{Answer, Broker, Descriptors, Refusal, Served, Work, answering, blocking};
 use crate::wire::{Change, HandleAction, Lock, LockKind, PathAction};
 
 /// SQLite keeps these beside a database. A stale connection would take another's for its own.
@@ -28,14 +29,14 @@ const COMPANIONS: &[&str] = &["-journal", "-wal", "-shm"];
 const MOST_NAMED: usize = 5;
 
 pub struct Handles {
-    pub(super) open: HashMap<u32, Handle>,
+    pub open: HashMap<u32, Handle>,
     locks: Arc<Mutex<Locks>>,
     /// Files are opened one at a time, so that their number is known.
     opening: Arc<Semaphore>,
 }
 
 #[derive(Clone)]
-pub(super) struct Handle {
+pub struct Handle {
     pub file: Arc<OpenFile>,
     pub has_lost_lock: bool,
     pub is_outdated: bool,

@@ -5,7 +5,7 @@ import importlib
 import os
 from typing import Any
 
-from .. import hooks
+from ... import hooks
 
 FONTS = "/usr/share/fonts/truetype/dejavu"
 _FAX_COMPRESSIONS = {"tiff_ccitt", "group3", "group4"}

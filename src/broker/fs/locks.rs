@@ -12,9 +12,9 @@ use std::os::fd::AsRawFd;
 
 use rustix::fs::{FlockOperation, flock};
 
-use super::descriptors::{Descriptor, Descriptors};
 use super::files::OpenFile;
 use super::stamp::FileId;
+use crate::broker::descriptors::{Descriptor, Descriptors};
 use crate::os;
 use crate::wire::{Lock, LockKind};
 

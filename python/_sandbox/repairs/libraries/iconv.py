@@ -13,7 +13,7 @@ import itertools
 import re
 from typing import Any
 
-from .. import hooks, host
+from ... import hooks, host
 
 # iconv's names that Python lacks, in lower case and without punctuation.
 _ALIASES = {

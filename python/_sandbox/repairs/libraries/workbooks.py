@@ -7,7 +7,7 @@ import functools
 import sys
 from typing import Any
 
-from .. import hooks
+from ... import hooks
 
 _MESSAGE = (
     "the workbook was not saved, as it would lose its pictures: openpyxl needs Pillow to keep them, and Pillow could "

@@ -7,7 +7,7 @@ import functools
 import importlib
 from typing import Any
 
-from .. import hooks, host
+from ... import hooks, host
 
 
 @functools.cache
