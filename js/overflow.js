@@ -59,20 +59,37 @@ function dot(heap, a, aStep, b, bStep, out, size) {
   return false;
 }
 
+/** @type {Loop} */
+function divmod(heap, args, sizes, steps) {
+  /** @param {number} operand @param {number} item */
+  const index = (operand, item) => (heap[(args >>> 2) + operand] + item * heap[(steps >>> 2) + operand]) >>> 2;
+  for (let item = 0; item < heap[sizes >>> 2]; item++) {
+    const [x, y] = [heap[index(0, item)], heap[index(1, item)]];
+    const quotient = Math.floor(x / y);
+    if (overflows(quotient)) return true;
+    heap[index(2, item)] = quotient;
+    heap[index(3, item)] = x - quotient * y;
+  }
+  return false;
+}
+
 /** A product of matrices is never an index, so it is always left to the call in 64 bits. @type {Loop} */
 const alwaysOverflows = () => true;
 
-/** A negative exponent or shift gives NaN, so that the call in 64 bits decides its result. @type {Record<string, Loop>} */
+/** A negative exponent or shift, or a division by zero, counts as overflow, so that the call in 64 bits decides its result. @type {Record<string, Loop>} */
 const LOOPS = {
   add: arithmetic("add"),
   subtract: arithmetic("subtract"),
   multiply: arithmetic("multiply"),
+  floor_divide: elementwise((x, y) => Math.floor(x / y)),
   negative: elementwise((x) => -x),
   absolute: elementwise((x) => Math.abs(x)),
   square: elementwise((x) => x * x),
   power: elementwise((x, y) => (y < 0 ? NaN : Math.round(x ** y))),
   left_shift: elementwise((x, y) => (y < 0 ? NaN : x * 2 ** y)),
+  gcd: elementwise((x, y) => Math.abs(gcd(x, y))),
   lcm: elementwise((x, y) => (x && y ? Math.abs((x / gcd(x, y)) * y) : 0)),
+  divmod,
   narrow,
   matmul: alwaysOverflows,
   matvec: alwaysOverflows,

@@ -175,6 +175,22 @@ WIDENED = [
     *("positions // 2 * 8", "(positions & -1) * big", "positions[0] * 4", "4 * positions[0]", "positions[0] ** 2"),
     *("np.subtract.accumulate(-positions * [2, -1])", "np.ma.array(positions, mask=[0, 1]) * 4"),
     *("np.add(positions, positions, out=np.zeros(2))", "pd.Series(positions) * 4"),
+    *("big[0] + positions[0]", "(big[0] & positions[0]) * 4", "positions[0] % 10**10"),
+    *("-(positions * -2)[0]", "abs((positions * -2)[0])", "positions * -2 // -1"),
+    *("np.gcd(positions * -2, 0)", "divmod(positions * -2, -1)", "[each.tolist() for each in divmod(positions, -7)]"),
+]
+# `p` is such an array too, `q` has its values in a square, and `k` holds pairs of labels.
+ON_POSITIONS = [
+    *("ndimage.convolve(p, [4])", "ndimage.convolve(input=pd.Series(p), weights=[4])", "ndimage.sobel(q * [1, -1])"),
+    *("ndimage.convolve(p, [1], p.copy())", "ndimage.convolve(p * 4, [4], output=p.dtype)"),
+    *("signal.convolve2d(q, q)", "signal.correlate(q, q, method='direct')"),
+    *("sparse.csr_array((p, (k, k))).data", "sparse.coo_array((p, (k, k))).toarray()"),
+    *("sparse.csr_array((p, k, [0, 2, 4]))[0, 0]", "sparse.csr_array((p, k, [0, 2, 4])).diagonal()"),
+    *("(sparse.csr_array(q).tocsc() * 4).data", "sparse.csr_array(q > 0) @ p[:2]"),
+    *("(sparse.csr_array(q) + sparse.csr_array(q)).data", "pd.Series(p).groupby(k).sum()"),
+    *("pd.Series(p).where(p > 2**30, np.full(4, 3e9))", "pd.Series(p).where(p > 2**30, p * 4)"),
+    *("p.astype(p.dtype.name) * 4", "sparse.dia_array(q > 0) @ q"),
+    *("pd.Series(p).where(p > 2**30, 3e9)", "pd.Series(p * [1, -1, 1, -1]).astype(p.dtype).diff()[1:]"),
 ]
 STORES = [
     *("a += a", "a *= 4", "a += wide", "a[:] = wide", "a[0] = wide[0]", "a[[0, 1]] = wide", "a[a > 0] = wide"),
@@ -189,6 +205,7 @@ DRAWS = [
     *("negative_binomial(5, 1e-10, 3)", "negative_binomial(n=10**12, p=0.5)", "negative_binomial(5, [2, 1e-10])"),
     *("multinomial(10**12, [0.2, 0.8], 2)", "multinomial(10**12, [2, 0.8])", "hypergeometric(10**8, 10**8, 10**7, 3)"),
     *("randint(10**12)", "randint(9, size=2)", "choice(10**12, 2)", "logseries(0.99, 3)"),
+    *("tomaxint(2)", "tomaxint()", "noncentral_chisquare(1, 1e9, 3)", "noncentral_f(2, 3, 1e10)"),
 ]
 
 LIBRARY_WORK = {
@@ -289,7 +306,7 @@ def test_default_integers_and_totals_have_64_bits(warm, code, expected):
 
 
 @pytest.mark.parametrize(("code", "expected"), NARROW.items(), ids=list(NARROW))
-def test_int32_that_was_asked_for_stays_and_gets_no_note_while_it_fits(warm, code, expected):
+def test_int32_that_was_asked_for_stays(warm, code, expected):
     assert warm.ok(f"print(repr(({code})))").strip() == expected
 
 
@@ -313,6 +330,46 @@ def test_int32_that_was_asked_for_wraps(warm, code, expected):
 def test_a_librarys_positions_are_computed_again_in_64_bits(warm, code):
     in_64_bits = code.replace("positions", "positions.astype(int)")
     assert warm.ok(f"print(repr({code}))") == warm.ok(f"print(repr({in_64_bits}))")
+
+
+def test_compiled_loops_and_trial_casts_give_a_desktops_value_for_a_librarys_positions(warm):
+    code = f"""
+import numpy as np, pandas as pd
+from scipy import ndimage, signal, sparse
+p = pd.Index(range(4)).get_indexer(range(4)) + 2**30
+q, k = p.reshape(2, 2), [0, 0, 1, 1]
+result = {{call: np.asarray(eval(call)).tolist() for call in {ON_POSITIONS!r}}}"""
+    assert differences(warm, code) == {}
+
+
+def test_a_filter_refuses_to_clip_into_a_librarys_positions(warm):
+    code = "from scipy import ndimage\nndimage.convolve(positions, [4], output=positions.copy())"
+    assert "OverflowError" in warm.run(code, timeout_ms=PATIENCE_MS)
+
+
+def test_the_users_int32_passes_for_the_libraries(warm):
+    code = """
+import io, pickle, numpy as np, pandas as pd
+from scipy import ndimage
+nearest, file = np.zeros((1, 3), np.int32), io.BytesIO()
+ndimage.distance_transform_cdt([0, 1, 1], return_indices=True, indices=nearest)
+pd.DataFrame({"n": np.arange(2, dtype=np.int32)}).to_stata(file)
+result = {
+    "names": [str(np.int32), type(np.int32(1)).__name__, pickle.loads(pickle.dumps(np.int32)) is np.int32],
+    "equal": [ndimage.label([1])[0].dtype.type == np.int32, np.int32 != np.int32, np.int32 == np.int64],
+    "values": [nearest.tolist(), pd.read_stata(io.BytesIO(file.getvalue())).n.tolist()],
+}"""
+    assert differences(warm, code) == {}
+
+
+def test_a_generator_chooses_from_more_than_32_bits_of_items_without_replacement(warm):
+    code = """
+import numpy as np
+rng = np.random.default_rng(1)
+draws = [rng.choice(10**12, (2, 3), False), rng.choice(a=2**31 + 1, size=4, replace=False, shuffle=False)]
+draws += [rng.choice(10**10, replace=False), rng.choice(10**10, 0, replace=False), rng.choice(9, 3, replace=False)]
+result = {"draws": [[type(each).__name__, np.asarray(each).tolist()] for each in draws], "next": rng.random()}"""
+    assert differences(warm, code) == {}
 
 
 @pytest.mark.parametrize("code", STORES)
@@ -341,6 +398,19 @@ def attempt(call):
     return [type(draws).__name__, str(np.asarray(draws).dtype), np.asarray(draws).tolist(), state.rand()]
 result = {{call: attempt(call) for call in {DRAWS!r}}}"""
     assert differences(warm, code) == {}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "noncentral_chisquare(1, 1e10)",
+        "noncentral_f(1, 3, 1e10)",
+        "hypergeometric(10**10, 9, 9)",
+        "logseries(1 - 1e-12, 20)",
+    ],
+)
+def test_a_draw_that_would_be_clipped_is_refused(warm, call):
+    assert "OverflowError" in warm.run(f"np.random.RandomState(1).{call}")
 
 
 def test_random_draws_from_a_range_beyond_32_bits(warm):

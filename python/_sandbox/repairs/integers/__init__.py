@@ -51,6 +51,7 @@ def install() -> None:
     for module, part, name in [
         ("numpy", "names", "rename_defaults"),
         ("numpy", "names", "equate_int32_classes"),
+        ("numpy", "names", "name_int32"),
         ("numpy", "promotion", "adapt_numpy"),
         ("numpy", "overflow", "check_intp"),
         ("numpy", "widening", "adapt_numpy"),
@@ -60,8 +61,14 @@ def install() -> None:
         ("numpy", "arrays", "adapt_numpy"),
         ("numpy.ma", "arrays", "adapt_masked"),
         ("numpy.random", "draws", "adapt_random"),
+        ("pandas.core.algorithms", "tables", "adapt_algorithms"),
+        ("pandas.core.dtypes.cast", "tables", "adapt_casts"),
         ("pandas.core.dtypes.common", "tables", "adapt_dtypes"),
         ("pandas", "tables", "adapt_pandas"),
+        ("pandas.io.stata", "tables", "adapt_stata"),
+        ("scipy.ndimage", "science", "adapt_images"),
+        ("scipy.signal._signaltools", "science", "adapt_signals"),
+        ("scipy.sparse._sputils", "science", "adapt_sparse_types"),
         ("scipy.sparse", "science", "adapt_sparse"),
         ("scipy.spatial", "science", "adapt_trees"),
     ]:

@@ -16,7 +16,7 @@ _UNSTATED = {"fromstring": ("string", "dtype"), "view": ("self", "dtype")}
 
 
 @functools.cache
-def _positional_names(function: Function) -> tuple[str, ...]:
+def positional_names(function: Function) -> tuple[str, ...]:
     if (name := getattr(function, "__name__", None)) in _UNSTATED:
         return _UNSTATED[name]
     try:
@@ -39,12 +39,12 @@ class Call:
         if isinstance(parameter, int):
             if parameter < len(self.args):
                 return self.args, parameter
-            names = _positional_names(self.function) if self.kwargs else ()
+            names = positional_names(self.function) if self.kwargs else ()
             return self._find(names[parameter]) if parameter < len(names) else None
         if parameter in self.kwargs:
             return self.kwargs, parameter
         # No first parameter is asked for by its name, so the commonest calls need no signature.
-        given = _positional_names(self.function)[: len(self.args)] if len(self.args) > 1 else ()
+        given = positional_names(self.function)[: len(self.args)] if len(self.args) > 1 else ()
         return (self.args, given.index(parameter)) if parameter in given else None
 
     def get(self, parameter: Parameter, default: Any = None) -> Any:

@@ -5,6 +5,7 @@ same stream in 64 bits: by `Generator` if it shares the algorithm, and otherwise
 """
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -89,6 +90,10 @@ def _hypergeometric(*_: Any, **__: Any) -> Any:
     raise OverflowError("RandomState.hypergeometric takes fewer than 2**31 items in WebAssembly")
 
 
+def _noncentral(*_: Any, **__: Any) -> Any:
+    raise OverflowError("this non-centrality needs a Poisson draw beyond 32 bits. Use np.random.default_rng()")
+
+
 # By method: how many parameters the test takes, the test for those that need 64 bits, and the sampler for them.
 _WIDE_SAMPLERS: dict[str, tuple[int, Callable[..., Any], Function]] = {
     "binomial": (1, lambda n: n > _SAFE_COUNT, _binomial),
@@ -98,6 +103,8 @@ _WIDE_SAMPLERS: dict[str, tuple[int, Callable[..., Any], Function]] = {
     "geometric": (1, lambda p: (p > 0) & (p < _SAFE_GEOMETRIC), _geometric),
     "zipf": (1, lambda a: (a > 1) & (a < _SAFE_ZIPF), _zipf),
     "hypergeometric": (2, lambda good, bad: good + bad >= _LONG_MAX, _hypergeometric),
+    "noncentral_chisquare": (2, lambda freedom, shift: (freedom <= 1) & (shift > 2**30), _noncentral),
+    "noncentral_f": (3, lambda freedom, _, shift: (freedom <= 1) & (shift > 2**30), _noncentral),
 }
 
 
@@ -147,11 +154,41 @@ def _randint(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) 
     return int(draws) if dtype is int and type(draws) is np.int64 else draws
 
 
+def _tomaxint(state: Any, size: Any = None) -> Any:
+    return _like_draws((_generator(state).integers(2**64, size=size, dtype=np.uint64) >> 1).astype(np.int64), size)
+
+
+def _choosing(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Without replacement, `Generator.choice` counts in `intp`, and never ends if there are 2**31 items or more."""
+    call = Call(function, args, kwargs)
+    items, size = call.get(1), call.get("size")
+    is_count = isinstance(items, (int, np.integer)) or (isinstance(items, np.ndarray) and items.ndim == 0)
+    if call.get("replace", True) or call.get("p") is not None or not (is_count and items > _LONG_MAX):
+        return call.make()
+    generator, items = args[0], operator.index(items)
+    draws = np.empty(() if size is None else size, np.int64)
+    # Floyd's algorithm, and then a shuffle.
+    bounds = np.arange(items - draws.size, items)
+    chosen: dict[int, None] = {}
+    for bound, draw in zip(bounds.tolist(), generator.integers(bounds, endpoint=True).tolist(), strict=True):
+        chosen[bound if draw in chosen else draw] = None
+    order = list(chosen)
+    if call.get("shuffle", True):
+        places = np.arange(draws.size - 1, 0, -1)
+        for place, other in zip(places.tolist(), generator.integers(places, endpoint=True).tolist(), strict=True):
+            order[place], order[other] = order[other], order[place]
+    draws.flat = order
+    return _like_draws(draws, size)
+
+
 def adapt_random(random: Any) -> None:
     legacy = {name: _sampling(name) for name in _WIDE_SAMPLERS} | {"logseries": _logseries, "randint": _randint}
     for name, rule in legacy.items():
         patching.force(random.RandomState, name, patching.under(rule, getattr(random.RandomState, name)))
-        setattr(random, name, getattr(random.mtrand._rand, name))
+        for module in (random, random.mtrand):
+            setattr(module, name, getattr(random.mtrand._rand, name))
+    patching.force(random.RandomState, "tomaxint", functools.wraps(random.RandomState.tomaxint)(_tomaxint))
+    patching.force(random.Generator, "choice", patching.under(_choosing, random.Generator.choice))
     positions: dict[Rule, str] = {rules.counting: "choice permutation"}
     patching.adapt_module(random, positions)
     patching.adapt_methods(random.RandomState, positions)

@@ -8,8 +8,10 @@ import numpy as np
 
 from ..numpy_abi import pointer
 
-# The position, in pointers, of tp_mro in a type.
-_MRO = 43
+# The positions, in pointers, of ob_type in an object, and of tp_mro in a type.
+_TYPE, _MRO = 1, 43
+# Taken before it is adapted. Libraries know it as `np.int32`.
+_LONG = np.long
 _DEFAULTS = {"int": np.int64, "int_": np.int64, "uint": np.uint64}
 # By class, the order that is put in place of its own. This keeps the tuples alive.
 _RESOLUTION_ORDERS = {kind: (kind, *other.__mro__) for kind, other in [(np.intc, np.long), (np.long, np.intc)]}
@@ -39,3 +41,28 @@ def equate_int32_classes(_numpy: Any) -> None:
         assert field.value == id(kind.__mro__)
         field.value = id(order)
         ctypes.pythonapi.PyType_Modified(ctypes.py_object(kind))
+
+
+class _Int32Class(type):
+    """The class of the user's `np.int32`. Its `__qualname__` stays "intc", by which pickle finds it."""
+
+    # This class's own `__module__` would hide that of its instances.
+    __module__ = vars(type)["__module__"]
+
+    @property
+    def __name__(cls) -> str:  # type: ignore[override]
+        return "int32" if cls is np.intc else str(vars(type)["__name__"].__get__(cls))
+
+    def __repr__(cls) -> str:
+        return repr(_LONG) if cls is np.intc else super().__repr__()
+
+    def __eq__(cls, other: object) -> bool:
+        return True if cls is np.intc and other is _LONG else NotImplemented
+
+    # numpy's tables must still tell the two classes apart.
+    __hash__ = type.__hash__
+
+
+def name_int32(_numpy: Any) -> None:
+    """Makes the user's `np.int32` print as the libraries' does, and equal it."""
+    pointer(id(np.intc), _TYPE).value = id(_Int32Class)

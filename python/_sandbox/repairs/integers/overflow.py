@@ -25,7 +25,10 @@ MESSAGE = (
 
 _C_MESSAGE = ctypes.create_string_buffer(MESSAGE.encode())
 _FAILURE = id(OverflowError), ctypes.addressof(_C_MESSAGE)
-_UFUNCS = "add subtract multiply negative absolute square power left_shift lcm matmul matvec vecdot vecmat"
+_UFUNCS = """
+    absolute add divmod floor_divide gcd lcm left_shift matmul matvec multiply negative power square subtract vecdot
+    vecmat
+"""
 # The codes of the types that hold values which `intp` does not.
 _WIDER_TYPES = "qQILfd"
 # With this flag, numpy looks for an exception after a loop. Casts go without, as it makes indexing 3 times slower.

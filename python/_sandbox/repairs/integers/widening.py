@@ -11,7 +11,7 @@ from ..numpy_abi import VECTORCALL, pointer
 from . import overflow, patching
 from .calls import Call
 from .patching import Function
-from .widths import INT64, INTP, is_intp, widen
+from .widths import INT64, INTP, is_intp, widen_argument
 
 # The others are numpy's messages for a Python integer beside an `intp`.
 _NEEDS_64_BITS = re.compile(
@@ -21,21 +21,20 @@ _NEEDS_64_BITS = re.compile(
 # Functions of numpy's core that compute without a ufunc, and the methods of a ufunc that return a result.
 _FUNCTIONS = "correlate correlate2 dot inner vdot where"
 _UFUNC_METHODS = "accumulate outer reduce reduceat"
-_OPERATORS = "add sub mul pow lshift"
+_OPERATORS = "add and divmod floordiv lshift mod mul or pow rshift sub xor"
 
 # Adding to this zero makes an int64 several times faster than calling the class does.
 _ZERO = np.int64(0)
 _INTEGERS = int, np.integer, np.bool
 
 
-def _widen_argument(value: Any) -> Any:
-    """Takes an operand or a dtype."""
-    return INT64 if value is INTP or value is INTP.type else widen(value) if is_intp(value) else value
+def needs_64_bits(error: OverflowError) -> bool:
+    return bool(_NEEDS_64_BITS.fullmatch(str(error)))
 
 
 def _call_in_64_bits(error: OverflowError, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Returns `error` if 64 bits cannot help: no input is an `intp`, or the failed call may have overwritten one."""
-    if not _NEEDS_64_BITS.fullmatch(str(error)):
+    if not needs_64_bits(error):
         return error
     out = Call(function, args, kwargs).get("out")
     outputs = [*args[getattr(function, "nin", len(args)) :], *(out if type(out) is tuple else [out])]
@@ -44,8 +43,8 @@ def _call_in_64_bits(error: OverflowError, function: Function, args: tuple[Any, 
     arrays = [each for each in inputs if isinstance(each, np.ndarray)]
     if any(is_intp(each) or any(np.may_share_memory(each, array) for array in arrays) for each in outputs):
         return error
-    wide_args = [_widen_argument(each) for each in args]
-    wide_kwargs = {name: _widen_argument(each) for name, each in kwargs.items()}
+    wide_args = [widen_argument(each) for each in args]
+    wide_kwargs = {name: widen_argument(each) for name, each in kwargs.items()}
     before, after = [*args, *kwargs.values()], [*wide_args, *wide_kwargs.values()]
     if all(old is new for old, new in zip(before, after, strict=True)):
         return error
@@ -72,12 +71,28 @@ def _widen_scalar_operator(name: str) -> None:
     patching.force(INTP.type, name, operator)
 
 
+def _widen_unary_operator(name: str) -> None:
+    wide = getattr(INT64.type, name)
+    patching.force(INTP.type, name, functools.wraps(wide)(lambda self: wide(_ZERO + int(self))))
+
+
+def _defer_to_intp(name: str) -> None:
+    """The operator of an int32 scalar would take an `intp` for its own type, and wrap."""
+    original = getattr(np.intc, name)
+
+    @functools.wraps(original)
+    def operator(self: Any, other: Any, /, *modulus: Any) -> Any:
+        return NotImplemented if type(other) is INTP.type else original(self, other, *modulus)
+
+    patching.force(np.intc, name, operator)
+
+
 def _widen_einsum(einsumfunc: Any) -> None:
     """Nothing checks the loops of `einsum`, so it never gets an `intp`."""
     original = einsumfunc.c_einsum
 
     def c_einsum(*args: Any, **kwargs: Any) -> Any:
-        result = original(*map(_widen_argument, args), **{name: _widen_argument(each) for name, each in kwargs.items()})
+        result = original(*map(widen_argument, args), **{name: widen_argument(each) for name, each in kwargs.items()})
         out: Any = kwargs.get("out")
         if is_intp(out):
             out[...] = result
@@ -98,4 +113,7 @@ def adapt_numpy(numpy: Any) -> None:
     for name in _OPERATORS.split():
         _widen_scalar_operator(f"__{name}__")
         _widen_scalar_operator(f"__r{name}__")
+        _defer_to_intp(f"__{name}__")
+    for name in ("__abs__", "__neg__"):
+        _widen_unary_operator(name)
     _widen_einsum(numpy._core.einsumfunc)

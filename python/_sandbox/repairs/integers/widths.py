@@ -14,7 +14,8 @@ INTP, INT64, UINT64 = np.dtype(np.intp), np.dtype(np.int64), np.dtype(np.uint64)
 _ARRAY, _SCALAR, _astype = np.ndarray, np.generic, np.ndarray.astype
 # C's `int` wraps, as a desktop's int32 does. numpy's own int32 is `long`, which is also `intp` and must not wrap.
 _INT32 = np.dtype(np.intc)
-_NAMES = dict.fromkeys(["intp", "long"], INT64) | dict.fromkeys(["uintp", "ulong"], UINT64) | {"int32": _INT32}
+_INT32_LITERAL = "int32"
+_NAMES = dict.fromkeys(["intp", "long"], INT64) | dict.fromkeys(["uintp", "ulong"], UINT64)
 _CODES = dict.fromkeys("lnp", INT64) | dict.fromkeys("LNP", UINT64) | dict.fromkeys(["i4", "<i4", "=i4"], _INT32)
 
 
@@ -22,6 +23,9 @@ def desktop_dtype(dtype: Any) -> Any:
     """Spells out a name or a code that means another type on a desktop."""
     kind = type(dtype)
     if kind is str:
+        # A literal is interned. The `name` of an `intp` array's dtype is not, and must keep its meaning.
+        if dtype is _INT32_LITERAL:
+            return _INT32
         return _CODES[dtype] if dtype in _CODES and _is_literal(dtype) else _NAMES.get(dtype, dtype)
     if kind is list:
         return [(f[0], desktop_dtype(f[1]), *f[2:]) if type(f) is tuple and len(f) > 1 else f for f in dtype]
@@ -63,3 +67,8 @@ def widen(result: Any) -> Any:
     if isinstance(result, tuple) and hasattr(result, "_make"):
         return result._make(map(widen, result))
     return result
+
+
+def widen_argument(value: Any) -> Any:
+    """Takes an operand or a dtype."""
+    return INT64 if value is INTP or value is INTP.type else widen(value) if is_intp(value) else value
