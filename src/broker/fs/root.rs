@@ -178,7 +178,7 @@ impl Root {
             let entry = self.entry_to_change(folder)?;
             match entry.dir.create_dir(&entry.path) {
                 // Another writer has made it, or it is a link that cannot be followed.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => drop(self.metadata(folder)?),
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => self.metadata(folder).map(|_| ())?,
                 outcome => outcome?,
             }
         }
