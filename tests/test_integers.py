@@ -347,6 +347,11 @@ def test_a_filter_refuses_to_clip_into_a_librarys_positions(warm):
     assert "OverflowError" in warm.run(code, timeout_ms=PATIENCE_MS)
 
 
+def test_an_adapted_filter_can_be_pickled(warm):
+    code = "from scipy import ndimage\npickle.loads(pickle.dumps(ndimage.convolve)) is ndimage.convolve"
+    assert warm.ok(code, timeout_ms=PATIENCE_MS) == "True"
+
+
 def test_the_users_int32_passes_for_the_libraries(warm):
     code = """
 import io, pickle, numpy as np, pandas as pd

@@ -33,7 +33,10 @@ def adapt_images(ndimage: Any) -> None:
     for name in ndimage.__all__:
         function = getattr(ndimage, name)
         if "output" in positional_names(function):
-            setattr(ndimage, name, patching.under(_filtering_in_64_bits, function))
+            adapted = patching.under(_filtering_in_64_bits, function)
+            # pickle looks for a function in the module that it names.
+            adapted.__module__ = ndimage.__name__
+            setattr(ndimage, name, adapted)
 
 
 def _widening_operands(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
