@@ -37,7 +37,8 @@ def tool_call(number, tool, **arguments):
 
 @pytest.mark.parametrize("query", ["", "?workspace={}"])
 def test_a_session_that_was_left_after_one_call_makes_room_and_is_told_so(serve, query):
-    server = serve(*HTTP, "--max-sessions=3")
+    # With no data folder, a workspace cannot sleep.
+    server = serve(*HTTP, "--max-sessions=3", env={"HOME": "/dev/null"})
     regular, stream = server.connect("streamable").initialize(), server.connect("sse").initialize()
     for client, code in [(regular, "x = 40"), (regular, "x += 1"), (stream, "x = 41")]:
         client.ok(code)

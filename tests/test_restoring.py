@@ -44,7 +44,7 @@ factors = scipy.linalg.lu_factor(matrix)
 freed = ctypes.CFUNCTYPE(None)(print)
 callback = ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int)(lambda x: x + 1)
 del freed; import gc; gc.collect()
-small = np.array([2**30], np.int32)""")
+import scipy.signal; positions = scipy.signal.find_peaks([0, 1, 0])[0] << 30""")
     for new_import, result in [
         ("import lxml.etree; lxml.etree.fromstring('<new/>').tag", "'new'"),
         ("import regex; regex.findall(r'\\p{Lu}', 'aBc')", "['B']"),
@@ -54,7 +54,7 @@ small = np.array([2**30], np.int32)""")
         solve += "scipy.linalg.eigvals(matrix).real.round(9).tolist()"
         assert client.ok(solve) == "([1.0, 1.0], [5.0, 2.0])"
         assert client.ok("other = ctypes.CFUNCTYPE(ctypes.c_int)(lambda: 7); callback(41), other()") == "(42, 7)"
-        assert "overflowed in numpy's multiply" in client.ok("small * small")
+        assert client.ok("str(positions.dtype), (positions * positions).tolist()") == f"('int32', [{2**60}])"
         assert "divide by zero" in client.ok("np.log10(np.zeros(1))")
         assert "Singular matrix" in client.run("np.linalg.inv(np.zeros((2, 2)))")
         assert client.ok(new_import) == result

@@ -61,7 +61,7 @@ def test_another_machine_needs_only_the_store(desktop, tmp_path):
     (no_wheels := tmp_path / "no-wheels").mkdir()
     second = desktop("--offline", "--cache-dir", tmp_path / "empty", "--package-base-url", no_wheels, "--no-fork")
     code = "import greeting.later, numpy.fft; print(greeting.later.WORD, np.fft.fft(a)[0].real)"
-    assert second.stdio.ok(code, timeout_ms=200_000).strip() == "hello 6.0"
+    assert second.stdio.ok(code, timeout_ms=200_000) == "hello 6.0\n"
 
 
 def test_after_a_crash_the_reply_says_which_call_the_save_is_from(desktop, store):

@@ -81,7 +81,8 @@ def test_the_servers_zone_is_local_time(serve):
     client = serve("--timezone", "asia/tokyo", "--terminal", "host").stdio.initialize()
     assert client.ok(code) == "1970-01-01 09:00:00 JST Asia/Tokyo\n"
     assert client.ok("!date -d @0 +%H") == "09\n"
-    assert command("run", "-c", code, env={"TZ": "Asia/Tokyo"}).stdout == "1970-01-01 00:00:00 UTC None\n"
+    assert command("run", "-c", code, env={"TZ": "Asia/Tokyo"}).stdout == "1970-01-01 09:00:00 JST Asia/Tokyo\n"
+    assert command("run", "-c", code, env={"TZ": "Etc/UTC"}).stdout == "1970-01-01 00:00:00 UTC None\n"
 
 
 def test_an_unknown_zone_is_named(client):

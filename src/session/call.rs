@@ -37,6 +37,8 @@ pub struct Call {
     pub is_background: bool,
     /// Whether its reply must say what state the session already has.
     pub introduction: Introduction,
+    /// That note, if it is due. A background call has it in its transcript instead.
+    pub note_on_state: OnceLock<String>,
     /// The server makes it as part of another call, so it is not a call that a checkpoint can lack.
     pub(super) is_internal: bool,
     /// Where its `!command` goes.
@@ -73,6 +75,7 @@ impl Call {
             keeps_timeline: false,
             is_background: false,
             introduction: Introduction::Never,
+            note_on_state: OnceLock::new(),
             is_internal: false,
             terminal: None,
             parcel: Weak::new(),

@@ -1,6 +1,6 @@
 //! One `tools/call` in progress.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::Context;
@@ -27,6 +27,9 @@ pub struct Invocation {
     pub arguments: Arguments,
     /// Added to the reply, whether the tool succeeds or not.
     pub notes: Vec<String>,
+    /// See [`Call::note_on_state`]. It is a block of its own, so that a program which reads the first gets the same text
+    /// on every connection.
+    pub note_on_state: OnceLock<String>,
     /// See [`Origin::public_url`].
     pub public_url: Option<Arc<str>>,
     tool: &'static Tool,
@@ -51,6 +54,7 @@ impl Invocation {
             caller: origin.caller,
             arguments,
             notes: Vec::new(),
+            note_on_state: OnceLock::new(),
             public_url: origin.public_url,
             tool,
             streams: origin.streams,
@@ -135,9 +139,13 @@ impl Invocation {
         if let Some(Outcome::Failed { fault: Fault::NotRun, message }) = transcript.outcome {
             anyhow::bail!(message);
         }
+        if let Some(note) = call.note_on_state.get() {
+            self.note_on_state.get_or_init(|| note.clone());
+        }
         if self.is_unheard() {
             // Its own output goes with it, but not what came before, nor what it has to say of the session's state.
             let notes = transcript.notes.iter().filter(|note| Some(*note) != transcript.files_note.as_ref());
+            let notes = notes.chain(call.note_on_state.get());
             let inherited = std::mem::take(&mut *call.inherited.lock());
             session.put_back(
                 inherited.with_notes(notes.map(|note| note.replace("This call", "A cancelled call")).collect()),

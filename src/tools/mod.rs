@@ -28,8 +28,9 @@ use std::time::{Duration, Instant};
 use futures::FutureExt;
 use futures::future::BoxFuture;
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, InitializeResult, ListResourcesResult,
-    ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse, ServerCapabilities,
+    CallToolRequestParams, CallToolResponse, CallToolResult, ContentBlock, Implementation, InitializeResult,
+    ListResourcesResult, ListToolsResult, PaginatedRequestParams, ReadResourceRequestParams, ReadResourceResponse,
+    ServerCapabilities,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -186,6 +187,7 @@ impl ServerHandler for Server {
         let mut result = outcome.unwrap_or_else(|error| reply::error(format!("Error: {error:#}")));
         let failed = result.is_error == Some(true);
         invocation.notes.iter().for_each(|note| reply::add_note(&mut result, note));
+        result.content.extend(invocation.note_on_state.get().map(|note| ContentBlock::text(format!("[{note}]"))));
         record(tool.name, invocation.caller.owner, failed, began.elapsed());
         Ok(result.into())
     }

@@ -11,7 +11,6 @@ from collections import defaultdict
 from dataclasses import dataclass
 
 PATIENCE = 240
-JOINED = re.compile(r"(?m)^\[This call joined a session .*\]$\n?")
 
 
 class Reply(str):
@@ -20,10 +19,10 @@ class Reply(str):
     def __new__(cls, message):
         assert "result" in message, message
         blocks = message["result"]["content"]
-        text = "\n".join(block["text"] for block in blocks if block["type"] == "text")
-        joined = JOINED.search(text)
-        reply = super().__new__(cls, (JOINED.sub("", text).removesuffix("\n") or "(no output)") if joined else text)
-        reply.joined = joined and joined[0]
+        texts = [block["text"] for block in blocks if block["type"] == "text"]
+        joined = texts.pop() if texts[1:] and texts[-1].startswith("[This call joined a session") else None
+        reply = super().__new__(cls, "\n".join(texts))
+        reply.joined = joined
         reply.blocks = blocks
         reply.images = [block for block in blocks if block["type"] == "image"]
         reply.is_error = message["result"].get("isError", False)

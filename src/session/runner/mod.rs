@@ -210,11 +210,14 @@ impl Runner {
     }
 
     /// Notes what state the session has, for a caller who may not know.
-    async fn introduce(&mut self) {
+    async fn introduce(&mut self, call: &Call) {
         let contents = self.interpreter.contents(&self.session.unread).await;
         let runs_earlier_release = self.interpreter.runs_stored_bundle();
         let state = ExistingState { created: self.created, last_call: self.last_call, contents, runs_earlier_release };
-        self.session.note(state.note());
+        match call.is_background {
+            true => self.session.note(state.note()),
+            false => drop(call.note_on_state.set(state.note())),
+        }
     }
 
     async fn run_call(&mut self, call: &Call) -> Outcome {
@@ -230,7 +233,7 @@ impl Runner {
         }
         *call.activity.lock() = None;
         if call.introduction.is_due(&session.key, self.last_call, &self.facilities.uses) && self.interpreter.is_live() {
-            self.introduce().await;
+            self.introduce(call).await;
         }
         session.state.lock().calls += 1;
         let archive = matches!(call.task, Task::Cell { .. }).then(Archive::default);
