@@ -85,6 +85,12 @@ EXACT = {
     'pd.read_csv(io.StringIO("a\\n5000000000"), dtype=int).a.tolist()': "[5000000000]",
     '(pd.DataFrame({"a": np.arange(2)}).dtypes == int).tolist()': "[True]",
     'pd.Series([2**30] * 2, dtype="int32").cumsum().tolist()': "[1073741824, 2147483648]",
+    'pd.concat([pd.DataFrame({"a": [1], "s": ["x"]}).assign(b=1.5)] * 2).b.tolist()': "[1.5, 1.5]",
+    'pd.DataFrame({"a": [1, 1], "b": [2, 3]}).pivot_table(index="a", columns="b", aggfunc=len, margins=True).All.sum()': (
+        "np.int64(4)"
+    ),
+    "[{n: 1}.get(np.int32(n)) for n in (2**31 - 1, -(2**31), -1)]": "[1, 1, 1]",
+    "{2**32 - 1: 1}.get(np.uintc(2**32 - 1))": "1",
     'pd.Series([2**30] * 2, dtype="int32").prod()': "np.int64(1152921504606846976)",
     "pd.Series([True] * 100_000).cumsum().iloc[-1] ** 2": "np.int64(10000000000)",
     'pd.Series([2**30] * 4, dtype="int32").agg(np.sum)': "np.int64(4294967296)",

@@ -52,6 +52,7 @@ def install() -> None:
         ("numpy", "names", "rename_defaults"),
         ("numpy", "names", "equate_int32_classes"),
         ("numpy", "names", "name_int32"),
+        ("numpy", "names", "hash_as_int"),
         ("numpy", "promotion", "adapt_numpy"),
         ("numpy", "overflow", "check_intp"),
         ("numpy", "widening", "adapt_numpy"),

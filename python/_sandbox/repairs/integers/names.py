@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..numpy_abi import pointer
+from .patching import force
 
 # The positions, in pointers, of ob_type in an object, and of tp_mro in a type.
 _TYPE, _MRO = 1, 43
@@ -66,3 +67,13 @@ class _Int32Class(type):
 def name_int32(_numpy: Any) -> None:
     """Makes the user's `np.int32` print as the libraries' does, and equal it."""
     pointer(id(np.intc), _TYPE).value = id(_Int32Class)
+
+
+def hash_as_int(_numpy: Any) -> None:
+    """numpy hashes C's `int` as its own value, which Python's `int` does only below 2**31 - 1 in WebAssembly."""
+    for kind in (np.intc, np.uintc):
+        force(kind, "__hash__", _hash_of_value)
+
+
+def _hash_of_value(scalar: Any) -> int:
+    return hash(int(scalar))

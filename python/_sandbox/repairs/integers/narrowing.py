@@ -1,4 +1,4 @@
-"""Lets code that wants an array of `intp` take one of int64, if the values fit.
+"""Lets code that wants an array of `intp` take one of int64, alone or in a list, if the values fit.
 
 Cython and Pythran refuse such an argument before they run the function's body, so the call can be made again with a
 narrow copy. Plain C goes through `PyArray_FromArray` instead, which js/default_integer_patch.js adapts.
@@ -49,13 +49,23 @@ def _fits(value: Any) -> bool:
     return is_int64 and (value.size == 0 or (value.min() >= -(2**31) and value.max() < 2**31))
 
 
+def _arrays_of(argument: Any) -> list[Any]:
+    """The items of a list or tuple, or else the argument alone."""
+    return list(argument) if type(argument) in (list, tuple) else [argument]
+
+
+def _narrow_copy(argument: Any) -> Any:
+    copies = [each.astype(INTP) if _fits(each) else each for each in _arrays_of(argument)]
+    return type(argument)(copies) if type(argument) in (list, tuple) else copies[0]
+
+
 def _call_with_intp(error: Exception, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Returns `error` if no choice of arguments to narrow is taken."""
     outer = getattr(_retrying, "function", None)
     if outer is function or not _is_refusal(error, frames=0):
         return error
     given: dict[Any, Any] = {**dict(enumerate(args)), **kwargs}
-    copies = {key: value.astype(INTP) for key, value in given.items() if _fits(value)}
+    copies = {key: _narrow_copy(value) for key, value in given.items() if any(map(_fits, _arrays_of(value)))}
     for keys in _subsets(list(copies)[:_MAX_CANDIDATES]):
         tried = given | {key: copies[key] for key in keys}
         _retrying.function = function
@@ -69,8 +79,9 @@ def _call_with_intp(error: Exception, function: Function, args: tuple[Any, ...],
             _retrying.function = outer
         for key in keys:
             # The function may have used the argument for its output.
-            if not np.array_equal(given[key], copies[key]):
-                given[key][...] = copies[key]
+            for array, copy in zip(_arrays_of(given[key]), _arrays_of(copies[key]), strict=False):
+                if _fits(array) and not np.array_equal(array, copy):
+                    array[...] = copy
         return result
     return error
 
