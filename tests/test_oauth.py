@@ -67,7 +67,8 @@ def test_sign_in_upload_analyse_and_download(serve, real_issuer, tmp_path):
         "result": "shop,amount\na,3150000\nb,3150000\n",
         "other": {"python": "([], False)", "resources": [], "download": 404},
     }
-    assert server.peak_memory() - before < 50_000_000
+    # The server never holds the file. The workspace's first save takes about 65 MB, for the bundle and the base image.
+    assert server.peak_memory() - before < 120_000_000
 
 
 def test_the_python_sdk_signs_in(serve, real_issuer):
