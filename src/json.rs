@@ -1,33 +1,35 @@
 //! What can be learnt of JSON without parsing it.
 
+/// The bytes of `text` that are not part of a string, each with its offset.
+fn outside_strings(text: &[u8]) -> impl Iterator<Item = (usize, &u8)> {
+    let (mut in_string, mut is_escaped) = (false, false);
+    text.iter().enumerate().filter(move |(_, byte)| {
+        match byte {
+            _ if is_escaped => is_escaped = false,
+            b'\\' if in_string => is_escaped = true,
+            b'"' => in_string = !in_string,
+            _ => return !in_string,
+        }
+        false
+    })
+}
+
 /// Whether `text` holds more than `most` values and keys. It need not be valid. As a tree, each value would take a
 /// hundred bytes or more, however short its text.
 pub fn has_more_values(text: &[u8], most: usize) -> bool {
-    let (mut bytes, mut count, mut in_string) = (text.iter(), 0, false);
-    while let Some(byte) = bytes.next().filter(|_| count <= most) {
-        match (in_string, byte) {
-            (true, b'\\') => drop(bytes.next()),
-            (_, b'"') => in_string = !in_string,
-            (false, b',' | b':' | b'[' | b'{') => count += 1,
-            _ => {}
-        }
-    }
-    count > most
+    outside_strings(text).filter(|(_, byte)| matches!(byte, b',' | b':' | b'[' | b'{')).nth(most).is_some()
 }
 
 /// The text that follows each key `"id"` in the outermost object of `text`, or in each object of an outermost array.
 /// `text` need not be valid.
 pub fn texts_after_ids(text: &[u8]) -> impl Iterator<Item = &[u8]> {
     let wanted_depth = if text.trim_ascii_start().starts_with(b"[") { 2 } else { 1 };
-    let (mut depth, mut in_string, mut is_escaped) = (0i64, false, false);
-    text.iter().enumerate().filter_map(move |(place, byte)| {
-        match (in_string, byte) {
-            _ if is_escaped => is_escaped = false,
-            (true, b'\\') => is_escaped = true,
-            (_, b'"') => in_string = !in_string,
-            (false, b'[' | b'{') => depth += 1,
-            (false, b']' | b'}') => depth -= 1,
-            (false, b':') if depth == wanted_depth && text[..place].trim_ascii_end().ends_with(br#""id""#) => {
+    let mut depth = 0i64;
+    outside_strings(text).filter_map(move |(place, byte)| {
+        match byte {
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth -= 1,
+            b':' if depth == wanted_depth && text[..place].trim_ascii_end().ends_with(br#""id""#) => {
                 return Some(&text[place + 1..]);
             }
             _ => {}
