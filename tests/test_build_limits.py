@@ -88,6 +88,7 @@ import numpy as np
 from sklearn.neighbors import KDTree
 state = list(KDTree(np.eye(3)).__getstate__())
 state[1] = state[1].astype(np.int64)
+state[2] = state[2].astype([(name, "f8" if name == "radius" else "i8") for name in state[2].dtype.names])
 KDTree.__new__(KDTree).__setstate__(tuple(state))"""
     assert "made on a 64-bit machine" in warm.run(code, timeout_ms=240_000)
 

@@ -122,7 +122,10 @@ def test_children_count_against_the_sessions_memory(serve):
 def test_a_child_left_running_is_paused_with_its_session(serve):
     server = serve("--timeout=2000")
     server.stdio.ok(f"{SETUP}; child = subprocess.Popen(python('while True: pass'))")
-    eventually(lambda: [child.status() for child in children(server)] == ["stopped"])
+    # The child is also stopped for a moment as the call ends, before it has used its time.
+    eventually(
+        lambda: [(child.status(), sum(child.cpu_times()[:2]) > 1) for child in children(server)] == [("stopped", True)]
+    )
     assert server.stdio.ok("child.poll(), child.kill(), child.wait()").startswith(
         "(None, None, -9)\n[Code left running"
     )

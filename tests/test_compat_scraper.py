@@ -13,7 +13,7 @@ def web():
 
 @pytest.fixture(scope="module")
 def client(tmp_path_factory, web):
-    flags = ["--tools", "scraper", "--allow-host", f"localhost:{web.port}", "--offline", "--timeout", 200_000]
+    flags = ["--tools", "scraper", "--allow-host", f"localhost:{web.port}", "--timeout", 200_000]
     with started(tmp_path_factory.mktemp("scraper"), *flags) as server:
         yield server.stdio
 
