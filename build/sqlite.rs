@@ -1,6 +1,6 @@
 //! Makes CPython's `_sqlite3` call SQLite through a `struct sqlite3_api_routines`, as an extension of SQLite does.
 //!
-//! js/sqlite.js supplies the struct of a current SQLite. Pyodide's own SQLite stays whole, for packages that link to it.
+//! js/libc/sqlite.js supplies the struct of a current SQLite. Pyodide's own SQLite stays whole, for packages that link to it.
 
 use std::collections::HashMap;
 use std::error::Error;

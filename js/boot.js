@@ -2,20 +2,20 @@
 
 import "./globals.js";
 import { loadPyodide } from "../pyodide/pyodide.mjs";
-import { clockImports } from "./clock.js";
-import { direntImports } from "./dirents.js";
-import { PreciseDate } from "./file_times.js";
-import { floatFlagImports } from "./float_flags.js";
-import { FONT_FOLDER, watchFonts } from "./fonts.js";
-import { iconvImports } from "./iconv.js";
+import { clockImports } from "./libc/clock.js";
+import { direntImports } from "./fs/dirents.js";
+import { PreciseDate } from "./fs/file_times.js";
+import { floatFlagImports } from "./numpy/float_flags.js";
+import { FONT_FOLDER, watchFonts } from "./fs/fonts.js";
+import { iconvImports } from "./libc/iconv.js";
 import { closureImports } from "./image/closures.js";
 import { expectMainModule, libraryImports, loaderHooks } from "./image/libraries.js";
-import { folderAt, placeFile } from "./lazy_files.js";
-import { lockImports } from "./locks.js";
-import { ops } from "./ops.js";
-import { strftimeImports } from "./strftime.js";
-import { zoneImports } from "./zone.js";
-import { watchZones, ZONE_FOLDER } from "./zone_files.js";
+import { folderAt, placeFile } from "./fs/lazy_files.js";
+import { lockImports } from "./fs/locks.js";
+import { ops } from "./runtime/ops.js";
+import { strftimeImports } from "./libc/strftime.js";
+import { zoneImports } from "./libc/zone.js";
+import { watchZones, ZONE_FOLDER } from "./fs/zone_files.js";
 
 /** Pyodide's own package loader is not used, so it needs to know no packages. */
 const LOCK = { info: JSON.parse(ops.op_from_utf8(ops.op_asset("lock-info.json"))), packages: {} };

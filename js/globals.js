@@ -1,9 +1,9 @@
 // The globals that Pyodide expects of a JavaScript shell. Never pose as Node: its glue would then spawn processes.
 
-import { monotonic } from "./clock.js";
+import { monotonic } from "./libc/clock.js";
 import { ForgetfulRegistry } from "./image/bridge.js";
-import { ops } from "./ops.js";
-import * as tasks from "./tasks.js";
+import { ops } from "./runtime/ops.js";
+import * as tasks from "./runtime/tasks.js";
 
 class TextEncoder {
   encode(text = "") {

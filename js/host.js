@@ -1,14 +1,14 @@
 // What Python sees of its host (python/_sandbox/host.py), and the orders that wait for it.
 
-import * as children from "./children/table.js";
-import * as fibers from "./fibers.js";
-import { forgetRefusals, wasRefusedMemory } from "./heap_growth.js";
-import { ops } from "./ops.js";
-import { failAll, requests, settle } from "./requests.js";
-import { strftime } from "./strftime.js";
-import * as tasks from "./tasks.js";
-import { EMPTY, mute, report } from "./wire.js";
-import { setZone } from "./zone.js";
+import * as children from "./subprocess/table.js";
+import * as fibers from "./runtime/fibers.js";
+import { forgetRefusals, wasRefusedMemory } from "./runtime/heap_growth.js";
+import { ops } from "./runtime/ops.js";
+import { failAll, requests, settle } from "./runtime/requests.js";
+import { strftime } from "./libc/strftime.js";
+import * as tasks from "./runtime/tasks.js";
+import { EMPTY, mute, report } from "./runtime/wire.js";
+import { setZone } from "./libc/zone.js";
 
 /** @type {{ header: string, blob: Uint8Array }[]} */
 const inbox = [];

@@ -1,33 +1,33 @@
 // The entry points that the process calls (src/guest/engine.rs).
 
 import { startWithoutPython, startWithPython } from "./boot.js";
-import { serveParent } from "./children/parent.js";
-import { serveChildren } from "./children/table.js";
-import { serveDiskUsage } from "./disk_usage.js";
-import * as fibers from "./fibers.js";
-import { serveFloatLoops } from "./float_loops.js";
-import { serveFreeMemory } from "./free_memory.js";
+import { serveParent } from "./subprocess/parent.js";
+import { serveChildren } from "./subprocess/table.js";
+import { serveDiskUsage } from "./fs/disk_usage.js";
+import * as fibers from "./runtime/fibers.js";
+import { serveFloatLoops } from "./numpy/float_loops.js";
+import { serveFreeMemory } from "./runtime/free_memory.js";
 import { redirectConsole } from "./globals.js";
-import { wasRefusedMemory } from "./heap_growth.js";
+import { wasRefusedMemory } from "./runtime/heap_growth.js";
 import { createHost, receive } from "./host.js";
-import { serveIconv } from "./iconv.js";
+import { serveIconv } from "./libc/iconv.js";
 import { restore, save } from "./image/interpreter.js";
 import { References } from "./image/references.js";
-import { serveBlas } from "./kernels/blas.js";
-import { serveKernels } from "./kernels/loops.js";
-import { serveSums } from "./kernels/sums.js";
-import { serveLocks } from "./locks.js";
-import { serveMounts } from "./mounts.js";
-import { ops } from "./ops.js";
-import { serveOverflowChecks } from "./overflow.js";
-import { servePromotion } from "./promotion.js";
-import { serveErrorHooks } from "./error_hook.js";
-import { servePipes } from "./pipes.js";
-import { serveSqlite } from "./sqlite.js";
-import * as tasks from "./tasks.js";
-import { serveWheels } from "./wheels.js";
-import { countOrder, EMPTY, output, report } from "./wire.js";
-import { watchWrites } from "./writes.js";
+import { serveBlas } from "./numpy/kernels/blas.js";
+import { serveKernels } from "./numpy/kernels/loops.js";
+import { serveSums } from "./numpy/kernels/sums.js";
+import { serveLocks } from "./fs/locks.js";
+import { serveMounts } from "./fs/mounts.js";
+import { ops } from "./runtime/ops.js";
+import { serveOverflowChecks } from "./numpy/overflow.js";
+import { servePromotion } from "./numpy/promotion.js";
+import { serveErrorHooks } from "./wasm/error_hook.js";
+import { servePipes } from "./fs/pipes.js";
+import { serveSqlite } from "./libc/sqlite.js";
+import * as tasks from "./runtime/tasks.js";
+import { serveWheels } from "./fs/wheels.js";
+import { countOrder, EMPTY, output, report } from "./runtime/wire.js";
+import { watchWrites } from "./fs/writes.js";
 
 /** @type {import("./image/interpreter.js").Interpreter} */
 let interpreter;

@@ -1,8 +1,8 @@
 // The files that are in memory: all but those of mounts and of /proc.
 
-import { watchFonts } from "../fonts.js";
-import { makeLazy } from "../lazy_files.js";
-import { watchZones } from "../zone_files.js";
+import { watchFonts } from "../fs/fonts.js";
+import { makeLazy } from "../fs/lazy_files.js";
+import { watchZones } from "../fs/zone_files.js";
 
 /** @typedef {any} Node Emscripten's */
 

@@ -1,13 +1,13 @@
 // The file system as a whole: its tree, the working folder, and the open descriptors with their offsets.
 
-import { refill } from "../pipes.js";
+import { refill } from "../fs/pipes.js";
 import { saveNode, TreeBuilder } from "./file_tree.js";
 
 /** @typedef {any} Node Emscripten's */
 /** @typedef {any} Stream Emscripten's */
-/** @typedef {ReturnType<typeof import("../mounts.js").serveMounts>} Mounts */
+/** @typedef {ReturnType<typeof import("../fs/mounts.js").serveMounts>} Mounts */
 
-/** What a descriptor is open on. @typedef {{ id: number } | { pipe: number } | { mounted: import("../mounts.js").Place }} Target */
+/** What a descriptor is open on. @typedef {{ id: number } | { pipe: number } | { mounted: import("../fs/mounts.js").Place }} Target */
 
 const PIPE_MODE = 0o010000;
 

@@ -1,12 +1,12 @@
 // Saves the interpreter as an image, and replaces it with one. docs/images.md says what an image holds.
 
-import * as children from "../children/table.js";
-import * as clock from "../clock.js";
-import * as fibers from "../fibers.js";
-import * as requests from "../requests.js";
-import * as tasks from "../tasks.js";
-import { report } from "../wire.js";
-import * as zone from "../zone.js";
+import * as children from "../subprocess/table.js";
+import * as clock from "../libc/clock.js";
+import * as fibers from "../runtime/fibers.js";
+import * as requests from "../runtime/requests.js";
+import * as tasks from "../runtime/tasks.js";
+import { report } from "../runtime/wire.js";
+import * as zone from "../libc/zone.js";
 import * as bridge from "./bridge.js";
 import * as closures from "./closures.js";
 import * as files from "./files.js";

@@ -1,10 +1,10 @@
 // Emscripten's dynamic loader, with its steps journalled so that a restore can load the same libraries in the same
 // places. pyodide-packages/glue.toml has it call these.
 
-import { patched } from "../library_patches.js";
-import { ops } from "../ops.js";
-import { WasmFile } from "../wasm_file.js";
-import * as journal from "./journal.js";
+import { patched } from "./library_patches.js";
+import { ops } from "../runtime/ops.js";
+import { WasmFile } from "../wasm/binary_format.js";
+import * as journal from "../wasm/function_table.js";
 import { free } from "./pieces.js";
 import { Symbols } from "./symbols.js";
 

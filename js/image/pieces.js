@@ -1,7 +1,7 @@
 // An image's bytes, on their way to and from the server (src/wire/image.rs).
 
-import { ops } from "../ops.js";
-import { call, CHUNK as LONGEST_REQUEST, EMPTY, report } from "../wire.js";
+import { ops } from "../runtime/ops.js";
+import { call, CHUNK as LONGEST_REQUEST, EMPTY, report } from "../runtime/wire.js";
 
 const CHUNK = 1 << 16;
 const DIGEST_LENGTH = 16;

@@ -157,7 +157,7 @@ def _on_interrupt(_number: int, frame: FrameType | None) -> None:
 
 
 def _on_blocked(_number: int, _frame: FrameType | None) -> None:
-    """A read or a write has found its pipe not ready (js/pipes.js). CPython tries it again when this returns."""
+    """A read or a write has found its pipe not ready (js/fs/pipes.js). CPython tries it again when this returns."""
     host.js.watchStreams(current)
     park()
 

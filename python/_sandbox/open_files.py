@@ -37,7 +37,7 @@ def _descriptor_of(file: Any) -> int | None:
 
 
 def writable_descriptors() -> set[tuple[int, int, int]]:
-    """See `writableHandles` in js/mounts.js."""
+    """See `writableHandles` in js/fs/mounts.js."""
     listed = host.js.writableHandles()
     return set() if listed is None else set(map(tuple, listed.to_py()))
 

@@ -1,4 +1,4 @@
-//! The clocks, and the offset of local time (js/clock.js and js/zone.js).
+//! The clocks, and the offset of local time (js/libc/clock.js and js/libc/zone.js).
 
 use std::cell::{Cell, RefCell};
 

@@ -1,4 +1,4 @@
-//! The files of /usr/share/zoneinfo (js/zone_files.js), in the TZif format of RFC 8536.
+//! The files of /usr/share/zoneinfo (js/fs/zone_files.js), in the TZif format of RFC 8536.
 //!
 //! The embedded files are "slim": their version 1 block is empty. dateutil reads only that block, so it is filled here.
 

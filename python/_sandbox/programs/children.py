@@ -1,4 +1,4 @@
-"""Starting a child, signalling it and waiting for it. js/children/table.js holds what is known of each."""
+"""Starting a child, signalling it and waiting for it. js/subprocess/table.js holds what is known of each."""
 
 import contextlib
 import errno

@@ -1,4 +1,4 @@
-"""Processor clocks, local time and `strftime`. The C side is in js/clock.js, js/zone.js and js/strftime.js."""
+"""Processor clocks, local time and `strftime`. The C side is in js/libc/clock.js, js/libc/zone.js and js/libc/strftime.js."""
 
 import os
 import re

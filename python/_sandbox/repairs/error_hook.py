@@ -1,4 +1,4 @@
-"""Lets Python handle the exceptions of a C function, at no noticeable cost to calls that succeed (js/error_hook.js)."""
+"""Lets Python handle the exceptions of a C function, at no noticeable cost to calls that succeed (js/wasm/error_hook.js)."""
 
 import ctypes
 from collections.abc import Callable

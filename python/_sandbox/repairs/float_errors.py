@@ -1,4 +1,4 @@
-"""The floating-point errors that numpy still gets wrong once it has the flags of js/float_flags.js."""
+"""The floating-point errors that numpy still gets wrong once it has the flags of js/numpy/float_flags.js."""
 
 import functools
 from typing import Any
@@ -15,7 +15,7 @@ _MISFLAGGED = {
 
 @functools.cache
 def _correct_loops(numpy: Any) -> None:
-    """Puts those of js/float_loops.js in their place."""
+    """Puts those of js/numpy/float_loops.js in their place."""
     for codes, names in _MISFLAGGED.items():
         for ufunc, code in [(vars(numpy)[name], code) for name in names for code in codes]:
             loop = loop_of(ufunc, f"{code * ufunc.nin}->{code}")

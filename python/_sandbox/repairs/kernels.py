@@ -1,4 +1,4 @@
-"""Puts the native kernels (js/kernels/loops.js) behind numpy's products and its default sort."""
+"""Puts the native kernels (js/numpy/kernels/loops.js) behind numpy's products and its default sort."""
 
 import ctypes
 import functools

@@ -1,4 +1,4 @@
-"""Waiting for a file's lock, and `flock`. The host only ever tries once (js/locks.js)."""
+"""Waiting for a file's lock, and `flock`. The host only ever tries once (js/fs/locks.js)."""
 
 import errno
 import functools

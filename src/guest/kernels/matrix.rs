@@ -5,7 +5,7 @@ use std::ops::Range;
 use faer::linalg::matmul::triangular::BlockStructure;
 use faer::{MatMut, MatRef};
 
-/// Which of its items count, by the numbers in js/kernels/matrices.js.
+/// Which of its items count, by the numbers in js/numpy/kernels/matrices.js.
 const PARTS: [BlockStructure; 7] = [
     BlockStructure::Rectangular,
     BlockStructure::TriangularLower,

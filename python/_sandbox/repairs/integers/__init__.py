@@ -36,7 +36,7 @@ def _lazily(part: str, name: str) -> hooks.Hook:
 
     @functools.cache
     def hook(module: Any) -> None:
-        # js/library_patches.js has warned of a build of numpy that it could not patch, whose structures may differ too.
+        # js/image/library_patches.js has warned of a build of numpy that it could not patch, whose structures may differ too.
         if sys.modules["numpy"].dtype(int).itemsize == 8:
             getattr(importlib.import_module(f"{__name__}.{part}"), name)(module)
 

@@ -1,7 +1,7 @@
 """Lets code that wants an array of `intp` take one of int64, alone or in a list, if the values fit.
 
 Cython and Pythran refuse such an argument before they run the function's body, so the call can be made again with a
-narrow copy. Plain C goes through `PyArray_FromArray` instead, which js/default_integer_patch.js adapts.
+narrow copy. Plain C goes through `PyArray_FromArray` instead, which js/numpy/default_integer_patch.js adapts.
 """
 
 import functools

@@ -1,4 +1,4 @@
-"""Puts the checked loops and casts of js/overflow.js in place of numpy's own for `intp`."""
+"""Puts the checked loops and casts of js/numpy/overflow.js in place of numpy's own for `intp`."""
 
 import ctypes
 from typing import Any

@@ -1,4 +1,4 @@
-"""Puts the functions of js/promotion.js in place of those by which numpy chooses a result's type."""
+"""Puts the functions of js/numpy/promotion.js in place of those by which numpy chooses a result's type."""
 
 from typing import Any
 

@@ -1,4 +1,4 @@
-"""C's `iconv` for lxml, made of Python's codecs. js/iconv.js has lxml's libraries call it.
+"""C's `iconv` for lxml, made of Python's codecs. js/libc/iconv.js has lxml's libraries call it.
 
 Emscripten's own has few encodings, and writes `*` for a character that the encoding lacks. This can go when Pyodide
 builds lxml with GNU libiconv, as lxml's own wheels are.

@@ -1,6 +1,6 @@
 """Gives `sqlite3` a current SQLite: the one inside apsw's compiled module, which the binary embeds.
 
-apsw exports none of SQLite's routines, but SQLite passes them all to an extension. js/sqlite.js is that extension.
+apsw exports none of SQLite's routines, but SQLite passes them all to an extension. js/libc/sqlite.js is that extension.
 """
 
 import functools

@@ -1,0 +1,308 @@
+// An Emscripten file system whose every operation is a request: to the broker for a mount, or from a child to its parent.
+// Nothing but a `Listing` is kept beyond one system call, so it is live.
+
+import { namesIn } from "./dirents.js";
+import { PreciseDate } from "./file_times.js";
+import { ops } from "../runtime/ops.js";
+import { CHUNK, EMPTY, exchanges } from "../runtime/wire.js";
+
+/** @typedef {any} Node Emscripten's */
+/** @typedef {any} Stream Emscripten's */
+
+/**
+ * Whoever has the files. The actions and answers are those of src/wire/request.rs.
+ * @typedef {object} Keeper
+ * @property {string} handleKey where in `stream.shared` an open file's handle is kept
+ * @property {(node: Node) => number} deviceOf
+ * @property {(node: Node, path: string, action: object | string) => import("../runtime/wire.js").Reply} onPath
+ * @property {(handle: number, action: object | string, blob: Uint8Array, into: Uint8Array) => import("../runtime/wire.js").Reply} onHandle
+ */
+
+/**
+ * What one request has found of a path, and how far the look-up has followed it.
+ * @typedef {object} Way
+ * @property {string[]} names the path's parts beneath the root
+ * @property {number} depth the place there of the next step
+ * @property {Node} node where that step begins
+ * @property {{ folders: number, stat?: object, code?: string }} trace
+ */
+
+/**
+ * What came with the opening of a folder, to spare `os.walk` two requests in three. It serves for a moment, in which
+ * nothing passes between this process and the server.
+ * @typedef {object} Listing
+ * @property {any} mount
+ * @property {string} path
+ * @property {Uint8Array | null} [entries] until they are read
+ * @property {Record<string, object>} subfolders the `stat` of some, by name
+ * @property {number} exchanges
+ * @property {number} until
+ */
+
+export const FOLDER = 0o040755;
+const [O_WRONLY, O_ACCMODE, O_APPEND, O_DIRECTORY, O_PATH] = [1, 3, 1024, 1 << 16, 1 << 21];
+const [SEEK_CUR, SEEK_END] = [1, 2];
+/** In milliseconds. */
+const LISTING_LIFE = 5;
+
+/** Each of Python's file objects asks for the size or the offset as it is made (python/_sandbox/open_files.py). @param {Stream} stream */
+const countQuery = ({ shared }) => void (shared.queries = (shared.queries ?? 0) + 1);
+
+/** @param {string} path */
+const partsOf = (path) => path.split("/").filter((part) => part && part !== ".");
+
+/** @param {import("../types.js").Pyodide} pyodide @param {Keeper} keeper */
+export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
+  /** Any other exception that is thrown through C would be fatal. @param {string} code */
+  const errno = (code) => new FS.ErrnoError(ERRNO_CODES[code] ?? ERRNO_CODES.EIO);
+
+  /** The path that is being looked up. @type {{ path: string, way?: Way | null } | null} */
+  let journey = null;
+  /** Whether that is to open a folder. */
+  let isOpeningFolder = false;
+  /** @type {Listing | null} */
+  let listing = null;
+  /** The node that the last look-up ended at, with its `stat`, which `getattr` usually wants next. @type {{ node: Node, stat: object } | null} */
+  let arrival = null;
+
+  /** @param {import("../runtime/wire.js").Reply} reply */
+  function checked(reply) {
+    arrival = null;
+    if (reply.code) throw errno(reply.code);
+    return reply;
+  }
+
+  /** @param {Node} node @param {string} [name] of a child @returns {string} */
+  function pathOf(node, name) {
+    const parts = name === undefined ? [] : [name];
+    for (; !FS.isRoot(node); node = node.parent) parts.unshift(node.name);
+    if (!parts.every((part) => part.isWellFormed())) throw errno("EILSEQ");
+    return parts.join("/");
+  }
+
+  /** @param {Node} node @param {string | undefined} name @param {object | string} action */
+  const onPath = (node, name, action) => checked(keeper.onPath(node, pathOf(node, name), action)).value;
+
+  /** @param {Stream} stream @param {object | string} action @param {Uint8Array} blob @param {Uint8Array} into */
+  const onHandle = (stream, action, blob = EMPTY, into = EMPTY) => checked(keeper.onHandle(handleOf(stream), action, blob, into)).value;
+
+  /** @param {Stream} stream */
+  const handleOf = (stream) => stream.shared[keeper.handleKey];
+
+  /**
+   * One request finds every part of a path, however deep. After `..` or a link, the way is found step by step.
+   * @param {string} given the journey's path @param {Node} parent @param {string} name its first step here @returns {Way | null}
+   */
+  function setOut(given, parent, name) {
+    if (given.includes("..") || !given.isWellFormed()) return null;
+    const whole = partsOf(given.startsWith("/") ? given : `${FS.cwd()}/${given}`);
+    const [root, first] = [partsOf(parent.mount.mountpoint), partsOf(pathOf(parent, name))];
+    if (!root.concat(first).every((part, place) => part === whole[place])) return null;
+    const names = whole.slice(root.length);
+    return { names, depth: first.length - 1, node: parent, trace: trace(parent, names) };
+  }
+
+  /** @param {Node} parent @param {string[]} names @returns {Way["trace"]} */
+  function trace(parent, names) {
+    const [path, last] = [names.join("/"), names.length - 1];
+    const known = !isOpeningFolder && freshListing(parent, names.slice(0, last).join("/"))?.subfolders;
+    if (known && Object.hasOwn(known, names[last])) return { folders: last, stat: known[names[last]] };
+    const { value, rest: entries } = checked(keeper.onPath(parent, path, isOpeningFolder ? "trace_and_list" : "trace"));
+    if (entries?.length) {
+      const { subfolders } = value;
+      listing = { mount: parent.mount, path, entries, subfolders, exchanges, until: ops.op_now() + LISTING_LIFE };
+    }
+    return value;
+  }
+
+  /** @param {Node} node any on its mount @param {string} path */
+  function freshListing(node, path) {
+    const isFresh = listing && listing.exchanges === exchanges && ops.op_now() < listing.until;
+    if (!isFresh) listing = null;
+    return listing && listing.mount === node.mount && listing.path === path ? listing : null;
+  }
+
+  /** @param {Node} parent @param {string} name @returns {Node} */
+  function find(parent, name) {
+    if (journey && journey.way === undefined) journey.way = setOut(journey.path, parent, name);
+    const way = journey?.way;
+    if (!way || way.node !== parent || way.names[way.depth] !== name || way.depth > way.trace.folders) {
+      return arriveAt(parent, name, onPath(parent, name, "stat"));
+    }
+    if (way.depth++ < way.trace.folders) {
+      arrival = null;
+      return (way.node = makeNode(parent, name, FOLDER));
+    }
+    if (way.trace.code) throw errno(way.trace.code);
+    return arriveAt(parent, name, way.trace.stat);
+  }
+
+  /** @param {Node} parent @param {string} name @param {any} stat @returns {Node} */
+  function arriveAt(parent, name, stat) {
+    arrival = { node: makeNode(parent, name, stat.mode | 0o700), stat };
+    return arrival.node;
+  }
+
+  /** @param {Node} node @param {any} stat */
+  function attributes(node, { mode, ino = 1, nlink = 1, size = 0, atime = 0, mtime = 0, ctime = 0 }) {
+    const [dev, blocks] = [keeper.deviceOf(node), Math.ceil(size / 512)];
+    const times = { atime: new PreciseDate(atime), mtime: new PreciseDate(mtime), ctime: new PreciseDate(ctime) };
+    return { dev, ino, mode, nlink, uid: 0, gid: 0, rdev: 0, size, blocks, ...times };
+  }
+
+  /** @param {Node} node @param {any} wanted @param {(action: object) => void} send */
+  function change(node, { size, mode, atime, mtime }, send) {
+    // Emscripten follows each creation with a chmod, which would defeat the host's umask.
+    if (node.isNew && mode !== undefined) return void (node.isNew = false);
+    if ([size, mode, atime, mtime].some((value) => typeof value === "number")) send({ change: { size, mode, atime, mtime } });
+  }
+
+  /** @param {Node} parent @param {string} name @param {number} mode */
+  const makeNode = (parent, name, mode) => Object.assign(new FS.FSNode(parent, name, mode, 0), { node_ops, stream_ops });
+
+  const node_ops = {
+    /** @param {Node} parent @param {string} name */
+    lookup(parent, name) {
+      // A folder of a child's may hold some nodes of its own.
+      if (parent.contents && Object.hasOwn(parent.contents, name)) return parent.contents[name];
+      return find(parent, name);
+    },
+    /** @param {Node} node */
+    getattr(node) {
+      try {
+        return attributes(node, arrival && arrival.node === node ? arrival.stat : onPath(node, undefined, "stat"));
+      } catch (error) {
+        // The data folder is made at the first write.
+        if (FS.isRoot(node)) return attributes(node, { mode: FOLDER });
+        throw error;
+      }
+    },
+    /** @param {Node} node @param {object} wanted */
+    setattr: (node, wanted) => change(node, wanted, (action) => onPath(node, undefined, action)),
+    /** @param {Node} parent @param {string} name @param {number} mode */
+    mknod(parent, name, mode) {
+      if (!FS.isDir(mode) && !FS.isFile(mode)) throw errno("EPERM");
+      onPath(parent, name, FS.isDir(mode) ? "make_folder" : { create: { mode: creationMode } });
+      if (FS.isDir(mode) && (mode & 0o055) !== 0o055) {
+        onPath(parent, name, { change: { mode: onPath(parent, name, "stat").mode & (mode | 0o700) & 0o777 } });
+      }
+      return Object.assign(makeNode(parent, name, mode), { isNew: true });
+    },
+    /** @param {Node} node @param {Node} folder @param {string} name */
+    rename(node, folder, name) {
+      if (folder.node_ops.lookup !== node_ops.lookup) throw errno("EXDEV");
+      onPath(node, undefined, { rename: { to: pathOf(folder, name) } });
+      node.name = name;
+    },
+    /** @param {Node} parent @param {string} name */
+    unlink: (parent, name) => onPath(parent, name, "remove"),
+    /** @param {Node} parent @param {string} name */
+    rmdir: (parent, name) => onPath(parent, name, "remove_folder"),
+    /** @param {Node} node */
+    dirents(node) {
+      const path = pathOf(node);
+      const fresh = freshListing(node, path);
+      const entries = fresh?.entries ?? checked(keeper.onPath(node, path, "entries")).rest ?? EMPTY;
+      if (fresh) fresh.entries = null;
+      return entries;
+    },
+    /** @param {Node} node @returns {string[]} */
+    readdir: (node) => [".", "..", ...namesIn(node_ops.dirents(node))],
+    /** @param {Node} node @returns {import("./disk_usage.js").DiskUsage} */
+    diskUsage: (node) => onPath(node, undefined, "disk_usage"),
+    /** @param {Node} node */
+    readlink(node) {
+      if (!FS.isLink(node.mode)) throw errno("EINVAL");
+      return onPath(node, undefined, "read_link");
+    },
+  };
+
+  const stream_ops = {
+    /** @param {Stream} stream */
+    open(stream) {
+      arrival = null;
+      if (FS.isDir(stream.node.mode) || stream.flags & O_PATH) return;
+      const access = stream.flags & O_ACCMODE;
+      const open = { read: access !== O_WRONLY, write: access !== 0, append: access !== 0 && !!(stream.flags & O_APPEND) };
+      try {
+        Object.assign(stream.shared, { [keeper.handleKey]: onPath(stream.node, undefined, { open }), users: 1 });
+      } catch (error) {
+        FS.closeStream(stream.fd);
+        throw error;
+      }
+    },
+    /** @param {Stream} stream */
+    dup: (stream) => stream.shared.users++,
+    /** @param {Stream} stream */
+    close: (stream) => --stream.shared.users === 0 && onHandle(stream, "close"),
+    /** @param {Stream} stream */
+    getattr(stream) {
+      countQuery(stream);
+      return handleOf(stream) ? attributes(stream.node, onHandle(stream, "stat")) : node_ops.getattr(stream.node);
+    },
+    /** @param {Stream} stream @param {object} wanted */
+    setattr: (stream, wanted) => change({}, wanted, (action) => onHandle(stream, action)),
+    /** @param {Stream} stream */
+    fsync: (stream) => (handleOf(stream) && onHandle(stream, "sync"), 0),
+    /** @param {Stream} stream @param {Int8Array} heap @param {number} start @param {number} length @param {number} position */
+    read(stream, heap, start, length, position) {
+      let done = 0;
+      while (done < length) {
+        const into = new Uint8Array(heap.buffer, heap.byteOffset + start + done, Math.min(length - done, CHUNK));
+        const count = onHandle(stream, { read: { offset: position + done, len: into.length } }, EMPTY, into);
+        done += count;
+        if (count < into.length) break;
+      }
+      return done;
+    },
+    /** @param {Stream} stream @param {Int8Array} heap @param {number} start @param {number} length @param {number} position */
+    write(stream, heap, start, length, position) {
+      let done = 0;
+      while (done < length) {
+        const bytes = new Uint8Array(heap.buffer, heap.byteOffset + start + done, Math.min(length - done, CHUNK));
+        done += onHandle(stream, { write: { offset: position + done } }, bytes);
+      }
+      return done;
+    },
+    /** @param {Stream} stream @param {number} offset @param {number} whence */
+    llseek(stream, offset, whence) {
+      countQuery(stream);
+      const base = whence === SEEK_CUR ? stream.position : whence === SEEK_END ? stream_ops.getattr(stream).size : 0;
+      if (base + offset < 0) throw errno("EINVAL");
+      return base + offset;
+    },
+    /** A mapping is a copy, which `msync` writes back. @param {Stream} stream @param {number} length @param {number} position */
+    mmap(stream, length, position) {
+      const ptr = Module.mmapAlloc(length) >>> 0;
+      if (!ptr) throw errno("ENOMEM");
+      stream_ops.read(stream, new Int8Array(Module.HEAPU8.buffer), ptr, length, position);
+      return { ptr, allocated: true };
+    },
+    /** @param {Stream} stream @param {Int8Array} bytes @param {number} position @param {number} length */
+    msync: (stream, bytes, position, length) => (stream_ops.write(stream, bytes, 0, length, position), 0),
+  };
+
+  // Emscripten would answer from its table of nodes, and it creates every file with mode 777.
+  const { lookupNode, lookupPath, open } = FS;
+  let creationMode = 0o666;
+  FS.lookupNode = (/** @type {Node} */ parent, /** @type {string} */ name) =>
+    parent.node_ops === node_ops && FS.isDir(parent.mode) ? node_ops.lookup(parent, name) : lookupNode(parent, name);
+  FS.open = (/** @type {string} */ path, /** @type {number} */ flags, mode = 0o666) => {
+    [creationMode, isOpeningFolder] = [mode & 0o777, (flags & O_DIRECTORY) !== 0];
+    try {
+      return open(path, flags, creationMode);
+    } finally {
+      isOpeningFolder = false;
+    }
+  };
+  FS.lookupPath = (/** @type {string} */ path, /** @type {object} */ options) => {
+    journey = typeof path === "string" ? { path } : null;
+    try {
+      return lookupPath(path, options);
+    } finally {
+      journey = null;
+    }
+  };
+
+  return { node_ops, makeNode, pathOf, onPath };
+}
