@@ -1,4 +1,7 @@
-"""`display`, and how values are shown."""
+"""The `display` built-in, and the choice of how to show a value: as a picture in the reply, or as text.
+
+cell.py and dialects.py call `show` for the value of a cell's last expression.
+"""
 
 import builtins
 import io
@@ -8,11 +11,12 @@ from typing import Any
 from .. import hooks, host
 from . import plots, svg
 
-_LONGEST_SIDE = 2000
-_LARGEST_PICTURE = 16 << 20
-_TEXT_KINDS = ("text/markdown", "text/plain", "text/latex", "text/html")
+_MAX_SIDE_PIXELS = 2000
+_MAX_PICTURE_BYTES = 16 << 20
+# In order of preference.
+_TEXT_MEDIA_TYPES = ("text/markdown", "text/plain", "text/latex", "text/html")
 
-# For a float that is shown. `%precision` sets it.
+# The format in which a float is shown. `%precision` sets it.
 float_format = "%r"
 
 
@@ -20,37 +24,46 @@ def display(*values: object, raw: bool = False, **_options: object) -> None:
     """Show values: pictures as pictures, and anything else as text."""
     for value in values:
         if raw and isinstance(value, dict):
-            if picture := _picture_among(value):
-                _send(picture)
+            if picture := _picture_in_bundle(value):
+                _send_picture(picture)
             else:
-                print(next((value[kind] for kind in (*_TEXT_KINDS, "image/svg+xml") if kind in value), value))
+                print(
+                    next(
+                        (
+                            value[media_type]
+                            for media_type in (*_TEXT_MEDIA_TYPES, "image/svg+xml")
+                            if media_type in value
+                        ),
+                        value,
+                    )
+                )
         elif (text := show(value)) is not None:
             print(text)
 
 
 def show(value: Any) -> str | None:
     """Sends the value if it is a picture, and otherwise returns its text."""
-    if _is_a(value, "matplotlib.figure", "Figure"):
+    if _is_instance(value, "matplotlib.figure", "Figure"):
         if plots.is_blank(value):
             return repr(value)
         plots.send(value)
-    elif _is_a(value, "PIL.Image", "Image"):
+    elif _is_instance(value, "PIL.Image", "Image"):
         _send_pil(value)
-    elif _is_a(value, "plotly.basedatatypes", "BaseFigure"):
+    elif _is_instance(value, "plotly.basedatatypes", "BaseFigure"):
         _explain_plotly()
     elif picture := _picture_of(value):
-        _send(picture)
+        _send_picture(picture)
     elif type(value) is float:
         return float_format % value
-    elif _is_a(value, "pandas.io.formats.style", "Styler"):
+    elif _is_instance(value, "pandas.io.formats.style", "Styler"):
         return repr(value.data)
-    elif _has_default_repr(type(value)) or _is_a(value, "IPython.core.display", "DisplayObject"):
+    elif _has_default_repr(type(value)) or _is_instance(value, "IPython.core.display", "DisplayObject"):
         return (
-            _rich(value, "markdown")
-            or _rich(value, "latex")
-            or _rich(value, "html")
-            or _rich(value, "svg")
-            or str(_rich(value, "json") or "")
+            _rich_repr(value, "markdown")
+            or _rich_repr(value, "latex")
+            or _rich_repr(value, "html")
+            or _rich_repr(value, "svg")
+            or str(_rich_repr(value, "json") or "")
             or repr(value)
         )
     else:
@@ -58,27 +71,32 @@ def show(value: Any) -> str | None:
     return None
 
 
-def _has_default_repr(kind: Any) -> bool:
-    return kind.__repr__ is object.__repr__
+def _has_default_repr(cls: Any) -> bool:
+    return cls.__repr__ is object.__repr__
 
 
-def _is_a(value: object, module: str, name: str) -> bool:
+def _is_instance(value: object, module: str, name: str) -> bool:
+    """As `isinstance`, for the class `name` of `module`. Returns False if that module has not been imported."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def html(value: object) -> Any:
-    return _rich(value, "html")
+    """Returns the value's HTML form, or None if it has none."""
+    return _rich_repr(value, "html")
 
 
-def _rich(value: object, form: str) -> Any:
-    """IPython's protocol. The method is looked up on the class, as some objects claim to have every attribute."""
+def _rich_repr(value: object, form: str) -> Any:
+    """Returns the result of IPython's `_repr_FORM_` method, or None if the value has no such method.
+
+    The method is looked up on the class, as some objects claim to have every attribute.
+    """
     method = getattr(type(value), f"_repr_{form}_", None)
     if not callable(method):
         return None
     if form != "mimebundle":
         data = method(value)
     else:
-        # Many such methods need a notebook's front end or a program, and the object's text then has to do.
+        # Many `_repr_mimebundle_` methods need a notebook's front end or a program. The object is then shown as text.
         try:
             data = method(value, include=None, exclude=None)
         except Exception:
@@ -87,27 +105,28 @@ def _rich(value: object, form: str) -> Any:
 
 
 def _picture_of(value: object) -> Any:
-    """The PNG or JPEG that an object offers, or the PNG of its SVG."""
-    if picture := _rich(value, "png") or _rich(value, "jpeg"):
+    """Returns the PNG or JPEG that an object offers, a PNG of its SVG, or None."""
+    if picture := _rich_repr(value, "png") or _rich_repr(value, "jpeg"):
         return picture
-    if drawing := _rich(value, "svg"):
+    if drawing := _rich_repr(value, "svg"):
         return svg.draw(drawing)
-    return _picture_among(_rich(value, "mimebundle"))
+    return _picture_in_bundle(_rich_repr(value, "mimebundle"))
 
 
-def _picture_among(bundle: Any) -> Any:
-    """The same, for an object's forms by their media types."""
+def _picture_in_bundle(bundle: Any) -> Any:
+    """Returns the PNG or JPEG in a dictionary by media type, a PNG of the SVG in it, or None."""
     forms = bundle if isinstance(bundle, dict) else {}
     picture = forms.get("image/png") or forms.get("image/jpeg")
     return svg.draw(forms["image/svg+xml"]) if not picture and "image/svg+xml" in forms else picture
 
 
-def _send(picture: bytes | str) -> None:
+def _send_picture(picture: bytes | str) -> None:
+    """Adds a picture to the reply. A `str` is base64."""
     if isinstance(picture, str):
         import base64
 
         picture = base64.b64decode(picture)
-    if len(picture) > _LARGEST_PICTURE:
+    if len(picture) > _MAX_PICTURE_BYTES:
         host.note("A picture was left out: it is over 16 MiB.")
     else:
         host.report("picture", bytes(picture))
@@ -115,9 +134,9 @@ def _send(picture: bytes | str) -> None:
 
 def _send_pil(image: Any, *_: object, **__: object) -> None:
     image = image.copy() if image.mode in ("1", "L", "LA", "P", "RGB", "RGBA", "I;16") else image.convert("RGB")
-    image.thumbnail((_LONGEST_SIDE, _LONGEST_SIDE))
+    image.thumbnail((_MAX_SIDE_PIXELS, _MAX_SIDE_PIXELS))
     image.save(png := io.BytesIO(), "png", compress_level=3)
-    _send(png.getvalue())
+    _send_picture(png.getvalue())
 
 
 def _explain_plotly(*_: object, **__: object) -> None:
@@ -127,12 +146,15 @@ def _explain_plotly(*_: object, **__: object) -> None:
 
 
 def _adapt_ipython(functions: Any) -> None:
-    """A reply cannot take output back, and the original `clear_output` would put terminal codes in it."""
+    """Replaces IPython's `display`, and disables `clear_output`.
+
+    A reply cannot take output back, and the original `clear_output` would put terminal codes in it.
+    """
     functions.display, functions.clear_output = display, lambda wait=False: None
 
 
 def _widen_tables(pandas: Any) -> None:
-    """A model reads long lines well, and cannot see columns that are left out."""
+    """Raises pandas' display limits: a model reads long lines well, and cannot see columns that are left out."""
     for option, value in {"width": 200, "max_columns": 50, "max_colwidth": 100}.items():
         pandas.set_option(f"display.{option}", value)
 

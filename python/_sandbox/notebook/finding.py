@@ -1,4 +1,7 @@
-"""`find`, as GNU's has it, but in the order of names. A test that it lacks is refused, never ignored."""
+"""The `find` command of the built-in shell (programs/shell.py).
+
+It follows GNU find, but visits files in the order of their names. An unsupported test is refused, never ignored.
+"""
 
 import fnmatch
 import math
@@ -12,114 +15,119 @@ from dataclasses import dataclass
 
 from .commands import UsageError
 
-_KINDS = {"d": stat.S_ISDIR, "f": stat.S_ISREG, "l": stat.S_ISLNK}
-_UNITS = {"": 512, "c": 1, "k": 1 << 10, "M": 1 << 20, "G": 1 << 30}
-_PERIODS = {"-mmin": 60, "-mtime": 24 * 3600}
+_FILE_TYPE_TESTS = {"d": stat.S_ISDIR, "f": stat.S_ISREG, "l": stat.S_ISLNK}
+_UNIT_BYTES = {"": 512, "c": 1, "k": 1 << 10, "M": 1 << 20, "G": 1 << 30}
+_PERIOD_SECONDS = {"-mmin": 60, "-mtime": 24 * 3600}
 
 
 @dataclass
-class _Visit:
+class _FoundFile:
+    """A file or folder that the walk has reached."""
+
     path: str
     status: os.stat_result
     is_pruned: bool = False
 
 
-type _Test = Callable[[_Visit], object]
+type _Test = Callable[[_FoundFile], object]
 
 
-def _comparison(text: str) -> tuple[Callable[[int], bool], str]:
-    """For `+N`, `-N` or `N`. Also returns the unit after it."""
+def _parse_comparison(text: str) -> tuple[Callable[[int], bool], str]:
+    """Parses `+N`, `-N` or `N`. Returns a test for more than, less than or exactly N, and the unit after N."""
     if not (parts := re.fullmatch(r"([+-]?)(\d+)([ckMG]?)", text)):
         raise UsageError(f"find: {text} is no number")
     sign, bound = {"+": 1, "-": -1, "": 0}[parts[1]], int(parts[2])
     return lambda value: (value > bound) - (value < bound) == sign, parts[3]
 
 
-def _print(visit: _Visit) -> bool:
-    sys.stdout.write(f"{visit.path}\n")
+def _print(file: _FoundFile) -> bool:
+    sys.stdout.write(f"{file.path}\n")
     return True
 
 
-def _prune(visit: _Visit) -> bool:
-    visit.is_pruned = True
+def _prune(file: _FoundFile) -> bool:
+    file.is_pruned = True
     return True
 
 
-def _is_empty(visit: _Visit) -> bool:
-    mode = visit.status.st_mode
-    return not os.listdir(visit.path) if stat.S_ISDIR(mode) else stat.S_ISREG(mode) and not visit.status.st_size
+def _is_empty(file: _FoundFile) -> bool:
+    mode = file.status.st_mode
+    return not os.listdir(file.path) if stat.S_ISDIR(mode) else stat.S_ISREG(mode) and not file.status.st_size
 
 
 class _Expression:
+    """A `find` expression, which the constructor parses by recursive descent."""
+
     def __init__(self, words: list[str]) -> None:
         self.words = words
         self.depths = {"-mindepth": 0, "-maxdepth": sys.maxsize}
-        self.prints = False
-        self.test = self._any() if words else lambda _: True
+        # Without an explicit `-print`, `walk` prints each match.
+        self.has_print_action = False
+        self.test = self._parse_or() if words else lambda _: True
         if words:
             raise UsageError(f"find: {words[0]} is out of place")
 
-    def _take(self) -> str:
+    def _next_word(self) -> str:
         if not self.words:
             raise UsageError("find: the expression is unfinished")
         return self.words.pop(0)
 
-    def _any(self) -> _Test:
-        choices = [self._all()]
+    def _parse_or(self) -> _Test:
+        alternatives = [self._parse_and()]
         while self.words[:1] in (["-o"], ["-or"]):
-            self._take()
-            choices.append(self._all())
-        return lambda visit: any(choice(visit) for choice in choices)
+            self._next_word()
+            alternatives.append(self._parse_and())
+        return lambda file: any(alternative(file) for alternative in alternatives)
 
-    def _all(self) -> _Test:
-        tests = [self._one()]
+    def _parse_and(self) -> _Test:
+        tests = [self._parse_primary()]
         while self.words and self.words[0] not in ("-o", "-or", ")"):
             if self.words[0] in ("-a", "-and"):
-                self._take()
-            tests.append(self._one())
-        return lambda visit: all(test(visit) for test in tests)
+                self._next_word()
+            tests.append(self._parse_primary())
+        return lambda file: all(test(file) for test in tests)
 
-    def _one(self) -> _Test:
-        match word := self._take():
+    def _parse_primary(self) -> _Test:
+        match word := self._next_word():
             case "(":
-                inner = self._any()
-                self._take()
+                inner = self._parse_or()
+                self._next_word()
                 return inner
             case "!" | "-not":
-                negated = self._one()
-                return lambda visit: not negated(visit)
+                negated = self._parse_primary()
+                return lambda file: not negated(file)
             case "-name" | "-iname" | "-path" | "-ipath":
                 flags = re.IGNORECASE if word.startswith("-i") else 0
-                pattern = re.compile(fnmatch.translate(self._take()), flags)
-                return lambda visit: pattern.match(
-                    visit.path if "path" in word else os.path.basename(visit.path.rstrip("/"))
+                pattern = re.compile(fnmatch.translate(self._next_word()), flags)
+                return lambda file: pattern.match(
+                    file.path if "path" in word else os.path.basename(file.path.rstrip("/"))
                 )
-            case "-type" if self.words[:1] and self.words[0] in _KINDS:
-                is_kind = _KINDS[self._take()]
-                return lambda visit: is_kind(visit.status.st_mode)
+            case "-type" if self.words[:1] and self.words[0] in _FILE_TYPE_TESTS:
+                is_file_type = _FILE_TYPE_TESTS[self._next_word()]
+                return lambda file: is_file_type(file.status.st_mode)
             case "-size":
-                fits, unit = _comparison(self._take())
-                return lambda visit: fits(math.ceil(visit.status.st_size / _UNITS[unit]))
+                is_in_range, unit = _parse_comparison(self._next_word())
+                return lambda file: is_in_range(math.ceil(file.status.st_size / _UNIT_BYTES[unit]))
             case "-mmin" | "-mtime":
-                fits, _ = _comparison(self._take())
-                return lambda visit: fits(int((time.time() - visit.status.st_mtime) // _PERIODS[word]))
+                is_in_range, _ = _parse_comparison(self._next_word())
+                return lambda file: is_in_range(int((time.time() - file.status.st_mtime) // _PERIOD_SECONDS[word]))
             case "-maxdepth" | "-mindepth":
-                self.depths[word] = int(self._take())
+                self.depths[word] = int(self._next_word())
                 return lambda _: True
             case "-print" | "-prune" | "-empty":
-                self.prints |= word == "-print"
+                self.has_print_action |= word == "-print"
                 return {"-print": _print, "-prune": _prune, "-empty": _is_empty}[word]
             case _:
                 raise UsageError(f"find has no {word} here; use os.walk or pathlib")
 
     def walk(self, path: str, depth: int) -> bool:
-        """False if anything could not be read."""
+        """Applies the expression to `path` and all below it. Returns False if anything could not be read."""
         try:
-            visit = _Visit(path, os.lstat(path))
-            if depth >= self.depths["-mindepth"] and self.test(visit) and not self.prints:
-                _print(visit)
-            goes_in = stat.S_ISDIR(visit.status.st_mode) and not visit.is_pruned and depth < self.depths["-maxdepth"]
-            names = sorted(os.listdir(path)) if goes_in else []
+            file = _FoundFile(path, os.lstat(path))
+            if depth >= self.depths["-mindepth"] and self.test(file) and not self.has_print_action:
+                _print(file)
+            descends = stat.S_ISDIR(file.status.st_mode) and not file.is_pruned and depth < self.depths["-maxdepth"]
+            names = sorted(os.listdir(path)) if descends else []
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -130,7 +138,10 @@ class _Expression:
 
 
 def find(words: list[str]) -> int:
-    count = next((place for place, word in enumerate(words) if word.startswith("-") or word in ("(", "!")), len(words))
-    expression = _Expression(words[count:])
-    outcomes = [expression.walk(path, 0) for path in words[:count] or ["."]]
+    """Runs `find`, and returns its exit status."""
+    path_count = next(
+        (index for index, word in enumerate(words) if word.startswith("-") or word in ("(", "!")), len(words)
+    )
+    expression = _Expression(words[path_count:])
+    outcomes = [expression.walk(path, 0) for path in words[:path_count] or ["."]]
     return int(not all(outcomes))

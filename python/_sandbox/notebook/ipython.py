@@ -1,4 +1,7 @@
-"""`get_ipython()`, for the code that IPython and nbconvert make of a notebook's magics."""
+"""A stand-in for `get_ipython()`, which the code that IPython and nbconvert make of a notebook's magics calls.
+
+The methods of its shell forward to magics.py.
+"""
 
 import builtins
 import importlib
@@ -8,11 +11,12 @@ from typing import Any
 
 from .. import hooks
 
-# The magics that the user's code has added: by kind, and then by name.
+# The magics that the user's code has registered: by kind ("line" or "cell"), and then by name.
 registered: dict[str, dict[str, Callable[..., object]]] = {"line": {}, "cell": {}}
 
 
 def _magics() -> Any:
+    """Returns magics.py, which is imported on first use."""
     return importlib.import_module(f"{__package__}.magics")
 
 
@@ -67,19 +71,20 @@ shell = InteractiveShell()
 
 
 def get_ipython() -> InteractiveShell:
-    """A library that found a shell would expect all of IPython, so to libraries there is none."""
+    """Returns the shell to the user's code. A library gets NameError, as it would expect all of IPython."""
     if not hooks.is_users(sys._getframe(1)):
         raise NameError("name 'get_ipython' is not defined", name="get_ipython")
     return shell
 
 
 def _adapt_ipython(module: Any) -> None:
+    """Makes IPython's own `get_ipython` return our shell to the user's code, if no real shell is running."""
     original = module.get_ipython
     module.get_ipython = lambda: original() or (shell if hooks.is_users(sys._getframe(1)) else None)
 
 
 def _adapt_decorators(module: Any) -> None:
-    """`@register_line_magic` and its like look for a shell among their callers' globals."""
+    """Replaces `@register_line_magic` and its like, which look for a shell among their callers' globals."""
 
     def decorator(kind: str) -> Callable[[Any], Any]:
         def register(function: Any, name: str | None = None) -> Any:

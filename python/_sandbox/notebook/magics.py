@@ -1,4 +1,8 @@
-"""The common IPython magics. Cells reach this module only if they use one."""
+"""The common IPython magics, and `!command`.
+
+syntax.py rewrites a cell's magics into calls of `line`, `cell` and `shell`, so this module is imported only when a cell
+uses one. ipython.py calls the same three functions.
+"""
 
 import contextlib
 import io
@@ -19,12 +23,14 @@ from ..programs.shell import run_for_cell
 from . import commands, display, ipython, pip, settings, terminal, timing, variables
 from .commands import UsageError
 
-_PIP = re.compile(r"(?:(?:\S*python[\d.]*|\{sys\.executable\}) -m |uv )?pip[\d.]* +(.*)")
-# What `%pushd` has left.
-_folders: list[str] = []
+_PIP_COMMAND = re.compile(r"(?:(?:\S*python[\d.]*|\{sys\.executable\}) -m |uv )?pip[\d.]* +(.*)")
+_COMMAND_SEPARATOR = re.compile(r"&&|\|\||\s;|;\s*(?:python|pip|pytest|cd|echo)\b(?!_)|\n")
+# The folders that `%popd` returns to, the latest first.
+_folder_stack: list[str] = []
 
 
 def line(name: str, argument: str, scope: Any = None) -> object:
+    """Runs `%name argument`. `scope` holds the local variables for a magic that runs code, by default the caller's."""
     if name in ipython.registered["line"]:
         return ipython.registered["line"][name](argument)
     if name in _CODE_MAGICS:
@@ -32,46 +38,51 @@ def line(name: str, argument: str, scope: Any = None) -> object:
     if name in ("sx", "system"):
         return shell(argument, True)
     if name not in _LINE_MAGICS:
-        raise UsageError(f"%{name} is not available; these are: {_listing('line')}")
-    return _LINE_MAGICS[name](_words(argument))
+        raise UsageError(f"%{name} is not available; these are: {_list_magics('line')}")
+    return _LINE_MAGICS[name](_split_argument(argument))
 
 
 def cell(name: str, argument: str, body: str) -> object:
+    """Runs `%%name argument` on the cell's body."""
     if name in ipython.registered["cell"]:
         return ipython.registered["cell"][name](argument, body)
     if name in _CODE_MAGICS:
         return _CODE_MAGICS[name](argument, body, cells.namespace)
     if name not in _CELL_MAGICS:
-        raise UsageError(f"%%{name} is not available; these are: {_listing('cell')}")
+        raise UsageError(f"%%{name} is not available; these are: {_list_magics('cell')}")
     return _CELL_MAGICS[name](argument, body)
 
 
-def _listing(kind: str) -> str:
-    prefix, ours = ("%", [*_LINE_MAGICS, "sx", "system"]) if kind == "line" else ("%%", [*_CELL_MAGICS])
-    return ", ".join(prefix + name for name in sorted({*ours, *_CODE_MAGICS, *ipython.registered[kind]}))
+def _list_magics(kind: str) -> str:
+    """Returns the names of all "line" or "cell" magics, as text."""
+    prefix, built_in = ("%", [*_LINE_MAGICS, "sx", "system"]) if kind == "line" else ("%%", [*_CELL_MAGICS])
+    return ", ".join(prefix + name for name in sorted({*built_in, *_CODE_MAGICS, *ipython.registered[kind]}))
 
 
 def shell(command: str, captured: bool) -> list[str] | None:
+    """Runs `!command`. If `captured`, as in `x = !command`, returns the lines of output and does not print them.
+
+    A lone pip command runs in this interpreter. Other commands run in the session's real shell if the server has one
+    (terminal.py), unless they begin with pip, and otherwise in the built-in shell (programs/shell.py).
+    """
     if captured:
         with contextlib.redirect_stdout(io.StringIO()) as output:
             shell(command, False)
         return output.getvalue().splitlines()
-    if (pip_command := _PIP.fullmatch(command)) and not re.search(
-        r"&&|\|\||\s;|;\s*(?:python|pip|pytest|cd|echo)\b(?!_)|\n", command
-    ):
-        # pip has no chatter to redirect, and its requirements need no quotes.
-        pip.main(_words(re.sub(r"\s+(\d?>|&>|\|).*", "", pip_command[1])))
+    if (pip_command := _PIP_COMMAND.fullmatch(command)) and not _COMMAND_SEPARATOR.search(command):
+        # Redirections and pipes are dropped, as our pip prints little. Requirements need no quotes.
+        pip.main(_split_argument(re.sub(r"\s+(\d?>|&>|\|).*", "", pip_command[1])))
     elif pip_command or not terminal.run(command, cells.namespace):
         run_for_cell(terminal.expand(command, cells.namespace | {"sys": cells.namespace.get("sys", sys)}))
     return None
 
 
-def _words(argument: str) -> list[str]:
-    return shlex.split(_expand(argument), comments=True)
+def _split_argument(argument: str) -> list[str]:
+    return shlex.split(_interpolate(argument), comments=True)
 
 
-def _expand(text: str) -> str:
-    """`{expression}` and `$name` stand for the user's values, where there are such."""
+def _interpolate(text: str) -> str:
+    """Replaces `{expression}` and `$name` with the user's values. One that cannot be evaluated stays as it is."""
 
     def value(match: re.Match[str]) -> str:
         try:
@@ -88,17 +99,19 @@ def _bash(_argument: str, body: str) -> None:
 
 
 def _python(argument: str, body: str) -> None:
-    if status := subprocess.run([sys.executable, *_words(argument), "-"], input=body.encode(), check=False).returncode:
+    if status := subprocess.run(
+        [sys.executable, *_split_argument(argument), "-"], input=body.encode(), check=False
+    ).returncode:
         raise subprocess.CalledProcessError(status, "%%python")
 
 
-def _showing(kind: str) -> Callable[[str, str], None]:
-    """A cell magic whose body is a document of this media type."""
-    return lambda _argument, body: display.display({kind: body.strip("\n")}, raw=True)
+def _display_magic(media_type: str) -> Callable[[str, str], None]:
+    """Returns a cell magic that displays its body as a document of this media type."""
+    return lambda _argument, body: display.display({media_type: body.strip("\n")}, raw=True)
 
 
 def _writefile(argument: str, body: str) -> None:
-    append, paths = commands.split("%%writefile", _words(argument), "a")
+    append, paths = commands.parse_arguments("%%writefile", _split_argument(argument), "a")
     if len(paths) != 1:
         raise UsageError("write %%writefile [-a] PATH")
     print("Writing" if not os.path.exists(paths[0]) else "Appending to" if append else "Overwriting", paths[0])
@@ -115,7 +128,7 @@ def _capture(name: str, body: str) -> None:
 
 def _cd(words: list[str]) -> None:
     previous = os.getcwd()
-    quiet, paths = commands.split("%cd", words, "q")
+    quiet, paths = commands.parse_arguments("%cd", words, "q")
     os.chdir(os.environ.get("OLDPWD", ".") if paths == ["-"] else " ".join(paths) or os.path.expanduser("~"))
     os.environ["OLDPWD"] = previous
     if not quiet:
@@ -125,13 +138,13 @@ def _cd(words: list[str]) -> None:
 def _pushd(words: list[str]) -> None:
     previous = os.getcwd()
     _cd(words)
-    _folders.insert(0, previous)
+    _folder_stack.insert(0, previous)
 
 
-def _popd(_words: list[str]) -> None:
-    if not _folders:
+def _popd(_split_argument: list[str]) -> None:
+    if not _folder_stack:
         raise UsageError("%popd on empty stack")
-    _cd([_folders.pop(0)])
+    _cd([_folder_stack.pop(0)])
 
 
 def _read_source(words: list[str]) -> str:
@@ -147,13 +160,13 @@ def _pycat(words: list[str]) -> None:
 
 
 def _load(words: list[str]) -> object:
-    """In a notebook the cell becomes the file, and its next run runs that. This does both."""
+    """Prints a file and runs it. In a notebook, `%load` replaces the cell with the file, and the next run runs it."""
     _pycat(words)
     return cells.evaluate(_read_source(words), cells.namespace)
 
 
 def _history(words: list[str]) -> None:
-    numbered, rest = commands.split("%history", words, "n")
+    numbered, rest = commands.parse_arguments("%history", words, "n")
     if rest:
         raise UsageError("write %history [-n]")
     for name in [name for name in linecache.cache if name.startswith("<cell-")]:
@@ -175,7 +188,7 @@ def _run(words: list[str]) -> None:
     if words in ([], ["-m"]):
         raise UsageError("write %run PATH [ARGUMENT...], or %run -m MODULE [ARGUMENT...]")
     if words[0] == "-m":
-        # In this interpreter, the modules that it imports could be stale.
+        # A child process runs the module, since this interpreter could hold stale versions of its imports.
         return run_for_cell(shlex.join([sys.executable, *words]))
     saved, sys.argv = sys.argv, words
     try:
@@ -186,25 +199,26 @@ def _run(words: list[str]) -> None:
     return None
 
 
-# These take Python, after `%` or `%%`. Each gets its line, its cell's body if it has one, and the caller's locals.
+# The magics that take Python code, after `%` or `%%`. Each function gets the rest of the magic's line, the cell's body
+# if there is one, and the caller's locals.
 _CODE_MAGICS: dict[str, Callable[[str, str | None, Any], object]] = {
     "prun": timing.profile,
     "time": lambda argument, body, scope: timing.time_once(argument if body is None else body, scope),
-    "timeit": timing.time_often,
+    "timeit": timing.time_repeatedly,
 }
 
 _CELL_MAGICS: dict[str, Callable[[str, str], object]] = {
     "bash": _bash,
     "capture": _capture,
     "file": _writefile,
-    "html": _showing("text/html"),
-    "HTML": _showing("text/html"),
-    "latex": _showing("text/latex"),
-    "markdown": _showing("text/markdown"),
+    "html": _display_magic("text/html"),
+    "HTML": _display_magic("text/html"),
+    "latex": _display_magic("text/latex"),
+    "markdown": _display_magic("text/markdown"),
     "python": _python,
     "python3": _python,
     "sh": _bash,
-    "svg": _showing("image/svg+xml"),
+    "svg": _display_magic("image/svg+xml"),
     "writefile": _writefile,
 }
 
@@ -214,14 +228,14 @@ _LINE_MAGICS: dict[str, commands.Command] = {
     "autoreload": settings.set_autoreload,
     "cd": _cd,
     "config": settings.config,
-    "dirs": lambda _: list(_folders),
+    "dirs": lambda _: list(_folder_stack),
     "env": _env,
     "hist": _history,
     "history": _history,
     "load": _load,
     "load_ext": settings.load_extension,
     "ls": lambda words: commands.COMMANDS["ls"](["-F", *words]),
-    "lsmagic": lambda _: print(f"{_listing('line')}\n{_listing('cell')}"),
+    "lsmagic": lambda _: print(f"{_list_magics('line')}\n{_list_magics('cell')}"),
     "matplotlib": settings.matplotlib,
     "pdef": variables.pdef,
     "pdoc": variables.pdoc,

@@ -1,4 +1,4 @@
-"""`%pip` and `!pip`."""
+"""A small pip command line over packages/installer.py, for `%pip`, `!pip`, `python -m pip` and /usr/bin/pip."""
 
 import re
 import sys
@@ -6,18 +6,21 @@ from collections.abc import Callable
 
 from ..packages import installer
 
-# Apart from -U these change nothing here: there is no chatter to quiet, and one place to install to.
-_HARMLESS = re.compile(
+# Options that are accepted and, apart from -U, have no effect: there is little output to silence, and only one place to
+# install to.
+_IGNORED_OPTION = re.compile(
     r"-[qvUy]+|--(quiet|upgrade|yes|user|system|no-cache-dir|force-reinstall|no-input|prefer-binary|no-build-isolation"
     r"|disable-pip-version-check|break-system-packages|no-warn-\S+|(only-binary|progress-bar|root-user-action)=\S+)"
 )
 _EDITABLE = re.compile(r"(?:-e|--editable)[ =]?(.+)")
 _INDEX_OPTIONS = ("-i", "--index-url", "--extra-index-url", "-f", "--find-links")
-# In a child: has the parent repeat a command that changed the packages.
+# Set in a child process (programs/child.py). Takes the arguments of a command that changed the packages, and has the
+# parent repeat that command.
 on_change: Callable[[list[str]], object] | None = None
 
 
 def as_program(words: list[str]) -> None:
+    """Runs pip as a process's program, which exits with a message where `main` raises InstallError."""
     try:
         main(words)
     except installer.InstallError as error:
@@ -25,7 +28,8 @@ def as_program(words: list[str]) -> None:
 
 
 def main(words: list[str]) -> None:
-    command, *arguments = [word for word in words if not _HARMLESS.fullmatch(word)] or [""]
+    """Runs pip with these arguments in this interpreter."""
+    command, *arguments = [word for word in words if not _IGNORED_OPTION.fullmatch(word)] or [""]
     if command == "install":
         _install(arguments, upgrade=any(re.fullmatch(r"-\w*U\w*|--upgrade", word) for word in words))
     elif command == "uninstall":
@@ -65,8 +69,8 @@ def _install(arguments: list[str], upgrade: bool) -> None:
     for project in projects:
         from ..packages import editable
 
-        needs = editable.install(project)
-        requirements += [] if "--no-deps" in arguments else needs
+        dependencies = editable.install(project)
+        requirements += [] if "--no-deps" in arguments else dependencies
     installer.install_requirements(
         requirements, deps="--no-deps" not in arguments, pre="--pre" in arguments, upgrade=upgrade
     )

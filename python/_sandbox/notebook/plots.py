@@ -1,4 +1,8 @@
-"""Each matplotlib figure comes back once: when it is shown, or else when its cell ends."""
+"""Sends each matplotlib figure to the reply once: when it is shown, or else when its cell ends.
+
+main.py calls `end_cell`, and display.py calls `send`. This module also gives matplotlib and svg.py a font for Chinese,
+Japanese and Korean (CJK), which it copies from the host.
+"""
 
 import atexit
 import functools
@@ -11,22 +15,24 @@ from typing import Any
 
 from .. import broker, hooks, host
 
-_LONGEST_SIDE = 2000
+_MAX_SIDE_PIXELS = 2000
 _FILE_BACKENDS = ("agg", "pdf", "pgf", "ps", "svg")
 _CJK = re.compile("[\u1100-\u11ff\u2e80-\u9fff\uac00-\ud7af\uf900-\ufaff\uff00-\uffef\U00020000-\U0003ffff]")
-_LENT_FONT = "/usr/share/fonts/lent.ttc"
+# Where the copy of the host's CJK font is written.
+_CJK_FONT_PATH = "/usr/share/fonts/lent.ttc"
 
-# 2 after `%config InlineBackend.figure_format = "retina"`.
+# Multiplies a figure's resolution. It is 2 after `%config InlineBackend.figure_format = "retina"`.
 scale = 1
-# What each figure looked like when it was last sent in this cell.
-_sent: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
+# The PNG that was last sent for each figure in this cell.
+_sent_pngs: weakref.WeakKeyDictionary[Any, bytes] = weakref.WeakKeyDictionary()
 
 
+# Adds the figure to the reply, unless this cell has already sent it unchanged. This is also `Figure.show`.
 def send(figure: Any, *_: object, **__: object) -> None:
-    dpi = min(figure.dpi * scale, _LONGEST_SIDE / max(figure.get_size_inches()))
+    dpi = min(figure.dpi * scale, _MAX_SIDE_PIXELS / max(figure.get_size_inches()))
     figure.savefig(png := io.BytesIO(), format="png", dpi=dpi, bbox_inches="tight")
-    if _sent.get(figure) != png.getvalue():
-        _sent[figure] = png.getvalue()
+    if _sent_pngs.get(figure) != png.getvalue():
+        _sent_pngs[figure] = png.getvalue()
         host.report("picture", png.getvalue())
 
 
@@ -34,7 +40,7 @@ def show(*_: object, **__: object) -> None:
     """Send all open figures as pictures, and close them."""
     figures = sys.modules["matplotlib._pylab_helpers"].Gcf
     managers = sorted(figures.get_all_fig_managers(), key=lambda manager: manager.num)
-    # Closed first, so that one which cannot be drawn does not fail every later cell.
+    # The figures are closed first, so that one which cannot be drawn does not fail every later cell.
     figures.destroy_all()
     failure = None
     for figure in (manager.canvas.figure for manager in managers):
@@ -48,16 +54,17 @@ def show(*_: object, **__: object) -> None:
 
 
 def is_blank(figure: Any) -> bool:
-    """Its background is the one child that every figure has."""
+    """Returns whether the figure holds only its background, the one child that every figure has."""
     return len(figure.get_children()) < 2
 
 
 def end_cell() -> None:
+    """Sends and closes the figures that the cell has left open."""
     if "matplotlib._pylab_helpers" in sys.modules:
         try:
             show()
         finally:
-            _sent.clear()
+            _sent_pngs.clear()
 
 
 def _adapt_pyplot(pyplot: Any) -> None:
@@ -71,40 +78,41 @@ def _adapt_pyplot(pyplot: Any) -> None:
     # pyplot rewrites the signature of whatever function it finds here.
     pyplot.show = functools.wraps(pyplot.show)(lambda *args, **options: show())
     pyplot.switch_backend = switch_backend
-    # A script's open figures are sent after its exit handlers have run.
+    # A script's open figures are sent after its exit handlers have run, so no handler may close them.
     atexit.unregister(pyplot._pylab_helpers.Gcf.destroy_all)
 
 
 @functools.cache
-def _borrow_font() -> bool:
+def _copy_cjk_font() -> bool:
+    """Copies the host's CJK font to `_CJK_FONT_PATH`. Returns False if the host has none."""
     try:
         _, font = broker.request("font")
     except OSError:
         return False
-    os.makedirs(os.path.dirname(_LENT_FONT), exist_ok=True)
-    with open(_LENT_FONT, "wb") as file:
+    os.makedirs(os.path.dirname(_CJK_FONT_PATH), exist_ok=True)
+    with open(_CJK_FONT_PATH, "wb") as file:
         file.write(font)
     return True
 
 
 def fonts_for(text: str) -> list[str]:
-    """The path of the host's font, if the text has Chinese, Japanese or Korean in it."""
+    """Returns a list of the CJK font's path if the text needs that font and the host has one, or else an empty list."""
     if not _CJK.search(text):
         return []
-    if not _borrow_font():
+    if not _copy_cjk_font():
         host.note(
             "The host has no Chinese, Japanese or Korean font, so such labels are drawn as boxes. "
             "Install fonts-noto-cjk there."
         )
         return []
-    return [_LENT_FONT]
+    return [_CJK_FONT_PATH]
 
 
 @functools.cache
-def _fall_back_on_lent_font() -> None:
+def _add_cjk_fallback_font() -> None:
     manager = sys.modules["matplotlib.font_manager"].FontManager
     find = manager._find_fonts_by_props
-    manager._find_fonts_by_props = lambda *args, **options: [*find(*args, **options), _LENT_FONT]
+    manager._find_fonts_by_props = lambda *args, **options: [*find(*args, **options), _CJK_FONT_PATH]
 
 
 def _adapt_text(text: Any) -> None:
@@ -113,26 +121,26 @@ def _adapt_text(text: Any) -> None:
     @functools.wraps(set_text)
     def set_text_and_font(artist: Any, string: object) -> None:
         if fonts_for(str(string)):
-            _fall_back_on_lent_font()
+            _add_cjk_fallback_font()
         set_text(artist, string)
 
     text.Text.set_text = set_text_and_font
 
 
 def _adapt_mathtext(mathtext: Any) -> None:
-    """A label with a formula in it is set by an engine that has fonts of its own."""
+    """Gives the CJK font to labels with a formula, which are typeset by an engine that has fonts of its own."""
     get_glyph = mathtext.UnicodeFonts._get_glyph
 
     def get_any_glyph(fonts: Any, name: str, kind: str, symbol: str) -> Any:
-        if _CJK.fullmatch(symbol) and _borrow_font():
-            return mathtext.get_font(_LENT_FONT), ord(symbol), False
+        if _CJK.fullmatch(symbol) and _copy_cjk_font():
+            return mathtext.get_font(_CJK_FONT_PATH), ord(symbol), False
         return get_glyph(fonts, name, kind, symbol)
 
     mathtext.UnicodeFonts._get_glyph = get_any_glyph
 
 
 def _quiet_font_search(font_manager: Any) -> None:
-    """Code often names a font such as SimHei, and the search would complain once for every label."""
+    """Silences the font search. Code often names a font such as SimHei, which would log a warning for every label."""
     font_manager._log.addFilter(
         lambda record: not record.getMessage().startswith(("findfont:", "Matplotlib is building"))
     )

@@ -1,4 +1,7 @@
-"""`grep` and `wc`, as GNU's have them. An option that one lacks is refused, never ignored."""
+"""The `grep` and `wc` commands of the built-in shell (programs/shell.py).
+
+They follow GNU's. An unsupported option is refused, never ignored.
+"""
 
 import collections
 import contextlib
@@ -12,7 +15,8 @@ from typing import IO
 
 from .commands import UsageError
 
-_LONG = {
+# grep's long options as `getopt` spells them, each with its key in the parsed options.
+_GREP_LONG_OPTIONS = {
     "after-context=": "A",
     "before-context=": "B",
     "context=": "C",
@@ -37,7 +41,7 @@ _LONG = {
     "exclude-dir=": "exclude-dir",
     "include=": "include",
 }
-_CLASSES = {
+_CHARACTER_CLASSES = {
     "alnum": "a-zA-Z0-9",
     "alpha": "a-zA-Z",
     "blank": r" \t",
@@ -48,11 +52,14 @@ _CLASSES = {
     "space": r"\s",
     "xdigit": "0-9a-fA-F",
 }
+# A bracket expression, an escaped character, or any other character.
 _PATTERN_PART = re.compile(r"\[\^?\]?(?:\[:\w+:\]|[^\]])*\]|\\.|.", re.DOTALL)
 
 
-def _options(name: str, words: list[str], short: str, long: dict[str, str]) -> tuple[dict[str, list[str]], list[str]]:
-    """The values of each option by its short name, and the other words."""
+def _parse_options(
+    name: str, words: list[str], short: str, long: dict[str, str]
+) -> tuple[dict[str, list[str]], list[str]]:
+    """Returns the values of each option by its short name, and the words that are not options."""
     try:
         pairs, rest = getopt.gnu_getopt(words, short, list(long))
     except getopt.GetoptError as error:
@@ -64,13 +71,17 @@ def _options(name: str, words: list[str], short: str, long: dict[str, str]) -> t
     return dict(options), rest
 
 
-def _translate(pattern: str, is_extended: bool) -> str:
-    """From POSIX's syntax to Python's."""
+def _translate_posix_regex(pattern: str, is_extended: bool) -> str:
+    """Translates a POSIX regular expression, basic or extended, into Python's syntax."""
     parts: list[str] = []
     for part in _PATTERN_PART.findall(pattern):
         is_first = not parts or parts[-1] in ("(", "|", "^")
         if part.startswith("[") and len(part) > 1:
-            inner = re.sub(r"\[:(\w+):\]|[\\\[&~|]", lambda it: _CLASSES[it[1]] if it[1] else f"\\{it[0]}", part[1:-1])
+            inner = re.sub(
+                r"\[:(\w+):\]|[\\\[&~|]",
+                lambda match: _CHARACTER_CLASSES[match[1]] if match[1] else f"\\{match[0]}",
+                part[1:-1],
+            )
             parts.append(f"[{inner}]")
         elif not is_extended and part[-1] in "(){}|+?":
             parts.append(part[-1] if len(part) > 1 else f"\\{part}")
@@ -83,38 +94,45 @@ def _translate(pattern: str, is_extended: bool) -> str:
         else:
             parts.append(part)
     if not is_extended:
-        ends = [*parts[1:], ")"]
+        next_parts = [*parts[1:], ")"]
         parts = [
-            r"\$" if part == "$" and after not in (")", "|") else part for part, after in zip(parts, ends, strict=False)
+            r"\$" if part == "$" and next_part not in (")", "|") else part
+            for part, next_part in zip(parts, next_parts, strict=False)
         ]
     return "".join(parts)
 
 
 def _compile(patterns: list[str], options: dict[str, list[str]]) -> re.Pattern[str]:
     try:
-        each = [line for pattern in patterns for line in pattern.split("\n")]
+        alternatives = [line for pattern in patterns for line in pattern.split("\n")]
         if "P" not in options:
-            each = [re.escape(line) if "F" in options else _translate(line, "E" in options) for line in each]
-        frame = "^(?:{})$" if "x" in options else r"(?<!\w)(?:{})(?!\w)" if "w" in options else "{}"
-        return re.compile(frame.format("|".join(each)), re.IGNORECASE if "i" in options else 0)
+            alternatives = [
+                re.escape(line) if "F" in options else _translate_posix_regex(line, "E" in options)
+                for line in alternatives
+            ]
+        wrapper = "^(?:{})$" if "x" in options else r"(?<!\w)(?:{})(?!\w)" if "w" in options else "{}"
+        return re.compile(wrapper.format("|".join(alternatives)), re.IGNORECASE if "i" in options else 0)
     except (re.error, KeyError) as error:
         raise UsageError(f"grep: the pattern is not valid: {error}") from None
 
 
-def _is_named(path: str, patterns: Iterable[str]) -> bool:
+def _name_matches(path: str, patterns: Iterable[str]) -> bool:
     return any(fnmatch.fnmatchcase(os.path.basename(path), pattern.rstrip("/")) for pattern in patterns)
 
 
-def _files(path: str, options: dict[str, list[str]]) -> Iterator[str]:
-    """An empty `path` is the working folder, whose files are named without `./`."""
+def _files_to_search(path: str, options: dict[str, list[str]]) -> Iterator[str]:
+    """Yields the files to search at `path`.
+
+    An empty `path` is the working folder, whose files are named without `./`.
+    """
     if not ({"r", "R"} & options.keys() and os.path.isdir(path or ".")):
-        if _is_named(path, options.get("include", "*")) and not _is_named(path, options.get("exclude", [])):
+        if _name_matches(path, options.get("include", "*")) and not _name_matches(path, options.get("exclude", [])):
             yield path
         return
     for entry in sorted(os.scandir(path or "."), key=lambda entry: entry.name):
-        is_left_out = entry.is_dir() and _is_named(entry.name, options.get("exclude-dir", []))
+        is_left_out = entry.is_dir() and _name_matches(entry.name, options.get("exclude-dir", []))
         if not is_left_out and (not entry.is_symlink() or ("R" in options and entry.is_file())):
-            yield from _files(os.path.join(path, entry.name), options)
+            yield from _files_to_search(os.path.join(path, entry.name), options)
 
 
 def _open(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
@@ -122,49 +140,57 @@ def _open(path: str) -> contextlib.AbstractContextManager[IO[bytes]]:
 
 
 class _Search:
+    """One run of `grep`, over any number of files."""
+
     def __init__(self, pattern: re.Pattern[str], options: dict[str, list[str]], shows_names: bool) -> None:
         self.pattern, self.options, self.shows_names = pattern, options, shows_names
-        self.before, self.after = (int(options.get(side, options.get("C", ["0"]))[-1]) for side in "BA")
-        self.most = int(options.get("m", [sys.maxsize])[-1])
-        self.has_shown = False
+        self.lines_before, self.lines_after = (int(options.get(side, options.get("C", ["0"]))[-1]) for side in "BA")
+        self.max_count = int(options.get("m", [sys.maxsize])[-1])
+        self.has_printed = False
 
-    def in_file(self, file: IO[bytes], name: str) -> bool:
-        """Whether any line was chosen."""
+    def search_file(self, file: IO[bytes], name: str) -> bool:
+        """Searches one file and prints the results. Returns whether any line was selected."""
         options = self.options
         is_binary = b"\0" in file.peek(1 << 15)  # type: ignore[attr-defined]
         if is_binary and "I" in options:
             return False
         is_silent = bool({"c", "l", "L", "q"} & options.keys())
-        earlier = collections.deque[tuple[int, str]](maxlen=self.before)
-        found, last_found, last_shown = 0, -sys.maxsize, -1
+        context_before = collections.deque[tuple[int, str]](maxlen=self.lines_before)
+        found, last_found, last_printed = 0, -sys.maxsize, -1
         for number, raw in enumerate(file, 1):
             line = raw.removesuffix(b"\n").decode(errors="surrogateescape")
-            is_chosen = found < self.most and bool(self.pattern.search(line)) != ("v" in options)
-            if is_chosen:
+            is_selected = found < self.max_count and bool(self.pattern.search(line)) != ("v" in options)
+            if is_selected:
                 found, last_found = found + 1, number
                 if "c" not in options and (is_silent or is_binary):
                     break
-            if not is_silent and number <= last_found + self.after:
-                if {"A", "B", "C"} & options.keys() and self.has_shown and number - len(earlier) > last_shown + 1:
+            if not is_silent and number <= last_found + self.lines_after:
+                if (
+                    {"A", "B", "C"} & options.keys()
+                    and self.has_printed
+                    and number - len(context_before) > last_printed + 1
+                ):
                     print("--")
-                while earlier:
-                    self._show(name, *earlier.popleft(), "-")
-                self._show(name, number, line, ":" if is_chosen else "-")
-                self.has_shown, last_shown = True, number
-            elif found >= self.most:
+                while context_before:
+                    self._print_line(name, *context_before.popleft(), "-")
+                self._print_line(name, number, line, ":" if is_selected else "-")
+                self.has_printed, last_printed = True, number
+            elif found >= self.max_count:
                 break
             else:
-                earlier.append((number, line))
-        self._sum_up(name, found, is_binary and not is_silent)
+                context_before.append((number, line))
+        self._print_summary(name, found, is_binary and not is_silent)
         return found > 0
 
-    def _show(self, name: str, number: int, line: str, mark: str) -> None:
-        label = f"{name}{mark}" * self.shows_names + f"{number}{mark}" * ("n" in self.options)
-        matches = (match[0] for match in self.pattern.finditer(line) if match[0] and mark == ":")
+    def _print_line(self, name: str, number: int, line: str, separator: str) -> None:
+        """Prints a line. `separator` is ":" for a selected line and "-" for a line of context."""
+        label = f"{name}{separator}" * self.shows_names + f"{number}{separator}" * ("n" in self.options)
+        matches = (match[0] for match in self.pattern.finditer(line) if match[0] and separator == ":")
         for text in matches if "o" in self.options else [line]:
             sys.stdout.write(f"{label}{text}\n")
 
-    def _sum_up(self, name: str, found: int, is_binary: bool) -> None:
+    def _print_summary(self, name: str, found: int, is_binary: bool) -> None:
+        """Prints the result for a whole file: its name, its count of lines, or that a binary file matches."""
         if "q" in self.options:
             return
         if "l" in self.options or "L" in self.options:
@@ -177,8 +203,9 @@ class _Search:
 
 
 def grep(words: list[str]) -> int:
+    """Runs `grep`, and returns its exit status."""
     words = ["--color=auto" if word == "--color" else word for word in words]
-    options, paths = _options("grep", words, "A:B:C:EFHILPRce:hilm:noqrsvwx", _LONG)
+    options, paths = _parse_options("grep", words, "A:B:C:EFHILPRce:hilm:noqrsvwx", _GREP_LONG_OPTIONS)
     if "e" not in options and not paths:
         raise UsageError("write grep [OPTION...] PATTERN [PATH...]")
     pattern = _compile(options.get("e") or [paths.pop(0)], options)
@@ -186,10 +213,10 @@ def grep(words: list[str]) -> int:
     has_many = len(paths) > 1 or (is_recursive and os.path.isdir(paths[0] if paths else "."))
     search = _Search(pattern, options, "H" in options or (has_many and "h" not in options))
     has_found = has_failed = False
-    for path in (file for given in paths or ["" if is_recursive else "-"] for file in _files(given, options)):
+    for path in (file for given in paths or ["" if is_recursive else "-"] for file in _files_to_search(given, options)):
         try:
             with _open(path) as file:
-                has_found |= search.in_file(file, "(standard input)" if path == "-" else path)
+                has_found |= search.search_file(file, "(standard input)" if path == "-" else path)
         except BrokenPipeError:
             raise
         except OSError as error:
@@ -201,7 +228,8 @@ def grep(words: list[str]) -> int:
     return 2 if has_failed else int(not has_found)
 
 
-def _measure(file: IO[bytes], letters: str) -> list[int]:
+def _count_file(file: IO[bytes], letters: str) -> list[int]:
+    """Returns the count for each of `letters`, which are `wc`'s options."""
     totals = dict.fromkeys("lwmc", 0)
     for line in file:
         totals["l"] += line.endswith(b"\n")
@@ -212,22 +240,22 @@ def _measure(file: IO[bytes], letters: str) -> list[int]:
     return [totals[letter] for letter in letters]
 
 
-def count(words: list[str]) -> int:
-    """`wc`."""
-    options, paths = _options("wc", words, "clmw", {"bytes": "c", "chars": "m", "lines": "l", "words": "w"})
+def wc(words: list[str]) -> int:
+    """Runs `wc`, and returns its exit status."""
+    options, paths = _parse_options("wc", words, "clmw", {"bytes": "c", "chars": "m", "lines": "l", "words": "w"})
     letters = "".join(letter for letter in "lwmc" if letter in options) or "lwc"
     rows, status = [], 0
     for path in paths or ["-"]:
         try:
             with _open(path) as file:
-                rows.append((_measure(file, letters), path if paths else ""))
+                rows.append((_count_file(file, letters), path if paths else ""))
         except OSError as error:
             print(f"wc: {path}: {error.strerror}", file=sys.stderr)
             status = 1
     if len(paths) > 1:
-        rows.append(([sum(figures[column] for figures, _ in rows) for column in range(len(letters))], "total"))
+        rows.append(([sum(counts[column] for counts, _ in rows) for column in range(len(letters))], "total"))
     size = sum(os.path.getsize(path) for path in paths if os.path.isfile(path))
     width = 1 if len(letters) == 1 and len(paths) <= 1 else max(len(str(size)), 7 if "-" in (paths or ["-"]) else 1)
-    for figures, name in rows:
-        print(*(f"{figure:>{width}}" for figure in figures), *filter(None, [name]))
+    for counts, name in rows:
+        print(*(f"{total:>{width}}" for total in counts), *filter(None, [name]))
     return status

@@ -1,4 +1,7 @@
-"""The magics that change how later cells run, or how their results are shown."""
+"""The magics that change how later cells run, or how their results are shown.
+
+magics.py calls each function with the words that follow the magic's name.
+"""
 
 import importlib
 import re
@@ -26,7 +29,7 @@ def xmode(words: list[str]) -> None:
 def set_autoreload(words: list[str]) -> None:
     wanted = _RELOAD_MODES.get(choice := " ".join(words).lower() or "now", choice)
     if wanted == "now":
-        autoreload.reload_changed(only_named=False)
+        autoreload.reload_changed(only_included=False)
     elif wanted in _RELOAD_MODES.values():
         autoreload.mode = wanted
     else:
@@ -35,18 +38,18 @@ def set_autoreload(words: list[str]) -> None:
 
 def aimport(words: list[str]) -> None:
     if not words:
-        print("Modules to reload:", *sorted(autoreload.named), "\nModules to skip:", *sorted(autoreload.skipped))
+        print("Modules to reload:", *sorted(autoreload.included), "\nModules to skip:", *sorted(autoreload.skipped))
     for name in " ".join(words).replace(",", " ").split():
         if name.startswith("-"):
             autoreload.skipped.add(name[1:])
         else:
             cells.namespace[name.partition(".")[0]] = __import__(name)
-            autoreload.named.add(name)
+            autoreload.included.add(name)
             autoreload.skipped.discard(name)
 
 
 def load_extension(words: list[str]) -> None:
-    """One that needs more of IPython than its magics is no reason to stop a cell that may never use it."""
+    """`%load_ext`. A failure is only a note, as the cell may never use an extension that needs more of IPython."""
     if len(words) != 1:
         raise UsageError("write %load_ext NAME")
     if words[0].removeprefix("IPython.extensions.") == "autoreload":
@@ -73,7 +76,7 @@ def config(words: list[str]) -> None:
 
 
 def precision(words: list[str]) -> str:
-    """For a float that is a cell's value, and for numpy's arrays."""
+    """`%precision`: sets the format of a float that is a cell's value, and of numpy's arrays."""
     choice = words[0] if words else ""
     pattern = f"%.{choice}f" if choice.isdigit() else choice or "%r"
     try:

@@ -7,7 +7,10 @@ from typing import Any
 
 
 def _cell_of(cls: type) -> str | None:
-    """The cell that its methods name, or else the latest that has such a class at that line."""
+    """Returns the file name of the cell that defined a class, or None.
+
+    Of the cells that have such a class at that line, this is the one that its methods name, or else the latest.
+    """
     header = re.compile(rf"(\s*@(?s:.*?)\n)?\s*class\s+{re.escape(cls.__name__)}\b")
     start = vars(cls).get("__firstlineno__", 1) - 1
     cells = [
@@ -15,8 +18,8 @@ def _cell_of(cls: type) -> str | None:
         for name in reversed(linecache.cache)
         if name.startswith(("<cell-", "<magic-")) and header.match("".join(linecache.getlines(name)[start:]))
     ]
-    named = {member.__code__.co_filename for member in vars(cls).values() if inspect.isfunction(member)}
-    return min(cells, key=lambda name: name not in named, default=None)
+    method_files = {member.__code__.co_filename for member in vars(cls).values() if inspect.isfunction(member)}
+    return min(cells, key=lambda name: name not in method_files, default=None)
 
 
 def install() -> None:

@@ -1,4 +1,8 @@
-"""`!command` in the session's shell, when the server has one."""
+"""Runs `!command` in the session's real shell, which exists if the server was started with `--terminal`.
+
+magics.py calls this module. It reaches the shell through the broker, the part of the server that answers requests from
+the sandbox.
+"""
 
 import re
 import shlex
@@ -12,7 +16,7 @@ _TOKEN = re.compile(r"""\\.|(?P<quote>['"])|(?<!\$)\{(?P<expression>[A-Za-z_][^{
 
 
 def run(command: str, variables: dict[str, Any] | None = None) -> bool:
-    """Prints the command's output as it comes. False if the terminal is off."""
+    """Runs a command and prints its output as it comes. Returns False, having run nothing, if the terminal is off."""
     if not broker.request("has_shell")[0]:
         return False
     text = command if variables is None else expand(command, variables)
@@ -27,25 +31,28 @@ def run(command: str, variables: dict[str, Any] | None = None) -> bool:
 
 
 def expand(command: str, variables: dict[str, Any]) -> str:
-    """Puts Python's values in, each quoted for its place so that the shell takes it as text."""
-    done, position, open_quote = "", 0, ""
+    """Replaces `{expression}` and `$name` with Python's values, each quoted so that the shell takes it as text."""
+    expanded, position, open_quote = "", 0, ""
     while token := _TOKEN.search(command, position):
-        done += command[position : token.start()]
-        words = _words(token, variables, open_quote)
+        expanded += command[position : token.start()]
+        words = _python_words(token, variables, open_quote)
         if words is not None:
             quoted = shlex.quote(" ".join(words)) if open_quote else shlex.join(words)
-            done, position = done + open_quote + quoted + open_quote, token.end()
+            expanded, position = expanded + open_quote + quoted + open_quote, token.end()
             continue
         if token["quote"] and open_quote in ("", token["quote"]):
             open_quote = "" if open_quote else token["quote"]
         # Within single quotes a backslash escapes nothing. Braces that are the shell's may hold quotes.
         position = token.start() + (2 if token[0][0] == "\\" and open_quote != "'" else 1)
-        done += command[token.start() : position]
-    return done + command[position:]
+        expanded += command[token.start() : position]
+    return expanded + command[position:]
 
 
-def _words(token: re.Match[str], variables: dict[str, Any], open_quote: str) -> list[str] | None:
-    """None if the token is the shell's own, such as `$HOME`, `{a,b}` or awk's `{print}`."""
+def _python_words(token: re.Match[str], variables: dict[str, Any], open_quote: str) -> list[str] | None:
+    """Returns the token's Python value as words.
+
+    Returns None if the token is the shell's own, such as `$HOME`, `{a,b}` or awk's `{print}`.
+    """
     if token["name"] in variables and open_quote != "'":
         value = variables[token["name"]]
     elif token["expression"]:

@@ -1,4 +1,8 @@
-"""`%time`, `%timeit` and `%prun`."""
+"""`%time`, `%timeit` and `%prun`, which magics.py calls.
+
+`argument` is the rest of the magic's line, `body` is the rest of the cell after `%%`, and `scope` holds the caller's
+local variables.
+"""
 
 import re
 import time
@@ -9,20 +13,22 @@ from .. import cell as cells
 from .commands import UsageError
 
 
-def _duration(seconds: float) -> str:
+def _format_duration(seconds: float) -> str:
     scale, unit = next((pair for pair in ((1, "s"), (1e3, "ms"), (1e6, "μs")) if seconds * pair[0] >= 1), (1e9, "ns"))
     return f"{float(f'{seconds * scale:.3g}'):g} {unit}"
 
 
 def time_once(source: str, scope: Any) -> object:
+    """`%time`."""
     processor_start, start = time.process_time(), time.perf_counter()
     value = cells.evaluate(source, scope)
     processor, wall = time.process_time() - processor_start, time.perf_counter() - start
-    print(f"CPU times: total: {_duration(processor)}\nWall time: {_duration(wall)}")
+    print(f"CPU times: total: {_format_duration(processor)}\nWall time: {_format_duration(wall)}")
     return value
 
 
-def time_often(argument: str, body: str | None, scope: Any) -> object:
+def time_repeatedly(argument: str, body: str | None, scope: Any) -> object:
+    """`%timeit`."""
     import statistics
     import timeit
 
@@ -37,13 +43,14 @@ def time_often(argument: str, body: str | None, scope: Any) -> object:
     times = [total / loops for total in timer.repeat(runs, loops)]
     mean, spread = statistics.fmean(times), statistics.pstdev(times)
     if "q" not in options:
-        print(f"{_duration(mean)} ± {_duration(spread)} per loop", end=" ")
+        print(f"{_format_duration(mean)} ± {_format_duration(spread)} per loop", end=" ")
         print(f"(mean ± std. dev. of {runs} runs, {loops:,} loops each)")
     result = {"average": mean, "stdev": spread, "best": min(times), "worst": max(times), "timings": times}
     return types.SimpleNamespace(**result, loops=loops, repeat=runs) if "o" in options else None
 
 
 def profile(argument: str, body: str | None, scope: Any) -> object:
+    """`%prun`."""
     import cProfile
     import io
     import pstats
@@ -59,7 +66,7 @@ def profile(argument: str, body: str | None, scope: Any) -> object:
     statistics = pstats.Stats(profiler, stream=(report := io.StringIO()))
     for path in options["D"]:
         statistics.dump_stats(path)
-    statistics.strip_dirs().sort_stats(*options["s"] or ["time"]).print_stats(*map(_limit, options["l"]))
+    statistics.strip_dirs().sort_stats(*options["s"] or ["time"]).print_stats(*map(_parse_limit, options["l"]))
     for path in options["T"]:
         with open(path, "w", encoding="utf-8") as file:
             file.write(report.getvalue())
@@ -68,6 +75,6 @@ def profile(argument: str, body: str | None, scope: Any) -> object:
     return statistics if options["r"] else None
 
 
-def _limit(text: str) -> Any:
-    """A number of lines, a share of them, or a pattern for the functions' names."""
+def _parse_limit(text: str) -> Any:
+    """Parses the value of `%prun -l`: a number of lines, a fraction of them, or a pattern for the functions' names."""
     return int(text) if text.isdigit() else float(text) if re.fullmatch(r"\d*\.\d+", text) else text

@@ -1,32 +1,40 @@
-"""The magics that list, explain and delete the user's variables."""
+"""The magics that list, explain and delete the user's variables.
+
+magics.py calls each function with the words that follow the magic's name.
+"""
 
 import builtins
 import inspect
 import re
 
 from .. import cell as cells
-from .commands import UsageError, split
+from .commands import UsageError, parse_arguments
 
 
-def names(kinds: list[str]) -> list[str]:
+def names(type_names: list[str]) -> list[str]:
+    """Returns the sorted names of the user's public variables: all of them, or those whose type is in `type_names`."""
     pairs = sorted(cells.namespace.items(), key=lambda pair: pair[0])
-    return [name for name, value in pairs if not name.startswith("_") and (not kinds or type(value).__name__ in kinds)]
+    return [
+        name
+        for name, value in pairs
+        if not name.startswith("_") and (not type_names or type(value).__name__ in type_names)
+    ]
 
 
-def who(kinds: list[str]) -> None:
-    print("\t".join(names(kinds)) or "Interactive namespace is empty.")
+def who(type_names: list[str]) -> None:
+    print("\t".join(names(type_names)) or "Interactive namespace is empty.")
 
 
-def whos(kinds: list[str]) -> None:
+def whos(type_names: list[str]) -> None:
     import reprlib
 
-    for name in names(kinds):
+    for name in names(type_names):
         value = cells.namespace[name]
         print(f"{name:<16} {type(value).__name__:<12} {getattr(value, 'shape', None) or reprlib.repr(value)}")
 
 
 def reset(words: list[str]) -> None:
-    if split("%reset", words, "fs")[1]:
+    if parse_arguments("%reset", words, "fs")[1]:
         raise UsageError("%reset deletes all variables; to choose some, write %reset_selective PATTERN")
     for name in [name for name in cells.namespace if not (name.startswith("__") and name.endswith("__"))]:
         del cells.namespace[name]
@@ -54,18 +62,18 @@ def xdel(words: list[str]) -> None:
             del vars(builtins)["_"]
 
 
-def _value(words: list[str]) -> object:
+def _evaluate(words: list[str]) -> object:
     return eval(" ".join(words), cells.namespace)
 
 
 def pinfo(words: list[str]) -> None:
     import pydoc
 
-    print(pydoc.render_doc(_value(words), "%s", renderer=vars(pydoc)["plaintext"]))
+    print(pydoc.render_doc(_evaluate(words), "%s", renderer=vars(pydoc)["plaintext"]))
 
 
 def pinfo2(words: list[str]) -> None:
-    """The source, or the help of what has none."""
+    """Prints an object's source, or its help if it has no source."""
     try:
         psource(words)
     except OSError, TypeError:
@@ -73,12 +81,12 @@ def pinfo2(words: list[str]) -> None:
 
 
 def psource(words: list[str]) -> None:
-    print(inspect.getsource(_value(words)).rstrip())  # type: ignore[arg-type]
+    print(inspect.getsource(_evaluate(words)).rstrip())  # type: ignore[arg-type]
 
 
 def pdoc(words: list[str]) -> None:
-    print(inspect.getdoc(_value(words)) or "No documentation found.")
+    print(inspect.getdoc(_evaluate(words)) or "No documentation found.")
 
 
 def pdef(words: list[str]) -> None:
-    print(f"{' '.join(words)}{inspect.signature(_value(words))}")  # type: ignore[arg-type]
+    print(f"{' '.join(words)}{inspect.signature(_evaluate(words))}")  # type: ignore[arg-type]

@@ -1,4 +1,7 @@
-"""Python as a program: starting a child interpreter, and being one. src/pool/children.rs has the server's side."""
+"""Python as a program: starting a child interpreter, and being one.
+
+main.py calls `install` and `child.run`. src/pool/subprocess/table.rs has the server's side.
+"""
 
 from . import child, spawning
 

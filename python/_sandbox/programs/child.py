@@ -1,4 +1,7 @@
-"""Makes a clean interpreter into a child process, runs its program, and ends as CPython does."""
+"""The child's side of a subprocess: turns an unused interpreter into a child process, and runs its program.
+
+main.py calls `run` with the description that the parent built in `children.start`. The process exits as CPython does.
+"""
 
 import atexit
 import builtins
@@ -22,34 +25,37 @@ from ..paths import SITE_PACKAGES, STANDARD_LIBRARY
 from ..repairs import clocks
 from . import children, command_line
 
-_MOST_WRITTEN = 50
+# At its exit, a child tells its parent the paths of at most this many files that it wrote.
+_MAX_WRITTEN_PATHS = 50
 
 
 def tell_parent(**message: object) -> Any:
+    """Sends a request to the parent, and returns the answer (js/subprocess/parent_requests.js)."""
     return json.loads(host.js.tellParent(json.dumps(message)))
 
 
 def run(description: dict[str, Any]) -> None:
-    """Never returns."""
-    _become(description)
+    """Runs the program that `description` names, and exits the process. Never returns."""
+    _become_child(description)
     with fibers.OutsideAnyLoop():
         fibers.interruptible = True
         if "shell" in description:
             from . import shell
 
-            status = _attempt(lambda: shell.main(description["shell"]))
+            status = _run_for_status(lambda: shell.main(description["shell"]))
         else:
-            status = _attempt(lambda: command_line.main(description["arguments"]))
-        _attempt(vars(threading)["_shutdown"])
-        _attempt(atexit._run_exitfuncs)
+            status = _run_for_status(lambda: command_line.main(description["arguments"]))
+        _run_for_status(vars(threading)["_shutdown"])
+        _run_for_status(atexit._run_exitfuncs)
         fibers.interruptible = False
     exiting.finalise()
     _exit(status)
 
 
-def _become(description: dict[str, Any]) -> None:
+def _become_child(description: dict[str, Any]) -> None:
+    """Gives this interpreter the child's files, environment, streams, signals and packages, and a new `__main__`."""
     host.js.becomeChild(json.dumps(description["descriptors"]), SITE_PACKAGES)
-    # The C library keeps the variables that its loader needs.
+    # Only Python's copy of the environment is cleared: the C library keeps the variables that its loader needs.
     vars(os.environ)["_data"].clear()
     os.environ.update(description["environment"])
     if "TZ" in os.environ:
@@ -60,8 +66,8 @@ def _become(description: dict[str, Any]) -> None:
     builtin.provide(os, getpid=lambda: description["pid"], getppid=lambda: description["parent"], _exit=_exit_with_byte)
     seeding.reseed_template()
     names.expect_servers()
-    _open_streams(is_live=dict(description["descriptors"])[1])
-    _take_over_signals()
+    _open_streams(is_interactive=dict(description["descriptors"])[1])
+    _emulate_signals()
 
     installer.installed.update(
         {name: installer.Package(version, SITE_PACKAGES, []) for name, version in description["packages"].items()}
@@ -78,21 +84,29 @@ def _become(description: dict[str, Any]) -> None:
     vars(main)["__builtins__"] = builtins
 
 
-def _open_streams(is_live: bool) -> None:
-    """As on a desktop, output is buffered by line for a person, and by block for a pipe or a file."""
+def _open_streams(is_interactive: bool) -> None:
+    """Opens the standard streams.
+
+    As on a desktop, output is buffered by line if it is interactive (it goes to the reply), and by block for a pipe or
+    a file.
+    """
     for number, name in enumerate(["stdin", "stdout", "stderr"]):
         raw = io.FileIO(number, "w" if number else "r", closefd=False)
         raw.name = f"<{name}>"
         buffer = io.BufferedWriter(raw) if number else io.BufferedReader(raw)
         errors = "backslashreplace" if name == "stderr" else "surrogateescape"
-        stream = io.TextIOWrapper(buffer, "utf-8", errors, "\n", line_buffering=is_live or name == "stderr")
+        stream = io.TextIOWrapper(buffer, "utf-8", errors, "\n", line_buffering=is_interactive or name == "stderr")
         vars(stream)["mode"] = "w" if number else "r"
         setattr(sys, name, stream)
         setattr(sys, f"__{name}__", stream)
 
 
-def _take_over_signals() -> None:
-    """The parent kills a child for a signal, unless it was told of a handler. Then it has the child interrupted."""
+def _emulate_signals() -> None:
+    """Replaces the functions of `signal` with ones that work through the parent.
+
+    The parent kills a child for a signal, unless the child has told it of a handler. In that case the parent has the
+    child interrupted, and the child asks which signals are pending.
+    """
     handlers: dict[int, Any] = {signal.SIGINT: signal.default_int_handler}
 
     def getsignal(signalnum: int, /) -> Any:
@@ -129,8 +143,8 @@ def _show_exception(_kind: object, error: BaseException, _traceback: object) -> 
     sys.stderr.write(tracebacks.render(error))
 
 
-def _attempt(work: Callable[[], object]) -> int:
-    """Returns the status that CPython would exit with."""
+def _run_for_status(work: Callable[[], object]) -> int:
+    """Calls `work`, prints any exception, and returns the status that CPython would exit with."""
     try:
         work()
     except SystemExit as request:
@@ -152,8 +166,8 @@ def _exit_with_byte(status: int) -> None:
 
 
 def _exit(status: int) -> None:
-    """`status` is as Python's `returncode`."""
+    """Ends this process. `status` is as `Popen.returncode`: negative for a signal."""
     if written := host.js.takeWritten():
-        tell_parent(written=[path for path in json.loads(written) if len(path) < 1000][:_MOST_WRITTEN])
+        tell_parent(written=[path for path in json.loads(written) if len(path) < 1000][:_MAX_WRITTEN_PATHS])
     host.report("done", ending={"kind": "exited", "status": status}, busy=False)
     host.js.ops.op_exit(status & 0xFF)

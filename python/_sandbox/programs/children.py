@@ -1,4 +1,7 @@
-"""Starting a child, signalling it and waiting for it. js/subprocess/table.js holds what is known of each."""
+"""The parent's side of a subprocess: starting a child interpreter, signalling it and waiting for it.
+
+spawning.py and shell.py call this module. js/subprocess/table.js holds the state of each child.
+"""
 
 import contextlib
 import errno
@@ -15,24 +18,30 @@ from ..network import names
 from ..packages import installer
 from ..paths import SITE_PACKAGES
 
-_REASONS = {
+_START_ERROR_MESSAGES = {
     "EAGAIN": "Resource temporarily unavailable (a session may have 32 child processes at once, and 8 deep)",
     "ENOEXEC": "this session was begun by an earlier version of the server; reset it to start programs",
 }
-_HARMLESS_SIGNALS = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
+_IGNORED_SIGNALS = (signal.SIGCHLD, signal.SIGCONT, signal.SIGURG, signal.SIGWINCH)
 _STOPPING_SIGNALS = (signal.SIGSTOP, signal.SIGTSTP, signal.SIGTTIN, signal.SIGTTOU)
-# What children have asked of pip, and is yet to be repeated here: each folder, and the arguments.
-_installs: list[tuple[str, list[str]]] = []
+# The pip commands that children ran and this interpreter has yet to repeat: the working folder and the arguments.
+_pending_installs: list[tuple[str, list[str]]] = []
 
 
 def start(program: dict[str, object], environment: dict[str, str], folder: str, descriptors: dict[int, int]) -> int:
-    """`descriptors` has each of the child's, with the one here that it stands for. Returns the child's id."""
+    """Starts a child, and returns its process id.
+
+    `program` holds "umask", and either "arguments" for `python` or a "shell" command. `descriptors` maps each of the
+    child's file descriptors to the one in this process that it stands for.
+    """
     description = {
         **program,
         "environment": environment,
         "folder": folder,
         "parent": os.getpid(),
-        "descriptors": [[theirs, stat.S_ISCHR(os.fstat(own).st_mode)] for theirs, own in descriptors.items()],
+        "descriptors": [
+            [child_fd, stat.S_ISCHR(os.fstat(parent_fd).st_mode)] for child_fd, parent_fd in descriptors.items()
+        ],
         "packages": {name: package.version for name, package in installer.installed.items()},
         "path_files": sorted(name for name in os.listdir(SITE_PACKAGES) if name.endswith(".pth")),
     }
@@ -44,26 +53,26 @@ def start(program: dict[str, object], environment: dict[str, str], folder: str, 
             return pid
         if code != "EEXIST":
             number = getattr(errno, code, errno.EIO)
-            raise OSError(number, _REASONS.get(code, os.strerror(number)))
+            raise OSError(number, _START_ERROR_MESSAGES.get(code, os.strerror(number)))
 
 
 def reap(pid: int, _options: int = 0) -> tuple[int, int]:
-    """As `os.waitpid` with WNOHANG. It lets nothing else run, so a finaliser may call it."""
+    """As `os.waitpid` with WNOHANG. This function lets no other thread run, so a finaliser may call it."""
     child = json.loads(host.js.reapChild(pid if pid > 0 else -1))
     if child is False:
         raise ChildProcessError(errno.ECHILD, os.strerror(errno.ECHILD))
     if child is None:
         return 0, 0
-    _installs.extend(child["installs"])
+    _pending_installs.extend(child["installs"])
     return child["pid"], -child["status"] if child["status"] < 0 else child["status"] << 8
 
 
 def repeat_installs() -> None:
-    """On a desktop, what a child installs is there for its parent too."""
-    while _installs:
+    """Repeats the pip commands of reaped children. On a desktop, what a child installs is there for its parent too."""
+    while _pending_installs:
         from ..notebook import pip
 
-        folder, words = _installs.pop(0)
+        folder, words = _pending_installs.pop(0)
         try:
             with contextlib.chdir(folder), contextlib.redirect_stdout(io.StringIO()):
                 pip.main(words)
@@ -87,7 +96,7 @@ def wait() -> tuple[int, int]:
 
 
 def raise_in_self(number: int) -> Any:
-    """A child replaces this."""
+    """Delivers a signal to this process. In a child process, child.py replaces this function."""
     return signal.raise_signal(number) if number else None
 
 
@@ -99,7 +108,7 @@ def kill(pid: int, number: int, /) -> None:
         raise_in_self(number)
     elif number in _STOPPING_SIGNALS:
         raise OSError(errno.ENOTSUP, "a child process cannot be stopped and continued here")
-    elif not host.js.signalChild(abs(pid), 0 if number in _HARMLESS_SIGNALS else int(number)):
+    elif not host.js.signalChild(abs(pid), 0 if number in _IGNORED_SIGNALS else int(number)):
         raise ProcessLookupError(errno.ESRCH, os.strerror(errno.ESRCH))
 
 

@@ -1,4 +1,7 @@
-"""What `python` does with its arguments and its variables. An option that cannot be obeyed is refused."""
+"""The `python` command: applies its options and `PYTHON*` variables, and runs the program that they name.
+
+child.py calls `main` in a child process. An unsupported option is refused.
+"""
 
 import importlib.machinery
 import io
@@ -15,9 +18,9 @@ from typing import Any, NoReturn
 from .. import optimiser
 from ..paths import SITE_PACKAGES
 
-# -B, -d, -q, -R and -s ask for what holds anyway.
+# The accepted options that take no value. -B, -d, -q, -R and -s ask for what holds anyway.
 _FLAGS = "bBdEIOPqRsSuV"
-_HARMLESS_X = ("faulthandler", "frozen_modules", "no_debug_ranges", "utf8")
+_IGNORED_X_OPTIONS = ("faulthandler", "frozen_modules", "no_debug_ranges", "utf8")
 _USAGE = "usage: python [-bBEIOPsSuV] [-W arg] [-X utf8] [-c cmd | -m mod | file | -] [arg] ..."
 
 
@@ -25,8 +28,8 @@ _USAGE = "usage: python [-bBEIOPsSuV] [-W arg] [-X utf8] [-c cmd | -m mod | file
 class _Options:
     letters: str = ""
     warnings: list[str] = field(default_factory=list)
-    # "c" or "m", with what follows it.
-    way: tuple[str, str] | None = None
+    # ("c", the command) or ("m", the module). None for a script or standard input.
+    command_or_module: tuple[str, str] | None = None
 
 
 def _fail(message: str) -> NoReturn:
@@ -34,10 +37,10 @@ def _fail(message: str) -> NoReturn:
     sys.exit(2)
 
 
-def _parse(words: list[str]) -> _Options:
-    """Takes the options out of `words`."""
+def _parse_options(words: list[str]) -> _Options:
+    """Removes the interpreter's options from the start of `words`, and returns them."""
     options = _Options()
-    while words and words[0].startswith("-") and words[0] != "-" and not options.way:
+    while words and words[0].startswith("-") and words[0] != "-" and not options.command_or_module:
         word = words.pop(0)
         if word == "--":
             break
@@ -49,10 +52,10 @@ def _parse(words: list[str]) -> _Options:
                     _fail(f"Argument expected for the -{letter} option\n{_USAGE}")
                 value, letters = letters or words.pop(0), ""
                 if letter in "cm":
-                    options.way = letter, value
+                    options.command_or_module = letter, value
                 elif letter == "W":
                     options.warnings.append(value)
-                elif value.partition("=")[0] not in _HARMLESS_X:
+                elif value.partition("=")[0] not in _IGNORED_X_OPTIONS:
                     _fail(f"-X {value} is not available in this sandbox\n{_USAGE}")
             elif letter == "h":
                 print(_USAGE)
@@ -63,14 +66,14 @@ def _parse(words: list[str]) -> _Options:
     return options
 
 
-def _configure(name: str, value: int) -> None:
+def _set_config(name: str, value: int) -> None:
     import ctypes
 
     ctypes.pythonapi.PyConfig_Set(name.encode(), ctypes.py_object(value))
 
 
-def _obey(options: _Options) -> bool:
-    """Returns whether the program's own folder goes on the path."""
+def _apply_options(options: _Options) -> bool:
+    """Applies the options and the environment's variables. Returns whether the program's folder goes on `sys.path`."""
     letters = options.letters
     variables: Any = {} if {"E", "I"} & set(letters) else os.environ
     if "u" in letters or variables.get("PYTHONUNBUFFERED"):
@@ -82,13 +85,13 @@ def _obey(options: _Options) -> bool:
     if setting := variables.get("PYTHONIOENCODING"):
         encoding, _, errors = setting.partition(":")
         for name in "stdin", "stdout", "stderr":
-            kept = "backslashreplace" if name == "stderr" else errors or "strict"
-            getattr(sys, name).reconfigure(encoding=encoding or None, errors=kept)
-    wanted = variables.get("PYTHONOPTIMIZE", "")
-    if level := max(letters.count("O"), int(wanted) if wanted.isdigit() else int(bool(wanted))):
-        _configure("optimization_level", level)
+            error_handler = "backslashreplace" if name == "stderr" else errors or "strict"
+            getattr(sys, name).reconfigure(encoding=encoding or None, errors=error_handler)
+    optimize = variables.get("PYTHONOPTIMIZE", "")
+    if level := max(letters.count("O"), int(optimize) if optimize.isdigit() else int(bool(optimize))):
+        _set_config("optimization_level", level)
     if "b" in letters:
-        _configure("bytes_warning", letters.count("b"))
+        _set_config("bytes_warning", letters.count("b"))
         options.warnings.append("error::BytesWarning" if letters.count("b") > 1 else "default::BytesWarning")
     sys.warnoptions[:] = [*filter(None, variables.get("PYTHONWARNINGS", "").split(",")), *options.warnings]
     vars(warnings)["_processoptions"](sys.warnoptions)
@@ -100,46 +103,48 @@ def _obey(options: _Options) -> bool:
 
 
 def main(words: list[str]) -> None:
+    """Does what `python` does with these arguments."""
     sys.orig_argv[:] = [sys.executable, *words]
-    options = _parse(words)
+    options = _parse_options(words)
     if "V" in options.letters:
         return print(f"Python {platform.python_version()}")
-    searches_own_folder = _obey(options)
+    searches_own_folder = _apply_options(options)
 
-    def first(folder: str) -> None:
+    def prepend_to_path(folder: str) -> None:
         if searches_own_folder:
             sys.path.insert(0, folder)
 
-    match options.way:
+    match options.command_or_module:
         case "m", "pip":
             from ..notebook import pip
 
             pip.as_program(words)
         case "m", module:
             sys.argv[:] = ["-m", *words]
-            first(os.getcwd())
+            prepend_to_path(os.getcwd())
             vars(runpy)["_run_module_as_main"](module)
         case _, source:
             sys.argv[:] = ["-c", *words]
-            first("")
+            prepend_to_path("")
             linecache.cache["<string>"] = (len(source), None, (source + "\n").splitlines(keepends=True), "<string>")
             _execute(source, "<string>")
         case None if words[:1] in ([], ["-"]):
             sys.argv[:] = words or [""]
-            first("")
+            prepend_to_path("")
             _execute(sys.stdin.buffer.read(), "<stdin>")
-        case None if _holds_modules(path := os.path.abspath(words[0])):
+        case None if _is_folder_or_zip(path := os.path.abspath(words[0])):
             sys.argv[:] = words
             sys.path.insert(0, path)
             vars(runpy)["_run_module_as_main"]("__main__", alter_argv=False)
         case None:
             sys.argv[:] = words
-            first(os.path.dirname(os.path.realpath(words[0])))
+            prepend_to_path(os.path.dirname(os.path.realpath(words[0])))
             _run_file(os.path.abspath(words[0]))
     return None
 
 
-def _holds_modules(path: str) -> bool:
+def _is_folder_or_zip(path: str) -> bool:
+    """Returns whether `path` is a folder or a zip file, whose `__main__` module is then the program."""
     if path.endswith(".py") or os.path.isdir(path):
         return os.path.isdir(path)
     try:

@@ -1,4 +1,7 @@
-"""Which program a name stands for. The only ones are Python itself and the scripts that name it in their first line."""
+"""Finds the program that a command's name stands for, for spawning.py and shell.py.
+
+The only programs are Python itself and the scripts that name Python in their `#!` line.
+"""
 
 import errno
 import os
@@ -14,28 +17,28 @@ NO_PROGRAMS = (
 )
 _PYTHON = re.compile(r"python(?:3(?:\.\d+)?)?")
 _SHEBANG = re.compile(r"#!\s*\S*?(?:env\s+(?:-S\s+)?|/)python[\d.]*(?:\s+(?P<options>.*))?")
-# As an import installs its package, these install theirs.
-_KNOWN_SCRIPTS = ("coverage", "pytest")
+# Running one of these scripts installs its package, as importing the package would.
+_AUTO_INSTALLED_SCRIPTS = ("coverage", "pytest")
 
 
-def missing(name: str) -> FileNotFoundError:
+def _not_found_error(name: str) -> FileNotFoundError:
     return FileNotFoundError(errno.ENOENT, f"No such file or directory ({NO_PROGRAMS})", name)
 
 
 def which(name: str, environment: dict[str, str], folder: str) -> str | None:
-    """The path of the file that a shell in `folder` would run."""
+    """Returns the path of the file that a shell in `folder` would run, or None."""
     folders = [""] if "/" in name else os.get_exec_path(environment)
-    if name in _KNOWN_SCRIPTS and name not in installer.installed and scripts.FOLDER in folders:
+    if name in _AUTO_INSTALLED_SCRIPTS and name not in installer.installed and scripts.FOLDER in folders:
         installer.install_requirements([name])
-    return next(filter(os.path.isfile, (os.path.join(folder, place, name) for place in folders)), None)
+    return next(filter(os.path.isfile, (os.path.join(folder, search_folder, name) for search_folder in folders)), None)
 
 
 def python_arguments(name: str, environment: dict[str, str], folder: str) -> list[str]:
-    """What must follow `python` to run that program. Raises as a desktop does if there is none."""
-    # Code often sets PATH for a desktop's folders, in one of which there would be a Python.
+    """Returns the arguments with which `python` runs the program `name`. Raises as a desktop does if it cannot run."""
+    # Python is found whatever PATH is: code often sets PATH to a desktop's folders, one of which would hold a Python.
     path = sys.executable if _PYTHON.fullmatch(name) else which(name, environment, folder)
     if path is None:
-        raise missing(name)
+        raise _not_found_error(name)
     if os.path.dirname(real := os.path.realpath(path)) == scripts.FOLDER and _PYTHON.fullmatch(os.path.basename(real)):
         return []
     if not os.stat(path).st_mode & stat.S_IXUSR:

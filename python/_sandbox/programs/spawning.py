@@ -1,4 +1,7 @@
-"""`subprocess`, `asyncio`'s subprocesses and `os.system`, as CPython has them, on child interpreters."""
+"""Makes `subprocess`, `asyncio`'s subprocesses and `os.system` work as in CPython, on child interpreters.
+
+`install` replaces the parts of the standard library that would fork with calls of children.py.
+"""
 
 import asyncio.unix_events
 import errno
@@ -16,7 +19,7 @@ _subprocess: Any = subprocess
 _unix_events: Any = asyncio.unix_events
 
 
-def _environment(given: Any) -> dict[str, str]:
+def _child_environment(given: Any) -> dict[str, str]:
     pairs = (os.environ if given is None else given).items()
     environment = {os.fsdecode(name): os.fsdecode(value) for name, value in pairs}
     if any("=" in name for name in environment):
@@ -24,7 +27,7 @@ def _environment(given: Any) -> dict[str, str]:
     return environment
 
 
-def _folder(given: Any) -> str:
+def _child_folder(given: Any) -> str:
     folder = os.getcwd() if given is None else os.path.realpath(os.fsdecode(given))
     if given is not None and not os.path.isdir(folder):
         number = errno.ENOTDIR if os.path.exists(folder) else errno.ENOENT
@@ -32,7 +35,10 @@ def _folder(given: Any) -> str:
     return folder
 
 
-def _program(args: Any, executable: Any, is_shell: bool, environment: dict[str, str], folder: str) -> dict[str, object]:
+def _child_program(
+    args: Any, executable: Any, is_shell: bool, environment: dict[str, str], folder: str
+) -> dict[str, object]:
+    """Returns what the child is to run, for `children.start`. Raises if that cannot be run."""
     if is_shell and isinstance(args, os.PathLike):
         raise TypeError("path-like args is not allowed when shell is true")
     words = [os.fsdecode(word) for word in ([args] if isinstance(args, str | bytes | os.PathLike) else args)]
@@ -61,21 +67,25 @@ def _execute_child(
     shell: bool,
     *rest: Any,
 ) -> None:
+    """Replaces `Popen._execute_child`, and has its parameters."""
     pipes, (_restore_signals, group, groups, user, umask, *_) = rest[:6], rest[6:]
     if preexec_fn not in (None, os.setsid, getattr(os, "setpgrp", None)):
         raise subprocess.SubprocessError("preexec_fn cannot run here, as a child is no fork of its parent")
     if (group, groups, user) != (None, None, None):
         raise PermissionError(errno.EPERM, os.strerror(errno.EPERM))
     sys.audit("subprocess.Popen", executable, args, cwd, env)
-    environment, folder = _environment(env), _folder(cwd)
-    program = _program(args, executable, shell, environment, folder) | {"umask": umask}
-    child_reads, _, _, child_writes, _, child_complains = pipes
+    environment, folder = _child_environment(env), _child_folder(cwd)
+    program = _child_program(args, executable, shell, environment, folder) | {"umask": umask}
+    child_stdin, _, _, child_stdout, _, child_stderr = pipes
     streams = {
-        number: number if own == -1 else own for number, own in enumerate([child_reads, child_writes, child_complains])
+        number: number if parent_fd == -1 else parent_fd
+        for number, parent_fd in enumerate([child_stdin, child_stdout, child_stderr])
     }
-    popen.pid = children.start(program, environment, folder, {int(own): int(own) for own in pass_fds} | streams)
+    popen.pid = children.start(
+        program, environment, folder, {int(parent_fd): int(parent_fd) for parent_fd in pass_fds} | streams
+    )
     popen._child_created = True
-    # A child gets no Ctrl-C of its own, so there is no point in waiting for it to obey one.
+    # A child gets no Ctrl-C of its own, so there is no point in waiting for it to exit after one.
     popen._sigint_wait_secs = 0
     popen._close_pipe_fds(*pipes)
 
@@ -101,12 +111,12 @@ def set_blocking(fd: int, blocking: bool, /) -> None:
         raise OSError(errno.EBADF, os.strerror(errno.EBADF))
 
 
-def _refuse(*_: object, **__: object) -> NoReturn:
+def _refuse_fork_or_exec(*_: object, **__: object) -> NoReturn:
     raise OSError(errno.ENOTSUP, f"there is no fork or exec, so use subprocess; {finding.NO_PROGRAMS}")
 
 
-class _Watcher:
-    """Stands in for asyncio's, which knows that this platform has no children."""
+class _ChildWatcher:
+    """Stands in for asyncio's child watcher, which assumes that this platform has no child processes."""
 
     def add_child_handler(self, pid: int, callback: Any, *arguments: Any) -> None:
         loop = asyncio.get_running_loop()
@@ -115,7 +125,7 @@ class _Watcher:
             try:
                 status = os.waitstatus_to_exitcode(children.waitpid(pid, 0)[1])
             except ChildProcessError:
-                # The transport's own `Popen` has seen the end first.
+                # The transport's own `Popen` has already reaped the child.
                 status = arguments[0]._proc.returncode
             if not loop.is_closed():
                 loop.call_soon_threadsafe(callback, pid, status, *arguments)
@@ -124,11 +134,12 @@ class _Watcher:
 
 
 def _adapt_asyncio() -> None:
+    """Gives our event loop the pipe and subprocess methods of asyncio's Unix loop."""
     unix_loop = _unix_events._UnixSelectorEventLoop
     names = "_make_read_pipe_transport _make_write_pipe_transport _make_subprocess_transport _child_watcher_callback"
     for name in names.split():
         setattr(event_loop.EventLoop, name, getattr(unix_loop, name))
-    event_loop.EventLoop._watcher = _Watcher()
+    event_loop.EventLoop._watcher = _ChildWatcher()
 
 
 def install() -> None:
@@ -143,5 +154,5 @@ def install() -> None:
     _subprocess._del_safe.ECHILD = errno.ECHILD
     builtin.provide(os, system=system, set_blocking=set_blocking, waitpid=children.waitpid, wait=children.wait)
     builtin.provide(os, kill=children.kill, killpg=children.kill, getpgid=children.getpgid)
-    vars(os).update(fork=_refuse, execv=_refuse, execve=_refuse)
+    vars(os).update(fork=_refuse_fork_or_exec, execv=_refuse_fork_or_exec, execve=_refuse_fork_or_exec)
     _adapt_asyncio()

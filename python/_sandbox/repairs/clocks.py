@@ -1,4 +1,7 @@
-"""Processor clocks, local time and `strftime`. The C side is in js/libc/clock.js, js/libc/zone.js and js/libc/strftime.js."""
+"""Makes the processor clocks, local time and `strftime` of the `time` module behave as on a desktop.
+
+The C side is in js/libc/clock.js, js/libc/zone.js and js/libc/strftime.js.
+"""
 
 import os
 import re
@@ -9,12 +12,12 @@ from typing import Any
 from .. import builtin, host
 
 _PROCESSOR_CLOCKS = {"process_time": time.CLOCK_PROCESS_CPUTIME_ID, "thread_time": time.CLOCK_THREAD_CPUTIME_ID}
-# Text and the codes on which musl and glibc agree.
+# Matches a format that has only text and the codes on which musl and glibc agree.
 _PLAIN_FORMAT = re.compile(r"(?:[^%]|%[aAbBdHIjmMpSyY%])*+")
-_YEAR = (365 * 24 + 6) * 3600
-_musls_strftime, _get_clock_info = time.strftime, time.get_clock_info
-# None for UTC.
-_servers_zone: str | None = None
+_YEAR_SECONDS = (365 * 24 + 6) * 3600
+_musl_strftime, _original_get_clock_info = time.strftime, time.get_clock_info
+# The server's time zone, or None for UTC.
+_server_zone: str | None = None
 
 
 def process_time() -> float:
@@ -40,7 +43,7 @@ def thread_time_ns() -> int:
 def get_clock_info(name: Any, /) -> Any:
     """Get information of the given clock."""
     if name not in _PROCESSOR_CLOCKS:
-        return _get_clock_info(name)
+        return _original_get_clock_info(name)
     clock = f"clock_gettime(CLOCK_{name.removesuffix('_time').upper()}_CPUTIME_ID)"
     resolution = time.clock_getres(_PROCESSOR_CLOCKS[name])
     return types.SimpleNamespace(implementation=clock, monotonic=True, adjustable=False, resolution=resolution)
@@ -53,12 +56,14 @@ def times() -> os.times_result:
 
 def tzset() -> None:
     """Initialize, or reinitialize, the local timezone to the value stored in os.environ['TZ']."""
-    zone = os.environ.get("TZ", _servers_zone) or "UTC"
+    zone = os.environ.get("TZ", _server_zone) or "UTC"
     if not host.js.setZone(zone):
         host.note(f"TZ={zone} is no known time zone, so local time is UTC. Use a name such as Asia/Tokyo.")
     # As CPython has it, standard time is whichever of January and July is further west.
-    new_year = time.time() // _YEAR * _YEAR
-    standard, summer = sorted(map(time.localtime, (new_year, new_year + _YEAR / 2)), key=lambda at: at.tm_gmtoff)
+    new_year = time.time() // _YEAR_SECONDS * _YEAR_SECONDS
+    standard, summer = sorted(
+        map(time.localtime, (new_year, new_year + _YEAR_SECONDS / 2)), key=lambda at: at.tm_gmtoff
+    )
     vars(time).update(
         timezone=-standard.tm_gmtoff,
         altzone=-summer.tm_gmtoff,
@@ -70,16 +75,16 @@ def tzset() -> None:
 def strftime(format: str, /, *moment: Any) -> str:
     """Convert a time tuple to a string according to a format specification. The default is the local time."""
     if not isinstance(format, str) or _PLAIN_FORMAT.fullmatch(format):
-        return _musls_strftime(format, *moment)
-    # The original checks the fields.
-    _musls_strftime("%d", *moment)
+        return _musl_strftime(format, *moment)
+    # This call is made only so that the original checks the fields.
+    _musl_strftime("%d", *moment)
     fields = moment[0] if moment else time.localtime()
-    year, month, day, hour, minute, second, weekday, year_day, is_summer = map(int, fields)
-    zone = getattr(fields, "tm_zone", None) or (time.tzname[is_summer > 0] if is_summer >= 0 else "")
+    year, month, day, hour, minute, second, weekday, year_day, is_dst = map(int, fields)
+    zone = getattr(fields, "tm_zone", None) or (time.tzname[is_dst > 0] if is_dst >= 0 else "")
     offset = getattr(fields, "tm_gmtoff", None) or 0
-    # As in C's `struct tm`. A month or a day of 0 counts as the first.
+    # The fields of C's `struct tm`. A month or a day of 0 counts as the first.
     tm = second, minute, hour, day or 1, (month or 1) - 1, year - 1900, (weekday + 1) % 7, (year_day or 1) - 1
-    return str(host.js.strftime(format, zone, *tm, is_summer, offset))
+    return str(host.js.strftime(format, zone, *tm, is_dst, offset))
 
 
 def install() -> None:
@@ -89,9 +94,12 @@ def install() -> None:
 
 
 def enter_servers_zone(zone: str | None) -> None:
-    """Servers with different zones share images. A zone that the code has chosen for itself stays."""
-    global _servers_zone
-    before, _servers_zone = _servers_zone, zone
+    """Switches to the server's time zone, unless the user's code has chosen a zone for itself.
+
+    An image (a stored interpreter) may have been made by a server in another zone.
+    """
+    global _server_zone
+    before, _server_zone = _server_zone, zone
     if zone != before and os.environ.get("TZ") == before:
         if zone:
             os.environ["TZ"] = zone

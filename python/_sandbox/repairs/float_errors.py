@@ -1,4 +1,8 @@
-"""The floating-point errors that numpy still gets wrong once it has the flags of js/numpy/float_flags.js."""
+"""Corrects the floating-point errors that numpy still reports wrongly, or misses.
+
+WebAssembly has no floating-point status flags. js/numpy/float_flags.js emulates them, which is enough for the rest of
+numpy.
+"""
 
 import functools
 from typing import Any
@@ -6,8 +10,8 @@ from typing import Any
 from .. import hooks, host
 from .numpy_abi import loop_of
 
-# By numpy's codes for the types whose loops need it.
-_MISFLAGGED = {
+# The ufuncs whose loops set the wrong flags, by the type codes of those loops.
+_MISFLAGGED_UFUNCS = {
     "fd": ["expm1", "log10", "log1p", "power", "remainder", "sinh", "tanh"],
     "FD": ["arccos", "arccosh", "arcsin", "arcsinh", "expm1"],
 }
@@ -15,8 +19,8 @@ _MISFLAGGED = {
 
 @functools.cache
 def _correct_loops(numpy: Any) -> None:
-    """Puts those of js/numpy/float_loops.js in their place."""
-    for codes, names in _MISFLAGGED.items():
+    """Replaces the loops of `_MISFLAGGED_UFUNCS` with the corrected ones of js/numpy/float_loops.js."""
+    for codes, names in _MISFLAGGED_UFUNCS.items():
         for ufunc, code in [(vars(numpy)[name], code) for name in names for code in codes]:
             loop = loop_of(ufunc, f"{code * ufunc.nin}->{code}")
             loop.value = host.js.correctFlags(ufunc.__name__, code, ufunc.nin, loop.value)
@@ -24,10 +28,13 @@ def _correct_loops(numpy: Any) -> None:
 
 @functools.cache
 def _refuse_nan_in_svd(numpy: Any) -> None:
-    """A desktop's LAPACK looks for NaN before it starts. The older one here returns it, or fails with a SystemError."""
+    """Makes SVD and least squares raise LinAlgError for NaN, which a desktop's LAPACK looks for before it starts.
+
+    The older LAPACK here returns NaN, or fails with a SystemError. This can go when that LAPACK makes the check itself.
+    """
     routines = numpy.linalg._umath_linalg
 
-    def refusing(routine: Any, is_bad: Any, message: str) -> Any:
+    def with_input_check(routine: Any, is_bad: Any, message: str) -> Any:
         def checked(matrix: Any, *args: Any, **options: Any) -> Any:
             if is_bad(numpy.asarray(matrix)).any():
                 raise numpy.linalg.LinAlgError(message)
@@ -36,9 +43,9 @@ def _refuse_nan_in_svd(numpy: Any) -> None:
         return checked
 
     for name in ("svd", "svd_f", "svd_s"):
-        setattr(routines, name, refusing(getattr(routines, name), numpy.isnan, "SVD did not converge"))
+        setattr(routines, name, with_input_check(getattr(routines, name), numpy.isnan, "SVD did not converge"))
     message = "SVD did not converge in Linear Least Squares"
-    routines.lstsq = refusing(routines.lstsq, lambda matrix: ~numpy.isfinite(matrix), message)
+    routines.lstsq = with_input_check(routines.lstsq, lambda matrix: ~numpy.isfinite(matrix), message)
 
 
 def install() -> None:

@@ -1,4 +1,7 @@
-"""Limits of Pyodide's builds, whose own errors do not name the cause (docs/python.md)."""
+"""Explains the errors that come from limits of Pyodide's builds, but do not name that cause (docs/python.md).
+
+main.py calls `advise` for an exception that a cell did not catch.
+"""
 
 import errno
 import os
@@ -8,31 +11,33 @@ from typing import Any, NoReturn
 
 from .. import builtin, host
 
-_PICKLE = (
+_PICKLE_NOTE = (
     "If this object came from a pickle: one made on a 64-bit machine may hold indices that this 32-bit Python cannot "
     "take. Fit or build it again here, or move its data as CSV, Parquet or .npy."
 )
-_CODECS = "Pillow here has no JPEG 2000, AVIF, colour management or complex text layout. PNG, JPEG, WebP and GIF work."
-_STALE = (
+_CODECS_NOTE = (
+    "Pillow here has no JPEG 2000, AVIF, colour management or complex text layout. PNG, JPEG, WebP and GIF work."
+)
+_STALE_FILE_NOTE = (
     "Since that file was opened, something else has changed it, or it has lost its lock in a fork, a rollback or a "
     "resume. Open it again."
 )
-_FONTS = 'The fonts here are in /usr/share/fonts/truetype/dejavu: use ImageFont.truetype("DejaVuSans.ttf", size).'
+_FONTS_NOTE = 'The fonts here are in /usr/share/fonts/truetype/dejavu: use ImageFont.truetype("DejaVuSans.ttf", size).'
 
-# By a pattern that matches from the start of "module.Class: message".
+# The note for an exception, by a pattern that matches from the start of "module.Class: message".
 _NOTES = {
-    r"builtins\.ValueError: Buffer dtype mismatch, expected '[^']*intp_t' but got 'long long'": _PICKLE,
-    r"builtins\.ValueError: \w+ array from the pickle has an incompatible dtype": _PICKLE,
-    r"builtins\.OSError: (en|de)coder jpeg2k not available": _CODECS,
-    r"builtins\.(ValueError: unknown file extension: \.avif|KeyError: '(AVIF'|.*without libraqm))": _CODECS,
-    r"builtins\.ImportError: cannot import name '_imagingcms'": _CODECS,
-    r"builtins\.OSError: cannot open resource": _FONTS,
-    rf"builtins\.OSError: \[Errno {errno.ESTALE}\]": _STALE,
+    r"builtins\.ValueError: Buffer dtype mismatch, expected '[^']*intp_t' but got 'long long'": _PICKLE_NOTE,
+    r"builtins\.ValueError: \w+ array from the pickle has an incompatible dtype": _PICKLE_NOTE,
+    r"builtins\.OSError: (en|de)coder jpeg2k not available": _CODECS_NOTE,
+    r"builtins\.(ValueError: unknown file extension: \.avif|KeyError: '(AVIF'|.*without libraqm))": _CODECS_NOTE,
+    r"builtins\.ImportError: cannot import name '_imagingcms'": _CODECS_NOTE,
+    r"builtins\.OSError: cannot open resource": _FONTS_NOTE,
+    rf"builtins\.OSError: \[Errno {errno.ESTALE}\]": _STALE_FILE_NOTE,
 }
 
 
 def advise(error: BaseException) -> None:
-    """Notes the limit behind an exception, or behind one that a library has wrapped in its own."""
+    """Adds a note to the reply if a known limit caused the exception, or one that a library has wrapped in it."""
     cause: BaseException | None = error
     seen = set()
     while cause is not None and id(cause) not in seen:

@@ -1,4 +1,7 @@
-"""Refuses the locales that would not be in force. musl accepts any name, and then goes on as the C locale."""
+"""Makes `setlocale` refuse a locale that would have no effect.
+
+musl, the C library here, accepts any name, and then goes on as the C locale.
+"""
 
 import _locale
 import locale
@@ -9,13 +12,14 @@ from .. import builtin
 
 _CATEGORIES = ["LC_CTYPE", "LC_NUMERIC", "LC_TIME", "LC_COLLATE", "LC_MONETARY", "LC_MESSAGES"]
 _C_LOCALE = re.compile(r"C|POSIX|C\.(?i:utf-?8)")
-_musls_setlocale = _locale.setlocale
+_musl_setlocale = _locale.setlocale
 
 
-def _is_in_force(category: str, name: str) -> bool:
+def _is_supported(category: str, name: str) -> bool:
+    """Returns whether musl honours the locale `name` for a category. An empty name stands for the environment's."""
     if not name:
         name = os.environ.get("LC_ALL") or os.environ.get(category) or os.environ.get("LANG") or "C"
-    # All that this category chooses is the encoding.
+    # LC_CTYPE chooses only the encoding, so any UTF-8 locale will do for it.
     return bool(_C_LOCALE.fullmatch(name) or (category == "LC_CTYPE" and re.search(r"(?i)\butf-?8$", name)))
 
 
@@ -25,12 +29,12 @@ def setlocale(category: int, name: str | None = None, /) -> str:
         chosen = [each for each in _CATEGORIES if category in (locale.LC_ALL, getattr(locale, each))]
         # A query of LC_ALL gives a name for each category, and may be handed back.
         names = name.split(";") if category == locale.LC_ALL and ";" in name else [name] * len(chosen)
-        if not all(map(_is_in_force, chosen, names, strict=False)):
+        if not all(map(_is_supported, chosen, names, strict=False)):
             raise locale.Error(
                 "unsupported locale setting: only C and C.UTF-8 exist here. "
                 "The babel package formats numbers, money and dates for any locale"
             )
-    return _musls_setlocale(category, name)
+    return _musl_setlocale(category, name)
 
 
 def install() -> None:

@@ -1,4 +1,7 @@
-"""Waiting for a file's lock, and `flock`. The host only ever tries once (js/fs/locks.js)."""
+"""Makes the blocking calls for a file's lock wait, and makes `flock` take a real lock.
+
+The host only ever tries a lock once (js/fs/locks.js). Polling in Python lets other threads run, and can be interrupted.
+"""
 
 import errno
 import functools
@@ -10,10 +13,11 @@ from typing import Any
 
 from .. import hooks, host
 
-_LONGEST_PAUSE = 0.02
+_MAX_PAUSE_SECONDS = 0.02
 
 
-def _waiting(attempt: Callable[[], Any]) -> Any:
+def _retry_until_granted(attempt: Callable[[], Any]) -> Any:
+    """Calls `attempt`, with growing pauses, until it does not raise BlockingIOError."""
     pause = 0.001
     while True:
         try:
@@ -21,32 +25,32 @@ def _waiting(attempt: Callable[[], Any]) -> Any:
         except BlockingIOError:
             pass
         time.sleep(pause)
-        pause = min(2 * pause, _LONGEST_PAUSE)
+        pause = min(2 * pause, _MAX_PAUSE_SECONDS)
 
 
-def _waiting_if(original: Callable[..., Any], waits: Callable[[int], bool]) -> Callable[..., Any]:
-    """For a function whose second argument is a command, of which `waits` tells."""
+def _with_waiting(original: Callable[..., Any], is_blocking: Callable[[int], bool]) -> Callable[..., Any]:
+    """Wraps a function whose second argument is a command, so that it waits if `is_blocking(command)`."""
 
     @functools.wraps(original)
     def wrapper(*arguments: Any, **options: Any) -> Any:
         try:
             return original(*arguments, **options)
         except BlockingIOError:
-            if not waits(operator.index(arguments[1])):
+            if not is_blocking(operator.index(arguments[1])):
                 raise
-        return _waiting(lambda: original(*arguments, **options))
+        return _retry_until_granted(lambda: original(*arguments, **options))
 
     return wrapper
 
 
 def _repair_fcntl(fcntl: Any) -> None:
     kinds = {fcntl.LOCK_SH: "shared", fcntl.LOCK_EX: "exclusive", fcntl.LOCK_UN: "unlocked"}
-    grant_anything = fcntl.flock
+    original_flock = fcntl.flock
 
-    @functools.wraps(grant_anything)
+    @functools.wraps(original_flock)
     def flock(*arguments: Any, **options: Any) -> None:
-        # It still checks the types of its arguments.
-        grant_anything(*arguments, **options)
+        # The original grants every lock, but it does check the types of its arguments.
+        original_flock(*arguments, **options)
         file, operation = arguments
         kind = kinds.get(operator.index(operation) & ~fcntl.LOCK_NB)
         code = host.js.lockWhole(int(file) if isinstance(file, int) else file.fileno(), kind) if kind else "EINVAL"
@@ -54,12 +58,12 @@ def _repair_fcntl(fcntl: Any) -> None:
             number = getattr(errno, code, errno.EIO)
             raise OSError(number, os.strerror(number))
 
-    fcntl.flock = _waiting_if(flock, lambda operation: not operation & fcntl.LOCK_NB)
-    fcntl.lockf = _waiting_if(fcntl.lockf, lambda operation: not operation & fcntl.LOCK_NB)
-    fcntl.fcntl = _waiting_if(fcntl.fcntl, lambda command: command == fcntl.F_SETLKW)
+    fcntl.flock = _with_waiting(flock, lambda operation: not operation & fcntl.LOCK_NB)
+    fcntl.lockf = _with_waiting(fcntl.lockf, lambda operation: not operation & fcntl.LOCK_NB)
+    fcntl.fcntl = _with_waiting(fcntl.fcntl, lambda command: command == fcntl.F_SETLKW)
 
 
 def install() -> None:
     hooks.after_import("fcntl")(_repair_fcntl)
     if hasattr(os, "lockf"):
-        os.lockf = _waiting_if(os.lockf, lambda command: command == os.F_LOCK)
+        os.lockf = _with_waiting(os.lockf, lambda command: command == os.F_LOCK)

@@ -1,4 +1,8 @@
-"""Emscripten writes a mapping back to the descriptor that it was made from, even once that is another file's."""
+"""Gives each `mmap` a duplicate of its file descriptor, which stays open until the mapping is closed.
+
+Emscripten writes a mapping back to the descriptor number that it was made from, even once that number belongs to
+another file. This can go when Emscripten ties a mapping to its file.
+"""
 
 import contextlib
 import os
@@ -12,26 +16,27 @@ def _keep_descriptors(module: Any) -> None:
         __doc__, __module__, __qualname__ = module.mmap.__doc__, "mmap", "mmap"
 
         def __new__(cls, fileno: int, *args: Any, **options: Any) -> Any:
-            own = -1 if fileno == -1 else os.dup(fileno)
+            duplicate = -1 if fileno == -1 else os.dup(fileno)
             try:
-                self = super().__new__(cls, own, *args, **options)
+                self = super().__new__(cls, duplicate, *args, **options)
             except BaseException:
-                if own != -1:
-                    os.close(own)
+                if duplicate != -1:
+                    os.close(duplicate)
                 raise
-            self._descriptor = own
+            self._descriptor = duplicate
             return self
 
         def close(self) -> None:
             super().close()
-            if (own := self.__dict__.pop("_descriptor", -1)) != -1:
-                os.close(own)
+            if (duplicate := self.__dict__.pop("_descriptor", -1)) != -1:
+                os.close(duplicate)
 
         def __exit__(self, *_: object) -> None:
             self.close()
 
         def __del__(self) -> None:
-            # A view in the same garbage may still hold it. The descriptor then stays, for the last write.
+            # A view that is being collected with the mapping may still hold it. The descriptor then stays open, for the
+            # last write.
             with contextlib.suppress(BufferError):
                 self.close()
 

@@ -1,4 +1,8 @@
-"""`multiprocessing` on threads. Arguments are copied as if sent to a process; globals are shared."""
+"""`multiprocessing` and `ProcessPoolExecutor` on threads, since this interpreter cannot fork.
+
+A "process" in this file is such a thread. Arguments are copied as if sent to a real process; globals are shared.
+processes.py calls `adapt_multiprocessing` and `adapt_executor` when the user's code imports those modules.
+"""
 
 import ctypes
 import importlib
@@ -20,10 +24,10 @@ from .. import threads, tracebacks
 
 
 class _Shared:
-    """Every process sees the same one."""
+    """Marks an object that `_copy` does not copy, so that every process sees the same one."""
 
 
-# Code is the same in every process, and the rest is how processes work together.
+# Code is the same in every process. The other types are the means by which processes work together.
 _NOT_COPIED = (
     *(_Shared, type, types.FunctionType, types.ModuleType, io.IOBase, queue.Queue, queue.SimpleQueue, threads.Lock),
     *(type(threading.RLock()), threading.Barrier, threading.Condition, threading.Event, threading.Semaphore),
@@ -31,21 +35,24 @@ _NOT_COPIED = (
 
 
 def _copy[T](value: T) -> T:
-    """What a process would receive. A value that cannot be pickled stays shared, as after a fork."""
-    kept: list[object] = []
+    """Returns the copy that a real process would receive.
 
-    def keep(part: object) -> int | None:
+    A value that cannot be pickled stays shared, as after a fork.
+    """
+    shared_parts: list[object] = []
+
+    def share(part: object) -> int | None:
         if not isinstance(part, _NOT_COPIED):
             return None
-        kept.append(part)
-        return len(kept) - 1
+        shared_parts.append(part)
+        return len(shared_parts) - 1
 
     pickler: Any = pickle.Pickler(data := io.BytesIO())
-    pickler.persistent_id = keep
+    pickler.persistent_id = share
     try:
         pickler.dump(value)
         unpickler: Any = pickle.Unpickler(io.BytesIO(data.getvalue()))
-        unpickler.persistent_load = kept.__getitem__
+        unpickler.persistent_load = shared_parts.__getitem__
         copy: T = unpickler.load()
     except Exception:
         return value
@@ -76,7 +83,7 @@ class _Queue(queue.Queue[Any]):
 
 
 class _Terminated(BaseException):
-    pass
+    """Raised in the thread of a process by `terminate` and `kill`."""
 
 
 class _Process(threading.Thread):
@@ -150,7 +157,7 @@ def _active_children() -> list[_Process]:
 
 
 def _synchronized(value: Any) -> Any:
-    """A ctypes value with the lock that `multiprocessing.Value` has."""
+    """Returns a shared view of a ctypes value, with the lock that `multiprocessing.Value` has."""
     lock = threading.RLock()
     members = {"get_lock": lambda _: lock, "__enter__": lambda _: lock.acquire(), "__exit__": lambda *_: lock.release()}
     kind: Any = type(type(value).__name__, (_Shared, type(value)), {**members, "get_obj": lambda self: self})
@@ -158,7 +165,7 @@ def _synchronized(value: Any) -> Any:
 
 
 def _ctype(kind: Any) -> Any:
-    """`l` has 64 bits, as on a desktop."""
+    """Returns the ctypes type for a type code, or `kind` itself if it is a type. `l` has 64 bits, as on a desktop."""
     names = "char wchar byte ubyte short ushort int uint int64 uint64 int64 uint64 float double"
     return getattr(ctypes, "c_" + names.split()["cubBhHiIlLqQfd".index(kind)]) if isinstance(kind, str) else kind
 
@@ -181,7 +188,8 @@ class _Connection(_Shared):
         self._incoming = _Queue()
         self._closed_by: set[object] = set()
 
-    def _is_abandoned(self) -> bool:
+    def _is_closed_by_others(self) -> bool:
+        """Returns whether some process has closed this end, and no process but the current one still holds it."""
         processes = {sys.modules["multiprocessing.process"].current_process(), *_active_children()}
         return bool(self._closed_by) and processes - {_current_process()} <= self._closed_by
 
@@ -202,10 +210,10 @@ class _Connection(_Shared):
     def poll(self, timeout: float | None = 0.0) -> bool:
         deadline = time.monotonic() + (math.inf if timeout is None else timeout)
         with self._incoming.not_empty:
-            while not (self._incoming.queue or self.peer._is_abandoned()):
+            while not (self._incoming.queue or self.peer._is_closed_by_others()):
                 if (left := deadline - time.monotonic()) <= 0:
                     return False
-                # A process that exits wakes nobody.
+                # The wait is short, since a process that exits does not notify this condition.
                 self._incoming.not_empty.wait(min(left, 0.05))
         return True
 
@@ -235,7 +243,7 @@ def _adapt_pools(module: Any) -> None:
     module.Pool._setup_queues = setup_queues
     module.Pool._wrap_exception = False
     module.Pool._help_stuff_finish = staticmethod(module.ThreadPool._help_stuff_finish)
-    # A thread has nothing to gain by being replaced.
+    # `maxtasksperchild` is ignored, as replacing a thread frees nothing.
     module.Pool._maxtasksperchild = property(lambda _: None, lambda *_: None)
     for kind in (module.Pool, module.ThreadPool):
         kind._get_sentinels = kind._get_worker_sentinels = staticmethod(lambda *_: [])

@@ -1,4 +1,7 @@
-"""No process can fork. `multiprocessing` and alarms run on threads."""
+"""Runs `multiprocessing` (through pools.py) and the timer of `signal.alarm` on threads.
+
+This interpreter cannot fork, and has no interval timers. Subprocesses are in programs/.
+"""
 
 import errno
 import importlib
@@ -39,7 +42,7 @@ class _Alarm:
         return math.ceil(self.setitimer(0, seconds)[0])
 
     def restart(self) -> list[int]:
-        """After a restore, which has ended the threads that were waiting for it. Returns their ids."""
+        """Restarts the timer after the session is restored, which has ended the waiting threads. Returns their ids."""
         ended, self._waiters = self._waiters, []
         if self._due is not None:
             threads.start_new_thread(self._wait, (self._due,))
@@ -48,9 +51,9 @@ class _Alarm:
     def _wait(self, due: float) -> None:
         if not fibers.wait_until(lambda: self._due != due, self._waiters, due - time.monotonic()):
             self.setitimer(0, self._interval, self._interval)
-            threads.interject(fibers.MAIN, self._ring)
+            threads.interject(fibers.MAIN, self._deliver_signal)
 
-    def _ring(self) -> None:
+    def _deliver_signal(self) -> None:
         handler = signal.getsignal(signal.SIGALRM)
         if callable(handler):
             handler(signal.SIGALRM, sys._getframe())
@@ -61,12 +64,13 @@ class _Alarm:
 alarm = _Alarm()
 
 
-def _on_threads(part: str) -> hooks.Hook:
-    return lambda module: getattr(importlib.import_module(f"{__package__}.pools"), part)(module)
+def _pools_hook(function_name: str) -> hooks.Hook:
+    """Returns an import hook that imports pools.py and calls its function of that name."""
+    return lambda module: getattr(importlib.import_module(f"{__package__}.pools"), function_name)(module)
 
 
 def _quiet_threadpoolctl(module: Any) -> None:
-    """scikit-learn calls this, which warns that it uses a deprecated part of Pyodide."""
+    """Silences the warning that threadpoolctl, which scikit-learn calls, uses a deprecated part of Pyodide."""
     if find := getattr(module.ThreadpoolController, "_find_libraries_pyodide", None):
 
         def find_quietly(controller: object) -> None:
@@ -81,6 +85,6 @@ def install() -> None:
     # joblib would find for itself that it must run jobs in turn, and warn.
     os.environ["JOBLIB_MULTIPROCESSING"] = "0"
     sys.modules["_multiprocessing"] = types.ModuleType("_multiprocessing")
-    hooks.after_import("multiprocessing")(_on_threads("adapt_multiprocessing"))
-    hooks.after_import("concurrent.futures.process")(_on_threads("adapt_executor"))
+    hooks.after_import("multiprocessing")(_pools_hook("adapt_multiprocessing"))
+    hooks.after_import("concurrent.futures.process")(_pools_hook("adapt_executor"))
     hooks.after_import("threadpoolctl")(_quiet_threadpoolctl)

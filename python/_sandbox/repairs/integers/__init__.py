@@ -1,7 +1,11 @@
 """Makes numpy's integers behave as on a desktop, although C's `long` has 32 bits here (docs/integers.md).
 
-The default integer is int64 in all code. Only `intp` is narrower than on a desktop, and it never wraps: arithmetic is
-done again in 64 bits, and a store of a value that does not fit raises OverflowError.
+The default integer is int64 in all code. Only `intp`, numpy's type for indices and counts, is narrower than on a
+desktop, and it never wraps: arithmetic is done again in 64 bits, and a store of a value that does not fit raises
+OverflowError.
+
+`install` lists which function of which submodule runs after each import. This package is needed for as long as Pyodide
+is built for 32-bit WebAssembly.
 """
 
 import functools
@@ -12,33 +16,41 @@ from typing import Any
 from ... import hooks
 from . import maxsize, ranges
 
-# Each needs only numpy and those before it.
-_PARTS = [
+# The submodules that are loaded with numpy. Each needs only numpy and the submodules before it.
+_SUBMODULES = [
     *("patching", "calls", "names", "widths", "rules", "promotion", "overflow", "widening", "narrowing"),
     *("extensions", "indices", "arrays", "draws", "tables", "science"),
 ]
 
 
-def _import_with_numpy(part: str) -> None:
-    """Compiles a part now, into the base image, since that takes far longer than running it."""
-    spec: Any = importlib.util.find_spec(f"{__name__}.{part}")
+def _import_with_numpy(submodule: str) -> None:
+    """Has a submodule run when numpy is imported.
+
+    The submodule is compiled at once, into the base image that sessions start from, since compiling takes far longer
+    than running it.
+    """
+    spec: Any = importlib.util.find_spec(f"{__name__}.{submodule}")
     code = spec.loader.get_code(spec.name)
 
     @hooks.after_import("numpy")
     @functools.cache
     def run(_: Any) -> None:
-        module = sys.modules[spec.name] = globals()[part] = importlib.util.module_from_spec(spec)
+        module = sys.modules[spec.name] = globals()[submodule] = importlib.util.module_from_spec(spec)
         exec(code, vars(module))
 
 
-def _lazily(part: str, name: str) -> hooks.Hook:
-    """The hook runs once for a module, even one that is reloaded."""
+def _import_hook(submodule: str, name: str) -> hooks.Hook:
+    """Returns an import hook that calls a submodule's function.
+
+    It runs once for a module, even one that is reloaded.
+    """
 
     @functools.cache
     def hook(module: Any) -> None:
-        # js/image/library_patches.js has warned of a build of numpy that it could not patch, whose structures may differ too.
+        # Skips a build of numpy that js/image/library_patches.js could not patch and has warned of, since its
+        # structures may differ too.
         if sys.modules["numpy"].dtype(int).itemsize == 8:
-            getattr(importlib.import_module(f"{__name__}.{part}"), name)(module)
+            getattr(importlib.import_module(f"{__name__}.{submodule}"), name)(module)
 
     return hook
 
@@ -46,12 +58,12 @@ def _lazily(part: str, name: str) -> hooks.Hook:
 def install() -> None:
     maxsize.install()
     ranges.install()
-    for part in _PARTS:
-        _import_with_numpy(part)
-    for module, part, name in [
+    for submodule in _SUBMODULES:
+        _import_with_numpy(submodule)
+    for module, submodule, name in [
         ("numpy", "names", "rename_defaults"),
         ("numpy", "names", "equate_int32_classes"),
-        ("numpy", "names", "name_int32"),
+        ("numpy", "names", "rename_intc_class"),
         ("numpy", "names", "hash_as_int"),
         ("numpy", "promotion", "adapt_numpy"),
         ("numpy", "overflow", "check_intp"),
@@ -73,4 +85,4 @@ def install() -> None:
         ("scipy.sparse", "science", "adapt_sparse"),
         ("scipy.spatial", "science", "adapt_trees"),
     ]:
-        hooks.after_import(module)(_lazily(part, name))
+        hooks.after_import(module)(_import_hook(submodule, name))

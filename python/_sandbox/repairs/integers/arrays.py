@@ -1,4 +1,8 @@
-"""Which of numpy's functions and methods follow which rule for the user's code."""
+"""Assigns rules to numpy's functions and methods, for calls from the user's code.
+
+A rule (rules.py) wraps a call so that it gives the integer types that it would on a 64-bit desktop. Libraries still get
+the originals (patching.py).
+"""
 
 import sys
 from typing import Any
@@ -32,11 +36,12 @@ _UFUNCS = """
     subtract
 """
 
+# The type that the user's code gets for each of these attributes of numpy.
 _ALIASES = {"int32": np.intc, "intp": np.int64, "long": np.int64, "uintp": np.uint64, "ulong": np.uint64}
 
 _METHODS: dict[Rule, str] = {
     rules.typed: "cumprod cumsum prod sum trace view",
-    rules.casting: "astype",
+    rules.warn_on_lossy_cast: "astype",
     rules.counting: "argmax argmin argpartition argsort nonzero searchsorted",
 }
 
@@ -48,21 +53,28 @@ def adapt_numpy(numpy: Any) -> None:
     patching.adapt_methods(np.ufunc, {rules.typed: "accumulate outer reduce reduceat"})
     patching.adapt_methods(np.ndarray, _METHODS)
     patching.adapt_methods(np.generic, {rules.typed: "astype"})
-    patching.force(type(np.dtype), "__call__", patching.under(_if_users(_naming_dtype), type.__call__))
-    np.matrix.__new__ = staticmethod(patching.under(_if_users(rules.typed), np.matrix.__new__))
-    np.vectorize.__init__ = patching.under(_naming_otypes, np.vectorize.__init__)
-    np.iinfo.__init__ = patching.under(_if_users(NamingTypes(1)), np.iinfo.__init__)
+    patching.set_type_attribute(
+        type(np.dtype), "__call__", patching.wrap_with_rule(_only_for_user_code(_dtype_constructor_rule), type.__call__)
+    )
+    np.matrix.__new__ = staticmethod(patching.wrap_with_rule(_only_for_user_code(rules.typed), np.matrix.__new__))
+    np.vectorize.__init__ = patching.wrap_with_rule(_vectorize_rule, np.vectorize.__init__)
+    np.iinfo.__init__ = patching.wrap_with_rule(_only_for_user_code(NamingTypes(1)), np.iinfo.__init__)
 
 
 def adapt_masked(ma: Any) -> None:
     patching.adapt_module(ma, {rules.typed: "array asarray empty masked_all ones zeros"})
-    ma.MaskedArray.__new__ = staticmethod(patching.under(_if_users(rules.typed), ma.MaskedArray.__new__))
+    ma.MaskedArray.__new__ = staticmethod(
+        patching.wrap_with_rule(_only_for_user_code(rules.typed), ma.MaskedArray.__new__)
+    )
     patching.adapt_methods(ma.MaskedArray, {rules.typed: "cumprod cumsum prod sum view"})
     patching.adapt_methods(ma.MaskedArray, {rules.counting: "argmax argmin argpartition argsort count nonzero"})
 
 
-def _if_users(rule: Rule) -> Rule:
-    """Classes must keep their identity, so these go by who calls them."""
+def _only_for_user_code(rule: Rule) -> Rule:
+    """Returns a rule that applies `rule` only if the caller is the user's code.
+
+    This is for constructors: a class must keep its identity, so the user's code cannot get another version of it.
+    """
 
     def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return rule(function, args, kwargs) if is_users(sys._getframe(2)) else function(*args, **kwargs)
@@ -70,14 +82,15 @@ def _if_users(rule: Rule) -> Rule:
     return call
 
 
-def _naming_dtype(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """For `np.dtype(...)`. The classes of single dtypes share its metaclass, and take other arguments."""
+def _dtype_constructor_rule(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The rule for `np.dtype(...)`. The classes of single dtypes share its metaclass, and take other arguments."""
     if args[0] is np.dtype:
         return rules.typed(function, (args[0], *map(widths.desktop_dtype, args[1:2]), *args[2:]), kwargs)
     return function(*args, **kwargs)
 
 
-def _naming_otypes(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def _vectorize_rule(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """The rule for `np.vectorize(...)`, whose `otypes` is a list of dtypes."""
     call = Call(function, args, kwargs)
     call.change("otypes", lambda types: [*map(widths.desktop_dtype, types)] if type(types) in (list, tuple) else types)
-    return call.make()
+    return call.invoke()

@@ -1,4 +1,4 @@
-"""A call whose arguments can be read and changed, whether they were given by position or by keyword."""
+"""`Call`, with which the wrappers in this package read and change an argument, whether positional or keyword."""
 
 import functools
 import inspect
@@ -7,18 +7,19 @@ from typing import Any
 
 from .patching import Function
 
-# A parameter's name, or its place in the signature.
+# A parameter's name, or its position in the signature.
 type Parameter = str | int
 
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
-# Those that state no signature, or none that names their parameters.
-_UNSTATED = {"fromstring": ("string", "dtype"), "view": ("self", "dtype")}
+# The parameters of the functions that have no signature, or none that names their parameters.
+_MISSING_SIGNATURES = {"fromstring": ("string", "dtype"), "view": ("self", "dtype")}
 
 
 @functools.cache
 def positional_names(function: Function) -> tuple[str, ...]:
-    if (name := getattr(function, "__name__", None)) in _UNSTATED:
-        return _UNSTATED[name]
+    """Returns the names of the parameters that can be given by position, or none if the signature is unknown."""
+    if (name := getattr(function, "__name__", None)) in _MISSING_SIGNATURES:
+        return _MISSING_SIGNATURES[name]
     try:
         parameters = inspect.signature(function).parameters.values()
     except ValueError:
@@ -27,7 +28,11 @@ def positional_names(function: Function) -> tuple[str, ...]:
 
 
 class Call:
-    """It keeps the shape that the caller gave it, so a wrong call still gets the original's own error."""
+    """A call that is yet to be made.
+
+    Each argument stays positional or keyword as the caller gave it, so a wrong call still gets the original's own
+    error.
+    """
 
     __slots__ = ("args", "function", "kwargs")
 
@@ -35,7 +40,10 @@ class Call:
         self.function, self.args, self.kwargs = function, list(args), kwargs
 
     def _find(self, parameter: Parameter) -> tuple[Any, Any] | None:
-        """The list or the dictionary that holds the argument, and its key there."""
+        """Returns the list or the dictionary that holds the argument, and its key there.
+
+        Returns None if it was not given.
+        """
         if isinstance(parameter, int):
             if parameter < len(self.args):
                 return self.args, parameter
@@ -48,18 +56,18 @@ class Call:
         return (self.args, given.index(parameter)) if parameter in given else None
 
     def get(self, parameter: Parameter, default: Any = None) -> Any:
-        place = self._find(parameter)
-        return default if place is None else place[0][place[1]]
+        location = self._find(parameter)
+        return default if location is None else location[0][location[1]]
 
     def set(self, name: str, value: Any) -> None:
-        holder, key = self._find(name) or (self.kwargs, name)
-        holder[key] = value
+        container, key = self._find(name) or (self.kwargs, name)
+        container[key] = value
 
     def change(self, parameter: Parameter, convert: Callable[[Any], Any]) -> None:
-        """Does nothing if that argument was not given."""
-        if place := self._find(parameter):
-            holder, key = place
-            holder[key] = convert(holder[key])
+        """Replaces an argument with `convert(argument)`. Does nothing if that argument was not given."""
+        if location := self._find(parameter):
+            container, key = location
+            container[key] = convert(container[key])
 
-    def make(self) -> Any:
+    def invoke(self) -> Any:
         return self.function(*self.args, **self.kwargs)

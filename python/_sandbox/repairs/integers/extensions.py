@@ -1,4 +1,7 @@
-"""Adapts each compiled module as it is imported, since it was built for a default integer of 32 bits."""
+"""Adapts each compiled module as it is imported, since it was built for a numpy whose default integer has 32 bits.
+
+The module's functions come to accept int64 arrays (narrowing.py), and its `np` reads `int` as the 32-bit `intp`.
+"""
 
 import functools
 import importlib.machinery
@@ -11,17 +14,17 @@ from . import narrowing
 from .patching import Function
 from .widths import INTP
 
-# By name, the functions that make an array, and the place of the dtype among their parameters.
-_MAKERS = {"array": 1, "asarray": 1, "ascontiguousarray": 1, "empty": 1, "full": 2, "ones": 1, "zeros": 1}
+# The functions that make an array, each with the position of its dtype parameter.
+_ARRAY_CONSTRUCTORS = {"array": 1, "asarray": 1, "ascontiguousarray": 1, "empty": 1, "full": 2, "ones": 1, "zeros": 1}
 _arange = np.arange
 
 
-def _reading_int_as_intp(function: Function, place: int) -> Function:
+def _reading_int_as_intp(function: Function, position: int) -> Function:
     def make(*args: Any, **kwargs: Any) -> Any:
         if kwargs.get("dtype") is int:
             kwargs["dtype"] = INTP
-        elif len(args) > place and args[place] is int:
-            args = (*args[:place], INTP, *args[place + 1 :])
+        elif len(args) > position and args[position] is int:
+            args = (*args[:position], INTP, *args[position + 1 :])
         return function(*args, **kwargs)
 
     return make
@@ -34,11 +37,16 @@ def _arange_of_intp(*args: Any, **kwargs: Any) -> Any:
 
 
 @functools.cache
-def _numpy_as_compiled() -> ModuleType:
-    """The numpy that Cython sees, which binds `np.empty(n, dtype=int)` to a C type that was fixed by the compiler."""
+def _numpy_for_extensions() -> ModuleType:
+    """Returns a copy of the numpy module in which the default integer is `intp`.
+
+    Cython binds `np.empty(n, dtype=int)` to a C type that was fixed when the module was compiled.
+    """
     members, module = vars(np), ModuleType("numpy")
     vars(module).update(members, int_=INTP.type, arange=_arange_of_intp)
-    vars(module).update({name: _reading_int_as_intp(members[name], place) for name, place in _MAKERS.items()})
+    vars(module).update(
+        {name: _reading_int_as_intp(members[name], position) for name, position in _ARRAY_CONSTRUCTORS.items()}
+    )
     return module
 
 
@@ -47,7 +55,7 @@ def _adapt(module: Any) -> None:
     # numpy.random binds no default integer to a C type, and its results must have 64 bits.
     if not module.__name__.startswith("numpy."):
         members = vars(module)
-        members.update({name: _numpy_as_compiled() for name, member in members.items() if member is np})
+        members.update({name: _numpy_for_extensions() for name, member in members.items() if member is np})
 
 
 def watch_imports(_numpy: Any) -> None:

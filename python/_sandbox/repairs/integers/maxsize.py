@@ -1,4 +1,7 @@
-"""Notes when the user's code reads `sys.maxsize`. It keeps its value, since C functions refuse a larger one."""
+"""Adds a note to the reply when the user's code reads `sys.maxsize`, which is only 2**31 - 1 here.
+
+The value stays, since C functions refuse a larger one.
+"""
 
 import linecache
 import re
@@ -9,19 +12,20 @@ from typing import Any
 from ... import hooks, host
 
 _MAXSIZE = sys.maxsize
-# Here it only means "no limit".
-_HARMLESS = re.compile(r"printoptions|field_size_limit|set_option|option_context")
-_seen: set[tuple[str, int]] = set()
+# On a line that matches, `sys.maxsize` only means "no limit", and needs no note.
+_HARMLESS_USE = re.compile(r"printoptions|field_size_limit|set_option|option_context")
+_seen_lines: set[tuple[str, int]] = set()
 
 
 def _note_once(frame: FrameType) -> None:
-    place = frame.f_code.co_filename, frame.f_lineno
-    if place not in _seen and not _HARMLESS.search(linecache.getline(*place)):
+    location = frame.f_code.co_filename, frame.f_lineno
+    if location not in _seen_lines and not _HARMLESS_USE.search(linecache.getline(*location)):
         host.note("sys.maxsize is only 2**31 - 1 here. For a bound above every value, use math.inf or 2**63 - 1.")
-    _seen.add(place)
+    _seen_lines.add(location)
 
 
 def _missing_attribute(name: str) -> Any:
+    """The `__getattr__` of `sys`."""
     if name == "__all__":
         return [name for name in dir(sys) if not name.startswith("_")]
     if name != "maxsize":

@@ -1,4 +1,8 @@
-"""Puts the checked loops and casts of js/numpy/overflow.js in place of numpy's own for `intp`."""
+"""Makes arithmetic on `intp` (32 bits here), and casts to it, raise OverflowError where they would wrap.
+
+numpy's own loops and casts are replaced with the checked ones of js/numpy/overflow.js. widening.py catches the error,
+and repeats the arithmetic in 64 bits.
+"""
 
 import ctypes
 from typing import Any
@@ -24,7 +28,8 @@ MESSAGE = (
 )
 
 _C_MESSAGE = ctypes.create_string_buffer(MESSAGE.encode())
-_FAILURE = id(OverflowError), ctypes.addressof(_C_MESSAGE)
+# The addresses of the exception type and the message that a checked loop raises.
+_ERROR_ADDRESSES = id(OverflowError), ctypes.addressof(_C_MESSAGE)
 _UFUNCS = """
     absolute add divmod floor_divide gcd lcm left_shift matmul matvec multiply negative power square subtract vecdot
     vecmat
@@ -43,19 +48,19 @@ def check_intp(numpy: Any) -> None:
     for name in _UFUNCS.split():
         method = method_of(getattr(numpy, name), INTP)
         pointer(method, GET_LOOP).value = get_loop
-        pointer(method, STRIDED_LOOP).value = host.js.checkedLoop(name, *_FAILURE)
+        pointer(method, STRIDED_LOOP).value = host.js.checkedLoop(name, *_ERROR_ADDRESSES)
         # `ufunc.at` would prefer this loop.
         pointer(method, INDEXED_LOOP).value = 0
         pointer(method, METHOD_FLAGS).value |= _REQUIRES_PYTHON
-    function_of(numpy, INTP.char, DOT).value = host.js.checkedDot(*_FAILURE)
+    function_of(numpy, INTP.char, DOT).value = host.js.checkedDot(*_ERROR_ADDRESSES)
 
     for source in map(numpy.dtype, _WIDER_TYPES):
         method = cast_method_of(numpy, source, INTP)
         # There is a loop for each of strided or contiguous, and aligned or not.
         for loop in [pointer(method, index) for index in range(STRIDED_LOOP, INDEXED_LOOP)]:
-            loop.value = host.js.checkedCast(source.str[1:], loop.value, *_FAILURE)
-    # The first two loops are for aligned data, and this cast of theirs is common enough for a faster one.
-    method, narrow = cast_method_of(numpy, INT64, INTP), host.js.checkedLoop("narrow", *_FAILURE)
+            loop.value = host.js.checkedCast(source.str[1:], loop.value, *_ERROR_ADDRESSES)
+    # The first two loops are for aligned data. The cast from int64 is common enough to have a faster loop for that.
+    method, narrow = cast_method_of(numpy, INT64, INTP), host.js.checkedLoop("narrow", *_ERROR_ADDRESSES)
     pointer(method, STRIDED_LOOP).value = pointer(method, STRIDED_LOOP + 1).value = narrow
     _report_failed_index_casts(numpy)
 
@@ -67,7 +72,10 @@ def _as_index_error(error: OverflowError, *_: int) -> OverflowError:
 
 
 def _report_failed_index_casts(numpy: Any) -> None:
-    """numpy assumes that casting an array of indices cannot fail, and would return with the exception still set."""
+    """Makes indexing raise if an array of indices does not fit in `intp`.
+
+    numpy assumes that this cast cannot fail, and would return with the exception still set.
+    """
     mapping = pointer(id(numpy.ndarray), _MAPPING).value
     error_hook.hook_function(pointer(mapping, _GET_ITEM).value, 2, OverflowError, _as_index_error)
     host.js.failOnError(pointer(mapping, _SET_ITEM).value, 3)

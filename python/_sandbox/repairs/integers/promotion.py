@@ -1,4 +1,7 @@
-"""Puts the functions of js/numpy/promotion.js in place of those by which numpy chooses a result's type."""
+"""Makes numpy choose a result's integer type as on a desktop, where C's `long` has 64 bits.
+
+The functions that choose the type are replaced with those of js/numpy/promotion.js.
+"""
 
 from typing import Any
 

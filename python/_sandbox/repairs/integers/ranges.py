@@ -6,6 +6,7 @@ from ... import hooks
 
 
 def _length(population: Any) -> int:
+    """As `len`, but also for such a range. `install` makes this the `len` that the `random` module sees."""
     try:
         return len(population)
     except OverflowError:

@@ -1,4 +1,7 @@
-"""Does arithmetic on `intp` in 64 bits when 32 are too few, in any code."""
+"""Does arithmetic on `intp` (32 bits here) in 64 bits when 32 are too few, in the user's code and in libraries.
+
+A call on arrays raises OverflowError (overflow.py), and is then made again with int64 arguments.
+"""
 
 import functools
 import re
@@ -13,7 +16,7 @@ from .calls import Call
 from .patching import Function
 from .widths import INT64, INTP, is_intp, widen_argument
 
-# The others are numpy's messages for a Python integer beside an `intp`.
+# Matches the message of overflow.py, and numpy's messages for a large Python integer beside an `intp`.
 _NEEDS_64_BITS = re.compile(
     re.escape(overflow.MESSAGE)
     + r"|Python integer \S+ out of bounds for int32|Python int too large to convert to C long"
@@ -29,11 +32,15 @@ _INTEGERS = int, np.integer, np.bool
 
 
 def needs_64_bits(error: OverflowError) -> bool:
+    """Returns whether the error says that a value did not fit in `intp`."""
     return bool(_NEEDS_64_BITS.fullmatch(str(error)))
 
 
 def _call_in_64_bits(error: OverflowError, function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    """Returns `error` if 64 bits cannot help: no input is an `intp`, or the failed call may have overwritten one."""
+    """Retries a call that overflowed, with int64 in place of `intp`.
+
+    Returns `error` if 64 bits cannot help: no input is an `intp`, or the failed call may have overwritten one.
+    """
     if not needs_64_bits(error):
         return error
     out = Call(function, args, kwargs).get("out")
@@ -59,7 +66,7 @@ def _retry_builtin(builtin: Any) -> None:
 
 
 def _widen_scalar_operator(name: str) -> None:
-    """An `intp` scalar and another integer give an int64 at once: compiled code takes a scalar of any width."""
+    """Makes an `intp` scalar and another integer give an int64 at once: compiled code takes a scalar of any width."""
     narrow, wide = getattr(INTP.type, name), getattr(INT64.type, name)
 
     @functools.wraps(narrow)
@@ -68,27 +75,27 @@ def _widen_scalar_operator(name: str) -> None:
             return wide(_ZERO + int(self), other, *modulus)
         return narrow(self, other, *modulus)
 
-    patching.force(INTP.type, name, operator)
+    patching.set_type_attribute(INTP.type, name, operator)
 
 
 def _widen_unary_operator(name: str) -> None:
     wide = getattr(INT64.type, name)
-    patching.force(INTP.type, name, functools.wraps(wide)(lambda self: wide(_ZERO + int(self))))
+    patching.set_type_attribute(INTP.type, name, functools.wraps(wide)(lambda self: wide(_ZERO + int(self))))
 
 
 def _defer_to_intp(name: str) -> None:
-    """The operator of an int32 scalar would take an `intp` for its own type, and wrap."""
+    """Makes an int32 scalar's operator defer to an `intp` operand, which it would take for its own type, and wrap."""
     original = getattr(np.intc, name)
 
     @functools.wraps(original)
     def operator(self: Any, other: Any, /, *modulus: Any) -> Any:
         return NotImplemented if type(other) is INTP.type else original(self, other, *modulus)
 
-    patching.force(np.intc, name, operator)
+    patching.set_type_attribute(np.intc, name, operator)
 
 
 def _widen_einsum(einsumfunc: Any) -> None:
-    """Nothing checks the loops of `einsum`, so it never gets an `intp`."""
+    """Converts the `intp` operands of `einsum` to int64, since its loops have no overflow checks."""
     original = einsumfunc.c_einsum
 
     def c_einsum(*args: Any, **kwargs: Any) -> Any:

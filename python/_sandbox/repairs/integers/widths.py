@@ -1,4 +1,7 @@
-"""What a dtype or a result would be on a desktop."""
+"""Converts dtypes and results to the widths that they would have on a 64-bit desktop, for the rest of this package.
+
+`intp`, numpy's type for indices and counts, has 32 bits here. To "widen" a value is to convert it from `intp` to int64.
+"""
 
 import sys
 from types import FrameType
@@ -10,7 +13,7 @@ from ...hooks import is_users
 
 INTP, INT64, UINT64 = np.dtype(np.intp), np.dtype(np.int64), np.dtype(np.uint64)
 
-# Taken before they are adapted.
+# The originals, taken before arrays.py adapts them.
 _ARRAY, _SCALAR, _astype = np.ndarray, np.generic, np.ndarray.astype
 # C's `int` wraps, as a desktop's int32 does. numpy's own int32 is `long`, which is also `intp` and must not wrap.
 _INT32 = np.dtype(np.intc)
@@ -20,7 +23,7 @@ _CODES = dict.fromkeys("lnp", INT64) | dict.fromkeys("LNP", UINT64) | dict.fromk
 
 
 def desktop_dtype(dtype: Any) -> Any:
-    """Spells out a name or a code that means another type on a desktop."""
+    """Replaces each name or code in a dtype argument that means another type on a desktop with that type."""
     kind = type(dtype)
     if kind is str:
         # A literal is interned. The `name` of an `intp` array's dtype is not, and must keep its meaning.
@@ -30,7 +33,7 @@ def desktop_dtype(dtype: Any) -> Any:
     if kind is list:
         return [(f[0], desktop_dtype(f[1]), *f[2:]) if type(f) is tuple and len(f) > 1 else f for f in dtype]
     if kind is tuple and len(dtype) == 2:
-        # The second is a shape, or another type.
+        # The second item is a shape, or another type.
         return desktop_dtype(dtype[0]), dtype[1]
     if kind is dict and type(dtype.get("formats")) in (list, tuple):
         return {**dtype, "formats": [desktop_dtype(each) for each in dtype["formats"]]}
@@ -38,16 +41,19 @@ def desktop_dtype(dtype: Any) -> Any:
 
 
 def _is_literal(code: str) -> bool:
-    """Whether the user wrote this code. If it came from a dtype's `char` instead, it must keep its meaning here."""
+    """Returns whether the type code is a literal in the user's code.
+
+    One from a dtype's `char` must keep its meaning.
+    """
     frame: FrameType | None = sys._getframe()
-    while frame and not (is_users(frame) and _holds(frame.f_code.co_consts, code)):
+    while frame and not (is_users(frame) and _contains_string(frame.f_code.co_consts, code)):
         frame = frame.f_back
     return frame is not None
 
 
-def _holds(constant: object, text: str) -> bool:
+def _contains_string(constant: object, text: str) -> bool:
     if type(constant) is tuple:
-        return any(_holds(item, text) for item in constant)
+        return any(_contains_string(item, text) for item in constant)
     return type(constant) is str and constant == text
 
 
@@ -57,7 +63,7 @@ def is_intp(value: Any) -> bool:
 
 
 def widen(result: Any) -> Any:
-    """Makes an int64 of each `intp`."""
+    """Converts `intp` to int64 in an array, a scalar, a Series, or a list or tuple of those."""
     if is_intp(result):
         return _astype(result, INT64) if isinstance(result, _ARRAY) else np.int64(result)
     if type(result).__name__ == "Series" and getattr(result, "dtype", None) is INTP:
@@ -70,5 +76,5 @@ def widen(result: Any) -> Any:
 
 
 def widen_argument(value: Any) -> Any:
-    """Takes an operand or a dtype."""
+    """Converts an `intp` operand, or the `intp` dtype itself, to int64. Returns any other value unchanged."""
     return INT64 if value is INTP or value is INTP.type else widen(value) if is_intp(value) else value

@@ -1,4 +1,4 @@
-"""Repairs to libraries that Pyodide builds otherwise than a desktop does."""
+"""Patches for libraries whose Pyodide builds differ from their desktop builds."""
 
 from . import iconv, pillow, sqlite, workbooks
 

@@ -49,21 +49,21 @@ _Size = ctypes.c_size_t
 _SizePointer = ctypes.POINTER(_Size)
 
 
-def _bare(name: str) -> str:
-    """iconv ignores case and punctuation in a name."""
+def _normalise(name: str) -> str:
+    """Returns the name in lower case and without punctuation, both of which iconv ignores."""
     return re.sub(r"[^a-z0-9]", "", name.lower())
 
 
 @functools.cache
 def _codec_names() -> dict[str, str]:
-    """Python's name for each bare name."""
+    """Returns the name of Python's codec for each normalised name."""
     aliases = encodings.aliases.aliases
-    return {_bare(name): codec for alias, codec in aliases.items() for name in (alias, codec)} | _ALIASES
+    return {_normalise(name): codec for alias, codec in aliases.items() for name in (alias, codec)} | _ALIASES
 
 
 def _find_codec(name: str) -> codecs.CodecInfo:
-    """Raises LookupError if Python has no such character set."""
-    codec = codecs.lookup(_codec_names().get(_bare(name), name))
+    """Returns the codec for one of iconv's names. Raises LookupError if Python has no such character set."""
+    codec = codecs.lookup(_codec_names().get(_normalise(name), name))
     if not codec._is_text_encoding or codec.name in _NOT_CHARSETS:
         raise LookupError(name)
     return codec
@@ -78,12 +78,13 @@ def _is_misencoded(character: str, codec: str) -> bool:
 
 
 class _Converter:
-    """What a conversion descriptor stands for."""
+    """The state of one conversion, which an `iconv_t` descriptor stands for."""
 
     def __init__(self, target: str, source: str) -> None:
         self._decoder = _find_codec(source).incrementaldecoder("strict")
         self._target = _find_codec(target)
-        # libxml2 would answer each refusal by writing this reference, at the cost of two more calls.
+        # For a character that the encoding lacks, libxml2 would write this same reference, at the cost of two more
+        # calls.
         self._encoder = self._target.incrementalencoder("xmlcharrefreplace")
 
     def _encode(self, text: str) -> bytes:
@@ -93,29 +94,29 @@ class _Converter:
                     text = text.replace(character, f"&#{ord(character)};")
         return self._encoder.encode(text)
 
-    def convert(self, data: bytes, room: int) -> tuple[int, bytes, int]:
-        """Returns the count of bytes taken, at most `room` bytes of output, and the errno of an early stop or 0."""
+    def convert(self, data: bytes, capacity: int) -> tuple[int, bytes, int]:
+        """Returns the count of bytes taken, at most `capacity` bytes of output, and the errno of an early stop or 0."""
         decoder_state, encoder_state = self._decoder.getstate(), self._encoder.getstate()
-        stop = 0
+        stop_errno = 0
         while True:
             try:
                 output = self._encode(self._decoder.decode(data))
             except UnicodeDecodeError as error:
                 # The error's own bytes may lack a byte order mark that `data` begins with.
-                data, stop = data[: error.start + len(data) - len(error.object)], errno.EILSEQ
+                data, stop_errno = data[: error.start + len(data) - len(error.object)], errno.EILSEQ
             else:
-                if len(output) <= room:
+                if len(output) <= capacity:
                     break
-                data, stop = data[: len(data) * room // len(output)], errno.E2BIG
+                data, stop_errno = data[: len(data) * capacity // len(output)], errno.E2BIG
             self._decoder.setstate(decoder_state)
             self._encoder.setstate(encoder_state)
         # The caller keeps an incomplete character, and gives it again with the rest.
         incomplete, shift_state = self._decoder.getstate()
         self._decoder.setstate((b"", shift_state))
-        if output and not stop and self._target.name != "utf-8":
+        if output and not stop_errno and self._target.name != "utf-8":
             # libxml2 2.9.10 converts 64 KiB of its output at a time, and drops the rest unless it is told to go on.
-            stop = errno.E2BIG
-        return len(data) - len(incomplete), output, stop or (errno.EINVAL if incomplete else 0)
+            stop_errno = errno.E2BIG
+        return len(data) - len(incomplete), output, stop_errno or (errno.EINVAL if incomplete else 0)
 
 
 _converters: dict[int, _Converter] = {}
@@ -123,7 +124,7 @@ _descriptors = itertools.count(1)
 
 
 def _open(target: bytes, source: bytes) -> int:
-    """Returns a descriptor, or an errno negated."""
+    """`iconv_open`. Returns a descriptor, or an errno negated."""
     names = [name.decode("latin-1").upper() for name in (target, source)]
     try:
         converter = _Converter(*names)
@@ -136,10 +137,10 @@ def _open(target: bytes, source: bytes) -> int:
 
 
 def _convert(descriptor: int, source: Any, source_left: Any, target: Any, target_left: Any) -> int:
-    """Returns 0, or an errno negated. libxml2 never passes the null pointers that ask for a reset."""
+    """`iconv`. Returns 0, or an errno negated. libxml2 never passes the null pointers that ask for a reset."""
     try:
         data = ctypes.string_at(source[0], source_left[0])
-        taken, output, stop = _converters[descriptor].convert(data, target_left[0])
+        taken, output, stop_errno = _converters[descriptor].convert(data, target_left[0])
     except MemoryError:
         # ctypes would report success for a callback that raises.
         return -errno.ENOMEM
@@ -148,16 +149,17 @@ def _convert(descriptor: int, source: Any, source_left: Any, target: Any, target
     source_left[0] -= taken
     target[0] += len(output)
     target_left[0] -= len(output)
-    return -stop
+    return -stop_errno
 
 
 def _close(descriptor: int) -> int:
+    """`iconv_close`. Returns 0, or an errno negated."""
     return 0 if _converters.pop(descriptor, None) else -errno.EBADF
 
 
 @functools.cache
 def _callbacks() -> list[Any]:
-    """The cache keeps them alive, as C holds only their addresses."""
+    """Returns the three functions as C callbacks. The cache keeps them alive, as C holds only their addresses."""
     return [
         ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_char_p, ctypes.c_char_p)(_open),
         ctypes.CFUNCTYPE(ctypes.c_int, ctypes.c_int, *[_SizePointer] * 4)(_convert),

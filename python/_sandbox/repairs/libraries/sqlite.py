@@ -12,9 +12,12 @@ from ... import hooks, host
 
 @functools.cache
 def _load() -> Any:
-    """Returns apsw. A session that installs apsw gets a separate copy, with its own SQLite."""
+    """Loads apsw, connects its SQLite to `_sqlite3`, and returns apsw.
+
+    A session that installs apsw gets a separate copy, with its own SQLite.
+    """
     apsw: Any = importlib.import_module("_sandbox.apsw")
-    # A mapping here is a copy of the file, which would go stale. So `PRAGMA mmap_size` must have no effect.
+    # A memory mapping here is a copy of the file, which would go stale. So `PRAGMA mmap_size` must have no effect.
     apsw.shutdown()
     apsw.config(apsw.SQLITE_CONFIG_MMAP_SIZE, 0, 0)
     apsw.initialize()
@@ -31,7 +34,8 @@ def _load() -> Any:
     connection.load_extension("sqlite.js")
     connection.close()
     loader.unregister()
-    # The connection seeded `random()`, and a template would pass that seed to every session. This call discards it.
+    # The connection seeded `random()`, and a template (an interpreter that sessions are forked from) would pass that
+    # seed to every session. This call discards the seed.
     apsw.randomness(0)
     return apsw
 

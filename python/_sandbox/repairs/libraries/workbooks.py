@@ -1,6 +1,6 @@
 """Keeps openpyxl from deleting a workbook's pictures when Pillow could not be installed.
 
-Without Pillow it reads no pictures, says nothing, and saves the workbook without them.
+Without Pillow, openpyxl reads no pictures, says nothing, and saves the workbook without them.
 """
 
 import functools
