@@ -19,7 +19,7 @@ RLIMIT_SIGPENDING, RLIMIT_MSGQUEUE, RLIMIT_NICE, RLIMIT_RTPRIO, RLIMIT_RTTIME = 
 
 
 class struct_rusage(NamedTuple):
-    """Only time and memory are counted."""
+    """The result of `getrusage`. Only `ru_utime` and `ru_maxrss` are measured."""
 
     ru_utime: float = 0.0
     ru_stime: float = 0.0
@@ -40,7 +40,7 @@ class struct_rusage(NamedTuple):
 
 
 def getrusage(who: int, /) -> struct_rusage:
-    """`ru_maxrss` is the size of Python's heap in KiB, which never shrinks."""
+    """Returns the resources used. `ru_maxrss` is the size of Python's heap in KiB, and the heap never shrinks."""
     if who == RUSAGE_CHILDREN:
         return struct_rusage()
     if who not in (RUSAGE_SELF, RUSAGE_THREAD):
@@ -69,13 +69,14 @@ def getrlimit(resource: int, /) -> tuple[int, int]:
 
 
 def setrlimit(resource: int, limits: tuple[int, int], /) -> None:
-    wanted = tuple(limits)
-    if len(wanted) != 2:
+    """Accepts only the current limits. Raises `ValueError` for a higher limit, and `OSError` for a lower one."""
+    requested = tuple(limits)
+    if len(requested) != 2:
         raise ValueError("expected a tuple of 2 integers")
-    if wanted == (current := getrlimit(resource)):
+    if requested == (current := getrlimit(resource)):
         return
     reason = f"the limit is {current[1]}, and only the server can change it (--max-memory, --timeout)"
-    if current[1] != RLIM_INFINITY and any(limit == RLIM_INFINITY or limit > current[1] for limit in wanted):
+    if current[1] != RLIM_INFINITY and any(limit == RLIM_INFINITY or limit > current[1] for limit in requested):
         raise ValueError(f"not allowed to raise maximum limit: {reason}")
     raise OSError(errno.EPERM, f"a lower limit would not be enforced: {reason}")
 

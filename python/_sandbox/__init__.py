@@ -1,4 +1,5 @@
-"""Runs cells inside Pyodide and makes it behave like CPython.
+"""The Python side of a guest (a confined process that runs Pyodide): runs cells and makes Pyodide behave like CPython.
 
-Nothing here is a defence: the user's code can change all of it. Policy lives in the server.
+js/main.js enters this package through `main`. Nothing here is a defence: the user's code can change all of it. Policy
+lives in the server.
 """

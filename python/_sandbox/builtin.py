@@ -1,4 +1,4 @@
-"""Python functions that stand in for ones written in C."""
+"""Makes Python functions behave like built-in ones, for the patches that replace or supply a C function."""
 
 from collections.abc import Callable
 from types import ModuleType
@@ -6,7 +6,7 @@ from typing import Any
 
 
 class Builtin(staticmethod):  # type: ignore[type-arg]
-    """Like a C function, and unlike a Python one, it takes no `self` when a class holds it."""
+    """Wraps a function so that, like a C function, it gets no `self` when it is an attribute of a class."""
 
     def __reduce__(self) -> str:
         return str(self.__name__)
@@ -16,7 +16,7 @@ class Builtin(staticmethod):  # type: ignore[type-arg]
 
 
 def provide(module: ModuleType, **functions: Callable[..., Any]) -> None:
-    """Makes each function a member of `module`, which pickles by that name."""
+    """Sets each function as an attribute of `module`, named so that it pickles as that attribute."""
     for name, function in functions.items():
         builtin = Builtin(function)
         vars(builtin).update(__module__=module.__name__, __name__=name, __qualname__=name)

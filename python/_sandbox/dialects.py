@@ -1,4 +1,7 @@
-"""Cells as other servers run them (src/tools/compat/)."""
+"""Runs cells in the ways that other MCP servers do, for the tools that imitate those servers (src/tools/compat/).
+
+`main` looks up such a task in `TASKS`.
+"""
 
 import builtins
 import contextlib
@@ -9,21 +12,22 @@ from collections.abc import Callable, Iterator
 from . import cell, host
 from .notebook import display
 
-# In characters, so that two such parts fit one message.
-_LONGEST_PART = 1 << 20
+# The limit on a value's plain text, and on its HTML. The two parts together must fit one report.
+_MAX_PART_CHARS = 1 << 20
 
 
 @contextlib.contextmanager
-def _replaced(place: dict[str, object], name: str, value: object) -> Iterator[None]:
-    before, place[name] = place[name], value
+def _replaced(variables: dict[str, object], name: str, value: object) -> Iterator[None]:
+    """Sets `variables[name]` to `value` for the length of a `with` block."""
+    original, variables[name] = variables[name], value
     try:
         yield
     finally:
-        place[name] = before
+        variables[name] = original
 
 
 def _run_fresh(source: bytes) -> None:
-    """The session's own `__main__` is set aside, and comes back unchanged."""
+    """Runs a cell in a new, empty `__main__`. The session's own `__main__` is put back unchanged afterwards."""
     main = types.ModuleType("__main__")
     vars(main)["__builtins__"] = builtins
     session_main, sys.modules["__main__"] = sys.modules["__main__"], main
@@ -35,11 +39,12 @@ def _run_fresh(source: bytes) -> None:
 
 
 def _run_rich(source: bytes) -> None:
+    """Runs a cell, and reports each value that the cell displays as both plain text and HTML."""
     show = display.show
 
     def report(value: object) -> None:
         if (text := show(value)) is not None:
-            parts = [str(part or "")[:_LONGEST_PART] for part in (text, display.html(value))]
+            parts = [str(part or "")[:_MAX_PART_CHARS] for part in (text, display.html(value))]
             plain, html = (part.encode(errors="backslashreplace") for part in parts)
             host.report("shown", plain + html, text_len=len(plain))
 

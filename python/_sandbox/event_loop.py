@@ -1,7 +1,7 @@
-"""CPython's own asyncio loop on fibers, in place of Pyodide's approximation.
+"""Runs CPython's own asyncio loop on fibers (see fibers.py), in place of Pyodide's approximation of a loop.
 
-As in a notebook, one loop lasts as long as the session and counts as running during every cell.
-Unlike in a notebook, `asyncio.run` and `run_until_complete` work too: loops may nest.
+As in a notebook, one loop lasts as long as the session and counts as running during every cell. Unlike in a notebook,
+`asyncio.run` and `run_until_complete` work too: loops may nest. `main` and `cell` drive the session's loop.
 """
 
 import asyncio
@@ -21,38 +21,44 @@ from .network import links
 
 # The private parts of asyncio that a loop is built from have no type stubs.
 _asyncio: Any = asyncio
-# A loop that always has work still lets other fibers and the server's orders in this often.
-_LONGEST_TURN = 0.002
+# A loop that always has work still yields this often, to other fibers and to messages from the server.
+_MAX_TURN_SECONDS = 0.002
 
 
 class _ReadyQueue(collections.deque[Any]):
-    """A nested run may take callbacks that the outer one has already counted."""
+    """A loop's queue of ready callbacks, which gives a cancelled placeholder when it is empty.
+
+    A nested run of the loop may take callbacks that the outer run has already counted.
+    """
 
     def popleft(self) -> Any:
         return super().popleft() if self else types.SimpleNamespace(_cancelled=True)
 
 
 class _Selector(selectors.SelectSelector):
+    """A selector that waits by parking its fiber."""
+
     def __init__(self, callbacks: _ReadyQueue) -> None:
         super().__init__()
         self._callbacks = callbacks
-        self.sleepers: list[int] = []
+        self.parked_fibers: list[int] = []
         self._turn_end = 0.0
 
     def select(self, timeout: float | None = None) -> list[tuple[selectors.SelectorKey, int]]:
-        """Returns whenever its fiber is woken, as a callback may have been scheduled."""
+        """Returns whenever the calling fiber is woken, even with no events, as a callback may have been scheduled."""
         ready = self._ready()
-        # Another thread may have had a turn since the loop chose its timeout. None gets one from here to the park.
+        # Another thread may have scheduled a callback since the loop chose its timeout. No other thread runs between
+        # this check and the `park` below.
         if self._callbacks:
             timeout = 0
         if (ready or timeout == 0) and time.monotonic() < self._turn_end:
             return ready
-        self.sleepers.append(fibers.current)
+        self.parked_fibers.append(fibers.current)
         try:
             fibers.park(0 if ready else math.inf if timeout is None else timeout)
         finally:
-            self.sleepers.remove(fibers.current)
-            self._turn_end = time.monotonic() + _LONGEST_TURN
+            self.parked_fibers.remove(fibers.current)
+            self._turn_end = time.monotonic() + _MAX_TURN_SECONDS
         return self._ready()
 
     def _ready(self) -> list[tuple[selectors.SelectorKey, int]]:
@@ -63,7 +69,7 @@ class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore
     def __init__(self) -> None:
         callbacks = _ReadyQueue()
         selector = _Selector(callbacks)
-        self._sleepers = selector.sleepers
+        self._parked_fibers = selector.parked_fibers
         super().__init__(selector)
         self._ready = callbacks
 
@@ -73,11 +79,11 @@ class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore
     _close_self_pipe = _make_self_pipe
 
     def _write_to_self(self) -> None:
-        fibers.wake(self._sleepers)
+        fibers.wake(self._parked_fibers)
 
     def _call_soon(self, *args: Any) -> Any:
         handle = super()._call_soon(*args)
-        if self._sleepers:
+        if self._parked_fibers:
             self._write_to_self()
         return handle
 
@@ -87,7 +93,7 @@ class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore
         return timer
 
     def _check_running(self) -> None:
-        """Loops may nest."""
+        """Does nothing, so that loops may nest."""
 
     def run_forever(self) -> None:
         self._run_until(None)
@@ -100,6 +106,7 @@ class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore
         return future.result()
 
     def _run_until(self, future: asyncio.Future[Any] | None) -> None:
+        """Runs the loop until `future` is done or the loop is stopped, and then restores any outer run's state."""
         outer_thread, outer_hooks = self._thread_id, getattr(self, "_old_agen_hooks", None)
         with fibers.OutsideAnyLoop():
             self._run_forever_setup()
@@ -115,17 +122,20 @@ class EventLoop(_asyncio.selector_events.BaseSelectorEventLoop):  # type: ignore
 
 
 class _SessionLoop(EventLoop):
+    """The loop that lasts as long as the session."""
+
     def close(self) -> None:
-        """Scripts close their loop when they end, but the next cell needs this one."""
+        """Does nothing: scripts close their loop when they end, but the next cell needs this loop."""
 
     async def shutdown_default_executor(self, timeout: float | None = None) -> None:
-        """As for `close`."""
+        """Does nothing, as the next cell needs the executor."""
 
     def has_work(self) -> bool:
+        """Returns whether the loop has a ready callback, a watched descriptor or a timer."""
         return bool(self._ready or self._selector.get_map()) or any(not timer.cancelled() for timer in self._scheduled)
 
 
-session = _SessionLoop()
+session_loop = _SessionLoop()
 
 
 class _Policy(_asyncio.events._BaseDefaultEventLoopPolicy):  # type: ignore[misc]
@@ -133,7 +143,7 @@ class _Policy(_asyncio.events._BaseDefaultEventLoopPolicy):  # type: ignore[misc
 
     def get_event_loop(self) -> Any:
         loop = self._local._loop
-        return session if loop is None or loop.is_closed() else loop
+        return session_loop if loop is None or loop.is_closed() else loop
 
 
 def run_sync[T](awaitable: Awaitable[T], /) -> T:
@@ -145,7 +155,7 @@ def run_sync[T](awaitable: Awaitable[T], /) -> T:
     if (loop := _asyncio._get_running_loop()) is not None:
         result: T = loop.run_until_complete(wait())
         return result
-    # This is another thread, and what it awaits may belong to the main one's loop.
+    # The caller is not the main thread, and the awaitable may belong to the main thread's loop.
     if isinstance(awaitable, asyncio.Future):
         return asyncio.run_coroutine_threadsafe(wait(), awaitable.get_loop()).result()
     return asyncio.run(wait())
@@ -160,17 +170,20 @@ def install() -> None:
 
 
 def enter() -> None:
-    """Makes the session's loop the running one of the main fiber."""
-    session._run_forever_setup()
+    """Makes the session's loop the running loop of the main fiber."""
+    session_loop._run_forever_setup()
 
 
-def idle() -> None:
-    """Runs what cells left on the loop, or waits for something to happen."""
-    session._run_once()
+def run_once() -> None:
+    """Between tasks: runs the callbacks that cells left on the session's loop, or waits until the fiber is woken."""
+    session_loop._run_once()
 
 
-def finish(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
-    """Runs a cell that awaits. An interrupt cancels it, and is raised where it was waiting."""
+def run_cell_coroutine(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) -> Any:
+    """Runs a cell that has a top-level `await`, and returns the cell's value.
+
+    An interrupt cancels the cell, and is raised with the traceback of the place where the cell was waiting.
+    """
 
     async def cell() -> tuple[Any, BaseException | None]:
         try:
@@ -178,17 +191,17 @@ def finish(coroutine: Coroutine[Any, Any, Any], context: contextvars.Context) ->
         except BaseException as error:
             return None, error
 
-    task = session.create_task(cell(), name="cell", context=context)
-    stop: BaseException | None = None
+    task = session_loop.create_task(cell(), name="cell", context=context)
+    stop_reason: BaseException | None = None
     while not task.done():
         try:
-            session._run_until(task)
+            session_loop._run_until(task)
         except (KeyboardInterrupt, SystemExit) as reason:
-            stop = reason
+            stop_reason = reason
             task.cancel()
     value, error = (None, asyncio.CancelledError()) if task.cancelled() else task.result()
-    if stop is not None and isinstance(error, asyncio.CancelledError):
-        raise stop.with_traceback(error.__traceback__)
+    if stop_reason is not None and isinstance(error, asyncio.CancelledError):
+        raise stop_reason.with_traceback(error.__traceback__)
     if error is not None:
         raise error
     return value

@@ -1,4 +1,7 @@
-"""What CPython does at exit, for a child process, a script and a session. It is what completes a zip or gzip file."""
+"""Does what CPython does at exit, which is what completes a zip or gzip file that was left open.
+
+`main` and programs/child.py call this module when a session or a child process ends.
+"""
 
 import atexit
 import builtins
@@ -9,18 +12,19 @@ import sys
 
 from . import open_files, streams
 
-# In a fork: the variables that it began with, by name and address, and its writable files with their offsets then.
+# In a forked session: the variables that the session began with, by name and address, and the writable files that it
+# began with, as `_writable_files` gave them then.
 _inherited_variables: set[tuple[str, int]] = set()
 _inherited_files: set[tuple[int, int, int]] = set()
 
 
 def _writable_files() -> set[tuple[int, int, int]]:
-    """Each one's descriptor, the server's handle and the offset."""
+    """Returns the descriptor, the server's handle and the offset of each writable file on a mount (a host folder)."""
     return {(fd, handle, os.lseek(fd, 0, os.SEEK_CUR)) for fd, handle, _ in open_files.writable_descriptors()}
 
 
 def leave_cleanup_to_original() -> None:
-    """For a fork. Its exit must not complete the files or remove the temporary folders that the original uses."""
+    """Keeps a forked session's exit from completing files or removing temporary folders that the original uses."""
     global _inherited_variables, _inherited_files
     atexit._clear()
     _inherited_variables = {(name, id(value)) for name, value in vars(sys.modules["__main__"]).items()}
@@ -34,12 +38,12 @@ def _is_file(value: object) -> bool:
 def finalise() -> None:
     """Runs the exit handlers and the finalisers of the program's variables, and writes out the files that stay open."""
     atexit._run_exitfuncs()
-    # A fork completes an inherited file only if it has gone on writing it.
+    # A forked session completes an inherited file only if the session has gone on writing that file.
     for descriptor, *_ in _inherited_files & _writable_files():
         os.dup2(os.open(os.devnull, os.O_RDWR), descriptor)
     vars(builtins).pop("_", None)
     variables = vars(sys.modules["__main__"])
-    # The newest go first, as a finaliser may use the modules and settings that came before its object.
+    # The newest variables go first, as a finaliser may use the modules and settings that came before its object.
     for name in reversed(list(variables)):
         is_inherited = (name, id(variables.get(name))) in _inherited_variables
         if not str(name).startswith("__") and (not is_inherited or _is_file(variables.get(name))):

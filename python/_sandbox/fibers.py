@@ -1,7 +1,8 @@
-"""Threads without parallelism: each is a WebAssembly stack, and they take turns.
+"""Fibers: threads without parallelism. Each fiber is a WebAssembly stack, and js/runtime/fibers.js runs one at a time.
 
-A fiber gives way when it waits, or at a loop or a call once its time slice is over. Signal
-handlers leave this module and `threads` alone, which is what makes their functions atomic.
+All code in this package that has to wait does so through this module. A fiber yields when it waits, or at a loop or a
+call once its time slice is over. No signal handler raises or switches fibers inside this module or `threads`, which is
+what makes their functions atomic.
 """
 
 import _asyncio
@@ -19,27 +20,29 @@ from pyodide.ffi import can_run_sync
 
 from . import host
 
+# A fiber's id is its thread id. `current` is the id of the fiber that is running.
 MAIN = _thread.get_ident()
 current = MAIN
-# Whether the main fiber is in the user's code, where an interrupt belongs.
+# Whether the main fiber is running the user's code. An interrupt is ignored at any other time.
 interruptible = False
-# How many pieces of its work an interrupt must wait for, and whether one is waiting.
-_holds = 0
+# How many `hold_interrupts` calls are not yet released, and whether an interrupt is waiting for their release.
+_interrupt_hold_count = 0
 _has_held_interrupt = False
 
-_ATOMIC = {__name__, f"{__package__}.threads", f"{__package__}.importing"}
+_ATOMIC_MODULES = {__name__, f"{__package__}.threads", f"{__package__}.importing"}
 _SWITCH_POINTS = {opcode.opmap["JUMP_BACKWARD"], opcode.opmap["RESUME"]}
-_poller = select.poll
+# `poll()` is the call in which JavaScript suspends a fiber. network/polling.py removes it from `select`.
+_original_poll = select.poll
 _swap_task = vars(_asyncio)["_swap_current_task"]
 
 
 def on_interrupt() -> None:
-    """A child replaces this, as to it an interrupt stands for any signal."""
+    """Handles an interrupt. programs/child.py replaces this function, as a child gets every signal as an interrupt."""
     raise KeyboardInterrupt
 
 
 class OutsideAnyLoop(contextlib.ContextDecorator):
-    """Sets aside asyncio's running loop and task, which all fibers would otherwise share."""
+    """Unsets asyncio's running loop and current task for a block, as all fibers would otherwise share the two."""
 
     def __enter__(self) -> None:
         self._loop = _asyncio._get_running_loop()
@@ -56,39 +59,43 @@ class OutsideAnyLoop(contextlib.ContextDecorator):
 
 
 def park(seconds: float = math.inf) -> None:
-    """Lets other fibers run until `unpark` or the timeout. May return early."""
+    """Suspends the calling fiber until `unpark` or the timeout, and lets other fibers run. May return early."""
     global current
-    me = current
+    this_fiber = current
     _raise_if_interrupted()
     if not can_run_sync():
         raise RuntimeError("cannot wait inside a callback from JavaScript")
-    host.js.park(me, seconds * 1000)
+    host.js.park(this_fiber, seconds * 1000)
     try:
         with OutsideAnyLoop():
-            _poller().poll()
+            _original_poll().poll()
     finally:
-        current = me
+        current = this_fiber
     _raise_if_interrupted()
 
 
 def unpark(fiber: int) -> None:
+    """Schedules `fiber` to resume, if it is parked."""
     host.js.unpark(fiber)
 
 
 def wait_until(ready: Callable[[], object], waiters: list[int], seconds: float = math.inf) -> bool:
-    """Waits for a condition. Whoever makes it true must call `wake(waiters)`."""
-    me = current
+    """Waits until `ready()` is true. Returns `False` on a timeout.
+
+    The code that makes the condition true must call `wake(waiters)`.
+    """
+    this_fiber = current
     deadline = monotonic() + seconds
-    waiters.append(me)
+    waiters.append(this_fiber)
     try:
         while not ready():
-            left = deadline - monotonic()
-            if left <= 0:
+            remaining = deadline - monotonic()
+            if remaining <= 0:
                 return False
-            park(left)
+            park(remaining)
         return True
     finally:
-        waiters.remove(me)
+        waiters.remove(this_fiber)
 
 
 def wake(waiters: list[int]) -> None:
@@ -97,7 +104,10 @@ def wake(waiters: list[int]) -> None:
 
 
 def wake_first(waiters: list[int]) -> None:
-    """For what only one can have. A restore may have left fibers in the list that no longer exist."""
+    """Wakes one waiter, for a resource that only one fiber can have.
+
+    Skips fibers that no longer exist, which a restore from an image may have left in the list.
+    """
     for fiber in waiters:
         if host.js.unpark(fiber):
             return
@@ -109,32 +119,35 @@ def sleep(seconds: float, /) -> None:
         raise ValueError("sleep length must be non-negative")
     deadline = monotonic() + seconds
     park(float(seconds))
-    while (left := deadline - monotonic()) > 0:
-        park(left)
+    while (remaining := deadline - monotonic()) > 0:
+        park(remaining)
 
 
 def install_handlers() -> None:
+    """Installs the handlers of the three signals that js/runtime/fibers.js raises."""
     signal.signal(signal.SIGINT, _on_interrupt)
     signal.signal(signal.SIGURG, _on_blocked)
     signal.signal(signal.SIGVTALRM, _on_slice_end)
 
 
 def may_be_interrupted() -> bool:
-    return interruptible and current == MAIN and not _holds
+    """Returns whether an interrupt could be raised in the calling fiber at this moment."""
+    return interruptible and current == MAIN and not _interrupt_hold_count
 
 
 def hold_interrupts() -> None:
-    """Makes an interrupt of the main fiber wait for `release_interrupts`, which then raises it."""
-    global _holds
+    """Defers any interrupt of the main fiber until `release_interrupts`. Calls may nest."""
+    global _interrupt_hold_count
     if current == MAIN:
-        _holds += 1
+        _interrupt_hold_count += 1
 
 
 def release_interrupts() -> None:
-    global _holds, _has_held_interrupt
+    """Undoes one `hold_interrupts`. Undoing the last one raises any interrupt that was deferred."""
+    global _interrupt_hold_count, _has_held_interrupt
     if current == MAIN:
-        _holds -= 1
-        if _has_held_interrupt and not _holds:
+        _interrupt_hold_count -= 1
+        if _has_held_interrupt and not _interrupt_hold_count:
             _has_held_interrupt = False
             on_interrupt()
 
@@ -148,30 +161,34 @@ def _on_interrupt(_number: int, frame: FrameType | None) -> None:
     global _has_held_interrupt
     if not interruptible:
         return
-    if _holds:
+    if _interrupt_hold_count:
         _has_held_interrupt = True
-    elif current == MAIN and frame and frame.f_globals.get("__name__") not in _ATOMIC:
+    elif current == MAIN and frame and frame.f_globals.get("__name__") not in _ATOMIC_MODULES:
         on_interrupt()
     else:
         host.js.deferInterrupt()
 
 
 def _on_blocked(_number: int, _frame: FrameType | None) -> None:
-    """A read or a write has found its pipe not ready (js/fs/pipes.js). CPython tries it again when this returns."""
+    """Waits for a pipe that a read or a write found not ready (js/fs/pipes.js). CPython then retries the call."""
     host.js.watchStreams(current)
     park()
 
 
 def _on_slice_end(_number: int, frame: FrameType | None) -> None:
-    if frame is None or _is_ours(frame) or not can_run_sync():
+    """Yields to other fibers at the end of a time slice, if the running code is at a safe point."""
+    if frame is None or _is_sandbox_frame(frame) or not can_run_sync():
         return
-    # At any other instruction the check for signals came from C, which may hold a lock.
+    # At any other instruction, the check for signals came from C code, which may hold a lock.
     if frame.f_code.co_code[frame.f_lasti] in _SWITCH_POINTS:
         park(0)
 
 
-def _is_ours(frame: FrameType) -> bool:
-    """Our modules take no locks, so they give way only where they wait. They use `json` between any two steps."""
+def _is_sandbox_frame(frame: FrameType) -> bool:
+    """Returns whether `frame` runs this package's code, or `json` on its behalf.
+
+    This package takes no locks, so its code must yield only where it waits. It uses `json` between any two steps.
+    """
     while frame.f_globals.get("__package__") == "json" and frame.f_back:
         frame = frame.f_back
     return str(frame.f_globals.get("__package__")).startswith(str(__package__))

@@ -1,4 +1,8 @@
-"""Files on behalf of the server: the file tools, transfers, long output, and the note on those that a call wrote."""
+"""The file tasks that `main` runs for the server: the file tools, uploads and downloads, and over-long output.
+
+A transfer file is the server's temporary file for one upload or download; the requests call it "parcel". A mount is a
+folder of the host that the session can see. Other files are in the session's memory.
+"""
 
 import contextlib
 import hashlib
@@ -11,17 +15,18 @@ import stat
 from . import broker, host
 from .packages import installer
 
-_MOST_NAMED = 12
-_PIECE = 1 << 20
-# Of the longer side.
-_PAGE_PIXELS = 1400
-# Hidden, so that it is not among the files that the user's code lists.
-_OUTPUTS = "/home/pyodide/.output"
-_MOST_OUTPUTS = 4
+_MAX_FILES_LISTED = 12
+_TRANSFER_CHUNK_BYTES = 1 << 20
+# The length of the longer side of a rendered PDF page.
+_PDF_PAGE_PIXELS = 1400
+# The folder is hidden, so that it is not among the files that the user's code lists.
+_OUTPUT_FOLDER = "/home/pyodide/.output"
+_MAX_OUTPUT_FILES = 4
 _output_numbers = itertools.count(1)
 
 
 def read(path: str, offset: int, limit: int) -> None:
+    """Reports up to `limit` bytes of a file from `offset`, or a folder's entries as JSON pairs of name and size."""
     if os.path.isdir(path):
         listing = [
             (entry.name, None if entry.is_dir() else entry.stat(follow_symlinks=False).st_size)
@@ -36,7 +41,10 @@ def read(path: str, offset: int, limit: int) -> None:
 
 
 def write(path: str, content: bytes, append: bool, replaces: str | None) -> None:
-    """`replaces` is the SHA-256 that the file must have. A path that leads to a mount is written by the server."""
+    """Writes a file. `replaces`, if given, is the SHA-256 that the existing file must have.
+
+    The server writes the file itself if the path leads to a mount.
+    """
     request = {"path": os.path.realpath(path), "append": append, "replaces": replaces}
     if broker.request({"write_file": request}, content)[0]:
         return
@@ -44,10 +52,11 @@ def write(path: str, content: bytes, append: bool, replaces: str | None) -> None
         with open(path, "rb") as earlier:
             if hashlib.sha256(earlier.read()).hexdigest() != replaces:
                 raise OSError("something else changed it meanwhile; read it and try again")
-    _write_own(path, content, append)
+    _write_in_session(path, content, append)
 
 
-def _write_own(path: str, content: bytes, append: bool = False) -> None:
+def _write_in_session(path: str, content: bytes, append: bool = False) -> None:
+    """Writes a file through the session's file system, and keeps the file out of the "Files written" note."""
     _refuse_if_read_only(path)
     os.makedirs(os.path.dirname(path) or ".", exist_ok=True)
     with open(path, "ab" if append else "wb") as file:
@@ -60,14 +69,18 @@ def _refuse_if_read_only(path: str) -> None:
         raise PermissionError("it is read-only")
 
 
-def _from_url(path: str) -> str:
-    """A URL cannot tell an absolute path from one in the working folder. What is at the root decides."""
+def _path_from_url(path: str) -> str:
+    """Returns the path that a URL's path stands for.
+
+    A URL cannot tell an absolute path from a relative one, so the path is absolute if its first part exists at the
+    root.
+    """
     return f"/{path}" if os.path.lexists(f"/{path.partition('/')[0]}") else path
 
 
 def receive(path: str, size: int) -> None:
-    """Replaces the file whole or not at all."""
-    path = os.path.realpath(_from_url(path))
+    """Replaces the file at `path` with the call's transfer file, whole or not at all."""
+    path = os.path.realpath(_path_from_url(path))
     if broker.request({"receive_file": {"path": path}})[0]:
         return
     _refuse_if_read_only(path)
@@ -77,8 +90,8 @@ def receive(path: str, size: int) -> None:
         with open(partial, "xb") as file:
             # A file in memory would otherwise be copied each time that it grows.
             file.truncate(size)
-            while file.tell() < size and (piece := broker.request({"read_parcel": {"offset": file.tell()}})[1]):
-                file.write(piece)
+            while file.tell() < size and (chunk := broker.request({"read_parcel": {"offset": file.tell()}})[1]):
+                file.write(chunk)
         os.replace(partial, path)
     finally:
         with contextlib.suppress(OSError):
@@ -87,25 +100,26 @@ def receive(path: str, size: int) -> None:
 
 
 def send(path: str) -> None:
-    with open(_from_url(path), "rb") as file:
+    """Copies the file at `path` to the call's transfer file."""
+    with open(_path_from_url(path), "rb") as file:
         size = os.fstat(file.fileno()).st_size
-        while (offset := file.tell()) < size and (piece := file.read(_PIECE)):
-            broker.request({"write_parcel": {"offset": offset}}, piece)
+        while (offset := file.tell()) < size and (chunk := file.read(_TRANSFER_CHUNK_BYTES)):
+            broker.request({"write_parcel": {"offset": offset}}, chunk)
 
 
 def show_pdf_page(number: int) -> None:
-    """Of the PDF in the call's parcel."""
-    installer.install_providers(["pypdfium2", "PIL"])
+    """Reports one page of the PDF in the call's transfer file, as a picture and as text. Pages count from 1."""
+    installer.install_for_imports(["pypdfium2", "PIL"])
     import pypdfium2
 
     content = bytearray()
-    while piece := broker.request({"read_parcel": {"offset": len(content)}})[1]:
-        content += piece
+    while chunk := broker.request({"read_parcel": {"offset": len(content)}})[1]:
+        content += chunk
     document = pypdfium2.PdfDocument(bytes(content))
     if not 1 <= number <= len(document):
         raise ValueError(f"it has {len(document)} page(s), counted from 1")
     page, picture = document[number - 1], io.BytesIO()
-    page.render(scale=_PAGE_PIXELS / max(page.get_size())).to_pil().save(picture, "PNG")
+    page.render(scale=_PDF_PAGE_PIXELS / max(page.get_size())).to_pil().save(picture, "PNG")
     host.report("picture", picture.getvalue())
     text = page.get_textpage().get_text_bounded().replace("\r\n", "\n")
     host.report("payload", text.encode(errors="replace"), size=None)
@@ -114,15 +128,19 @@ def show_pdf_page(number: int) -> None:
 
 
 def keep_output(text: bytes) -> None:
-    """Only the last few are kept, as the working folder is in the session's memory."""
+    """Writes output that is too long for a reply to a new file, and reports the file's path.
+
+    Only the last few such files are kept, as they are in the session's memory.
+    """
     number = next(_output_numbers)
     with contextlib.suppress(OSError):
-        os.remove(f"{_OUTPUTS}/{number - _MOST_OUTPUTS}.txt")
-    _write_own(path := f"{_OUTPUTS}/{number}.txt", text)
+        os.remove(f"{_OUTPUT_FOLDER}/{number - _MAX_OUTPUT_FILES}.txt")
+    _write_in_session(path := f"{_OUTPUT_FOLDER}/{number}.txt", text)
     host.report("payload", path.encode(), size=None)
 
 
-def note_written() -> None:
+def report_written() -> None:
+    """Reports the files that were written since the last such report, for the reply's "Files written" note."""
     if (paths := host.js.takeWritten()) is None:
         return
     names, found = [], []
@@ -133,6 +151,6 @@ def note_written() -> None:
                 names.append(f"{path.removeprefix(os.getcwd() + '/')} ({info.st_size:,} bytes)")
                 found.append(host.clip(path))
     if names:
-        more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-        text = host.clip(f"Files written: {', '.join(names[:_MOST_NAMED])}{more}")
-        host.report("files_written", text=text, paths=found[:_MOST_NAMED])
+        more = f" and {len(names) - _MAX_FILES_LISTED} more" if len(names) > _MAX_FILES_LISTED else ""
+        text = host.clip(f"Files written: {', '.join(names[:_MAX_FILES_LISTED])}{more}")
+        host.report("files_written", text=text, paths=found[:_MAX_FILES_LISTED])

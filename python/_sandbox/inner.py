@@ -1,4 +1,7 @@
-"""The built-in `mcp`: tools of other MCP servers, which the server calls for us (src/broker/inner)."""
+"""The built-ins `mcp`, `invoke` and `help`, with which the user's code calls the tools of other MCP servers.
+
+This server makes the calls on the code's behalf (src/broker/mcp/).
+"""
 
 import _thread
 import asyncio
@@ -13,27 +16,29 @@ from typing import Any
 from . import broker
 
 
-def _ask(message: object, blob: bytes = b"") -> Any:
+def _request(message: object, blob: bytes = b"") -> Any:
+    """Sends a request to the server and returns the answer's JSON body. Raises `RuntimeError` on failure."""
     try:
         return json.loads(broker.request(message, blob)[1])
     except OSError as error:
         raise RuntimeError(error.strerror) from None
 
 
-def _listings(server: str | None) -> list[dict[str, Any]]:
-    listings: list[dict[str, Any]] = _ask({"tools": {"server": server}})
+def _server_listings(server: str | None) -> list[dict[str, Any]]:
+    """Returns the "name", "tools" and "error" of one MCP server, or of each server if `server` is `None`."""
+    listings: list[dict[str, Any]] = _request({"tools": {"server": server}})
     return listings
 
 
-async def _ask_aside(message: object, blob: bytes) -> Any:
-    """Waits on a fiber of its own. The default executor would let only a few calls run side by side."""
+async def _request_async(message: object, blob: bytes) -> Any:
+    """Runs `_request` on a new thread. The default executor would let only a few calls run side by side."""
     loop = asyncio.get_running_loop()
     future = loop.create_future()
 
     def wait() -> None:
         settle: Any = future.set_result
         try:
-            outcome = _ask(message, blob)
+            outcome = _request(message, blob)
         except Exception as error:
             settle, outcome = future.set_exception, error
         if not loop.is_closed():
@@ -55,7 +60,11 @@ class Media(bytes):
         return f"<{self.mime_type}, {len(self)} bytes>"
 
 
-def _unpack(result: dict[str, Any]) -> Any:
+def _to_python_value(result: dict[str, Any]) -> Any:
+    """Converts a tool's result to what the call returns. Raises `RuntimeError` if the tool failed.
+
+    The value is the structured content if there is any, else a lone text parsed as JSON, else a dict of text and media.
+    """
     blocks = result.get("content", [])
     texts = [
         text for block in blocks if (text := block.get("resource", block).get("text", block.get("uri"))) is not None
@@ -77,34 +86,39 @@ def _unpack(result: dict[str, Any]) -> Any:
     return {"text": "\n".join(texts), **media}
 
 
+# `mcp.server.tool`: awaiting a call of this object calls the tool.
 class Tool:
-    def __init__(self, server: str, name: str, listed: dict[str, Any] | None = None) -> None:
-        self._server, self._name, self._listed = server, name, listed
+    def __init__(self, server: str, name: str, definition: dict[str, Any] | None = None) -> None:
+        self._server, self._name, self._known_definition = server, name, definition
 
-    async def __call__(self, arguments: dict[str, Any] | None = None, /, **more: Any) -> Any:
-        blob = json.dumps({**(arguments or {}), **more}, allow_nan=False).encode()
-        return _unpack(await _ask_aside({"call_tool": {"server": self._server, "tool": self._name}}, blob))
+    async def __call__(self, arguments: dict[str, Any] | None = None, /, **keywords: Any) -> Any:
+        blob = json.dumps({**(arguments or {}), **keywords}, allow_nan=False).encode()
+        return _to_python_value(await _request_async({"call_tool": {"server": self._server, "tool": self._name}}, blob))
 
-    def _listing(self) -> dict[str, Any]:
-        found = self._listed or next((t._listed for t in Server(self._server) if t._name == self._name), None)
+    def _definition(self) -> dict[str, Any]:
+        """Returns the tool's entry in its server's list of tools, with the description and the input schema."""
+        found = self._known_definition or next(
+            (t._known_definition for t in Server(self._server) if t._name == self._name), None
+        )
         if found is None:
             raise RuntimeError(f"the MCP server {self._server!r} has no tool {self._name!r}")
         return found
 
     def _signature(self) -> str:
         access = f".{self._name}" if self._name.isidentifier() else f"[{json.dumps(self._name)}]"
-        arguments = ", ".join(self._listing()["inputSchema"].get("properties", {}))
+        arguments = ", ".join(self._definition()["inputSchema"].get("properties", {}))
         return f"await mcp[{json.dumps(self._server)}]{access}({arguments})"
 
     def _summary(self) -> str:
-        return f"{self._signature()}: {(self._listing().get('description') or '').strip().partition('\n')[0][:160]}"
+        return f"{self._signature()}: {(self._definition().get('description') or '').strip().partition('\n')[0][:160]}"
 
     def __repr__(self) -> str:
-        listing = self._listing()
-        schema = json.dumps(listing["inputSchema"])
-        return f"{self._signature()}\n{listing.get('description') or ''}\nArguments: {schema}\n"
+        definition = self._definition()
+        schema = json.dumps(definition["inputSchema"])
+        return f"{self._signature()}\n{definition.get('description') or ''}\nArguments: {schema}\n"
 
 
+# `mcp.server`: each attribute or item is a tool.
 class Server:
     def __init__(self, name: str) -> None:
         self._name = name
@@ -118,7 +132,7 @@ class Server:
         return self[tool]
 
     def __iter__(self) -> Iterator[Tool]:
-        [listing] = _listings(self._name)
+        [listing] = _server_listings(self._name)
         if listing["error"]:
             raise RuntimeError(listing["error"])
         return (Tool(self._name, tool["name"], tool) for tool in listing["tools"])
@@ -127,6 +141,7 @@ class Server:
         return "\n".join(tool._summary() for tool in self)
 
 
+# `mcp`: each attribute or item is an MCP server.
 class Servers:
     def __getitem__(self, name: str) -> Server:
         return Server(name)
@@ -137,12 +152,12 @@ class Servers:
         return self[name]
 
     def __iter__(self) -> Iterator[str]:
-        return (listing["name"] for listing in _listings(None))
+        return (listing["name"] for listing in _server_listings(None))
 
     def search(self, words: str, limit: int = 10) -> list[Tool]:
         """The tools whose names and descriptions hold the most of these words."""
         scored = []
-        for listing in _listings(None):
+        for listing in _server_listings(None):
             for tool in listing["tools"]:
                 name, text = f"{listing['name']} {tool['name']}".lower(), (tool.get("description") or "").lower()
                 if score := sum(2 * (word in name) + (word in text) for word in words.lower().split()):
@@ -150,7 +165,7 @@ class Servers:
         return [tool for _, tool in sorted(scored, key=lambda pair: -pair[0])[:limit]]
 
     def __repr__(self) -> str:
-        lines = [listing["error"] or repr(self[listing["name"]]) for listing in _listings(None)]
+        lines = [listing["error"] or repr(self[listing["name"]]) for listing in _server_listings(None)]
         return "\n".join(lines) or "No MCP servers: start this one with --mcp or --mcp-config."
 
 

@@ -1,4 +1,8 @@
-"""The main fiber: takes tasks from the server, one after another, until the process ends or is given another Python."""
+"""The entry points that js/main.js calls: `prepare` sets Python up, and `serve` runs the server's tasks one at a time.
+
+A task is one unit of work, such as a cell or a file read (`Task` in src/wire/mod.rs). `serve` runs on the main fiber
+(see fibers.py) until the process ends or restores another image (an interpreter stored as data).
+"""
 
 import contextlib
 import functools
@@ -38,9 +42,10 @@ from . import (
     warmup,
 )
 
+# How a task ended, as the server is told: a "kind", such as "returned" or "raised", and that kind's details.
 Ending = dict[str, object]
 
-# In the first image, because most sessions would import them.
+# `prepare` imports these modules into the first image, because most sessions would import them.
 _COMMON_MODULES = [
     "csv",
     "datetime",
@@ -54,12 +59,17 @@ _COMMON_MODULES = [
     "uuid",
 ]
 
-thread_entry = threads.entry
+# js/main.js reads this name, and starts each new thread with the function.
+thread_entry = threads.run_thread
+# Reseeds before the session's first code. Later calls do nothing.
 _reseed_once = functools.cache(seeding.reseed_template)
 
 
 def prepare(js: Any) -> None:
-    """Makes a new Python into the one that the first image holds."""
+    """Installs all patches in a newly started Python, which then becomes the first image that all others derive from.
+
+    `js` is the object that `createHost` in js/host.js returns.
+    """
     threads.install()
     event_loop.install()
     tracebacks.install()
@@ -78,7 +88,7 @@ def prepare(js: Any) -> None:
     sys.argv[:] = [""]
     for name in _COMMON_MODULES:
         importlib.import_module(name)
-    # Each look-up on a JavaScript object would make a new proxy.
+    # The members are copied once, because each look-up on a JavaScript object would make a new proxy.
     host.js = SimpleNamespace({name: getattr(js, name) for name in js.object_keys()})
     repairs.clocks.tzset()
     cell.namespace.pop("_pyodide_core", None)
@@ -87,30 +97,31 @@ def prepare(js: Any) -> None:
 
 
 def serve(timezone: str | None, max_memory: int, environment: str) -> None:
-    """Runs from each restore on. The restore counts as the first task."""
+    """Runs tasks for ever. JavaScript calls this after each restore of an image, and the restore counts as a task."""
     host.js.setMainThread(fibers.MAIN)
     event_loop.enter()
-    waking.wake(timezone, max_memory, json.loads(environment))
+    waking.after_restore(timezone, max_memory, json.loads(environment))
     ending: Ending = {"kind": "returned"}
     while True:
-        busy = threads.any_running() or event_loop.session.has_work()
+        busy = threads.any_running() or event_loop.session_loop.has_work()
         waking.remember_tracers()
-        # The usual ending is left to JavaScript's default, which spares most calls `json.dumps`.
+        # "returned" is JavaScript's default ending, so leaving it out spares most calls a `json.dumps`.
         host.js.endTask(busy, None if ending["kind"] == "returned" else json.dumps(ending))
         host.js.returnFreeMemory()
         optimiser.between_tasks()
         fibers.park()
-        ending = _perform(*_next_task())
+        ending = _run_task(*_next_task())
 
 
 def _next_task() -> tuple[dict[str, Any], bytes]:
+    """Returns the next task and its blob. Runs the session's event loop until the task arrives."""
     while (header := host.js.startTask()) is None:
-        if _attempt(event_loop.idle)["kind"] == "interrupted":
+        if _attempt(event_loop.run_once)["kind"] == "interrupted":
             host.note("A task left running by an earlier call was interrupted.")
     return json.loads(header), host.js.taskInput().to_bytes()
 
 
-def _perform(task: dict[str, Any], blob: bytes) -> Ending:
+def _run_task(task: dict[str, Any], blob: bytes) -> Ending:
     if task["task"] in ("compile", "warm"):
         optimiser.start()
     match task["task"]:
@@ -125,7 +136,7 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
             return _attempt(exiting.finalise)
         case "rehearsal":
             _attempt(cell.rehearse)
-            files.note_written()
+            files.report_written()
         case "read_file":
             return _attempt(lambda: files.read(task["path"], task["offset"], task["limit"]))
         case "write_file":
@@ -152,6 +163,8 @@ def _perform(task: dict[str, Any], blob: bytes) -> Ending:
 
 
 def _run_code(task: dict[str, Any], source: bytes) -> Ending:
+    """Runs a cell or a script, and then sends its plots, flushes its output and lists the files that it wrote."""
+
     def run() -> None:
         notebook.autoreload.before_cell()
         if task["task"] == "script":
@@ -169,25 +182,26 @@ def _run_code(task: dict[str, Any], source: bytes) -> Ending:
     if ending["kind"] not in ("interrupted", "out_of_memory"):
         if task["task"] == "script":
             _attempt(cell.end_script)
-        drawing = _attempt(notebook.plots.end_cell)
-        ending = drawing if ending["kind"] == "returned" else ending
+        plots_ending = _attempt(notebook.plots.end_cell)
+        ending = plots_ending if ending["kind"] == "returned" else ending
     streams.flush()
     open_files.flush_mounted()
     notebook.autoreload.note_stale()
-    files.note_written()
+    files.report_written()
     return ending
 
 
 def _resolve(task: dict[str, Any]) -> None:
-    packages.installer.install_providers(["micropip"])
-    packages.installer.place([broker.request({"resolver": "resolvelib"})[0]])
+    """Runs the package resolver, after installing the two libraries that the resolver imports."""
+    packages.installer.install_for_imports(["micropip"])
+    packages.installer.place_wheels([broker.request({"resolver": "resolvelib"})[0]])
     from .packages import resolver
 
     resolver.resolve(task["wanted"], task["index_url"])
 
 
 def _attempt(work: Callable[[], object]) -> Ending:
-    """Runs the user's code, and reports how it failed if it did."""
+    """Calls `work` with interrupts allowed, and returns how the call ended. Sends the traceback of any exception."""
     try:
         try:
             fibers.interruptible = True
@@ -205,6 +219,7 @@ def _attempt(work: Callable[[], object]) -> Ending:
 
 
 def _report_failure(error: BaseException) -> Ending:
+    """Sends the traceback of `error` and any advice about it, and returns the task's ending."""
     name = type(error).__name__
     text, message = f"{name} (its details could not be shown)\n", ""
     with contextlib.suppress(BaseException):
@@ -213,12 +228,12 @@ def _report_failure(error: BaseException) -> Ending:
     host.output("traceback", text)
     tracebacks.last = text
     with contextlib.suppress(BaseException):
-        packages.autoload.advise(error)
+        packages.autoload.note_missing_module(error)
         repairs.limits.advise(error)
     if isinstance(error, KeyboardInterrupt):
         return {"kind": "interrupted"}
     # Some libraries have an error of their own for a failed allocation, such as pandas' ParserError.
-    has_no_room = "memory" in message.lower() and host.js.wasRefusedMemory()
-    if isinstance(error, MemoryError) or has_no_room or message.endswith("Array buffer allocation failed"):
+    allocation_was_refused = "memory" in message.lower() and host.js.wasRefusedMemory()
+    if isinstance(error, MemoryError) or allocation_was_refused or message.endswith("Array buffer allocation failed"):
         return {"kind": "out_of_memory"}
     return {"kind": "raised", "name": host.clip(name), "message": host.clip(message)}

@@ -1,4 +1,4 @@
-"""Where Pyodide keeps Python's library."""
+"""The paths of the standard library and of site-packages in Pyodide's file system."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""The standard streams."""
+"""Opens and flushes the standard streams around the user's code, which may close or replace them."""
 
 import contextlib
 import io
@@ -6,7 +6,7 @@ import sys
 
 
 def reopen(*, even_if_open: bool = False) -> None:
-    """Gives a cell working streams. They are unbuffered, so that output survives a kill."""
+    """Replaces each standard stream that is closed. Output is unbuffered, so that it survives a kill of the process."""
     for name, device, mode in (("stdin", 0, "r"), ("stdout", 1, "w"), ("stderr", 2, "w")):
         if even_if_open or getattr(getattr(sys, name, None), "closed", False):
             try:
@@ -20,7 +20,7 @@ def reopen(*, even_if_open: bool = False) -> None:
 
 
 def flush() -> None:
-    """Flushes whatever the user's code put in the streams' place."""
+    """Flushes `sys.stdout` and `sys.stderr`, which the user's code may have replaced with buffered streams."""
     for stream in (sys.stdout, sys.stderr):
         with contextlib.suppress(Exception):
             stream.flush()

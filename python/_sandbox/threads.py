@@ -1,4 +1,7 @@
-"""The `_thread` module on fibers, so that `threading` and all that builds on it work unchanged."""
+"""Implements `_thread` on fibers, so that `threading` and all that builds on it work unchanged.
+
+Pyodide cannot start real threads. A fiber is a WebAssembly stack that takes turns with the others (see fibers.py).
+"""
 
 import _thread
 import _threading_local
@@ -16,14 +19,17 @@ from typing import Any
 from . import builtin, fibers, host
 
 _idents = itertools.count(fibers.MAIN + 1)
-_running: dict[int, tuple[Callable[[], object], Handle]] = {}
-# What each thread must do as soon as it next runs.
-_errands: dict[int, Callable[[], object]] = {}
+# The function and the handle of each live thread other than the main one, by thread id.
+_running: dict[int, tuple[Callable[[], object], ThreadHandle]] = {}
+# By thread id: the function that `interject` has asked the thread to call as soon as it next runs.
+_pending_calls: dict[int, Callable[[], object]] = {}
 # One of the ids that `sys.monitoring` sets aside for no particular tool.
-_MONITOR = 4
+_MONITORING_TOOL_ID = 4
 
 
 class Lock:
+    """Replaces `_thread.lock`. Waiting for the lock lets other threads run."""
+
     __slots__ = ("__weakref__", "_locked", "_waiters")
 
     def __init__(self) -> None:
@@ -35,18 +41,18 @@ class Lock:
             raise ValueError("can't specify a timeout for a non-blocking call")
         if timeout != -1 and timeout < 0:
             raise ValueError("timeout value must be a non-negative number")
-        if self._locked and not (blocking and self._await_release(math.inf if timeout == -1 else timeout)):
+        if self._locked and not (blocking and self._wait_for_release(math.inf if timeout == -1 else timeout)):
             return False
         self._locked = True
         return True
 
     __enter__ = acquire
 
-    def _await_release(self, seconds: float) -> bool:
+    def _wait_for_release(self, seconds: float) -> bool:
         try:
             return fibers.wait_until(lambda: not self._locked, self._waiters, seconds)
         except BaseException:
-            # The release may have woken this thread and no other.
+            # The release may have woken only this thread, so the wake-up is passed on to the next waiter.
             fibers.wake_first(self._waiters)
             raise
 
@@ -73,7 +79,9 @@ class Lock:
         return f"<{'locked' if self._locked else 'unlocked'} _thread.lock object at {id(self):#x}>"
 
 
-class Handle:
+class ThreadHandle:
+    """Replaces `_thread._ThreadHandle`, by which `threading` joins a thread."""
+
     def __init__(self, ident: int = 0) -> None:
         self.ident = ident
         self._done = False
@@ -94,9 +102,11 @@ def get_ident() -> int:
     return fibers.current
 
 
-def start_joinable_thread(function: Callable[[], object], handle: Handle | None = None, daemon: bool = True) -> Handle:
+def start_joinable_thread(
+    function: Callable[[], object], handle: ThreadHandle | None = None, daemon: bool = True
+) -> ThreadHandle:
     del daemon  # `join_all` asks the `Thread` objects.
-    handle = handle or Handle()
+    handle = handle or ThreadHandle()
     handle.ident = next(_idents)
     _running[handle.ident] = function, handle
     host.js.spawn(handle.ident)
@@ -107,8 +117,8 @@ def start_new_thread(function: Callable[..., object], args: tuple[Any, ...], kwa
     return start_joinable_thread(lambda: function(*args, **(kwargs or {}))).ident
 
 
-def entry(ident: int) -> None:
-    """The bottom of a new thread's stack."""
+def run_thread(ident: int) -> None:
+    """Runs a new thread's function. JavaScript calls this at the bottom of the thread's stack."""
     fibers.current = ident
     asyncio._set_running_loop(None)
     function, handle = _running[ident]
@@ -120,46 +130,54 @@ def entry(ident: int) -> None:
         traceback.print_exc(file=sys.stderr)
     finally:
         del _running[ident]
-        _errands.pop(ident, None)
+        _pending_calls.pop(ident, None)
         handle._set_done()
 
 
-def interject(ident: int, errand: Callable[[], object]) -> None:
-    """Makes another thread call `errand`, which may raise, where it is now waiting. This is what a signal does."""
-    _errands[ident] = errand
-    sys.monitoring.set_local_events(_MONITOR, fibers.park.__code__, sys.monitoring.events.PY_RETURN)
+def interject(ident: int, function: Callable[[], object]) -> None:
+    """Makes the thread `ident` call `function` at the point where that thread is waiting, as a signal would.
+
+    `function` may raise, and the exception then comes out of the thread's wait.
+    """
+    _pending_calls[ident] = function
+    sys.monitoring.set_local_events(_MONITORING_TOOL_ID, fibers.park.__code__, sys.monitoring.events.PY_RETURN)
     fibers.unpark(ident)
 
 
-def _run_errand(*_: object) -> None:
-    if fibers.current in _errands and (fibers.current != fibers.MAIN or fibers.interruptible):
-        _errands.pop(fibers.current)()
+def _run_pending_call(*_: object) -> None:
+    """The `sys.monitoring` callback for each return from `fibers.park`."""
+    if fibers.current in _pending_calls and (fibers.current != fibers.MAIN or fibers.interruptible):
+        _pending_calls.pop(fibers.current)()
 
 
 def any_running() -> bool:
+    """Returns whether any thread other than the main one is alive."""
     return bool(_running)
 
 
-def abandon_all() -> dict[int, threading.Thread | None]:
-    """Counts every other thread as ended, since its stack is gone. Returns them by id, with any object of theirs."""
-    abandoned = {}
+def mark_all_ended() -> dict[int, threading.Thread | None]:
+    """Marks every thread but the main one as ended, after a restore has lost their stacks.
+
+    Returns each thread's `threading.Thread` by id, or `None` for a thread that has no such object.
+    """
+    ended = {}
     for ident, (_, handle) in _running.items():
         handle._set_done()
-        abandoned[ident] = vars(threading)["_active"].pop(ident, None)
+        ended[ident] = vars(threading)["_active"].pop(ident, None)
     _running.clear()
-    _errands.clear()
-    return abandoned
+    _pending_calls.clear()
+    return ended
 
 
 def join_all() -> None:
     """Waits for the threads that CPython would wait for at exit."""
-    while waited := [t for t in threading.enumerate() if not t.daemon and t is not threading.current_thread()]:
-        waited[0].join()
+    while remaining := [t for t in threading.enumerate() if not t.daemon and t is not threading.current_thread()]:
+        remaining[0].join()
 
 
 def install() -> None:
-    sys.monitoring.use_tool_id(_MONITOR, __name__)
-    sys.monitoring.register_callback(_MONITOR, sys.monitoring.events.PY_RETURN, _run_errand)
+    sys.monitoring.use_tool_id(_MONITORING_TOOL_ID, __name__)
+    sys.monitoring.register_callback(_MONITORING_TOOL_ID, sys.monitoring.events.PY_RETURN, _run_pending_call)
     recursive_lock, local = vars(threading)["_PyRLock"], _threading_local.local
     vars(_thread).update(
         allocate_lock=Lock,
@@ -177,15 +195,15 @@ def install() -> None:
         local=local,
         get_ident=get_ident,
         get_native_id=get_ident,
-        _ThreadHandle=Handle,
-        _make_thread_handle=Handle,
+        _ThreadHandle=ThreadHandle,
+        _make_thread_handle=ThreadHandle,
         _start_joinable_thread=start_joinable_thread,
         _thread_shutdown=join_all,
         _set_name=None,
     )
     thread_class: Any = threading.Thread
     thread_class.native_id = thread_class.ident
-    vars(threading.main_thread())["_os_thread_handle"] = Handle(fibers.MAIN)
-    # The C versions of these would block every fiber.
+    vars(threading.main_thread())["_os_thread_handle"] = ThreadHandle(fibers.MAIN)
+    # The C versions of `SimpleQueue` and `sleep` would block every fiber.
     vars(queue)["SimpleQueue"] = vars(queue)["_PySimpleQueue"]
     builtin.provide(time, sleep=fibers.sleep)

@@ -1,4 +1,8 @@
-"""What Python puts right when it comes back from an image (js/image/), which holds its memory but no thread's stack."""
+"""Fixes up Python's state after a restore from an image (an interpreter stored as data: js/image/).
+
+An image holds Python's memory but no thread's stack, and the server that restores it may have other settings than the
+server that wrote it. `main.serve` calls this module.
+"""
 
 import gc
 import os
@@ -9,84 +13,90 @@ from typing import Any
 from . import host, optimiser, threads
 from .repairs import clocks, processes
 
-_MOST_NAMED = 5
-_LOST = "the thread that was doing this was lost when the session was restored"
+_MAX_THREADS_LISTED = 5
+_THREAD_LOST_MESSAGE = "the thread that was doing this was lost when the session was restored"
 
-# CPython keeps these with the main thread's stack.
+# The trace and profile functions. CPython keeps them with the main thread's stack, so an image would lose them.
 _tracers: tuple[Any, Any] = (None, None)
-# The variables that the last server gave.
-_given: dict[str, str] = {}
+# The environment variables that the server gave at the last restore.
+_server_environment: dict[str, str] = {}
 
 
 def remember_tracers() -> None:
-    """Call this at the end of each task, as an image may be saved then."""
+    """Records the trace and profile functions. Call this at the end of each task, as an image may be written then."""
     global _tracers
     _tracers = sys.gettrace(), sys.getprofile()
 
 
-def wake(timezone: str | None, max_memory: int, environment: dict[str, str]) -> None:
+def after_restore(timezone: str | None, max_memory: int, environment: dict[str, str]) -> None:
+    """Applies the current server's settings, ends the lost threads, and puts back the trace and profile functions."""
     host.max_memory = max_memory
     clocks.enter_servers_zone(timezone)
-    _enter_environment(environment)
-    optimiser.enter_process()
+    _apply_environment(environment)
+    optimiser.after_restore()
     if threads.any_running():
-        _bury_threads()
+        _end_lost_threads()
     sys.settrace(_tracers[0])
     sys.setprofile(_tracers[1])
 
 
-def _enter_environment(given: dict[str, str]) -> None:
-    """Changes only the variables that this server gives otherwise than the last, so that the code's own stay."""
-    global _given
-    before, _given = _given, given
-    for name in before.keys() - given.keys():
-        if os.environ.get(name) == before[name]:
+def _apply_environment(given: dict[str, str]) -> None:
+    """Changes only the variables on which this server differs from the last, so that the user's own changes stay."""
+    global _server_environment
+    previous, _server_environment = _server_environment, given
+    for name in previous.keys() - given.keys():
+        if os.environ.get(name) == previous[name]:
             del os.environ[name]
-    os.environ.update({name: value for name, value in given.items() if before.get(name) != value})
-    if before.get("TZ") != given.get("TZ"):
+    os.environ.update({name: value for name, value in given.items() if previous.get(name) != value})
+    if previous.get("TZ") != given.get("TZ"):
         clocks.tzset()
 
 
-def _bury_threads() -> None:
-    """Ends every thread but the main one. Pools get new threads, so of theirs only work that had begun is lost."""
-    abandoned = threads.abandon_all()
+def _end_lost_threads() -> None:
+    """Ends every thread but the main one, and tells the user.
+
+    Thread pools get new threads, so a pool loses only the work that had begun.
+    """
+    ended = threads.mark_all_ended()
     for ident in processes.alarm.restart():
-        abandoned.pop(ident, None)
+        ended.pop(ident, None)
     objects = gc.get_objects()
-    # `notify` would wake one of these in place of a thread that exists.
-    for condition in _of_type(objects, "threading", "Condition"):
+    # All waiters are lost threads, and `notify` would wake one of them in place of a thread that exists.
+    for condition in _instances_of(objects, "threading", "Condition"):
         condition._waiters.clear()
 
-    running = [future for future in _of_type(objects, "concurrent.futures._base", "Future") if future.running()]
+    running = [future for future in _instances_of(objects, "concurrent.futures._base", "Future") if future.running()]
     pool_threads = set(getattr(sys.modules.get("concurrent.futures.thread"), "_threads_queues", ()))
-    for executor in _of_type(objects, "concurrent.futures.thread", "ThreadPoolExecutor"):
-        _restaff(executor)
+    for executor in _instances_of(objects, "concurrent.futures.thread", "ThreadPoolExecutor"):
+        _restart_executor(executor)
     for future in running:
-        future.set_exception(RuntimeError(_LOST))
+        future.set_exception(RuntimeError(_THREAD_LOST_MESSAGE))
     lost_tasks = len(running)
-    for pool in _of_type(objects, "multiprocessing.pool", "Pool"):
+    for pool in _instances_of(objects, "multiprocessing.pool", "Pool"):
         if pool._state != "INIT":
             pool_threads.update(pool._pool, [pool._worker_handler, pool._task_handler, pool._result_handler])
-            lost_tasks += _restart(pool)
+            lost_tasks += _restart_pool(pool)
 
-    lost = [f"the thread {_name(thread)}" for thread in abandoned.values() if thread not in pool_threads]
+    lost = [f"the thread {_describe_thread(thread)}" for thread in ended.values() if thread not in pool_threads]
     lost += [f"{lost_tasks} running task(s) of a pool"] if lost_tasks else []
     if lost:
-        more = f" and {len(lost) - _MOST_NAMED} more" if len(lost) > _MOST_NAMED else ""
-        host.note(f"Threads cannot be restored, so these have ended: {', '.join(lost[:_MOST_NAMED])}{more}.")
+        more = f" and {len(lost) - _MAX_THREADS_LISTED} more" if len(lost) > _MAX_THREADS_LISTED else ""
+        host.note(f"Threads cannot be restored, so these have ended: {', '.join(lost[:_MAX_THREADS_LISTED])}{more}.")
 
 
-def _name(thread: threading.Thread | None) -> str:
+def _describe_thread(thread: threading.Thread | None) -> str:
     return repr(thread.name) if thread else "of _thread.start_new_thread"
 
 
-def _of_type(objects: list[Any], module: str, name: str) -> list[Any]:
-    kind = getattr(sys.modules.get(module), name, None)
-    # `isinstance` would run the code of objects that pose as others.
-    return [thing for thing in objects if issubclass(type(thing), kind)] if kind else []
+def _instances_of(objects: list[Any], module: str, name: str) -> list[Any]:
+    """Returns the instances of the class `module.name` among `objects`. Does not import the module."""
+    cls = getattr(sys.modules.get(module), name, None)
+    # `isinstance` would run the code of proxy objects that override `__class__`.
+    return [item for item in objects if issubclass(type(item), cls)] if cls else []
 
 
-def _restaff(executor: Any) -> None:
+def _restart_executor(executor: Any) -> None:
+    """Gives a `ThreadPoolExecutor` a new queue, and new threads for the work that had not begun."""
     # A thread may have been holding the old queue's lock.
     waiting = [item for item in executor._work_queue._queue if item is not None]
     executor._work_queue = type(executor._work_queue)()
@@ -99,18 +109,18 @@ def _restaff(executor: Any) -> None:
         executor._work_queue.put(None)
 
 
-def _restart(pool: Any) -> int:
-    """Fails the jobs of one of `multiprocessing`'s pools, and returns how many it had."""
+def _restart_pool(pool: Any) -> int:
+    """Fails the jobs of a `multiprocessing` pool, and restarts the pool if it was running. Returns the job count."""
     jobs = list(pool._cache.values()) if pool._state != "TERMINATE" else []
     for job in jobs:
         if hasattr(job, "_event"):
-            job._success, job._value = False, RuntimeError(_LOST)
+            job._success, job._value = False, RuntimeError(_THREAD_LOST_MESSAGE)
             job._event.set()
         else:
-            job._set(job._index, (False, RuntimeError(_LOST)))
+            job._set(job._index, (False, RuntimeError(_THREAD_LOST_MESSAGE)))
             job._set_length(job._index)
     if pool._state == "RUN":
         pool._terminate.cancel()
-        start = sys.modules["multiprocessing.pool"].Pool.__init__
-        start(pool, pool._processes, pool._initializer, pool._initargs, context=pool._ctx)
+        init_pool = sys.modules["multiprocessing.pool"].Pool.__init__
+        init_pool(pool, pool._processes, pool._initializer, pool._initargs, context=pool._ctx)
     return len(jobs)

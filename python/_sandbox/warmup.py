@@ -1,7 +1,8 @@
-"""What a template does before sessions are forked from it or an image is saved from it (src/pool/builder.rs).
+"""Warms up a template (a process that sessions are forked from, and that images are written from).
 
-V8 compiles each function at its first call and optimises it once it is hot, and both block. The
-exercises pay for that ahead. They must leave nothing that a session could notice.
+`main` calls `warm` at the order of src/pool/templates/builder.rs. V8 compiles each function at its first call and
+optimises the function once it is hot, and both steps block. The exercises here run typical code to pay that cost ahead.
+They must leave nothing that a session could notice.
 """
 
 import collections
@@ -16,7 +17,10 @@ from . import host, seeding, sharing
 
 
 def warm(modules: list[str]) -> None:
-    """Reports whether it imported anything."""
+    """Imports and exercises `modules`, or exercises Python itself if there are none.
+
+    Reports to the server whether any module was newly imported.
+    """
     modules_before = len(sys.modules)
     for module in modules:
         parent, _, name = module.rpartition(".")
@@ -26,28 +30,28 @@ def warm(modules: list[str]) -> None:
         else:
             __import__(name)
     if not modules:
-        _python()
+        _exercise_python()
     for name, exercise in _EXERCISES.items():
         if name in sys.modules and host.js.isFirstTime(name):
             exercise(sys.modules[name])
-    # Every session begins with this, so it too is worth compiling.
+    # Every session begins by reseeding, so that code is worth compiling too.
     seeding.reseed_template()
     host.js.takeWritten()
     host.report("payload", json.dumps(len(sys.modules) > modules_before).encode(), size=None)
     sharing.freeze()
 
 
-def _python() -> None:
+def _exercise_python() -> None:
     class Point:
         def __init__(self, x: int) -> None:
             self.x = x
 
-    def depth(n: int) -> int:
-        return n if n < 2 else depth(n - 1) + depth(n - 2)
+    def fibonacci(n: int) -> int:
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
 
     source = "import os\nfor i in range(9):\n    print(f'{i:>3}', [x * 2 for x in d[i].split(',') if x], end='')\n"
     for _ in range(60):
-        depth(19)
+        fibonacci(19)
         rows = [{"id": Point(i).x, "name": f"item {i}", "price": i / 7, "tags": ("a", i % 3)} for i in range(500)]
         text = json.dumps(sorted(rows, key=lambda row: str(row["name"])))
         json.loads(text)
@@ -56,12 +60,12 @@ def _python() -> None:
         compile(source * 10, "<exercise>", "exec")
 
 
-def _numpy(np: Any) -> None:
+def _exercise_numpy(np: Any) -> None:
     values = np.arange(100).reshape(10, 10) / 3
     repr((values.mean(axis=0), values.std(), values @ values, np.sort(values[values > 2]), np.linspace(0, 1)))
 
 
-def _pandas(pd: Any) -> None:
+def _exercise_pandas(pd: Any) -> None:
     read = pd.read_csv(io.StringIO("k,n,x\n" + "a,1,0.5\nb,2,\n" * 5))
     for frame in read, pd.DataFrame({"k": list("abab") * 50, "n": range(200), "x": [0.5, 1, 2, 3] * 50}):
         groups = frame.groupby("k")
@@ -82,7 +86,7 @@ def _pandas(pd: Any) -> None:
         frame.merge(names, on="n")
 
 
-def _pyplot(_pyplot: Any) -> None:
+def _exercise_pyplot(_pyplot: Any) -> None:
     figure = sys.modules["matplotlib.figure"].Figure()
     axes = figure.subplots()
     axes.plot([1, 2], label="line")
@@ -91,7 +95,7 @@ def _pyplot(_pyplot: Any) -> None:
     figure.savefig(io.BytesIO(), format="png", bbox_inches="tight")
 
 
-def _seaborn(sns: Any) -> None:
+def _exercise_seaborn(sns: Any) -> None:
     for _ in range(2):
         figure = sys.modules["matplotlib.figure"].Figure()
         sns.histplot([n * n % 101 / 7 for n in range(1000)], bins=30, ax=figure.subplots())
@@ -99,8 +103,8 @@ def _seaborn(sns: Any) -> None:
 
 
 _EXERCISES: dict[str, Callable[[Any], None]] = {
-    "numpy": _numpy,
-    "pandas": _pandas,
-    "matplotlib.pyplot": _pyplot,
-    "seaborn": _seaborn,
+    "numpy": _exercise_numpy,
+    "pandas": _exercise_pandas,
+    "matplotlib.pyplot": _exercise_pyplot,
+    "seaborn": _exercise_seaborn,
 }

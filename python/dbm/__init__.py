@@ -1,6 +1,7 @@
-"""The standard library's `dbm`, which Pyodide leaves out, and on which `shelve` stands.
+"""The standard library's `dbm`, which Pyodide leaves out and `shelve` needs.
 
-It reads and writes CPython's files of the kinds `dbm.sqlite3` and `dbm.dumb`. The other two kinds need C libraries.
+This package reads and writes CPython's files of the kinds `dbm.sqlite3` and `dbm.dumb`. The other two kinds, `dbm.gnu`
+and `dbm.ndbm`, need C libraries.
 """
 
 import builtins
@@ -26,7 +27,7 @@ error = (_Error, OSError)
 
 
 def whichdb(filename: FileName) -> str | None:
-    """The name of the module that made a database: None if there is no such file, and "" if it is of no known kind."""
+    """Returns the name of a database's module, `None` if there is no such file, or "" for an unknown kind."""
     name = os.fsdecode(filename)
     if os.path.isfile(f"{name}.db") or (os.path.isfile(f"{name}.pag") and os.path.isfile(f"{name}.dir")):
         return "dbm.ndbm"

@@ -1,4 +1,7 @@
-"""A database of two files. NAME.dat holds the values, and NAME.dir a line for each key with its value's place."""
+"""The standard library's `dbm.dumb`, which Pyodide leaves out: a database of two files.
+
+NAME.dat holds the values. NAME.dir, the index, has a line for each key with the offset and size of the key's value.
+"""
 
 import ast
 import builtins
@@ -13,12 +16,12 @@ __all__ = ["error", "open"]
 
 error = OSError
 
-# Each value starts at a multiple of this, and may be replaced in place by one that takes no more blocks.
-_BLOCK = 512
+# Each value starts at a multiple of this size, and may be replaced in place by a value that takes no more blocks.
+_BLOCK_BYTES = 512
 
 
-def _blocks(size: int) -> int:
-    return -(-size // _BLOCK)
+def _block_count(size: int) -> int:
+    return -(-size // _BLOCK_BYTES)
 
 
 def _encoded(item: Any, what: str) -> bytes:
@@ -28,61 +31,63 @@ def _encoded(item: Any, what: str) -> bytes:
 
 
 class _Database(MutableMapping[Any, Any]):
-    _places: dict[bytes, tuple[int, int]] | None = None
+    # The offset and size of each key's value, or `None` once the database is closed.
+    _locations: dict[bytes, tuple[int, int]] | None = None
 
     def __init__(self, name: str, flag: str, mode: int) -> None:
-        self._data, self._index = Path(f"{name}.dat").absolute(), Path(f"{name}.dir").absolute()
-        self._is_writable, self._is_stale = flag != "r", False
-        for path in (self._data, self._index):
+        self._data_path, self._index_path = Path(f"{name}.dat").absolute(), Path(f"{name}.dir").absolute()
+        self._is_writable, self._has_outdated_lines = flag != "r", False
+        for path in (self._data_path, self._index_path):
             if flag == "n":
                 path.unlink(missing_ok=True)
             if flag in ("c", "n") and not path.exists():
                 path.touch(mode)
         # A later line about a key replaces an earlier one.
-        entries = map(ast.literal_eval, self._index.read_text("latin-1").split("\n")[:-1])
-        self._places = {key.encode("latin-1"): place for key, place in entries}
+        entries = map(ast.literal_eval, self._index_path.read_text("latin-1").split("\n")[:-1])
+        self._locations = {key.encode("latin-1"): location for key, location in entries}
 
-    def _open_places(self, *, to_write: bool = False) -> dict[bytes, tuple[int, int]]:
+    def _checked_locations(self, *, to_write: bool = False) -> dict[bytes, tuple[int, int]]:
+        """Returns `_locations`. Raises `error` if the database is closed, or is read-only and `to_write` is set."""
         if to_write and not self._is_writable:
             raise error("The database is opened for reading only")
-        if self._places is None:
+        if self._locations is None:
             raise error("DBM object has already been closed")
-        return self._places
+        return self._locations
 
-    def _write_index(self, places: dict[bytes, tuple[int, int]], mode: str) -> None:
-        with builtins.open(self._index, mode, encoding="latin-1") as index:
-            index.writelines(f"{key.decode('latin-1')!r}, {place!r}\n" for key, place in places.items())
+    def _write_index(self, locations: dict[bytes, tuple[int, int]], mode: str) -> None:
+        with builtins.open(self._index_path, mode, encoding="latin-1") as index:
+            index.writelines(f"{key.decode('latin-1')!r}, {location!r}\n" for key, location in locations.items())
 
     def __getitem__(self, key: Any) -> bytes:
-        start, size = self._open_places()[key.encode() if isinstance(key, str) else key]
-        with builtins.open(self._data, "rb") as data:
+        start, size = self._checked_locations()[key.encode() if isinstance(key, str) else key]
+        with builtins.open(self._data_path, "rb") as data:
             data.seek(start)
             return data.read(size)
 
     def __setitem__(self, key: Any, value: Any) -> None:
-        places = self._open_places(to_write=True)
+        locations = self._checked_locations(to_write=True)
         key, value = _encoded(key, "keys"), _encoded(value, "values")
-        with builtins.open(self._data, "rb+") as data:
-            fits = key in places and _blocks(len(value)) <= _blocks(places[key][1])
-            start = places[key][0] if fits else _blocks(data.seek(0, os.SEEK_END)) * _BLOCK
+        with builtins.open(self._data_path, "rb+") as data:
+            fits = key in locations and _block_count(len(value)) <= _block_count(locations[key][1])
+            start = locations[key][0] if fits else _block_count(data.seek(0, os.SEEK_END)) * _BLOCK_BYTES
             data.seek(start)
             data.write(value)
-        self._is_stale |= key in places
-        places[key] = start, len(value)
-        self._write_index({key: places[key]}, "a")
+        self._has_outdated_lines |= key in locations
+        locations[key] = start, len(value)
+        self._write_index({key: locations[key]}, "a")
 
     def __delitem__(self, key: Any) -> None:
-        del self._open_places(to_write=True)[key.encode() if isinstance(key, str) else key]
-        self._is_stale = True
+        del self._checked_locations(to_write=True)[key.encode() if isinstance(key, str) else key]
+        self._has_outdated_lines = True
         self.sync()
 
     def __iter__(self) -> Iterator[bytes]:
-        return iter(self._open_places())
+        return iter(self._checked_locations())
 
     iterkeys = __iter__
 
     def __len__(self) -> int:
-        return len(self._open_places())
+        return len(self._checked_locations())
 
     def keys(self) -> Any:
         return list(self)
@@ -92,13 +97,13 @@ class _Database(MutableMapping[Any, Any]):
 
     def sync(self) -> None:
         """Drops the index's outdated lines."""
-        if self._places is not None and self._is_stale:
-            self._write_index(self._places, "w")
-            self._is_stale = False
+        if self._locations is not None and self._has_outdated_lines:
+            self._write_index(self._locations, "w")
+            self._has_outdated_lines = False
 
     def close(self) -> None:
         self.sync()
-        self._places = None
+        self._locations = None
 
     def __enter__(self) -> Self:
         return self

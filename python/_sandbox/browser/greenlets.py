@@ -1,7 +1,8 @@
-"""As much of `greenlet` as Playwright's sync API uses, on fibers.
+"""Implements as much of `greenlet` as Playwright's sync API uses, on fibers (the stacks that threads run on here).
 
-A thread's greenlets take turns being that thread: the one that runs has the thread's number, so
-locks, thread-local data and interrupts follow it. The others wait under numbers of their own.
+`__init__.py` installs this module as `greenlet`. A thread's greenlets take turns being that thread: the running
+greenlet has the thread's id, so locks, thread-local data and interrupts follow it. Each of the others waits under an id
+of its own.
 """
 
 import asyncio
@@ -11,9 +12,9 @@ from typing import Any
 
 from .. import fibers, threads
 
-# Threads have positive numbers.
-_numbers = itertools.count(-1, -1)
-_current: dict[int, greenlet] = {}
+# These ids are negative, as threads have positive ids.
+_waiting_ids = itertools.count(-1, -1)
+_current_by_thread: dict[int, greenlet] = {}
 
 
 class GreenletExit(BaseException):
@@ -21,7 +22,7 @@ class GreenletExit(BaseException):
 
 
 class error(Exception):
-    """A switch to another thread's greenlet."""
+    """Raised on a switch to another thread's greenlet."""
 
 
 class greenlet:
@@ -31,9 +32,9 @@ class greenlet:
         self.dead = False
         self._started = run is None
         self._thread = fibers.current
-        self._number = next(_numbers)
-        # What it was handed when it was switched to: arguments, or an exception.
-        self._gift: tuple[Any, ...] | BaseException | None = None
+        self._waiting_id = next(_waiting_ids)
+        # The arguments or the exception that a switch passed to this greenlet, until the greenlet takes them.
+        self._passed_value: tuple[Any, ...] | BaseException | None = None
 
     @staticmethod
     def getcurrent() -> greenlet:
@@ -48,36 +49,38 @@ class greenlet:
     def throw(self, exception: BaseException | type[BaseException] = GreenletExit) -> Any:
         return self._transfer(exception() if isinstance(exception, type) else exception)
 
-    def _transfer(self, gift: tuple[Any, ...] | BaseException) -> Any:
+    def _transfer(self, value: tuple[Any, ...] | BaseException) -> Any:
         if self._thread != fibers.current:
             raise error("cannot switch to a different thread")
-        me = getcurrent()
-        me._hand_over(self, gift)
-        answer = me._wait()
+        caller = getcurrent()
+        caller._hand_over(self, value)
+        answer = caller._wait()
         return answer[0] if len(answer) == 1 else answer
 
-    def _hand_over(self, target: greenlet, gift: tuple[Any, ...] | BaseException) -> None:
+    def _hand_over(self, target: greenlet, value: tuple[Any, ...] | BaseException) -> None:
+        """Passes `value` to `target`, or to its nearest live ancestor, and wakes or starts that greenlet."""
         # From here on an interrupt is left for the target.
-        fibers.current = self._number
+        fibers.current = self._waiting_id
         while target.dead and target.parent is not None:
             target = target.parent
-        target._gift = gift
+        target._passed_value = value
         if target._started:
-            fibers.unpark(target._number)
+            fibers.unpark(target._waiting_id)
         else:
             target._started = True
             loop = asyncio._get_running_loop()
             threads.start_new_thread(target._main, (loop,))
 
     def _wait(self) -> tuple[Any, ...]:
-        while (gift := self._gift) is None:
+        """Waits for a switch to this greenlet. Returns the arguments passed, or raises the exception passed."""
+        while (value := self._passed_value) is None:
             fibers.park()
-        self._gift = None
-        _current[self._thread] = self
+        self._passed_value = None
+        _current_by_thread[self._thread] = self
         fibers.current = self._thread
-        if isinstance(gift, BaseException):
-            raise gift
-        return gift
+        if isinstance(value, BaseException):
+            raise value
+        return value
 
     def _main(self, loop: asyncio.AbstractEventLoop | None) -> None:
         asyncio._set_running_loop(loop)
@@ -87,7 +90,7 @@ class greenlet:
                 arguments = self._wait()
                 outcome = (self.run and self.run(*arguments),)
             finally:
-                fibers.current = self._number
+                fibers.current = self._waiting_id
         except GreenletExit as ending:
             outcome = (ending,)
         except BaseException as failure:
@@ -97,6 +100,6 @@ class greenlet:
 
 
 def getcurrent() -> greenlet:
-    if fibers.current not in _current:
-        _current[fibers.current] = greenlet()
-    return _current[fibers.current]
+    if fibers.current not in _current_by_thread:
+        _current_by_thread[fibers.current] = greenlet()
+    return _current_by_thread[fibers.current]

@@ -1,6 +1,7 @@
-"""Takes the place of Playwright's pipe to its driver.
+"""Replaces Playwright's pipe to its driver with a connection through the server. adapters.py installs the transport.
 
-It outlives a driver. When one is lost, its browsers close with the reason, and the next launch starts another.
+The transport outlives a driver. When a driver is lost, its browsers close with the reason, and the next launch starts
+another driver.
 """
 
 import asyncio
@@ -10,40 +11,42 @@ from playwright._impl.errors import Error
 from playwright._impl.transport import Transport
 from playwright._impl.utils.tasks import wait_for_next_task
 
-from .link import LARGEST_BATCH, Link, Lost, Message
+from .link import MAX_BATCH_BYTES, DriverConnection, DriverLost, Message
 
-# These are made when a driver starts, so each has its like in the next one.
-_LASTING = {"Root", "Playwright", "BrowserType", "LocalUtils", "Android", "Electron"}
-# With these a script can begin again.
-_BEGINNINGS = {"launch", "newRequest"}
+# Every driver creates objects of these types as it starts, so each object has a counterpart in the next driver.
+_STARTUP_OBJECT_TYPES = {"Root", "Playwright", "BrowserType", "LocalUtils", "Android", "Electron"}
+# The calls with which a script can start over after its driver is lost. This file calls both of them launches.
+_LAUNCH_METHODS = {"launch", "newRequest"}
 
 
 class BrokerTransport(Transport):
-    # Set by the client, before `connect`.
+    """Playwright's `Transport`, carried by requests to the broker (the server's handler of a guest's requests)."""
+
+    # Playwright's `Connection`. `adapters.adapt_client` sets this before `connect` is called.
     connection: Any
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         super().__init__(loop)
-        self._link: Link | None = None
-        self._pump: asyncio.Task[None] | None = None
+        self._driver: DriverConnection | None = None
+        self._receive_task: asyncio.Task[None] | None = None
         self._stopped = loop.create_future()
-        # Unanswered beginnings, by id. They are made again if their driver turns out to be lost.
-        self._beginnings: dict[str, Message] = {}
-        self._wanted = asyncio.Event()
-        # Why each object of a lost driver is closed.
-        self._lost: dict[str, str] = {}
+        # Unanswered launches, by call id. They are sent again if their driver turns out to be lost.
+        self._pending_launches: dict[str, Message] = {}
+        self._launch_requested = asyncio.Event()
+        # By guid: why each object of a lost driver is closed.
+        self._close_reasons: dict[str, str] = {}
 
     async def connect(self) -> None:
         try:
-            self._link = await Link.open()
-        except Lost as reason:
+            self._driver = await DriverConnection.open()
+        except DriverLost as reason:
             raise Error(f"Playwright cannot start: {reason}") from None
 
     async def run(self) -> None:
-        self._pump = asyncio.current_task()
+        self._receive_task = asyncio.current_task()
         try:
             while not self._stopped.done():
-                await self._serve()
+                await self._receive_from_driver()
         except asyncio.CancelledError:
             if not self._stopped.done():
                 raise
@@ -53,10 +56,10 @@ class BrokerTransport(Transport):
     def request_stop(self) -> None:
         if not self._stopped.done():
             self._stopped.set_result(None)
-            if self._link:
-                self._link.close()
-            if self._pump and self._pump is not asyncio.current_task(self._loop):
-                self._pump.cancel()
+            if self._driver:
+                self._driver.close()
+            if self._receive_task and self._receive_task is not asyncio.current_task(self._loop):
+                self._receive_task.cancel()
 
     async def wait_until_stopped(self) -> None:
         await asyncio.shield(self._stopped)
@@ -66,78 +69,86 @@ class BrokerTransport(Transport):
         if method == "__waitInfo__" or self._stopped.done():
             return
         line = self.serialize_message(message)
-        if len(line) > LARGEST_BATCH:
-            raise Error(f"a call may carry {LARGEST_BATCH >> 20} MiB; to upload more, pass a file's path")
-        if method in _BEGINNINGS:
-            self._beginnings[message["id"]] = message
-            self._wanted.set()
-        if self._link and guid not in self._lost:
-            self._link.send(line)
-        elif "id" in message and method not in _BEGINNINGS:
-            self._loop.call_soon(self._fail, message["id"], self._lost.get(guid, "The browser is closed"))
+        if len(line) > MAX_BATCH_BYTES:
+            raise Error(f"a call may carry {MAX_BATCH_BYTES >> 20} MiB; to upload more, pass a file's path")
+        if method in _LAUNCH_METHODS:
+            self._pending_launches[message["id"]] = message
+            self._launch_requested.set()
+        if self._driver and guid not in self._close_reasons:
+            self._driver.send(line)
+        elif "id" in message and method not in _LAUNCH_METHODS:
+            self._loop.call_soon(self._fail_call, message["id"], self._close_reasons.get(guid, "The browser is closed"))
 
-    async def _serve(self) -> None:
-        """For the life of one driver."""
-        # A beginning that a new driver does not survive is not made again.
+    async def _receive_from_driver(self) -> None:
+        """Passes one driver's messages to the client until that driver is lost.
+
+        If there is no driver, first waits for a launch and starts one.
+        """
+        # A launch is retried only once: it fails if the new driver is lost too.
         retried: list[str] = []
         try:
-            if (link := self._link) is None:
-                while not self._beginnings:
-                    self._wanted.clear()
-                    await self._wanted.wait()
-                retried = list(self._beginnings)
-                link = await self._restart()
+            if (driver := self._driver) is None:
+                while not self._pending_launches:
+                    self._launch_requested.clear()
+                    await self._launch_requested.wait()
+                retried = list(self._pending_launches)
+                driver = await self._restart_driver()
             while True:
-                message = await link.receive()
-                self._beginnings.pop(message.get("id", ""), None)
+                message = await driver.receive()
+                self._pending_launches.pop(message.get("id", ""), None)
                 self.on_message(message)
                 await wait_for_next_task()
-        except Lost as reason:
-            for call in retried:
-                self._beginnings.pop(call, None)
+        except DriverLost as reason:
+            for call_id in retried:
+                self._pending_launches.pop(call_id, None)
             self._close_all(f"{str(reason)[:1].upper()}{str(reason)[1:]}. Launch the browser again")
 
-    async def _restart(self) -> Link:
-        """Starts a driver, and gives the lasting objects the names that it has for them."""
-        link, objects = await Link.open(), self.connection._objects
-        old = {(it._type, it._initializer.get("name")): it for it in objects.values() if it._type in _LASTING}
-        renamed = {}
+    async def _restart_driver(self) -> DriverConnection:
+        """Starts a driver, gives the startup objects that driver's guids, and resends the pending launches."""
+        driver, objects = await DriverConnection.open(), self.connection._objects
+        startup_objects = {
+            (item._type, item._initializer.get("name")): item
+            for item in objects.values()
+            if item._type in _STARTUP_OBJECT_TYPES
+        }
+        new_guids = {}
         try:
-            greeting = {"id": "restart", "guid": "", "method": "initialize", "params": {"sdkLanguage": "python"}}
-            link.send(self.serialize_message(greeting))
-            while "id" not in (message := await link.receive()):
-                made = message["params"]
-                if twin := old.get((made.get("type"), (made.get("initializer") or {}).get("name"))):
-                    renamed[twin._guid] = made["guid"]
+            initialize = {"id": "restart", "guid": "", "method": "initialize", "params": {"sdkLanguage": "python"}}
+            driver.send(self.serialize_message(initialize))
+            while "id" not in (message := await driver.receive()):
+                params = message["params"]
+                type_and_name = params.get("type"), (params.get("initializer") or {}).get("name")
+                if counterpart := startup_objects.get(type_and_name):
+                    new_guids[counterpart._guid] = params["guid"]
         except BaseException:
-            link.close()
+            driver.close()
             raise
-        for before, after in renamed.items():
-            objects[after] = objects.pop(before)
-            objects[after]._guid = after
-        self._link = link
-        for call in self._beginnings.values():
-            call["guid"] = renamed[call["guid"]]
-            link.send(self.serialize_message(call))
-        return link
+        for old_guid, new_guid in new_guids.items():
+            objects[new_guid] = objects.pop(old_guid)
+            objects[new_guid]._guid = new_guid
+        self._driver = driver
+        for call in self._pending_launches.values():
+            call["guid"] = new_guids[call["guid"]]
+            driver.send(self.serialize_message(call))
+        return driver
 
     def _close_all(self, reason: str) -> None:
-        """Tells the client what a driver would on closing everything."""
-        if self._link:
-            self._link.close()
-        self._link = None
-        gone = [it for it in self.connection._objects.values() if it._type not in _LASTING]
-        self._lost.update((it._guid, reason) for it in gone)
-        for call in list(self.connection._callbacks.keys() - self._beginnings.keys()):
-            self._fail(call, reason)
+        """Sends the client the errors and events that a driver would send on closing everything."""
+        if self._driver:
+            self._driver.close()
+        self._driver = None
+        lost_objects = [item for item in self.connection._objects.values() if item._type not in _STARTUP_OBJECT_TYPES]
+        self._close_reasons.update((item._guid, reason) for item in lost_objects)
+        for call_id in list(self.connection._callbacks.keys() - self._pending_launches.keys()):
+            self._fail_call(call_id, reason)
         for kind in ("Page", "BrowserContext", "Browser"):
-            for it in gone:
-                if it._type == kind:
-                    it._close_reason = reason
-                    self.on_message({"guid": it._guid, "method": "close", "params": {}})
-        for it in gone:
-            it._dispose(None)
+            for item in lost_objects:
+                if item._type == kind:
+                    item._close_reason = reason
+                    self.on_message({"guid": item._guid, "method": "close", "params": {}})
+        for item in lost_objects:
+            item._dispose(None)
 
-    def _fail(self, call: str, reason: str) -> None:
-        if call in self.connection._callbacks:
-            self.on_message({"id": call, "error": {"error": {"name": "TargetClosedError", "message": reason}}})
+    def _fail_call(self, call_id: str, reason: str) -> None:
+        if call_id in self.connection._callbacks:
+            self.on_message({"id": call_id, "error": {"error": {"name": "TargetClosedError", "message": reason}}})

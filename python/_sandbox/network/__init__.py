@@ -1,4 +1,4 @@
-"""Sockets and TLS, on which every network library then runs its ordinary code."""
+"""Sockets and TLS, which Pyodide lacks, so that network libraries run their ordinary code. `main` calls `install`."""
 
 from . import libraries, names, polling, sockets, tls
 

@@ -1,4 +1,4 @@
-"""`pyodide.http`, on urllib."""
+"""Implements `pyodide.http` on urllib, as there is no browser `fetch`. libraries.py imports this at first use."""
 
 import asyncio
 import base64
@@ -22,7 +22,9 @@ class _NoRedirects(urllib.request.HTTPRedirectHandler):
         return None
 
 
-class _Reply:
+class _Response:
+    """The base of both response classes. The constructor makes the request and reads the whole body."""
+
     def __init__(
         self,
         url: str,
@@ -52,7 +54,7 @@ class _Reply:
             raise HttpStatusError(self.status, self.status_text, self.url)
 
 
-class FetchResponse(_Reply):
+class FetchResponse(_Response):
     def clone(self) -> FetchResponse:
         return self
 
@@ -80,7 +82,7 @@ class FetchResponse(_Reply):
             shutil.unpack_archive(file.name, extract_dir, format or ("zip" if name.endswith(".whl") else None))
 
 
-class XHRResponse(_Reply):
+class XHRResponse(_Response):
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
         self.status_code, self.content, self.text = self.status, self._body, self._body.decode(errors="replace")

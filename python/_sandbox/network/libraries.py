@@ -1,4 +1,7 @@
-"""Libraries that would use a browser's `fetch` under Pyodide take their ordinary path instead."""
+"""Makes the HTTP libraries that would use a browser's `fetch` under Pyodide use sockets instead.
+
+There is no browser here. Each patch is needed for as long as its library has a special case for Pyodide.
+"""
 
 import importlib
 import sys
@@ -8,11 +11,13 @@ from typing import Any
 from .. import hooks
 
 
-def _stand_in(name: str, **members: object) -> None:
+def _set_module_members(name: str, **members: object) -> None:
+    """Sets `members` on the module `name`. If the module is not imported, an empty one takes its place."""
     vars(sys.modules.setdefault(name, types.ModuleType(name))).update(members)
 
 
 def _httpx_transport(name: str) -> Any:
+    """Returns httpx's ordinary transport class in place of the `fetch` one called `name`."""
     if not name.endswith("JavascriptFetchTransport"):
         raise AttributeError(name)
     return getattr(importlib.import_module("httpx._transports.httpcore"), name.replace("JavascriptFetch", "HTTPCore"))
@@ -26,12 +31,12 @@ def _adapt_pyodide_http(http: Any) -> None:
 
 
 def install() -> None:
-    _stand_in("urllib3.contrib.emscripten", inject_into_urllib3=lambda: None)
+    _set_module_members("urllib3.contrib.emscripten", inject_into_urllib3=lambda: None)
     transports = ["JavascriptFetchTransport", "AsyncJavascriptFetchTransport"]
-    _stand_in("httpx._transports.jsfetch", __all__=transports, __getattr__=_httpx_transport)
-    # The package that code written for Pyodide calls to make `requests` use `fetch`.
+    _set_module_members("httpx._transports.jsfetch", __all__=transports, __getattr__=_httpx_transport)
+    # Code written for Pyodide calls `pyodide_http` to make `requests` use `fetch`. Its patches become no-ops.
     patches = ["patch_all", "patch_requests", "patch_urllib"]
     hooks.after_import("pyodide_http")(
-        lambda module: _stand_in(module.__name__, **dict.fromkeys(patches, lambda: None))
+        lambda module: _set_module_members(module.__name__, **dict.fromkeys(patches, lambda: None))
     )
     hooks.after_import("pyodide.http")(_adapt_pyodide_http)

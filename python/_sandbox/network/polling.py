@@ -1,4 +1,7 @@
-"""`select` and `selectors` for our sockets and pipes. Files are always ready, as they are anywhere."""
+"""Makes `select` and `selectors` work on this package's sockets and pipes, letting other threads run during a wait.
+
+Regular files are always ready, as on any system.
+"""
 
 import math
 import select

@@ -1,4 +1,4 @@
-"""Installing packages, on request or at import."""
+"""Installs Python packages in a session, on request or when an import needs one. `main` calls `install`."""
 
 from . import autoload, bytecode, data_stack, installer
 

@@ -1,7 +1,8 @@
-"""The packages that count as installed when a library only looks for them: `[data_stack]` in imports.toml.
+"""Installs a package of the data stack as soon as a library probes for it. autoload.py calls `provide`.
 
-A library looks once, and does without what it does not find. So the look itself installs the package, and results do
-not depend on the order of a session's imports.
+The data stack is the list `[data_stack]` in pyodide-packages/imports.toml. A library probes once for an optional
+package, and does without a package that it does not find. So the probe itself installs the package, and results do not
+depend on the order of a session's imports.
 """
 
 import functools
@@ -17,37 +18,39 @@ from .. import host
 from ..paths import SITE_PACKAGES
 from . import installer
 
-# Each module here imports that member of the stack and has no use for it, which would slow every import of its library.
+# Pairs of a module and a member of the stack that the module imports but has no use for. Installing the member would
+# slow every import of the module's library.
 _UNUSED_IMPORTS = {("sklearn.utils.fixes", "pandas"), ("numpy.f2py.crackfortran", "charset_normalizer")}
-# The seconds for which a failed install is not tried again. A library may look in a loop, and a download can be slow.
-_RETRY_INTERVAL = 60
-# By package: when its install last failed, and the reason.
+# How long a failed install is not tried again. A library may probe in a loop, and a download can be slow.
+_RETRY_INTERVAL_SECONDS = 60
+# By package: when the package's install last failed, and the reason.
 _failures: dict[str, tuple[float, str]] = {}
 
 
 @functools.cache
-def _packages() -> dict[str, str]:
-    """The package of each top-level module."""
+def _package_by_module() -> dict[str, str]:
+    """Returns the package that provides each top-level module of the data stack."""
     return dict(json.loads(host.js.dataStack()))
 
 
 def provide(module: str, importer: FrameType | None) -> bool:
-    """Installs the package of a top-level module, if that is in the stack. Returns whether it did."""
+    """Installs the package of a top-level module, if the package is in the stack. Returns whether it was installed."""
     if importer and (importer.f_globals.get("__name__"), module) in _UNUSED_IMPORTS:
         return False
-    return module in _packages() and _install(_packages()[module])
+    return module in _package_by_module() and _try_install(_package_by_module()[module])
 
 
-def _install(package: str) -> bool:
+def _try_install(package: str) -> bool:
+    """Returns whether this call installed `package`. A failure is noted in the reply, and not raised."""
     if package in installer.installed:
         return False
-    if package not in _failures or time.monotonic() - _failures[package][0] > _RETRY_INTERVAL:
+    if package not in _failures or time.monotonic() - _failures[package][0] > _RETRY_INTERVAL_SECONDS:
         try:
             installer.install_quietly(package)
             return True
         except installer.InstallError as error:
             _failures[package] = time.monotonic(), str(error)
-    # A note also keeps the library's import out of images (src/pool/worker.rs), so each session is told.
+    # A note also keeps the library's import out of cached images (src/pool/worker/mod.rs), so each session is told.
     host.note(
         f"A library looked for {package} and goes on without it, so it may lack features until the session is reset. "
         f"Installing {package} failed: {_failures[package][1]}"
@@ -56,7 +59,7 @@ def _install(package: str) -> bool:
 
 
 class _MetadataFinder:
-    """Answers `importlib.metadata`'s questions about one package by name. It finds no modules."""
+    """Installs a package of the stack when `importlib.metadata` asks for it by name. Finds no modules."""
 
     @staticmethod
     def find_spec(_name: str, _path: Any = None, _target: Any = None) -> None:
@@ -67,7 +70,11 @@ class _MetadataFinder:
         if context is None or not context.name or SITE_PACKAGES not in context.path:
             return ()
         package = installer.canonical(context.name)
-        return PathFinder.find_distributions(context) if package in _packages().values() and _install(package) else ()
+        return (
+            PathFinder.find_distributions(context)
+            if package in _package_by_module().values() and _try_install(package)
+            else ()
+        )
 
 
 def install() -> None:

@@ -1,36 +1,43 @@
-"""The programs in /usr/bin: Python, pip, and the console scripts of installed packages."""
+"""Writes the programs in /usr/bin: Python, pip, and the console scripts of the packages that installer.py installs."""
 
 import os
 import re
 import sys
 
 FOLDER = os.path.dirname(sys.executable)
-_SECTION = re.compile(r"(?ms)^\[console_scripts\]\s*$(.*?)(?=^\[|\Z)")
-_ENTRY = re.compile(r"(?m)^\s*(\w[\w.+-]*)\s*=\s*([\w.]+)\s*:\s*([\w.]+)")
-_OWN = re.compile(r"(?:python|pip)[\d.]*")
+_CONSOLE_SCRIPTS_SECTION = re.compile(r"(?ms)^\[console_scripts\]\s*$(.*?)(?=^\[|\Z)")
+_ENTRY_POINT = re.compile(r"(?m)^\s*(\w[\w.+-]*)\s*=\s*([\w.]+)\s*:\s*([\w.]+)")
+_RESERVED_NAME = re.compile(r"(?:python|pip)[\d.]*")
 
 
-def _write(name: str, body: str) -> str:
+def _write_script(name: str, body: str) -> str:
     with open(path := f"{FOLDER}/{name}", "w", encoding="utf-8") as file:
         file.write(f"#!{sys.executable}\n{body}")
     os.chmod(path, 0o755)
     return path
 
 
-def _calling(module: str, function: str, arguments: str = "") -> str:
+def _script_that_calls(module: str, function: str, arguments: str = "") -> str:
     imports = f"import sys\nfrom {module} import {function.partition('.')[0]}\n"
     return f'{imports}if __name__ == "__main__":\n    sys.exit({function}({arguments}))\n'
 
 
 def install(entry_points: str) -> list[str]:
-    """`entry_points` is the text of a package's entry_points.txt. Returns the scripts' paths."""
-    entries = [entry for section in _SECTION.findall(entry_points) for entry in _ENTRY.findall(section)]
-    return [_write(name, _calling(module, function)) for name, module, function in entries if not _OWN.fullmatch(name)]
+    """Writes the console scripts that the text of a package's entry_points.txt declares, and returns their paths."""
+    entries = [
+        entry for section in _CONSOLE_SCRIPTS_SECTION.findall(entry_points) for entry in _ENTRY_POINT.findall(section)
+    ]
+    return [
+        _write_script(name, _script_that_calls(module, function))
+        for name, module, function in entries
+        if not _RESERVED_NAME.fullmatch(name)
+    ]
 
 
 def install_own() -> None:
+    """Writes `python` and `pip`, each also under its versioned names."""
     os.makedirs(FOLDER, exist_ok=True)
     major, minor = sys.version_info[:2]
     for version in "", major, f"{major}.{minor}":
-        _write(f"python{version}", "")
-        _write(f"pip{version}", _calling("_sandbox.notebook.pip", "as_program", "sys.argv[1:]"))
+        _write_script(f"python{version}", "")
+        _write_script(f"pip{version}", _script_that_calls("_sandbox.notebook.pip", "as_program", "sys.argv[1:]"))
