@@ -1,12 +1,12 @@
-// One cell: its code, its number and its result.
+// One cell of the console's notebook (notebook.js): its editor, its execution number and its result.
 
 import { button, element, randomId } from "./dom.js";
 import { makeEditor } from "./editor.js";
-import { prepare } from "./outputs.js";
+import { prepareOutputs } from "./outputs.js";
 import * as runs from "./runs.js";
 
 /**
- * @import {Result, Source} from "./keeping.js"
+ * @import {CellResult, CellSource} from "./keeping.js"
  * @import {Notebook} from "./notebook.js"
  */
 
@@ -16,12 +16,14 @@ function keepingFocusInView(change) {
   const { top = -1, bottom = 0 } = edited?.getBoundingClientRect() ?? {};
   const wasInView = top >= 0 && bottom <= innerHeight + 1;
   change();
-  if (wasInView && edited && edited.getBoundingClientRect().bottom > innerHeight) edited.scrollIntoView({ block: "nearest" });
+  if (wasInView && edited && edited.getBoundingClientRect().bottom > innerHeight) {
+    edited.scrollIntoView({ block: "nearest" });
+  }
 }
 
 export class Cell {
   node = element("section", "cell");
-  /** @type {Result | undefined} */
+  /** @type {CellResult | undefined} */
   result;
   #notebook;
   #editor;
@@ -29,14 +31,14 @@ export class Cell {
   #outputs = element("div", "outputs");
   #status = element("p", "status quiet");
 
-  /** @param {Notebook} notebook @param {Source} source */
+  /** @param {Notebook} notebook @param {CellSource} source */
   constructor(notebook, { id, order, code }) {
     this.id = id;
     this.order = order;
     this.#notebook = notebook;
     const frame = element("div", "source");
     this.#editor = makeEditor(code, frame, {
-      changed: () => this.#keep(),
+      changed: () => this.#saveOrDelete(),
       run: (advances) => notebook.run(this, advances),
       leave: (step) => notebook.focusBeside(this, step),
     });
@@ -67,44 +69,45 @@ export class Cell {
     this.node.remove();
   }
 
-  /** Shows a result that was kept, and follows its run if that had not ended. @param {Result} result */
+  /** Shows a stored result, and follows its run if that had not ended. @param {CellResult} result */
   async restore(result) {
     this.result = result;
     await this.#show(result);
-    if (this.isRunning) await runs.follow(result.run, (progress) => this.#report(progress));
+    if (this.isRunning) await runs.follow(result.run, (progress) => this.#onProgress(progress));
   }
 
   /** @param {number} number @param {number} timeout In seconds. */
   async run(number, timeout) {
     const run = randomId();
     this.result = { number, run, outputs: [], status: "waiting for its turn" };
-    this.#notebook.keeper.keepResult(this.id, this.result);
+    this.#notebook.storage.saveResult(this.id, this.result);
     this.#outputs.replaceChildren();
     this.#showState(this.result);
-    await runs.start(run, this.code, timeout, (progress) => this.#report(progress));
+    await runs.start(run, this.code, timeout, (progress) => this.#onProgress(progress));
   }
 
   async stop() {
     if (this.result && this.isRunning) await runs.stop(this.result.run);
   }
 
-  #keep() {
+  /** Stores the cell's code, or deletes the stored cell if it has neither code nor a result. */
+  #saveOrDelete() {
     const { id, order, code } = this;
-    if (code || this.result) this.#notebook.keeper.keepSource({ id, order, code });
-    else this.#notebook.keeper.forget(id);
+    if (code || this.result) this.#notebook.storage.saveSource({ id, order, code });
+    else this.#notebook.storage.deleteCell(id);
   }
 
   /** @param {runs.Progress} progress */
-  async #report(progress) {
-    const { number, run } = /** @type {Result} */ (this.result);
+  async #onProgress(progress) {
+    const { number, run } = /** @type {CellResult} */ (this.result);
     const result = { ...progress, number, run };
-    if (result.status === undefined && this.node.isConnected) await this.#notebook.keeper.keepResult(this.id, result);
+    if (result.status === undefined && this.node.isConnected) await this.#notebook.storage.saveResult(this.id, result);
     await this.#show(result);
   }
 
-  /** @param {Result} result */
+  /** @param {CellResult} result */
   async #show(result) {
-    const showOutputs = await prepare(this.#outputs, result.outputs);
+    const showOutputs = await prepareOutputs(this.#outputs, result.outputs);
     this.result = result;
     keepingFocusInView(() => {
       showOutputs();
@@ -112,7 +115,7 @@ export class Cell {
     });
   }
 
-  /** @param {Result} result */
+  /** @param {CellResult} result */
   #showState({ number, status }) {
     this.node.ariaBusy = String(status !== undefined);
     this.node.ariaLabel = `Cell ${number}`;

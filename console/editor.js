@@ -1,4 +1,4 @@
-// A cell's editor: CodeMirror, set up for Python.
+// The editor of a cell (cell.js): CodeMirror, set up for Python.
 
 import { defaultKeymap, history, historyKeymap, indentWithTab } from "@codemirror/commands";
 import { pythonLanguage } from "@codemirror/lang-python";
@@ -7,18 +7,18 @@ import { EditorView, keymap } from "@codemirror/view";
 import { classHighlighter } from "@lezer/highlight";
 
 /**
- * @typedef {object} Actions
+ * @typedef {object} EditorActions
  * @property {() => void} changed
- * @property {(advances: boolean) => void} run
+ * @property {(advances: boolean) => void} run Runs the cell. `advances` moves the focus to the next one.
  * @property {(step: number) => boolean} leave Moves to the cell before or after, if there is one.
  */
 
-/** In CodeMirror's "tab focus mode", Tab moves the focus. Any other key ends the mode, as does this time. */
+/** In CodeMirror's "tab focus mode", Tab moves the focus. Any other key ends the mode, as does this timeout. */
 const TAB_FOCUS_MS = 3_600_000;
 
 let isTabDown = false;
 addEventListener("keydown", (event) => (isTabDown = event.key === "Tab"), true);
-for (const ending of ["keyup", "pointerdown"]) addEventListener(ending, () => (isTabDown = false), true);
+for (const eventName of ["keyup", "pointerdown"]) addEventListener(eventName, () => (isTabDown = false), true);
 
 /** @param {EditorView} view */
 function letTabLeave(view) {
@@ -26,16 +26,18 @@ function letTabLeave(view) {
   return true;
 }
 
-/** @param {string} code @param {HTMLElement} parent @param {Actions} actions */
+/** @param {string} code @param {HTMLElement} parent @param {EditorActions} actions */
 export function makeEditor(code, parent, actions) {
   const run = (/** @type {boolean} */ advances) => () => {
     actions.run(advances);
     return true;
   };
-  const leaveFromEdge = (/** @type {number} */ step) => (/** @type {EditorView} */ { state }) => {
-    const { empty, head } = state.selection.main;
-    return empty && state.doc.lineAt(head).number === (step < 0 ? 1 : state.doc.lines) && actions.leave(step);
-  };
+  const leaveFromEdge =
+    (/** @type {number} */ step) =>
+    (/** @type {EditorView} */ { state }) => {
+      const { empty, head } = state.selection.main;
+      return empty && state.doc.lineAt(head).number === (step < 0 ? 1 : state.doc.lines) && actions.leave(step);
+    };
   const keys = [
     { key: "Shift-Enter", run: run(true) },
     { key: "Mod-Enter", run: run(false) },

@@ -1,18 +1,21 @@
-// Keeps a notebook in the browser. Each cell is a record of its own, so tabs do not overwrite one another's.
+// Stores the console's notebook in the browser's IndexedDB, for notebook.js and cell.js. Each cell is a record of its
+// own, so tabs do not overwrite one another's cells.
 
 import { createStore, delMany, entries, promisifyRequest } from "idb-keyval";
-import { explain, notify } from "./dom.js";
+import { errorMessage, notify } from "./dom.js";
 
 /**
  * @import {Progress} from "./runs.js"
- * @typedef {{id: string, order: number, code: string}} Source
- * @typedef {Progress & {number: number, run: string}} Result `run` is the id that the server has it by.
+ * @typedef {{id: string, order: number, code: string}} CellSource
+ * @typedef {Progress & {number: number, run: string}} CellResult `number` is the execution number, and `run` is the
+ *   server's id for the run.
  */
 
 /** @param {unknown} error */
-const warn = (error) => notify(`This browser cannot keep the cells, so export them before you leave: ${explain(error)}`, true);
+const warn = (error) =>
+  notify(`This browser cannot keep the cells, so export them before you leave: ${errorMessage(error)}`, true);
 
-export class Keeper {
+export class CellStorage {
   #store;
 
   /** @param {string} name */
@@ -20,7 +23,7 @@ export class Keeper {
     this.#store = createStore(name, "cells");
   }
 
-  /** @returns {Promise<{source: Source, result?: Result}[]>} */
+  /** @returns {Promise<{source: CellSource, result?: CellResult}[]>} */
   async load() {
     const records = new Map(await entries(this.#store).catch((error) => (warn(error), [])));
     const sources = [...records].filter(([key]) => String(key).startsWith("source ")).map(([, source]) => source);
@@ -28,18 +31,22 @@ export class Keeper {
     return sources.map((source) => ({ source, result: records.get(`result ${source.id}`) }));
   }
 
-  /** @param {Source} source */
-  keepSource(source) {
-    return this.#keep(`source ${source.id}`, source);
+  /** @param {CellSource} source */
+  saveSource(source) {
+    return this.#put(`source ${source.id}`, source);
   }
 
-  /** @param {string} id @param {Result} result */
-  keepResult(id, result) {
-    return this.#keep(`result ${id}`, result);
+  /** @param {string} id @param {CellResult} result */
+  saveResult(id, result) {
+    return this.#put(`result ${id}`, result);
   }
 
-  /** It commits at once, since a reload would abort a write that waits for the page. @param {string} key @param {unknown} value */
-  #keep(key, value) {
+  /**
+   * Writes a record and commits at once, since a reload would abort a write that waits for the page.
+   * @param {string} key
+   * @param {unknown} value
+   */
+  #put(key, value) {
     return this.#store("readwrite", (cells) => {
       cells.put(value, key);
       cells.transaction.commit();
@@ -48,7 +55,7 @@ export class Keeper {
   }
 
   /** @param {string} id */
-  forget(id) {
+  deleteCell(id) {
     return delMany([`source ${id}`, `result ${id}`], this.#store).catch(warn);
   }
 }

@@ -1,9 +1,9 @@
-// The list of cells.
+// The console's list of cells: adding, removing and running them. page.js makes one for the page.
 
 import { Cell } from "./cell.js";
-import { ask, complain, field, notify, part, randomId } from "./dom.js";
+import { askToConfirm, byId, inputById, notify, notifyError, randomId } from "./dom.js";
 
-/** @import {Keeper} from "./keeping.js" */
+/** @import {CellStorage} from "./keeping.js" */
 
 export class Notebook {
   /** @type {Cell[]} */
@@ -12,9 +12,9 @@ export class Notebook {
   isConnected = true;
   #onIdle;
 
-  /** @param {Keeper} keeper @param {() => void} onIdle Called when the last running cell has ended. */
-  constructor(keeper, onIdle) {
-    this.keeper = keeper;
+  /** @param {CellStorage} storage @param {() => void} onIdle Called when the last running cell has ended. */
+  constructor(storage, onIdle) {
+    this.storage = storage;
     this.#onIdle = onIdle;
   }
 
@@ -23,10 +23,12 @@ export class Notebook {
   }
 
   async load() {
-    const kept = await this.keeper.load();
-    this.cells = kept.map(({ source }) => new Cell(this, source));
-    part("cells").append(...this.cells.map((cell) => cell.node));
-    kept.forEach(({ result }, index) => result && this.#watch(this.cells[index].restore(result), result.status !== undefined));
+    const stored = await this.storage.load();
+    this.cells = stored.map(({ source }) => new Cell(this, source));
+    byId("cells").append(...this.cells.map((cell) => cell.node));
+    stored.forEach(
+      ({ result }, index) => result && this.#awaitCell(this.cells[index].restore(result), result.status !== undefined),
+    );
     const last = this.cells.at(-1);
     (last && !last.result ? last : this.addAfter(last)).focus();
   }
@@ -39,18 +41,22 @@ export class Notebook {
     const order = before && next ? (before.order + next.order) / 2 : Math.max(Date.now(), (before?.order ?? 0) + 1);
     const cell = new Cell(this, { id: randomId(), order, code: "" });
     this.cells.splice(index, 0, cell);
-    part("cells").insertBefore(cell.node, next?.node ?? null);
+    byId("cells").insertBefore(cell.node, next?.node ?? null);
     return cell;
   }
 
   /** @param {Cell} cell */
   async remove(cell) {
-    if (cell.code.trim() && !(await ask("Delete this cell and its result? Variables stay as they are.", "Delete"))) return;
-    cell.stop().catch(complain);
+    if (
+      cell.code.trim() &&
+      !(await askToConfirm("Delete this cell and its result? Variables stay as they are.", "Delete"))
+    )
+      return;
+    cell.stop().catch(notifyError);
     const index = this.cells.indexOf(cell);
     this.cells.splice(index, 1);
     cell.destroy();
-    this.keeper.forget(cell.id);
+    this.storage.deleteCell(cell.id);
     (this.cells[index] ?? this.cells.at(-1) ?? this.addAfter(undefined)).focus();
   }
 
@@ -70,7 +76,7 @@ export class Notebook {
     if (advances) this.focusBeside(cell, 1);
   }
 
-  /** Stops at the first cell that fails. */
+  /** Runs the cells in order, and stops at the first that fails. */
   async runAll() {
     for (const cell of this.cells.filter((cell) => cell.code.trim())) {
       const running = cell.node.isConnected ? this.#start(cell) : Promise.resolve();
@@ -80,24 +86,31 @@ export class Notebook {
     }
   }
 
-  /** The latest goes first, so that none starts when the one before it stops. */
+  /** Stops the running cells. The latest goes first, so that none starts when the one before it stops. */
   async interrupt() {
     const running = this.cells.filter((cell) => cell.isRunning);
     for (const cell of running.sort((a, b) => (b.result?.number ?? 0) - (a.result?.number ?? 0))) await cell.stop();
   }
 
-  /** Returns the run, or nothing if the user has been told why there is none. @param {Cell} cell */
+  /**
+   * Starts a cell. Returns the run's promise, or undefined if the user has been told why the cell cannot run.
+   * @param {Cell} cell
+   */
   #start(cell) {
     if (!this.isConnected) return notify("Not run, as the server could not be reached.");
     if (cell.isRunning) return notify("That cell is still running. Esc interrupts it.");
-    if (!field("timeout").reportValidity()) return undefined;
+    if (!inputById("timeout").reportValidity()) return undefined;
     const number = Math.max(0, ...this.cells.map((other) => other.result?.number ?? 0)) + 1;
-    return this.#watch(cell.run(number, field("timeout").valueAsNumber), true);
+    return this.#awaitCell(cell.run(number, inputById("timeout").valueAsNumber), true);
   }
 
-  /** @param {Promise<void>} work @param {boolean} isRun */
-  async #watch(work, isRun) {
-    await work.catch(complain);
+  /**
+   * Shows any error of `work`. If `work` is a run and leaves no cell running, it calls `onIdle`.
+   * @param {Promise<void>} work
+   * @param {boolean} isRun
+   */
+  async #awaitCell(work, isRun) {
+    await work.catch(notifyError);
     if (isRun && !this.isRunning) this.#onIdle();
   }
 }

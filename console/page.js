@@ -1,127 +1,141 @@
-// The console's start: signing in, watching the server, and the buttons at the top.
+// The entry point of the web console, a notebook in the browser: signing in, polling the server, and the toolbar's
+// buttons.
 
 import { setUpConfigs } from "./configs.js";
-import { ask, complain, explain, field, notify, part } from "./dom.js";
+import { askToConfirm, byId, errorMessage, inputById, notify, notifyError } from "./dom.js";
 import { setUpFiles } from "./files.js";
 import { exportNotebook } from "./ipynb.js";
-import { Keeper } from "./keeping.js";
+import { CellStorage } from "./keeping.js";
 import { Notebook } from "./notebook.js";
-import { listSessions, look, nameOf } from "./panes.js";
-import { Refused, Unreachable, call, ownWorkspace, place, queryOf, request } from "./server.js";
+import { listSessions, sessionName, showVariablesAndFiles } from "./panes.js";
+import {
+  callConsole, currentSession, ownWorkspace, queryOf, RefusedError, request, UnreachableError,
+} from "./server.js";
 
 /**
- * The times are in seconds.
- * @typedef {{owner: string, needsToken: boolean, saves: boolean, timeout: number, maxTimeout: number, mounts: string[]}} About
+ * The answer of /console/about. The timeouts are in seconds.
+ * @typedef {{owner: string, needsToken: boolean, saves: boolean, timeout: number, maxTimeout: number,
+ *   mounts: string[]}} ServerInfo
  */
 
-const HEARTBEAT_MS = 2000;
-const STATE_IS_GONE =
+const POLL_INTERVAL_MS = 2000;
+const STATE_LOST_NOTICE =
   "This session's variables and working folder are gone: the server restarted, or the session ended. " +
   "The cells are still here, and Run all runs them again.";
 
 /** Set once the server has let the page in. @type {{notebook: Notebook, owner: string} | undefined} */
-let desk;
+let signedIn;
 
+/** Reloads the panes, and warns if the session has lost the state of cells that ran. */
 async function refresh() {
   try {
-    const exists = await look();
-    const hasRun = desk?.notebook.cells.some((cell) => cell.result && !cell.isRunning);
-    if (!exists && hasRun) notify(STATE_IS_GONE, true);
-    await Promise.all([listSessions(), part("client").children.length || setUpConfigs()]);
+    const exists = await showVariablesAndFiles();
+    const hasRun = signedIn?.notebook.cells.some((cell) => cell.result && !cell.isRunning);
+    if (!exists && hasRun) notify(STATE_LOST_NOTICE, true);
+    await Promise.all([listSessions(), byId("client").children.length || setUpConfigs()]);
   } catch (error) {
-    // The status says that.
-    if (!(error instanceof Unreachable)) complain(error);
+    // The status line already shows that the server is unreachable.
+    if (!(error instanceof UnreachableError)) notifyError(error);
   }
 }
 
 /** @param {Notebook} notebook */
 async function interrupt(notebook) {
   if (notebook.isRunning) return notebook.interrupt();
-  return notify((await call("POST", "interrupt")) ? "Interrupted another client's call." : "Nothing is running.");
+  return notify(
+    (await callConsole("POST", "interrupt")) ? "Interrupted another client's call." : "Nothing is running.",
+  );
 }
 
 async function reset() {
-  const question = `Reset "${nameOf(place)}"? Its variables, imports and working folder are deleted. The cells stay.`;
-  if (!(await ask(question, "Reset"))) return;
-  await call("POST", "reset");
+  const question =
+    `Reset "${sessionName(currentSession)}"? ` +
+    "Its variables, imports and working folder are deleted. The cells stay.";
+  if (!(await askToConfirm(question, "Reset"))) return;
+  await callConsole("POST", "reset");
   notify("The session was reset.");
   await refresh();
 }
 
-/** @param {About} about */
-async function openDesk(about) {
-  const notebook = new Notebook(new Keeper(`cells of ${about.owner} in ${queryOf(place)}`), refresh);
-  desk = { notebook, owner: about.owner };
-  const sharing = place.workspace === ownWorkspace ? "" : " What you run here changes it for its own client too.";
-  const lasting = about.saves ? "" : " The server saves no sessions.";
-  part("place").textContent = `Session: ${nameOf(place)}.${sharing}${lasting}`;
-  part("logout").hidden = !about.needsToken;
+/** Loads the notebook and connects the toolbar, once the user is signed in. @param {ServerInfo} info */
+async function openNotebook(info) {
+  const notebook = new Notebook(new CellStorage(`cells of ${info.owner} in ${queryOf(currentSession)}`), refresh);
+  signedIn = { notebook, owner: info.owner };
+  const sharingNote =
+    currentSession.workspace === ownWorkspace ? "" : " What you run here changes it for its own client too.";
+  const savingNote = info.saves ? "" : " The server saves no sessions.";
+  byId("place").textContent = `Session: ${sessionName(currentSession)}.${sharingNote}${savingNote}`;
+  byId("logout").hidden = !info.needsToken;
 
-  const limit = field("timeout");
-  limit.value = String(Math.min(Number(localStorage.timeout) || about.timeout, about.maxTimeout));
-  limit.oninput = () => limit.checkValidity() && (localStorage.timeout = limit.value);
-  part("run-all").onclick = () => notebook.runAll();
-  part("interrupt").onclick = () => interrupt(notebook).catch(complain);
-  part("reset").onclick = () => reset().catch(complain);
-  part("export").onclick = () => exportNotebook(notebook.cells);
-  part("refresh").onclick = refresh;
+  const timeoutInput = inputById("timeout");
+  timeoutInput.value = String(Math.min(Number(localStorage.timeout) || info.timeout, info.maxTimeout));
+  timeoutInput.oninput = () => timeoutInput.checkValidity() && (localStorage.timeout = timeoutInput.value);
+  byId("run-all").onclick = () => notebook.runAll();
+  byId("interrupt").onclick = () => interrupt(notebook).catch(notifyError);
+  byId("reset").onclick = () => reset().catch(notifyError);
+  byId("export").onclick = () => exportNotebook(notebook.cells);
+  byId("refresh").onclick = refresh;
   // Esc is easily pressed, so it stops only this page's own cells.
-  addEventListener("keydown", (event) => event.key === "Escape" && notebook.interrupt().catch(complain), true);
-  setUpFiles(about.mounts, refresh);
+  addEventListener("keydown", (event) => event.key === "Escape" && notebook.interrupt().catch(notifyError), true);
+  setUpFiles(info.mounts, refresh);
   await notebook.load();
 }
 
-/** @param {"login" | "desk"} view */
-function show(view) {
-  const isNew = part(view).hidden;
-  part("login").hidden = view !== "login";
-  part("desk").hidden = part("toolbar").hidden = view !== "desk";
-  if (isNew && view === "login") part("token").focus();
+/** Shows the sign-in form or the notebook, whose element has the id "desk". @param {"login" | "desk"} view */
+function showView(view) {
+  const isNew = byId(view).hidden;
+  byId("login").hidden = view !== "login";
+  byId("desk").hidden = byId("toolbar").hidden = view !== "desk";
+  if (isNew && view === "login") byId("token").focus();
 }
 
 /** Asks whether the server is there, and brings the page in line with the answer. */
-async function check() {
-  /** @type {About | undefined} */
-  let about;
+async function checkServer() {
+  /** @type {ServerInfo | undefined} */
+  let info;
   let status = "Connected";
   try {
-    about = await call("GET", "about", { seconds: 5 });
+    info = await callConsole("GET", "about", { seconds: 5 });
   } catch (error) {
-    const isStranger = error instanceof Refused && error.status === 401;
-    status = isStranger ? "Not signed in" : error instanceof Unreachable ? "Disconnected" : explain(error);
-    if (isStranger) show("login");
+    const isUnauthorised = error instanceof RefusedError && error.status === 401;
+    status = isUnauthorised
+      ? "Not signed in"
+      : error instanceof UnreachableError
+        ? "Disconnected"
+        : errorMessage(error);
+    if (isUnauthorised) showView("login");
   }
-  const isChange = part("status").textContent !== status;
-  if (isChange) Object.assign(part("status"), { textContent: status, className: about ? "" : "error" });
-  if (desk) desk.notebook.isConnected = Boolean(about);
-  if (!about || (!isChange && about.owner === desk?.owner)) return;
+  const isChange = byId("status").textContent !== status;
+  if (isChange) Object.assign(byId("status"), { textContent: status, className: info ? "" : "error" });
+  if (signedIn) signedIn.notebook.isConnected = Boolean(info);
+  if (!info || (!isChange && info.owner === signedIn?.owner)) return;
   // Another token's owner has other cells.
-  if (desk && desk.owner !== about.owner) return location.reload();
-  show("desk");
-  field("timeout").max = String(about.maxTimeout);
-  field("timeout").title = `At most ${about.maxTimeout} s (--max-timeout)`;
-  if (!desk) await openDesk(about);
+  if (signedIn && signedIn.owner !== info.owner) return location.reload();
+  showView("desk");
+  inputById("timeout").max = String(info.maxTimeout);
+  inputById("timeout").title = `At most ${info.maxTimeout} s (--max-timeout)`;
+  if (!signedIn) await openNotebook(info);
   refresh();
 }
 
-part("login").onsubmit = async (event) => {
+byId("login").onsubmit = async (event) => {
   event.preventDefault();
-  const token = field("token").value.trim();
-  field("token").value = "";
+  const token = inputById("token").value.trim();
+  inputById("token").value = "";
   try {
     if (!/^[!-~]+$/.test(token)) throw new Error("A token is ASCII without spaces.");
     await request("/login", { method: "POST", headers: { Authorization: `Bearer ${token}` } });
-    part("refusal").textContent = "";
-    await check();
+    byId("refusal").textContent = "";
+    await checkServer();
   } catch (error) {
-    part("refusal").textContent = explain(error);
+    byId("refusal").textContent = errorMessage(error);
   }
 };
-part("logout").onclick = () => request("/logout", { method: "POST" }).then(() => location.reload(), complain);
+byId("logout").onclick = () => request("/logout", { method: "POST" }).then(() => location.reload(), notifyError);
 
-async function watch() {
-  await check().catch(complain);
-  setTimeout(watch, HEARTBEAT_MS);
+async function pollServer() {
+  await checkServer().catch(notifyError);
+  setTimeout(pollServer, POLL_INTERVAL_MS);
 }
 
-watch();
+pollServer();

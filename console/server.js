@@ -1,20 +1,22 @@
-// Requests to the server that serves this page, about the session that the page's address chooses.
+// Makes the console's requests to the server that serves this page (src/transport/console/), about the session that the
+// page's URL chooses.
 
 import { randomId } from "./dom.js";
 
 /**
  * The fields that choose a session.
- * @typedef {{session?: string, workspace?: string, stream?: string, connection?: string}} Place
+ * @typedef {{session?: string, workspace?: string, stream?: string, connection?: string}} SessionAddress
  */
 
-const PLACE_FIELDS = ["workspace", "stream", "connection", "session"];
+const ADDRESS_FIELDS = ["workspace", "stream", "connection", "session"];
 
-/** The request may or may not have arrived. */
-export class Unreachable extends Error {
+/** No answer came. The request may or may not have arrived. */
+export class UnreachableError extends Error {
   message = "The server cannot be reached.";
 }
 
-export class Refused extends Error {
+/** The server answered with an error. */
+export class RefusedError extends Error {
   /** @param {number} status @param {string} reason */
   constructor(status, reason) {
     super(`Refused: ${reason}.`);
@@ -22,24 +24,30 @@ export class Refused extends Error {
   }
 }
 
-/** The workspace of this browser, for an address that chooses no other session. */
+/** The workspace of this browser, for a URL that chooses no other session. */
 export const ownWorkspace = (localStorage.workspace ??= `console-${randomId()}`);
 
-/** One session has one query. @param {Place} place */
-export function queryOf(place) {
-  const fields = /** @type {Record<string, string | undefined>} */ ({ session: "0", ...place });
-  return String(new URLSearchParams(PLACE_FIELDS.flatMap((name) => (fields[name] ? [[name, fields[name]]] : []))));
+/**
+ * Returns the query string that chooses a session. Each session has exactly one, so queries can be compared.
+ * @param {SessionAddress} address
+ */
+export function queryOf(address) {
+  const fields = /** @type {Record<string, string | undefined>} */ ({ session: "0", ...address });
+  return String(new URLSearchParams(ADDRESS_FIELDS.flatMap((name) => (fields[name] ? [[name, fields[name]]] : []))));
 }
 
-const chosen = [...new URLSearchParams(location.search)].filter(([name, value]) => PLACE_FIELDS.includes(name) && value);
-/** @type {Place} */
-export const place = chosen.length ? Object.fromEntries(chosen) : { workspace: ownWorkspace };
+const chosen = [...new URLSearchParams(location.search)].filter(
+  ([name, value]) => ADDRESS_FIELDS.includes(name) && value,
+);
+/** The session that this page works in. @type {SessionAddress} */
+export const currentSession = chosen.length ? Object.fromEntries(chosen) : { workspace: ownWorkspace };
 
-/** @param {string} path As Python sees it. */
-export const fileUrl = (path) => `/files${path.split("/").map(encodeURIComponent).join("/")}?${queryOf(place)}`;
+/** Returns the URL for downloading or uploading a file. @param {string} path As Python sees it. */
+export const fileUrl = (path) =>
+  `/files${path.split("/").map(encodeURIComponent).join("/")}?${queryOf(currentSession)}`;
 
 /**
- * Returns the reply's JSON, if it has any.
+ * Fetches `url`, and returns the reply's JSON if it has any.
  * @param {string} url @param {RequestInit} [options] @returns {Promise<any>}
  */
 export async function request(url, options) {
@@ -48,13 +56,13 @@ export async function request(url, options) {
     response = await fetch(url, options);
     text = await response.text();
   } catch {
-    throw new Unreachable();
+    throw new UnreachableError();
   }
   const body = response.headers.get("Content-Type") === "application/json" ? JSON.parse(text) : undefined;
   if (response.ok) return body;
   // A proxy answers so for a server that is gone.
-  if (!body?.error && response.status >= 502) throw new Unreachable();
-  throw new Refused(response.status, body?.error?.message ?? `HTTP status ${response.status}`);
+  if (!body?.error && response.status >= 502) throw new UnreachableError();
+  throw new RefusedError(response.status, body?.error?.message ?? `HTTP status ${response.status}`);
 }
 
 /**
@@ -62,7 +70,7 @@ export async function request(url, options) {
  * @param {string} method @param {string} route
  * @param {{query?: Record<string, string>, body?: object, seconds?: number}} [options]
  */
-export function call(method, route, { query = {}, body, seconds = 60 } = {}) {
-  const url = `/console/${route}?${queryOf(place)}&${new URLSearchParams(query)}`;
+export function callConsole(method, route, { query = {}, body, seconds = 60 } = {}) {
+  const url = `/console/${route}?${queryOf(currentSession)}&${new URLSearchParams(query)}`;
   return request(url, { method, body: JSON.stringify(body), signal: AbortSignal.timeout(seconds * 1000) });
 }

@@ -1,7 +1,8 @@
-// The globals that Pyodide expects of a JavaScript shell. Never pose as Node: its glue would then spawn processes.
+// Defines the globals that Pyodide expects of a JavaScript shell. js/boot.js imports this file before Pyodide. Never
+// pose as Node: Emscripten's JavaScript would then spawn processes.
 
-import { monotonic } from "./libc/clock.js";
-import { ForgetfulRegistry } from "./image/bridge.js";
+import { monotonicMs } from "./libc/clock.js";
+import { GenerationalRegistry } from "./image/bridge.js";
 import { ops } from "./runtime/ops.js";
 import * as tasks from "./runtime/tasks.js";
 
@@ -44,7 +45,7 @@ class TextDecoder {
 /** @type {(line: string) => void} */
 let logLine = ops.op_log;
 
-/** @param {(line: string) => void} sink */
+/** Sends the lines of `console` to `sink` instead of the server's log. @param {(line: string) => void} sink */
 export function redirectConsole(sink) {
   logLine = sink;
 }
@@ -52,7 +53,11 @@ export function redirectConsole(sink) {
 /** @param {unknown[]} values */
 const log = (...values) => logLine(values.join(" "));
 
-/** Emscripten's shell mode gets random bytes from `head -cN /dev/urandom | base64`. @param {string} _ @param {string[]} args */
+/**
+ * Emscripten's shell mode gets random bytes from `head -cN /dev/urandom | base64`.
+ * @param {string} _
+ * @param {string[]} args
+ */
 function system(_, args) {
   const bytes = new Uint8Array(Number(/^head -c(\d+) /.exec(args[1])?.[1] ?? 0));
   ops.op_random(bytes);
@@ -62,9 +67,9 @@ function system(_, args) {
 Object.assign(globalThis, {
   TextEncoder,
   TextDecoder,
-  FinalizationRegistry: ForgetfulRegistry,
+  FinalizationRegistry: GenerationalRegistry,
   console: { log, info: log, warn: log, error: log, debug: log },
-  performance: { now: monotonic },
+  performance: { now: monotonicMs },
   os: { system },
   clearTimeout: tasks.cancel,
   /** @param {(...args: unknown[]) => void} callback @param {number} delay @param {unknown[]} args */
@@ -73,7 +78,7 @@ Object.assign(globalThis, {
   atob: (text) => Array.from(Uint8Array.fromBase64(text), (byte) => String.fromCharCode(byte)).join(""),
   /** @param {string} text */
   btoa: (text) => Uint8Array.from(text, (character) => character.charCodeAt(0)).toBase64(),
-  // Pyodide recognises a shell by these two, and calls neither when it is given its lock file and module.
+  // Pyodide recognises a shell by `read` and `load`, and calls neither when it is given its lock file and module.
   read() {},
   load() {},
 });

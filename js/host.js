@@ -1,60 +1,78 @@
-// What Python sees of its host (python/_sandbox/host.py), and the orders that wait for it.
+// Builds the object that Python sees as `host.js` (python/_sandbox/host.py), and routes the server's orders (its
+// messages to this process) for js/main.js. A "task" here is an order for Python's main thread, such as to run a cell.
 
 import * as children from "./subprocess/table.js";
 import * as fibers from "./runtime/fibers.js";
-import { forgetRefusals, wasRefusedMemory } from "./runtime/heap_growth.js";
+import { clearGrowthFailure, wasRefusedMemory } from "./runtime/heap_growth.js";
 import { ops } from "./runtime/ops.js";
 import { failAll, requests, settle } from "./runtime/requests.js";
 import { strftime } from "./libc/strftime.js";
 import * as tasks from "./runtime/tasks.js";
-import { EMPTY, mute, report } from "./runtime/wire.js";
+import { EMPTY, report, setMuted } from "./runtime/wire.js";
 import { setZone } from "./libc/zone.js";
 
-/** @type {{ header: string, blob: Uint8Array }[]} */
-const inbox = [];
+/** The tasks that Python has not started yet. @type {{ header: string, blob: Uint8Array }[]} */
+const pendingTasks = [];
 let mainThread = 0;
-/** @type {Uint8Array} */
-let input = EMPTY;
+/** The binary attachment of the current task. @type {Uint8Array} */
+let taskInput = EMPTY;
+/** Whether the current task is a "rehearsal": a warm-up run, whose output and ending are not reported. */
 let isRehearsal = false;
-// These two say what V8 has compiled, so they stay with the process when its Python is replaced.
+// `hasOptimised` and `finishedWarmUps` say what V8 has compiled, so they stay with the process when its Python is
+// replaced.
 let hasOptimised = false;
 /** @type {Set<string>} */
-const exercised = new Set();
+const finishedWarmUps = new Set();
 
-/** @param {{ type: string, id: number }} order @param {{ header: string, blob: Uint8Array }} frame */
-export function receive(order, frame) {
+/**
+ * Passes an order to the module that handles it, and wakes Python's main thread if the order is for it.
+ * @param {{ type: string, id: number }} order
+ * @param {{ header: string, blob: Uint8Array }} frame
+ */
+export function routeOrder(order, frame) {
   const { type, id } = order;
+  // "errand" is the wire name of a child process's request to its parent.
   if (type === "errand" || type === "child_ended") return children.receive(order, frame.blob);
   if (type === "answer" || type === "refusal") return settle(id, frame);
-  if (type === "forked") return void [failAll(), children.endAll()];
-  if (type === "task") inbox.push(frame);
-  if (type === "task" || type === "resume") tasks.hold(false);
-  if (!tasks.isHeld()) fibers.unpark(mainThread, true);
+  if (type === "forked") {
+    failAll();
+    return children.endAll();
+  }
+  if (type === "task") pendingTasks.push(frame);
+  if (type === "task" || type === "resume") tasks.setPaused(false);
+  if (!tasks.isPaused()) fibers.unpark(mainThread, true);
 }
 
-/** The next task's JSON, if there is one. */
+/** Starts the next task and returns its JSON, or undefined if no task is pending. */
 function startTask() {
-  const order = inbox.shift();
+  const order = pendingTasks.shift();
   if (!order) return undefined;
-  input = order.blob;
+  taskInput = order.blob;
   isRehearsal = JSON.parse(order.header).task === "rehearsal";
-  mute(isRehearsal);
+  setMuted(isRehearsal);
   fibers.takeInterrupt();
-  forgetRefusals();
+  clearGrowthFailure();
   if (!isRehearsal) report({ type: "started" });
   return order.header;
 }
 
-/** @param {boolean} busy whether Python has left work behind @param {string} ending as JSON */
+/**
+ * Reports that the current task has ended, and pauses the event loop until the next order.
+ * @param {boolean} busy whether Python has left background code running
+ * @param {string} ending as JSON
+ */
 function endTask(busy, ending = '{"kind":"returned"}') {
-  input = EMPTY;
-  mute(false);
+  taskInput = EMPTY;
+  setMuted(false);
   if (!isRehearsal) ops.op_send(`{"type":"done","ending":${ending},"busy":${busy || !tasks.isEmpty()}}`, EMPTY);
   isRehearsal = false;
-  tasks.hold(true);
+  tasks.setPaused(true);
 }
 
-/** @param {object} services */
+/**
+ * Returns the object that Python sees as `host.js`. Python calls its members by name, and images refer to them by name.
+ * @param {object} services the members that other modules contribute
+ */
 export function createHost(services) {
   return {
     ...services,
@@ -72,8 +90,8 @@ export function createHost(services) {
       ops.op_optimise(on);
     },
     hasOptimised: () => hasOptimised,
-    /** Whether this process has yet to do the exercise of that name. @param {string} name */
-    isFirstTime: (name) => !exercised.has(name) && Boolean(exercised.add(name)),
+    /** Returns true only at this process's first call with the name of a warm-up. @param {string} name */
+    isFirstTime: (name) => !finishedWarmUps.has(name) && Boolean(finishedWarmUps.add(name)),
     wasRefusedMemory,
     /** The JSON of `[data_stack]` in pyodide-packages/imports.toml. */
     dataStack: () => ops.op_from_utf8(ops.op_asset("data-stack.json")),
@@ -81,12 +99,12 @@ export function createHost(services) {
     /** @param {string} format @param {string} zone @param {number[]} tm */
     strftime: (format, zone, ...tm) => strftime(format, tm, zone),
     startTask,
-    taskInput: () => input,
+    taskInput: () => taskInput,
     endTask,
     /** @param {string} header @param {Uint8Array} blob */
     send: (header, blob = EMPTY) => ops.op_send(header, blob),
     tls: ops.op_tls,
-    // Hiding these would protect nothing, and the containment tests call each.
+    // Hiding the ops would protect nothing, and the containment tests call each.
     ops,
   };
 }

@@ -1,104 +1,133 @@
-// The entry points that the process calls (src/guest/engine.rs).
+// The entry points that a guest (a confined process that runs V8) calls from src/guest/engine.rs. `boot` starts
+// Pyodide, `deliver` takes each order from the server, and `turn` and `delay` drive the event loop.
 
 import { startWithoutPython, startWithPython } from "./boot.js";
-import { serveParent } from "./subprocess/parent.js";
-import { serveChildren } from "./subprocess/table.js";
-import { serveDiskUsage } from "./fs/disk_usage.js";
+import { setUpParentAccess } from "./subprocess/parent.js";
+import { setUpChildren } from "./subprocess/table.js";
+import { setUpDiskUsage } from "./fs/disk_usage.js";
 import * as fibers from "./runtime/fibers.js";
-import { serveFloatLoops } from "./numpy/float_loops.js";
-import { serveFreeMemory } from "./runtime/free_memory.js";
+import { setUpFloatLoops } from "./numpy/float_loops.js";
+import { setUpFreeMemory } from "./runtime/free_memory.js";
 import { redirectConsole } from "./globals.js";
 import { wasRefusedMemory } from "./runtime/heap_growth.js";
-import { createHost, receive } from "./host.js";
-import { serveIconv } from "./libc/iconv.js";
+import { createHost, routeOrder } from "./host.js";
+import { setUpIconv } from "./libc/iconv.js";
 import { restore, save } from "./image/interpreter.js";
 import { References } from "./image/references.js";
-import { serveBlas } from "./numpy/kernels/blas.js";
-import { serveKernels } from "./numpy/kernels/loops.js";
-import { serveSums } from "./numpy/kernels/sums.js";
-import { serveLocks } from "./fs/locks.js";
-import { serveMounts } from "./fs/mounts.js";
+import { setUpBlas } from "./numpy/kernels/blas.js";
+import { setUpKernels } from "./numpy/kernels/loops.js";
+import { setUpSums } from "./numpy/kernels/sums.js";
+import { setUpLocks } from "./fs/locks.js";
+import { setUpMounts } from "./fs/mounts.js";
 import { ops } from "./runtime/ops.js";
-import { serveOverflowChecks } from "./numpy/overflow.js";
-import { servePromotion } from "./numpy/promotion.js";
-import { serveErrorHooks } from "./wasm/error_hook.js";
-import { servePipes } from "./fs/pipes.js";
-import { serveSqlite } from "./libc/sqlite.js";
+import { setUpOverflowChecks } from "./numpy/overflow.js";
+import { setUpPromotion } from "./numpy/promotion.js";
+import { setUpErrorHooks } from "./wasm/error_hook.js";
+import { setUpPipes } from "./fs/pipes.js";
+import { setUpSqlite } from "./libc/sqlite.js";
 import * as tasks from "./runtime/tasks.js";
-import { serveWheels } from "./fs/wheels.js";
-import { countOrder, EMPTY, output, report } from "./runtime/wire.js";
+import { setUpWheels } from "./fs/wheels.js";
+import { countOrder, EMPTY, report, sendOutput } from "./runtime/wire.js";
 import { watchWrites } from "./fs/writes.js";
 
 /** @type {import("./image/interpreter.js").Interpreter} */
 let interpreter;
 /**
- * What the server has said that an image must not decide.
+ * The server's settings from the order to boot. They override whatever a restored image holds.
  * @type {{ timezone: string | null, max_memory: number, environment: Record<string, string> }}
  */
 let settings;
 
-/** @param {any} error */
-function die(error) {
+/**
+ * Exits the process. Unless `error` is a request to exit, it is first reported to the server as fatal.
+ * @param {any} error
+ */
+function exitWithError(error) {
   if (error?.name === "Exit" || error?.name === "ExitStatus") ops.op_exit(error.status);
-  const message = String(error?.name === "ErrnoError" ? `file error ${error.errno}` : error).slice(0, 2000).toWellFormed();
-  // V8's error has no code. Python's comes when even the cell runner has no room left.
-  report({ type: "fatal", message, out_of_memory: wasRefusedMemory() || /allocation failed|MemoryError\s*$/.test(message) });
+  const message = String(error?.name === "ErrnoError" ? `file error ${error.errno}` : error)
+    .slice(0, 2000)
+    .toWellFormed();
+  // V8's allocation error has no code, so its text is matched. A MemoryError gets here when even the cell runner has no
+  // room left.
+  report({
+    type: "fatal",
+    message,
+    out_of_memory: wasRefusedMemory() || /allocation failed|MemoryError\s*$/.test(message),
+  });
   ops.op_exit(1);
 }
 
 /** @param {import("./types.js").Pyodide} pyodide */
 function connectStreams(pyodide) {
   pyodide.setStdin({ read: () => 0 });
-  pyodide.setStdout({ write: (/** @type {Uint8Array} */ bytes) => output("stdout", bytes) });
-  pyodide.setStderr({ write: (/** @type {Uint8Array} */ bytes) => output("stderr", bytes) });
+  pyodide.setStdout({ write: (/** @type {Uint8Array} */ bytes) => sendOutput("stdout", bytes) });
+  pyodide.setStderr({ write: (/** @type {Uint8Array} */ bytes) => sendOutput("stderr", bytes) });
 }
 
 /**
+ * Starts Pyodide and installs our changes to it. A process that makes the base image also starts a new Python.
  * @param {string} header the JSON of the order to boot
  * @param {import("./boot.js").Glue} glue
- * @returns {Promise<Uint8Array>} the byte that the signal handler sets
+ * @returns {Promise<Uint8Array>} the byte that the process's signal handler sets to make CPython poll for signals
  */
 export async function boot(header, glue) {
   const order = (settings = JSON.parse(header));
   const makesImage = order.role === "image_maker";
-  // It runs Python for seconds, which is time enough for V8's optimiser to pay.
+  // Making an image runs Python for seconds, which is time enough for V8's optimiser to pay.
   if (makesImage) ops.op_optimise(true);
   const pyodide = await (makesImage ? startWithPython(glue) : startWithoutPython(glue));
   connectStreams(pyodide);
   // Pyodide's own handler would tell the user to report a bug to its maintainers.
-  pyodide._api.fatal_error = die;
+  pyodide._api.fatal_error = exitWithError;
   fibers.install(pyodide._module);
 
-  const integers = { ...serveOverflowChecks(pyodide._module), ...servePromotion(pyodide._module), ...serveErrorHooks(pyodide._module) };
-  const loops = { ...integers, ...serveFloatLoops(pyodide._module), ...serveKernels(pyodide._module) };
-  const addBlas = serveBlas(pyodide._module);
-  const { addSums, widenDot } = serveSums(pyodide._module);
+  const integerRepairs = {
+    ...setUpOverflowChecks(pyodide._module),
+    ...setUpPromotion(pyodide._module),
+    ...setUpErrorHooks(pyodide._module),
+  };
+  const numpyLoops = { ...integerRepairs, ...setUpFloatLoops(pyodide._module), ...setUpKernels(pyodide._module) };
+  const addBlas = setUpBlas(pyodide._module);
+  const { addSums, widenDot } = setUpSums(pyodide._module);
   if (makesImage) {
     addBlas();
     addSums();
   }
-  const mounts = serveMounts(pyodide, order.mounts);
-  const files = { ...serveWheels(pyodide), ...watchWrites(pyodide), ...serveLocks(pyodide), ...servePipes(pyodide) };
-  serveDiskUsage(pyodide, order.max_memory);
-  const family = { ...serveChildren(pyodide), ...serveParent(pyodide, order.mounts) };
-  const memory = serveFreeMemory(pyodide._module);
-  const libraries = { ...serveSqlite(pyodide._module), ...serveIconv(), widenDot };
-  const host = createHost({ writableHandles: mounts.writableHandles, ...files, ...family, ...memory, ...loops, ...libraries });
+  const mounts = setUpMounts(pyodide, order.mounts);
+  const files = { ...setUpWheels(pyodide), ...watchWrites(pyodide), ...setUpLocks(pyodide), ...setUpPipes(pyodide) };
+  setUpDiskUsage(pyodide, order.max_memory);
+  const subprocesses = { ...setUpChildren(pyodide), ...setUpParentAccess(pyodide, order.mounts) };
+  const memory = setUpFreeMemory(pyodide._module);
+  const libraries = { ...setUpSqlite(pyodide._module), ...setUpIconv(), widenDot };
+  const host = createHost({
+    writableHandles: mounts.writableHandles,
+    ...files,
+    ...subprocesses,
+    ...memory,
+    ...numpyLoops,
+    ...libraries,
+  });
   const references = new References(pyodide._module, { host, ops, pyodide, api: pyodide._api, globalThis });
   interpreter = { pyodide, mounts, references };
   if (makesImage) pyodide.pyimport("_sandbox.main").prepare(host);
-  redirectConsole((line) => output("stderr", ops.op_to_utf8(`${line}\n`)));
-  return fibers.pollingSwitch();
+  redirectConsole((line) => sendOutput("stderr", ops.op_to_utf8(`${line}\n`)));
+  return fibers.signalPollingFlag();
 }
 
 /** Starts the main thread of a Python that has just been restored. */
-function serve() {
+function startMainThread() {
   const python = interpreter.pyodide.pyimport("_sandbox.main");
   fibers.setThreadEntry(python.thread_entry.copy());
-  python.serve.callPromising(settings.timezone ?? undefined, settings.max_memory, JSON.stringify(settings.environment)).then(die, die);
+  python.serve
+    .callPromising(settings.timezone ?? undefined, settings.max_memory, JSON.stringify(settings.environment))
+    .then(exitWithError, exitWithError);
 }
 
-/** @param {string} header @param {ArrayBuffer | undefined} buffer */
+/**
+ * Handles one order from the server.
+ * @param {string} header the order's JSON
+ * @param {ArrayBuffer | undefined} buffer the order's binary attachment
+ */
 export function deliver(header, buffer) {
   const [order, blob] = [JSON.parse(header), buffer ? new Uint8Array(buffer) : EMPTY];
   countOrder();
@@ -107,15 +136,16 @@ export function deliver(header, buffer) {
       save(interpreter, blob);
     } else if (order.type === "restore") {
       restore(interpreter, blob);
-      serve();
+      startMainThread();
     } else {
-      receive(order, { header, blob });
+      routeOrder(order, { header, blob });
     }
   } catch (error) {
-    die(error);
+    exitWithError(error);
   }
 }
 
+/** Runs the event loop's next callback, if one is due. */
 export function turn() {
   try {
     tasks.runOne();
@@ -124,4 +154,5 @@ export function turn() {
   }
 }
 
+/** Returns the milliseconds until `turn` has work. */
 export const delay = tasks.delay;

@@ -1,4 +1,5 @@
-// The parts of Pyodide that we use. Most are private, so it publishes no types for them.
+// JSDoc types for the parts of Pyodide and Emscripten that js/ uses. Most are private, so Pyodide publishes no types
+// for them.
 
 /**
  * @typedef {object} Module Emscripten's module
@@ -10,14 +11,15 @@
  * @property {BigInt64Array} HEAP64
  * @property {number} _tzname
  * @property {number} _sqlite3_data_directory
- * @property {(pointer: number, longest?: number) => string} UTF8ToString
+ * @property {(pointer: number, maxBytes?: number) => string} UTF8ToString
  * @property {(text: string, pointer: number, size: number) => number} stringToUTF8
  * @property {(text: string) => number} stringToNewUTF8
  * @property {(text: string) => number} lengthBytesUTF8
  * @property {Table} wasmTable
- * @property {{ hiwire_table: Table, hiwire_immortal_table: Table, __errno_location(): number } & Record<`Py${string}`, (...parameters: number[]) => number>} mainExports
+ * @property {{ hiwire_table: Table, hiwire_immortal_table: Table, __errno_location(): number }
+ *   & Record<`Py${string}`, (...parameters: number[]) => number>} mainExports
  * @property {{ loadedLibsByHandle: Record<number, { exports: Record<string, any> }> }} LDSO
- * @property {any} API Pyodide's private one
+ * @property {any} API Pyodide's private API
  * @property {any} PIPEFS
  * @property {any} FS
  * @property {Record<string, number>} ERRNO_CODES
@@ -46,11 +48,11 @@
  */
 
 /**
- * @typedef {object} Table WebAssembly's
+ * @typedef {object} Table a `WebAssembly.Table`
  * @property {number} length
- * @property {(place: number) => any} get
- * @property {(place: number, value: unknown) => void} set
- * @property {(count: number) => number} grow returns the length that it had
+ * @property {(index: number) => any} get
+ * @property {(index: number, value: unknown) => void} set
+ * @property {(count: number) => number} grow returns the previous length
  */
 
 /**
@@ -66,7 +68,7 @@
 
 /** @typedef {{ global?: boolean, nodelete?: boolean, loadAsync?: boolean }} LoadFlags */
 
-/** @typedef {{ callPromising(id: number): Promise<void> }} Entry a Python function */
+/** @typedef {{ callPromising(id: number): Promise<void> }} ThreadEntry the Python function that runs a thread */
 
 /**
  * @typedef {object} Pyodide

@@ -1,5 +1,6 @@
-// File times in microseconds. Emscripten's file systems keep them in JavaScript's `Date`, which has whole milliseconds, so
-// two files that were written one after the other would look alike to `filecmp`, `make`-like tools and caches.
+// Gives files their times in microseconds. Emscripten's file systems keep times in JavaScript's `Date`, which has whole
+// milliseconds, so two files that were written one after the other would look alike to `filecmp`, `make`-like tools and
+// caches. js/boot.js hands `PreciseDate` to Emscripten.
 
 import { ops } from "../runtime/ops.js";
 
@@ -24,7 +25,7 @@ export class PreciseDate extends Date {
     return lastMicroseconds / 1e3;
   }
 
-  /** The nanoseconds of `struct timespec`. @param {number} milliseconds */
+  /** Returns the nanoseconds field of `struct timespec` for a time. @param {number} milliseconds */
   static nanosecondsOf(milliseconds) {
     return Math.min(Math.round((milliseconds - Math.floor(milliseconds / 1e3) * 1e3) * 1e3), 999_999) * 1e3;
   }

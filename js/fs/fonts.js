@@ -1,41 +1,49 @@
-// The DejaVu fonts, where Debian has them. They are matplotlib's copies, and its wheel is fetched at the first look.
+// Provides the DejaVu fonts where Debian has them. They are matplotlib's copies, and its wheel is fetched when the
+// folder is first read. js/boot.js sets the folder up, and js/image/file_tree.js does so again after a restore.
 
-import { placeFile } from "./lazy_files.js";
-import { call } from "../runtime/wire.js";
+import { addLazyFile } from "./lazy_files.js";
+import { requestSync } from "../runtime/wire.js";
 
-/** @typedef {any} Node Emscripten's */
+/** @typedef {any} Node a file or folder of Emscripten's file system */
 
 export const FONT_FOLDER = "/usr/share/fonts/truetype/dejavu";
-const FONT = /\/(DejaVu(Sans|SansMono|Serif)(-\w+)?\.ttf)$/;
+const FONT_PATH_PATTERN = /\/(DejaVu(Sans|SansMono|Serif)(-\w+)?\.ttf)$/;
 
-/** Has the fonts appear in `folder` when it is first looked into. @param {import("../types.js").Pyodide} pyodide @param {Node} folder */
-export function watchFonts(pyodide, folder) {
-  const plain = folder.node_ops;
+/**
+ * Has the fonts appear in `folder` when it is first looked into.
+ * @param {import("../types.js").Pyodide} pyodide
+ * @param {Node} folder
+ */
+export function provideFontsLazily(pyodide, folder) {
+  const originalOps = folder.node_ops;
   folder.awaitsFonts = true;
 
-  /** If the wheel cannot be had, the folder stays empty, and the next look tries again. */
+  /**
+   * Adds the fonts to the folder. If the wheel cannot be fetched, the folder stays empty, and the next read tries
+   * again.
+   */
   function fill() {
-    const { value, code } = call({ install: { requirements: ["matplotlib"], no_deps: true } });
+    const { value, code } = requestSync({ install: { requirements: ["matplotlib"], no_deps: true } });
     if (code) return;
-    folder.node_ops = plain;
+    folder.node_ops = originalOps;
     folder.awaitsFonts = false;
     const [{ wheel, files }] = value.packages;
     for (const [path, size] of files) {
-      const name = FONT.exec(path)?.[1];
-      if (name) placeFile(pyodide, folder, name, size, { wheel, path });
+      const name = FONT_PATH_PATTERN.exec(path)?.[1];
+      if (name) addLazyFile(pyodide, folder, name, size, { wheel, path });
     }
   }
 
   folder.node_ops = {
-    ...plain,
+    ...originalOps,
     /** @param {Node} _ @param {string} name */
     lookup(_, name) {
       fill();
-      return Object.hasOwn(folder.contents, name) ? folder.contents[name] : plain.lookup(folder, name);
+      return Object.hasOwn(folder.contents, name) ? folder.contents[name] : originalOps.lookup(folder, name);
     },
     readdir() {
       fill();
-      return plain.readdir(folder);
+      return originalOps.readdir(folder);
     },
   };
 }

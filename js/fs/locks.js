@@ -1,38 +1,56 @@
-// File locks. Emscripten grants each without asking anyone; those on mounts are asked of the server instead.
+// File locks (`fcntl` and `flock`). Emscripten grants each lock without asking anyone. For a file on a mount (a folder
+// of the host), this file asks the server instead.
 //
-// Nothing here waits. python/_sandbox/repairs/locks.py does that, as it can let other threads run and be interrupted.
+// Nothing here waits for a lock. python/_sandbox/repairs/locks.py does that, as it can let other threads run and be
+// interrupted.
 
-import { call } from "../runtime/wire.js";
+import { requestSync } from "../runtime/wire.js";
 
 const [F_GETLK, F_SETLK, F_SETLKW] = [12, 13, 14];
 const [SEEK_CUR, SEEK_END] = [1, 2];
-/** By the C library's number for each. */
-const KINDS = ["shared", "exclusive", "unlocked"];
-/** Where the fields of `struct flock` are. */
+/** The server's names for the kinds of lock, indexed by the C library's number for each. */
+const LOCK_KINDS = ["shared", "exclusive", "unlocked"];
+/** The offsets of the fields of `struct flock`. */
 const [TYPE, WHENCE, START, LENGTH, PID] = [0, 2, 8, 16, 24];
 /** The byte of SQLite's `-shm` file on which each connection to a database in WAL mode keeps a lock. */
-const WAL_USERS = 128n;
+const WAL_CONNECTION_BYTE = 128n;
 /** The byte of a database that SQLite locks first in each transaction. */
 const PENDING_BYTE = 0x40000000n;
 
-/** @param {() => import("../types.js").Module} module @param {Record<string, any>} emscriptens the stock imports */
+/**
+ * Returns a replacement for the import behind `fcntl`.
+ * @param {() => import("../types.js").Module} module
+ * @param {Record<string, any>} stockImports Emscripten's own imports
+ */
 export function lockImports(module, { __syscall_fcntl64 }) {
-  /** @param {any} stream @param {number} command @param {DataView} lock @returns {string | undefined} an errno's name */
-  function control(stream, command, lock) {
+  /**
+   * Carries out one of `fcntl`'s commands for locks. `lock` is the caller's `struct flock`.
+   * @param {any} stream
+   * @param {number} command
+   * @param {DataView} lock
+   * @returns {string | undefined} an errno's name
+   */
+  function lockOnServer(stream, command, lock) {
     const whence = lock.getInt16(WHENCE, true);
-    const base = whence === SEEK_CUR ? stream.position : whence === SEEK_END ? stream.stream_ops.getattr(stream).size : 0;
-    let [kind, start, len] = [KINDS[lock.getInt16(TYPE, true)], BigInt(base) + lock.getBigInt64(START, true), lock.getBigInt64(LENGTH, true)];
+    const base =
+      whence === SEEK_CUR ? stream.position : whence === SEEK_END ? stream.stream_ops.getattr(stream).size : 0;
+    let [kind, start, len] = [
+      LOCK_KINDS[lock.getInt16(TYPE, true)],
+      BigInt(base) + lock.getBigInt64(START, true),
+      lock.getBigInt64(LENGTH, true),
+    ];
     if (len < 0) [start, len] = [start + len, -len];
     if (!kind || start < 0 || whence < 0 || whence > SEEK_END) return "EINVAL";
     if (start === PENDING_BYTE) stream.shared.isDatabase = true;
-    // Connections in WAL mode share memory, and a mapping here is a copy. So one session at a time may have such a database.
-    if (kind === "shared" && start === WAL_USERS && stream.path.endsWith("-shm")) kind = "exclusive";
+    // Connections in WAL mode share memory, and a mapping here is a copy. So one session at a time may have such a
+    // database.
+    if (kind === "shared" && start === WAL_CONNECTION_BYTE && stream.path.endsWith("-shm")) kind = "exclusive";
 
-    const wanted = { kind, start: Number(start), len: Number(len) };
-    const action = command === F_GETLK ? { test_lock: wanted } : { lock: wanted };
-    const { value, code } = call({ handle: { handle: stream.shared.handle, action } });
+    const range = { kind, start: Number(start), len: Number(len) };
+    const action = command === F_GETLK ? { test_lock: range } : { lock: range };
+    const { value, code } = requestSync({ handle: { handle: stream.shared.handle, action } });
     if (code || command !== F_GETLK) return code;
-    lock.setInt16(TYPE, KINDS.indexOf(value?.kind ?? "unlocked"), true);
+    lock.setInt16(TYPE, LOCK_KINDS.indexOf(value?.kind ?? "unlocked"), true);
     if (value) {
       lock.setInt16(WHENCE, 0, true);
       lock.setBigInt64(START, BigInt(value.start), true);
@@ -43,13 +61,13 @@ export function lockImports(module, { __syscall_fcntl64 }) {
   }
 
   return {
-    /** @param {number} descriptor @param {number} command @param {number} rest where the other arguments are */
-    __syscall_fcntl64(descriptor, command, rest) {
+    /** @param {number} descriptor @param {number} command @param {number} varargs where the other arguments are */
+    __syscall_fcntl64(descriptor, command, varargs) {
       const { FS, HEAPU8, HEAPU32, ERRNO_CODES } = module();
       const stream = [F_GETLK, F_SETLK, F_SETLKW].includes(command) && FS.streams[descriptor];
-      if (!stream?.shared?.handle) return __syscall_fcntl64(descriptor, command, rest);
+      if (!stream?.shared?.handle) return __syscall_fcntl64(descriptor, command, varargs);
       try {
-        const code = control(stream, command, new DataView(HEAPU8.buffer, HEAPU32[rest >>> 2]));
+        const code = lockOnServer(stream, command, new DataView(HEAPU8.buffer, HEAPU32[varargs >>> 2]));
         return code ? -(ERRNO_CODES[code] ?? ERRNO_CODES.EIO) : 0;
       } catch {
         // An exception that is thrown through C would be fatal.
@@ -59,15 +77,20 @@ export function lockImports(module, { __syscall_fcntl64 }) {
   };
 }
 
-/** @param {import("../types.js").Pyodide} pyodide */
-export function serveLocks({ FS }) {
+/** Returns this file's members of Python's `host.js`. @param {import("../types.js").Pyodide} pyodide */
+export function setUpLocks({ FS }) {
   return {
-    /** As `flock`, without waiting. @param {number} descriptor @param {string} kind @returns {string | undefined} an errno's name */
+    /**
+     * Locks or unlocks a whole file as `flock` does, without waiting.
+     * @param {number} descriptor
+     * @param {string} kind
+     * @returns {string | undefined} an errno's name
+     */
     lockWhole(descriptor, kind) {
       const stream = FS.streams[descriptor];
       if (!stream) return "EBADF";
       const { handle } = stream.shared;
-      return handle ? call({ handle: { handle, action: { lock_whole: kind } } }).code : undefined;
+      return handle ? requestSync({ handle: { handle, action: { lock_whole: kind } } }).code : undefined;
     },
   };
 }

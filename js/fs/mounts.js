@@ -1,20 +1,22 @@
-// The host's folders, each a file system that the broker keeps.
+// Mounts: folders of the host that appear in Python's file system. Every operation on one is a request to the server's
+// broker (src/broker/fs/), made by remote_files.js. js/main.js sets them up, and js/image/files.js mounts them at each
+// restore.
 
-import { FOLDER, remoteFiles } from "./remote_files.js";
-import { call } from "../runtime/wire.js";
+import { FOLDER_MODE, remoteFiles } from "./remote_files.js";
+import { requestSync } from "../runtime/wire.js";
 
-/** @typedef {any} Node Emscripten's */
+/** @typedef {any} Node a file or folder of Emscripten's file system */
 
-/** A file or folder on a mount. @typedef {{ point: string, path: string, mode: number }} Place */
+/** A file or folder on a mount. @typedef {{ point: string, path: string, mode: number }} MountedPath */
 
-/** @param {import("../types.js").Pyodide} pyodide @param {string[]} points */
-export function serveMounts(pyodide, points) {
+/** @param {import("../types.js").Pyodide} pyodide @param {string[]} mountPoints */
+export function setUpMounts(pyodide, mountPoints) {
   const { FS } = pyodide;
   const { node_ops, makeNode, pathOf } = remoteFiles(pyodide, {
     handleKey: "handle",
     deviceOf: (node) => 100 + node.mount.opts.index,
-    onPath: (node, path, action) => call({ path: { mount: node.mount.opts.index, path, action } }),
-    onHandle: (handle, action, blob, into) => call({ handle: { handle, action } }, blob, into),
+    onPath: (node, path, action) => requestSync({ path: { mount: node.mount.opts.index, path, action } }),
+    onHandle: (handle, action, blob, into) => requestSync({ handle: { handle, action } }, blob, into),
   });
 
   /** @param {string} point @param {number} index */
@@ -24,29 +26,50 @@ export function serveMounts(pyodide, points) {
       path += `/${name}`;
       if (!FS.analyzePath(path).exists) FS.mkdir(path).leadsToMount = true;
     }
-    FS.mount({ mount: () => makeNode(null, "/", FOLDER) }, { index }, point);
+    FS.mount({ mount: () => makeNode(null, "/", FOLDER_MODE) }, { index }, point);
   }
 
-  /** The root of a mount that this server does not have, and refuses all requests for. @param {string} mountpoint */
-  const vanishedRoot = (mountpoint) => Object.assign(makeNode(null, "/", FOLDER), { mount: { mountpoint, opts: { index: points.length } } });
+  /**
+   * Makes the root of a mount that a restored image names but this server does not have. The server refuses all
+   * requests for it.
+   * @param {string} mountpoint
+   */
+  const missingMountRoot = (mountpoint) =>
+    Object.assign(makeNode(null, "/", FOLDER_MODE), { mount: { mountpoint, opts: { index: mountPoints.length } } });
 
   return {
     /**
-     * For each descriptor of a mount's file that is open for writing: the descriptor, the server's handle, and how often
-     * its size or offset was asked for. SQLite's are left out, as it buffers nothing in Python. Undefined if there is none.
+     * Returns, for each descriptor of a mount's file that is open for writing: the descriptor, the server's handle, and
+     * how often its size or offset was asked for. SQLite's descriptors are left out, as it buffers nothing in Python.
+     * Returns undefined if there is none.
      */
     writableHandles() {
-      const isMeant = (/** @type {any} */ stream) => stream?.node.node_ops === node_ops && stream.isWrite && !stream.shared.isDatabase;
-      const streams = /** @type {any[]} */ (FS.streams).filter(isMeant);
+      const isWritableFile = (/** @type {any} */ stream) =>
+        stream?.node.node_ops === node_ops && stream.isWrite && !stream.shared.isDatabase;
+      const streams = /** @type {any[]} */ (FS.streams).filter(isWritableFile);
       return streams.length ? streams.map(({ fd, shared }) => [fd, shared.handle, shared.queries ?? 0]) : undefined;
     },
-    mountAll: () => points.forEach(mount),
-    /** Undefined for a node that is not on a mount. @param {Node} node @returns {Place | undefined} */
-    placeOf: (node) => (node.node_ops === node_ops ? { point: node.mount.mountpoint, path: pathOf(node), mode: node.mode } : undefined),
-    /** It does not ask whether that still exists: an open file is known to the server by its handle. @param {Place} place */
+    mountAll: () => mountPoints.forEach(mount),
+    /**
+     * Returns where `node` is on its mount, or undefined if it is not on a mount.
+     * @param {Node} node
+     * @returns {MountedPath | undefined}
+     */
+    mountedPathOf: (node) =>
+      node.node_ops === node_ops ? { point: node.mount.mountpoint, path: pathOf(node), mode: node.mode } : undefined,
+    /**
+     * Makes the node of a restored descriptor. It does not ask whether the path still exists: the server knows an open
+     * file by its handle.
+     * @param {MountedPath} mountedPath
+     */
     nodeAt({ point, path, mode }) {
-      const root = points.includes(point) ? FS.lookupPath(point).node : vanishedRoot(point);
-      return path ? Object.assign(path.split("/").reduce((parent, name) => makeNode(parent, name, FOLDER), root), { mode }) : root;
+      const root = mountPoints.includes(point) ? FS.lookupPath(point).node : missingMountRoot(point);
+      return path
+        ? Object.assign(
+            path.split("/").reduce((parent, name) => makeNode(parent, name, FOLDER_MODE), root),
+            { mode },
+          )
+        : root;
     },
   };
 }

@@ -1,73 +1,89 @@
-// An Emscripten file system whose every operation is a request: to the broker for a mount, or from a child to its parent.
-// Nothing but a `Listing` is kept beyond one system call, so it is live.
+// An Emscripten file system whose every operation is a request: to the server for a mount, which is a folder of the
+// host (mounts.js), or from a child process to its parent (js/subprocess/parent.js). Nothing but a `CachedListing` is
+// kept beyond one system call, so changes by others show at once.
 
 import { namesIn } from "./dirents.js";
 import { PreciseDate } from "./file_times.js";
 import { ops } from "../runtime/ops.js";
-import { CHUNK, EMPTY, exchanges } from "../runtime/wire.js";
+import { EMPTY, MAX_BLOB_BYTES, messageCount } from "../runtime/wire.js";
 
-/** @typedef {any} Node Emscripten's */
-/** @typedef {any} Stream Emscripten's */
+/** @typedef {any} Node a file or folder of Emscripten's file system */
+/** @typedef {any} Stream an open file of Emscripten's file system */
+/** @typedef {import("../runtime/wire.js").Reply} Reply */
 
 /**
- * Whoever has the files. The actions and answers are those of src/wire/request.rs.
- * @typedef {object} Keeper
+ * Sends the requests to whoever has the files. The actions and answers are those of src/wire/request.rs.
+ * @typedef {object} RemoteBackend
  * @property {string} handleKey where in `stream.shared` an open file's handle is kept
  * @property {(node: Node) => number} deviceOf
- * @property {(node: Node, path: string, action: object | string) => import("../runtime/wire.js").Reply} onPath
- * @property {(handle: number, action: object | string, blob: Uint8Array, into: Uint8Array) => import("../runtime/wire.js").Reply} onHandle
+ * @property {(node: Node, path: string, action: object | string) => Reply} onPath
+ * @property {(handle: number, action: object | string, blob: Uint8Array, into: Uint8Array) => Reply} onHandle
  */
 
 /**
  * What one request has found of a path, and how far the look-up has followed it.
- * @typedef {object} Way
+ * @typedef {object} PathWalk
  * @property {string[]} names the path's parts beneath the root
- * @property {number} depth the place there of the next step
- * @property {Node} node where that step begins
- * @property {{ folders: number, stat?: object, code?: string }} trace
+ * @property {number} depth the index in `names` of the next step
+ * @property {Node} node the folder in which the next step begins
+ * @property {{ folders: number, stat?: object, code?: string }} trace how many leading parts are folders, and the
+ *   `stat` or the errno's name of the part after them
  */
 
 /**
- * What came with the opening of a folder, to spare `os.walk` two requests in three. It serves for a moment, in which
- * nothing passes between this process and the server.
- * @typedef {object} Listing
+ * The entries that came with the opening of a folder, which spare `os.walk` two requests in three. They are valid only
+ * for a moment, and only while nothing passes between this process and the server.
+ * @typedef {object} CachedListing
  * @property {any} mount
  * @property {string} path
- * @property {Uint8Array | null} [entries] until they are read
- * @property {Record<string, object>} subfolders the `stat` of some, by name
- * @property {number} exchanges
- * @property {number} until
+ * @property {Uint8Array | null} [entries] a block of `struct dirent`s, until it is read
+ * @property {Record<string, object>} subfolders the `stat` of some subfolders, by name
+ * @property {number} messageCount the count of messages to and from the server when the listing came
+ * @property {number} until when the listing expires
  */
 
-export const FOLDER = 0o040755;
+export const FOLDER_MODE = 0o040755;
 const [O_WRONLY, O_ACCMODE, O_APPEND, O_DIRECTORY, O_PATH] = [1, 3, 1024, 1 << 16, 1 << 21];
 const [SEEK_CUR, SEEK_END] = [1, 2];
-/** In milliseconds. */
-const LISTING_LIFE = 5;
+const LISTING_LIFETIME_MS = 5;
 
-/** Each of Python's file objects asks for the size or the offset as it is made (python/_sandbox/open_files.py). @param {Stream} stream */
+/**
+ * Counts a query of a stream's size or offset. Each of Python's file objects makes one as it is created
+ * (python/_sandbox/open_files.py).
+ * @param {Stream} stream
+ */
 const countQuery = ({ shared }) => void (shared.queries = (shared.queries ?? 0) + 1);
 
 /** @param {string} path */
 const partsOf = (path) => path.split("/").filter((part) => part && part !== ".");
 
-/** @param {import("../types.js").Pyodide} pyodide @param {Keeper} keeper */
-export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
-  /** Any other exception that is thrown through C would be fatal. @param {string} code */
+/**
+ * Returns the operations of a file system whose files `backend` has, and hooks Emscripten's look-up of paths.
+ * @param {import("../types.js").Pyodide} pyodide
+ * @param {RemoteBackend} backend
+ */
+export function remoteFiles({ FS, ERRNO_CODES, _module: module }, backend) {
+  /**
+   * Makes Emscripten's error for an errno's name. Any other exception that is thrown through C would be fatal.
+   * @param {string} code
+   */
   const errno = (code) => new FS.ErrnoError(ERRNO_CODES[code] ?? ERRNO_CODES.EIO);
 
-  /** The path that is being looked up. @type {{ path: string, way?: Way | null } | null} */
-  let journey = null;
-  /** Whether that is to open a folder. */
+  /** The path that is being looked up. @type {{ path: string, walk?: PathWalk | null } | null} */
+  let currentLookup = null;
+  /** Whether the current look-up is for opening a folder. */
   let isOpeningFolder = false;
-  /** @type {Listing | null} */
+  /** @type {CachedListing | null} */
   let listing = null;
-  /** The node that the last look-up ended at, with its `stat`, which `getattr` usually wants next. @type {{ node: Node, stat: object } | null} */
-  let arrival = null;
+  /**
+   * The node that the last look-up ended at, with its `stat`, which `getattr` usually wants next.
+   * @type {{ node: Node, stat: object } | null}
+   */
+  let lastFound = null;
 
-  /** @param {import("../runtime/wire.js").Reply} reply */
-  function checked(reply) {
-    arrival = null;
+  /** @param {Reply} reply */
+  function throwIfRefused(reply) {
+    lastFound = null;
     if (reply.code) throw errno(reply.code);
     return reply;
   }
@@ -81,104 +97,140 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
   }
 
   /** @param {Node} node @param {string | undefined} name @param {object | string} action */
-  const onPath = (node, name, action) => checked(keeper.onPath(node, pathOf(node, name), action)).value;
+  const onPath = (node, name, action) => throwIfRefused(backend.onPath(node, pathOf(node, name), action)).value;
 
   /** @param {Stream} stream @param {object | string} action @param {Uint8Array} blob @param {Uint8Array} into */
-  const onHandle = (stream, action, blob = EMPTY, into = EMPTY) => checked(keeper.onHandle(handleOf(stream), action, blob, into)).value;
+  const onHandle = (stream, action, blob = EMPTY, into = EMPTY) =>
+    throwIfRefused(backend.onHandle(handleOf(stream), action, blob, into)).value;
 
   /** @param {Stream} stream */
-  const handleOf = (stream) => stream.shared[keeper.handleKey];
+  const handleOf = (stream) => stream.shared[backend.handleKey];
 
   /**
-   * One request finds every part of a path, however deep. After `..` or a link, the way is found step by step.
-   * @param {string} given the journey's path @param {Node} parent @param {string} name its first step here @returns {Way | null}
+   * Resolves every part of a path with one request, however deep. Returns null after `..` or a link, where the path is
+   * resolved step by step.
+   * @param {string} givenPath the path that is being looked up
+   * @param {Node} parent
+   * @param {string} name the path's first part on this file system
+   * @returns {PathWalk | null}
    */
-  function setOut(given, parent, name) {
-    if (given.includes("..") || !given.isWellFormed()) return null;
-    const whole = partsOf(given.startsWith("/") ? given : `${FS.cwd()}/${given}`);
+  function startWalk(givenPath, parent, name) {
+    if (givenPath.includes("..") || !givenPath.isWellFormed()) return null;
+    const allParts = partsOf(givenPath.startsWith("/") ? givenPath : `${FS.cwd()}/${givenPath}`);
     const [root, first] = [partsOf(parent.mount.mountpoint), partsOf(pathOf(parent, name))];
-    if (!root.concat(first).every((part, place) => part === whole[place])) return null;
-    const names = whole.slice(root.length);
-    return { names, depth: first.length - 1, node: parent, trace: trace(parent, names) };
+    if (!root.concat(first).every((part, index) => part === allParts[index])) return null;
+    const names = allParts.slice(root.length);
+    return { names, depth: first.length - 1, node: parent, trace: requestTrace(parent, names) };
   }
 
-  /** @param {Node} parent @param {string[]} names @returns {Way["trace"]} */
-  function trace(parent, names) {
+  /**
+   * Asks how far a path leads through folders, unless the cached listing has the answer.
+   * @param {Node} parent
+   * @param {string[]} names
+   * @returns {PathWalk["trace"]}
+   */
+  function requestTrace(parent, names) {
     const [path, last] = [names.join("/"), names.length - 1];
     const known = !isOpeningFolder && freshListing(parent, names.slice(0, last).join("/"))?.subfolders;
     if (known && Object.hasOwn(known, names[last])) return { folders: last, stat: known[names[last]] };
-    const { value, rest: entries } = checked(keeper.onPath(parent, path, isOpeningFolder ? "trace_and_list" : "trace"));
+    const { value, rest: entries } = throwIfRefused(
+      backend.onPath(parent, path, isOpeningFolder ? "trace_and_list" : "trace"),
+    );
     if (entries?.length) {
       const { subfolders } = value;
-      listing = { mount: parent.mount, path, entries, subfolders, exchanges, until: ops.op_now() + LISTING_LIFE };
+      listing = {
+        mount: parent.mount,
+        path,
+        entries,
+        subfolders,
+        messageCount,
+        until: ops.op_now() + LISTING_LIFETIME_MS,
+      };
     }
     return value;
   }
 
-  /** @param {Node} node any on its mount @param {string} path */
+  /**
+   * Returns the cached listing if it is of that folder and still valid, and otherwise null.
+   * @param {Node} node any node on the folder's mount
+   * @param {string} path
+   */
   function freshListing(node, path) {
-    const isFresh = listing && listing.exchanges === exchanges && ops.op_now() < listing.until;
+    const isFresh = listing && listing.messageCount === messageCount && ops.op_now() < listing.until;
     if (!isFresh) listing = null;
     return listing && listing.mount === node.mount && listing.path === path ? listing : null;
   }
 
-  /** @param {Node} parent @param {string} name @returns {Node} */
-  function find(parent, name) {
-    if (journey && journey.way === undefined) journey.way = setOut(journey.path, parent, name);
-    const way = journey?.way;
-    if (!way || way.node !== parent || way.names[way.depth] !== name || way.depth > way.trace.folders) {
-      return arriveAt(parent, name, onPath(parent, name, "stat"));
+  /**
+   * Returns the node for one step of a look-up, from the current walk if that covers the step.
+   * @param {Node} parent
+   * @param {string} name
+   * @returns {Node}
+   */
+  function lookUpStep(parent, name) {
+    if (currentLookup && currentLookup.walk === undefined) {
+      currentLookup.walk = startWalk(currentLookup.path, parent, name);
     }
-    if (way.depth++ < way.trace.folders) {
-      arrival = null;
-      return (way.node = makeNode(parent, name, FOLDER));
+    const walk = currentLookup?.walk;
+    if (!walk || walk.node !== parent || walk.names[walk.depth] !== name || walk.depth > walk.trace.folders) {
+      return makeFoundNode(parent, name, onPath(parent, name, "stat"));
     }
-    if (way.trace.code) throw errno(way.trace.code);
-    return arriveAt(parent, name, way.trace.stat);
+    if (walk.depth++ < walk.trace.folders) {
+      lastFound = null;
+      return (walk.node = makeNode(parent, name, FOLDER_MODE));
+    }
+    if (walk.trace.code) throw errno(walk.trace.code);
+    return makeFoundNode(parent, name, walk.trace.stat);
   }
 
   /** @param {Node} parent @param {string} name @param {any} stat @returns {Node} */
-  function arriveAt(parent, name, stat) {
-    arrival = { node: makeNode(parent, name, stat.mode | 0o700), stat };
-    return arrival.node;
+  function makeFoundNode(parent, name, stat) {
+    lastFound = { node: makeNode(parent, name, stat.mode | 0o700), stat };
+    return lastFound.node;
   }
 
   /** @param {Node} node @param {any} stat */
-  function attributes(node, { mode, ino = 1, nlink = 1, size = 0, atime = 0, mtime = 0, ctime = 0 }) {
-    const [dev, blocks] = [keeper.deviceOf(node), Math.ceil(size / 512)];
+  function toEmscriptenStat(node, { mode, ino = 1, nlink = 1, size = 0, atime = 0, mtime = 0, ctime = 0 }) {
+    const [dev, blocks] = [backend.deviceOf(node), Math.ceil(size / 512)];
     const times = { atime: new PreciseDate(atime), mtime: new PreciseDate(mtime), ctime: new PreciseDate(ctime) };
     return { dev, ino, mode, nlink, uid: 0, gid: 0, rdev: 0, size, blocks, ...times };
   }
 
-  /** @param {Node} node @param {any} wanted @param {(action: object) => void} send */
-  function change(node, { size, mode, atime, mtime }, send) {
+  /** @param {Node} node @param {any} attributes @param {(action: object) => void} send */
+  function setAttributes(node, { size, mode, atime, mtime }, send) {
     // Emscripten follows each creation with a chmod, which would defeat the host's umask.
     if (node.isNew && mode !== undefined) return void (node.isNew = false);
-    if ([size, mode, atime, mtime].some((value) => typeof value === "number")) send({ change: { size, mode, atime, mtime } });
+    if ([size, mode, atime, mtime].some((value) => typeof value === "number")) {
+      send({ change: { size, mode, atime, mtime } });
+    }
   }
 
   /** @param {Node} parent @param {string} name @param {number} mode */
-  const makeNode = (parent, name, mode) => Object.assign(new FS.FSNode(parent, name, mode, 0), { node_ops, stream_ops });
+  const makeNode = (parent, name, mode) =>
+    Object.assign(new FS.FSNode(parent, name, mode, 0), { node_ops, stream_ops });
 
   const node_ops = {
     /** @param {Node} parent @param {string} name */
     lookup(parent, name) {
-      // A folder of a child's may hold some nodes of its own.
+      // In a child process, a shared folder may hold some nodes of its own.
       if (parent.contents && Object.hasOwn(parent.contents, name)) return parent.contents[name];
-      return find(parent, name);
+      return lookUpStep(parent, name);
     },
     /** @param {Node} node */
     getattr(node) {
       try {
-        return attributes(node, arrival && arrival.node === node ? arrival.stat : onPath(node, undefined, "stat"));
+        return toEmscriptenStat(
+          node,
+          lastFound && lastFound.node === node ? lastFound.stat : onPath(node, undefined, "stat"),
+        );
       } catch (error) {
         // The data folder is made at the first write.
-        if (FS.isRoot(node)) return attributes(node, { mode: FOLDER });
+        if (FS.isRoot(node)) return toEmscriptenStat(node, { mode: FOLDER_MODE });
         throw error;
       }
     },
-    /** @param {Node} node @param {object} wanted */
-    setattr: (node, wanted) => change(node, wanted, (action) => onPath(node, undefined, action)),
+    /** @param {Node} node @param {object} attributes */
+    setattr: (node, attributes) => setAttributes(node, attributes, (action) => onPath(node, undefined, action)),
     /** @param {Node} parent @param {string} name @param {number} mode */
     mknod(parent, name, mode) {
       if (!FS.isDir(mode) && !FS.isFile(mode)) throw errno("EPERM");
@@ -202,7 +254,7 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     dirents(node) {
       const path = pathOf(node);
       const fresh = freshListing(node, path);
-      const entries = fresh?.entries ?? checked(keeper.onPath(node, path, "entries")).rest ?? EMPTY;
+      const entries = fresh?.entries ?? throwIfRefused(backend.onPath(node, path, "entries")).rest ?? EMPTY;
       if (fresh) fresh.entries = null;
       return entries;
     },
@@ -220,12 +272,16 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
   const stream_ops = {
     /** @param {Stream} stream */
     open(stream) {
-      arrival = null;
+      lastFound = null;
       if (FS.isDir(stream.node.mode) || stream.flags & O_PATH) return;
       const access = stream.flags & O_ACCMODE;
-      const open = { read: access !== O_WRONLY, write: access !== 0, append: access !== 0 && !!(stream.flags & O_APPEND) };
+      const open = {
+        read: access !== O_WRONLY,
+        write: access !== 0,
+        append: access !== 0 && !!(stream.flags & O_APPEND),
+      };
       try {
-        Object.assign(stream.shared, { [keeper.handleKey]: onPath(stream.node, undefined, { open }), users: 1 });
+        Object.assign(stream.shared, { [backend.handleKey]: onPath(stream.node, undefined, { open }), users: 1 });
       } catch (error) {
         FS.closeStream(stream.fd);
         throw error;
@@ -238,28 +294,48 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     /** @param {Stream} stream */
     getattr(stream) {
       countQuery(stream);
-      return handleOf(stream) ? attributes(stream.node, onHandle(stream, "stat")) : node_ops.getattr(stream.node);
+      return handleOf(stream) ? toEmscriptenStat(stream.node, onHandle(stream, "stat")) : node_ops.getattr(stream.node);
     },
-    /** @param {Stream} stream @param {object} wanted */
-    setattr: (stream, wanted) => change({}, wanted, (action) => onHandle(stream, action)),
+    /** @param {Stream} stream @param {object} attributes */
+    setattr: (stream, attributes) => setAttributes({}, attributes, (action) => onHandle(stream, action)),
     /** @param {Stream} stream */
     fsync: (stream) => (handleOf(stream) && onHandle(stream, "sync"), 0),
-    /** @param {Stream} stream @param {Int8Array} heap @param {number} start @param {number} length @param {number} position */
+    /**
+     * @param {Stream} stream
+     * @param {Int8Array} heap
+     * @param {number} start
+     * @param {number} length
+     * @param {number} position
+     */
     read(stream, heap, start, length, position) {
       let done = 0;
       while (done < length) {
-        const into = new Uint8Array(heap.buffer, heap.byteOffset + start + done, Math.min(length - done, CHUNK));
+        const into = new Uint8Array(
+          heap.buffer,
+          heap.byteOffset + start + done,
+          Math.min(length - done, MAX_BLOB_BYTES),
+        );
         const count = onHandle(stream, { read: { offset: position + done, len: into.length } }, EMPTY, into);
         done += count;
         if (count < into.length) break;
       }
       return done;
     },
-    /** @param {Stream} stream @param {Int8Array} heap @param {number} start @param {number} length @param {number} position */
+    /**
+     * @param {Stream} stream
+     * @param {Int8Array} heap
+     * @param {number} start
+     * @param {number} length
+     * @param {number} position
+     */
     write(stream, heap, start, length, position) {
       let done = 0;
       while (done < length) {
-        const bytes = new Uint8Array(heap.buffer, heap.byteOffset + start + done, Math.min(length - done, CHUNK));
+        const bytes = new Uint8Array(
+          heap.buffer,
+          heap.byteOffset + start + done,
+          Math.min(length - done, MAX_BLOB_BYTES),
+        );
         done += onHandle(stream, { write: { offset: position + done } }, bytes);
       }
       return done;
@@ -271,11 +347,16 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
       if (base + offset < 0) throw errno("EINVAL");
       return base + offset;
     },
-    /** A mapping is a copy, which `msync` writes back. @param {Stream} stream @param {number} length @param {number} position */
+    /**
+     * A mapping is a copy, which `msync` writes back.
+     * @param {Stream} stream
+     * @param {number} length
+     * @param {number} position
+     */
     mmap(stream, length, position) {
-      const ptr = Module.mmapAlloc(length) >>> 0;
+      const ptr = module.mmapAlloc(length) >>> 0;
       if (!ptr) throw errno("ENOMEM");
-      stream_ops.read(stream, new Int8Array(Module.HEAPU8.buffer), ptr, length, position);
+      stream_ops.read(stream, new Int8Array(module.HEAPU8.buffer), ptr, length, position);
       return { ptr, allocated: true };
     },
     /** @param {Stream} stream @param {Int8Array} bytes @param {number} position @param {number} length */
@@ -296,11 +377,11 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: Module }, keeper) {
     }
   };
   FS.lookupPath = (/** @type {string} */ path, /** @type {object} */ options) => {
-    journey = typeof path === "string" ? { path } : null;
+    currentLookup = typeof path === "string" ? { path } : null;
     try {
       return lookupPath(path, options);
     } finally {
-      journey = null;
+      currentLookup = null;
     }
   };
 

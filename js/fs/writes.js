@@ -1,15 +1,18 @@
-// Notes which files are written, so that a reply can name them.
+// Records which files are written, so that python/_sandbox/files.py can name them in a call's reply.
 
 const [O_CREAT, O_TRUNC] = [64, 512];
-const MOST_PATHS = 10_000;
+const MAX_PATHS = 10_000;
 
-/** @param {import("../types.js").Pyodide} pyodide */
+/**
+ * Hooks Emscripten's file system, and returns this file's members of Python's `host.js`.
+ * @param {import("../types.js").Pyodide} pyodide
+ */
 export function watchWrites({ FS, PATH }) {
   /** @type {Set<string>} */
   const written = new Set();
   /** @param {string} path */
   function add(path) {
-    if (written.size < MOST_PATHS && !/^\/(dev|lib|usr|proc)\//.test(path)) written.add(path);
+    if (written.size < MAX_PATHS && !/^\/(dev|lib|usr|proc)\//.test(path)) written.add(path);
   }
   /** @param {string} path */
   const absolute = (path) => PATH.normalize(path.startsWith("/") ? path : `${FS.cwd()}/${path}`);
@@ -32,7 +35,7 @@ export function watchWrites({ FS, PATH }) {
     return node;
   };
   return {
-    /** The paths since the last time, as JSON, if there are any. */
+    /** Returns the JSON of the paths written since the last call, or undefined if there are none. */
     takeWritten() {
       const paths = written.size ? JSON.stringify([...written]) : undefined;
       written.clear();

@@ -1,13 +1,15 @@
-// JavaScript's references into Python, which are Pyodide's proxies. They are made anew after each restore.
+// JavaScript's references into Python, which are Pyodide's proxies. Restoring an image (an interpreter saved as data)
+// replaces Python's memory, so interpreter.js has this file drop the old proxies and make new ones.
 
-/** Counts restores. A proxy of an earlier one points into memory that has been replaced. */
+/** Counts restores. A proxy of an earlier generation points into memory that has been replaced. */
 let generation = 0;
 
 /**
- * Pyodide releases a proxy's object through such a registry. This one forgets all that it held at each restore.
+ * Replaces `FinalizationRegistry`, through which Pyodide releases a proxy's object. It never releases what was
+ * registered before the last restore.
  * @extends {FinalizationRegistry<any>}
  */
-export class ForgetfulRegistry extends FinalizationRegistry {
+export class GenerationalRegistry extends FinalizationRegistry {
   /** @param {(held: unknown) => void} release */
   constructor(release) {
     super((entry) => entry.generation === generation && release(entry.held));
@@ -19,7 +21,7 @@ export class ForgetfulRegistry extends FinalizationRegistry {
   }
 }
 
-/** The modules that Pyodide's API holds, by its name for each. */
+/** The modules that Pyodide's API holds, by the API's name for each. */
 const MODULES = {
   importlib: "importlib",
   os: "os",
@@ -30,14 +32,19 @@ const MODULES = {
   sys: "sys",
 };
 
-/** Makes a property whose value is worked out at its first use. @param {object} owner @param {string} name @param {() => unknown} make */
+/**
+ * Makes a property whose value is worked out at its first use.
+ * @param {object} owner
+ * @param {string} name
+ * @param {() => unknown} make
+ */
 function defineLazily(owner, name, make) {
   /** @type {unknown} */
   let value;
   Object.defineProperty(owner, name, { get: () => (value ??= make()), configurable: true, enumerable: true });
 }
 
-/** Call this before memory is replaced. */
+/** Abandons all existing proxies. Call this before memory is replaced. */
 export function dropProxies() {
   generation++;
 }

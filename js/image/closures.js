@@ -1,6 +1,8 @@
-// libffi's closures, which are how C calls back into Python through ctypes. Each is JavaScript in a slot of the table.
+// Tracks libffi's closures, which are how C calls back into Python through ctypes, so that interpreter.js can save and
+// restore them. Each closure is a JavaScript function in a slot of WebAssembly's table of functions.
 //
-// They come and go without end, so they are not journalled: an image lists those that exist.
+// Closures come and go without end, so they are not in the replay log of js/wasm/function_table.js: an image (an
+// interpreter saved as data) lists those that exist.
 
 /** The slots of closures that were freed. Only other closures get them. @type {number[]} */
 let spare = [];
@@ -9,9 +11,13 @@ let prepared = new Map();
 /** @type {(...parameters: number[]) => number} */
 let prepare;
 
-/** @param {() => import("../types.js").Module} module @param {Record<string, any>} emscriptens the stock imports */
-export function closureImports(module, emscriptens) {
-  prepare = emscriptens.ffi_prep_closure_loc_js;
+/**
+ * Returns replacements for the main module's imports that manage closures.
+ * @param {() => import("../types.js").Module} module
+ * @param {Record<string, any>} stockImports Emscripten's own imports
+ */
+export function closureImports(module, stockImports) {
+  prepare = stockImports.ffi_prep_closure_loc_js;
   return {
     /** @param {number} size @param {number} code where C wants the function's pointer */
     ffi_closure_alloc_js(size, code) {
@@ -40,7 +46,7 @@ export function save() {
   return { spare, prepared: [...prepared] };
 }
 
-/** This reads memory, which must be in place. @param {ReturnType<typeof save>} saved */
+/** Prepares the saved closures again. Memory must have been restored first. @param {ReturnType<typeof save>} saved */
 export function restore(saved) {
   spare = saved.spare;
   prepared = new Map(saved.prepared);

@@ -1,22 +1,23 @@
-// The files that are in memory: all but those of mounts and of /proc.
+// Saves the tree of in-memory files in an image (an interpreter saved as data), and rebuilds it, for files.js. The
+// files of mounts (the host's folders) and of /proc are left out.
 
-import { watchFonts } from "../fs/fonts.js";
+import { provideFontsLazily } from "../fs/fonts.js";
 import { makeLazy } from "../fs/lazy_files.js";
-import { watchZones } from "../fs/zone_files.js";
+import { provideZonesLazily } from "../fs/zone_files.js";
 
-/** @typedef {any} Node Emscripten's */
+/** @typedef {any} Node a file or folder of Emscripten's file system */
 
 /**
  * @typedef {object} SavedNode
  * @property {string} name
- * @property {number} id is kept, as SQLite takes a new one to mean that its file was moved
+ * @property {number} id the inode number, which is kept, as SQLite takes a new one to mean that its file was moved
  * @property {number} mode
  * @property {number[]} times of access, modification and change
  * @property {SavedNode[]} [children]
- * @property {boolean} [awaitsFonts]
- * @property {string} [zonePrefix] for a folder of time zones (zone_files.js)
- * @property {number} [piece] a file's content
- * @property {object} [origin] or where that is to be had (lazy_files.js)
+ * @property {boolean} [awaitsFonts] for the folder of fonts, until it is filled (js/fs/fonts.js)
+ * @property {string} [zonePrefix] for a folder of time zones (js/fs/zone_files.js)
+ * @property {number} [piece] the number of the image's piece that holds a file's content
+ * @property {object} [origin] where a lazy file's content is fetched from (js/fs/lazy_files.js)
  * @property {number} [size]
  * @property {string} [link]
  * @property {number} [device]
@@ -25,7 +26,13 @@ import { watchZones } from "../fs/zone_files.js";
 /** Emscripten makes this folder at its start, and it has no state. */
 const PROC = "proc";
 
-/** @param {any} FS @param {Node} node @param {import("./pieces.js").PieceWriter} writer @returns {SavedNode} */
+/**
+ * Describes `node` and all beneath it, and adds the files' contents to the image.
+ * @param {any} FS
+ * @param {Node} node
+ * @param {import("./pieces.js").PieceWriter} writer
+ * @returns {SavedNode}
+ */
 export function saveNode(FS, node, writer) {
   const { name, id, mode } = node;
   const saved = { name, id, mode, times: [node.atime, node.mtime, node.ctime] };
@@ -52,12 +59,13 @@ function isLeftOut(FS, node) {
   return node.parent === FS.root && node.name === PROC;
 }
 
+/** Makes Emscripten's nodes out of saved ones. */
 export class TreeBuilder {
   /** @param {import("../types.js").Pyodide} pyodide @param {import("./pieces.js").PieceReader} reader */
   constructor(pyodide, reader) {
     this.pyodide = pyodide;
     this.reader = reader;
-    /** All that it has made, by id. @type {Map<number, Node>} */
+    /** The nodes that have been made, by id. @type {Map<number, Node>} */
     this.nodes = new Map();
   }
 
@@ -69,12 +77,15 @@ export class TreeBuilder {
     FS.root.mount.mounts = [];
     FS.root.contents = proc ? { [PROC]: proc } : {};
     /** @param {Node} node */
-    const index = (node) => [FS.hashAddNode(node), Object.values(node.contents ?? {}).forEach(index)];
-    if (proc) index(proc);
+    const addToNameTable = (node) => {
+      FS.hashAddNode(node);
+      Object.values(node.contents ?? {}).forEach(addToNameTable);
+    };
+    if (proc) addToNameTable(proc);
     this.fill(FS.root, saved);
   }
 
-  /** For a file that is open but has no name any more. @param {SavedNode} saved */
+  /** Adds a file that is open but has no name any more. @param {SavedNode} saved */
   addDeleted(saved) {
     const { FS } = this.pyodide;
     const parent = Object.assign(new FS.FSNode(FS.root, "", FS.root.mode, 0), { contents: {} });
@@ -92,8 +103,8 @@ export class TreeBuilder {
   /** @param {Node} node @param {SavedNode} saved */
   fill(node, { mode, times, children, awaitsFonts, zonePrefix, piece, origin, size, link }) {
     for (const child of children ?? []) this.add(node, child);
-    if (awaitsFonts) watchFonts(this.pyodide, node);
-    if (zonePrefix !== undefined) watchZones(this.pyodide, node, zonePrefix);
+    if (awaitsFonts) provideFontsLazily(this.pyodide, node);
+    if (zonePrefix !== undefined) provideZonesLazily(this.pyodide, node, zonePrefix);
     if (origin) makeLazy(this.pyodide, node, size ?? 0, origin);
     if (link !== undefined) node.link = link;
     if (piece !== undefined) {

@@ -1,20 +1,33 @@
-// The file system as a whole: its tree, the working folder, and the open descriptors with their offsets.
+// Saves the file system in an image (an interpreter saved as data) and restores it, for interpreter.js: the tree of
+// in-memory files, the working folder, and the open descriptors with their offsets.
 
-import { refill } from "../fs/pipes.js";
+import { restorePipeContent } from "../fs/pipes.js";
 import { saveNode, TreeBuilder } from "./file_tree.js";
 
-/** @typedef {any} Node Emscripten's */
-/** @typedef {any} Stream Emscripten's */
-/** @typedef {ReturnType<typeof import("../fs/mounts.js").serveMounts>} Mounts */
+/** @typedef {any} Node a file or folder of Emscripten's file system */
+/** @typedef {any} Stream an open file of Emscripten's file system */
+/** @typedef {ReturnType<typeof import("../fs/mounts.js").setUpMounts>} Mounts */
 
-/** What a descriptor is open on. @typedef {{ id: number } | { pipe: number } | { mounted: import("../fs/mounts.js").Place }} Target */
+/**
+ * What a descriptor is open on.
+ * @typedef {{ id: number } | { pipe: number } | { mounted: import("../fs/mounts.js").MountedPath }} DescriptorTarget
+ */
 
 const PIPE_MODE = 0o010000;
 
-/** The place of `item` in `list`, to which it is added if need be. @template T @param {T[]} list @param {T} item */
-const placeIn = (list, item) => (list.includes(item) ? list.indexOf(item) : list.push(item) - 1);
+/**
+ * Returns the index of `item` in `list`, to which it is added if need be.
+ * @template T
+ * @param {T[]} list
+ * @param {T} item
+ */
+const indexOrAppend = (list, item) => (list.includes(item) ? list.indexOf(item) : list.push(item) - 1);
 
-/** @param {any} FS @param {Node} node */
+/**
+ * Returns whether `node` can be reached by name in the saved tree.
+ * @param {any} FS
+ * @param {Node} node
+ */
 function isInTree(FS, node) {
   for (; node !== FS.root; node = node.parent) {
     const isSaved = !node.leadsToMount && node.parent !== node && !(node.parent === FS.root && node.name === "proc");
@@ -23,7 +36,11 @@ function isInTree(FS, node) {
   return true;
 }
 
-/** @param {import("../types.js").Pyodide} pyodide @param {Mounts} mounts @param {import("./pieces.js").PieceWriter} writer */
+/**
+ * @param {import("../types.js").Pyodide} pyodide
+ * @param {Mounts} mounts
+ * @param {import("./pieces.js").PieceWriter} writer
+ */
 export function save({ FS }, mounts, writer) {
   /** What duplicates of a descriptor have in common: flags, the offset and the server's handle. @type {object[]} */
   const shared = [];
@@ -32,27 +49,33 @@ export function save({ FS }, mounts, writer) {
   /** @type {Node[]} */
   const deleted = [];
 
-  /** @param {Node} node @returns {Target} */
+  /** @param {Node} node @returns {DescriptorTarget} */
   function targetOf(node) {
-    if (node.pipe) return { pipe: placeIn(pipes, node.pipe) };
-    const mounted = mounts.placeOf(node);
+    if (node.pipe) return { pipe: indexOrAppend(pipes, node.pipe) };
+    const mounted = mounts.mountedPathOf(node);
     if (mounted || FS.isSocket(node.mode)) writer.isWhole = false;
     if (mounted) return { mounted };
     // Emscripten's own sockets cannot connect here, so nothing is lost with one.
     if (FS.isSocket(node.mode)) return { id: FS.lookupPath("/dev/null").node.id };
-    if (!isInTree(FS, node)) placeIn(deleted, node);
+    if (!isInTree(FS, node)) indexOrAppend(deleted, node);
     return { id: node.id };
   }
 
   /** @param {any} pipe */
   function savePipe({ refcnt, buckets }) {
-    const unread = buckets.flatMap((/** @type {any} */ { buffer, roffset, offset }) => [...buffer.subarray(roffset, offset)]);
+    const unread = buckets.flatMap((/** @type {any} */ { buffer, roffset, offset }) => [
+      ...buffer.subarray(roffset, offset),
+    ]);
     return { refcnt, piece: writer.add(Uint8Array.from(unread)) };
   }
 
   const streams = /** @type {Stream[]} */ (FS.streams).filter(Boolean).map((stream) => {
     const { fd, path, seekable, getdents } = stream;
-    return { plain: { fd, path, seekable, getdents }, shared: placeIn(shared, stream.shared), target: targetOf(stream.node) };
+    return {
+      plain: { fd, path, seekable, getdents },
+      shared: indexOrAppend(shared, stream.shared),
+      target: targetOf(stream.node),
+    };
   });
   return {
     // The tree is a piece of its own, as it is large and seldom changes.
@@ -82,16 +105,24 @@ export function restore(pyodide, mounts, saved, reader) {
   FS.currentPath = saved.workingFolder;
 
   const pipes = saved.pipes.map(({ refcnt, piece }) => {
-    const node = Object.assign(new FS.FSNode(PIPEFS.root, PIPEFS.nextname(), PIPE_MODE, 0), { stream_ops: PIPEFS.stream_ops });
+    const node = Object.assign(new FS.FSNode(PIPEFS.root, PIPEFS.nextname(), PIPE_MODE, 0), {
+      stream_ops: PIPEFS.stream_ops,
+    });
     node.pipe = { refcnt, buckets: [], timestamp: new Date() };
-    refill(node, reader.read(piece));
+    restorePipeContent(node, reader.read(piece));
     return node;
   });
 
   FS.streams = [];
   for (const { plain, shared, target } of saved.streams) {
-    const node = "pipe" in target ? pipes[target.pipe] : "id" in target ? builder.nodes.get(target.id) : mounts.nodeAt(target.mounted);
-    const stream = FS.createStream({ ...plain, node, shared: saved.shared[shared], stream_ops: node.stream_ops }, plain.fd);
+    let node;
+    if ("pipe" in target) node = pipes[target.pipe];
+    else if ("id" in target) node = builder.nodes.get(target.id);
+    else node = mounts.nodeAt(target.mounted);
+    const stream = FS.createStream(
+      { ...plain, node, shared: saved.shared[shared], stream_ops: node.stream_ops },
+      plain.fd,
+    );
     // Opening a device only finds its functions.
     if (FS.isChrdev(node.mode)) stream.stream_ops.open(stream);
   }

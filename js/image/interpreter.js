@@ -1,4 +1,5 @@
-// Saves the interpreter as an image, and replaces it with one. docs/images.md says what an image holds.
+// Saves the interpreter as an image (an interpreter as data), and replaces the interpreter with one, when js/main.js
+// gets the order to. docs/images.md says what an image holds.
 
 import * as children from "../subprocess/table.js";
 import * as clock from "../libc/clock.js";
@@ -21,8 +22,12 @@ import { abandonStacks } from "./stacks.js";
  * @property {import("./references.js").References} references
  */
 
-/** @param {Interpreter} interpreter @param {PieceWriter} writer */
-function describe({ pyodide, mounts, references }, writer) {
+/**
+ * Adds each part of the interpreter to the image. Returns the index by which `restore` finds the parts.
+ * @param {Interpreter} interpreter
+ * @param {PieceWriter} writer
+ */
+function saveParts({ pyodide, mounts, references }, writer) {
   return {
     // Memory goes first, so that its chunks lie on whole pages of the server's file and can be mapped.
     memory: writer.add(pyodide._module.HEAPU8),
@@ -38,13 +43,14 @@ function describe({ pyodide, mounts, references }, writer) {
 }
 
 /**
- * Python must be standing still. It takes no part, and goes on unchanged.
- * @param {Interpreter} interpreter @param {Uint8Array} digests of the chunks that the server has
+ * Sends an image to the server. Python must be paused. It takes no part, and goes on unchanged.
+ * @param {Interpreter} interpreter
+ * @param {Uint8Array} digests of the chunks that the server has
  */
 export function save(interpreter, digests) {
   try {
     const writer = new PieceWriter(digests);
-    writer.addJson(describe(interpreter, writer));
+    writer.addJson(saveParts(interpreter, writer));
     writer.finish();
   } catch (error) {
     report({ type: "not_saved", message: String(error).slice(0, 300).toWellFormed() });
@@ -52,21 +58,25 @@ export function save(interpreter, digests) {
 }
 
 /**
- * The process may be running another Python, if that has loaded only the first of this one's libraries. It then keeps
- * the machine code that V8 has made so far. Nothing runs afterwards until `serve` is called.
- * @param {Interpreter} interpreter @param {Uint8Array} layout
+ * Replaces the interpreter with an image. The process may already hold another Python, if that Python's libraries are
+ * the first of the image's. The process then keeps the machine code that V8 has made so far. Nothing runs afterwards
+ * until js/main.js starts the main thread.
+ * @param {Interpreter} interpreter
+ * @param {Uint8Array} layout JSON that says where the image's pieces are
  */
 export function restore({ pyodide, mounts, references }, layout) {
   const module = pyodide._module;
   const reader = new PieceReader(layout);
-  /** @type {ReturnType<typeof describe>} */
+  /** @type {ReturnType<typeof saveParts>} */
   const saved = reader.readJson(reader.pieces.length - 1);
   tasks.clear();
   fibers.clear();
   bridge.dropProxies();
 
   const size = reader.pieces[saved.memory].len;
-  if (size > module.HEAPU8.length && !module.growMemory(size)) throw new RangeError("allocation failed: the image is too large");
+  if (size > module.HEAPU8.length && !module.growMemory(size)) {
+    throw new RangeError("allocation failed: the image is too large");
+  }
   libraries.restore(saved.libraries, reader);
   reader.replaceMemory(saved.memory, module.HEAPU8);
   abandonStacks(module);

@@ -1,6 +1,7 @@
-// The threads that were waiting when an image was saved. Their stacks were V8's, and no image holds those.
+// Cleans up, for interpreter.js, after the threads that were waiting when an image (an interpreter as data) was saved.
+// Their stacks were V8's, and no image holds those.
 
-/** Places in CPython's `_Py_DebugOffsets`, which is at the start of `_PyRuntime`, in its 64-bit words. */
+/** Offsets in CPython's `_Py_DebugOffsets`, which is at the start of `_PyRuntime`, in its 64-bit words. */
 const [CURRENT_FRAME, PREVIOUS_FRAME] = [26, 32];
 
 /**
@@ -10,7 +11,9 @@ const [CURRENT_FRAME, PREVIOUS_FRAME] = [26, 32];
  */
 export function abandonStacks(module) {
   const words = module.HEAPU32;
-  const [current, previous] = [CURRENT_FRAME, PREVIOUS_FRAME].map((place) => words[(module.__PyRuntime >>> 2) + 2 * place]);
+  const [current, previous] = [CURRENT_FRAME, PREVIOUS_FRAME].map(
+    (offset) => words[(module.__PyRuntime >>> 2) + 2 * offset],
+  );
   const [low, high] = [module._emscripten_stack_get_end(), module._emscripten_stack_get_base()];
   const first = module._PyInterpreterState_ThreadHead(module._PyInterpreterState_Main());
   for (let state = first; state; state = module._PyThreadState_Next(state)) {

@@ -1,40 +1,49 @@
-// The addresses of the symbols that libraries take from one another: the global offset table.
+// The global offset table: the addresses of the symbols that shared libraries take from one another. libraries.js puts
+// it in place of Emscripten's.
 //
-// Emscripten's own gives an address to every export of every library, and scans them all after each one. That is most
-// of the time of a start and of an import. This one works on the few that are asked for, with the same results.
+// Emscripten's table gives an address to every export of every library, and scans them all after each library loads.
+// That is most of the time of a start and of an import. This table resolves only the symbols that are asked for, with
+// the same results.
 
 /**
  * Where a library's own functions are in the table: `elements` has the index of each, from the slot `base` on.
- * @typedef {{ base: number, elements: Uint32Array }} Placement
+ * @typedef {{ base: number, elements: Uint32Array }} TableRange
  */
 /** @typedef {Record<string, any>} Exports */
 
 const UNRESOLVED = -1;
 
 export class Symbols {
-  /** @param {import("../types.js").Loader} emscriptens @param {() => import("../types.js").Table} table */
-  constructor(emscriptens, table) {
-    this.emscriptens = emscriptens;
+  /** @param {import("../types.js").Loader} stockLoader @param {() => import("../types.js").Table} table */
+  constructor(stockLoader, table) {
+    this.stockLoader = stockLoader;
     this.table = table;
-    /** The functions whose slots are known. Emscripten's `addFunction` keeps it too. @type {WeakMap<Function, number>} */
+    /**
+     * The functions whose slots are known. Emscripten's `addFunction` updates this map too.
+     * @type {WeakMap<Function, number>}
+     */
     this.slots = new WeakMap();
     /** The first library to export each name. @type {Map<string, Exports>} */
     this.providers = new Map();
-    /** @type {WeakMap<Exports, Placement>} */
-    this.placements = new WeakMap();
-    /** @type {Map<string, { value: number }>} */
+    /** @type {WeakMap<Exports, TableRange>} */
+    this.tableRanges = new WeakMap();
+    /** The global that holds each symbol's address, by name. @type {Map<string, { value: number }>} */
     this.entries = new Map();
     /** The names that have no address yet, and whether each must get one. @type {Map<string, boolean>} */
     this.unresolved = new Map();
   }
 
-  /** @param {Exports} exports @param {Placement} placement */
-  addLibrary(exports, placement) {
-    this.placements.set(exports, placement);
+  /** @param {Exports} exports @param {TableRange} range */
+  addLibrary(exports, range) {
+    this.tableRanges.set(exports, range);
     for (const name in exports) if (!this.providers.has(name)) this.providers.set(name, exports);
   }
 
-  /** The global that a library imports to learn an address. @param {string} name @param {boolean} isRequired */
+  /**
+   * Returns the global that a library imports to learn a symbol's address.
+   * @param {string} name
+   * @param {boolean} isRequired
+   */
   entry(name, isRequired) {
     if (!this.entries.has(name)) {
       const address = this.exportedAddress(name) ?? UNRESOLVED;
@@ -60,35 +69,38 @@ export class Symbols {
     if (missing) throw new Error(`Dynamic linking error: undefined symbol '${missing}'`);
   }
 
-  /** @param {string} name */
+  /** Returns the address of a symbol that Emscripten's JavaScript provides. @param {string} name */
   hostAddress(name) {
-    // The main module lists hundreds of these. There is no WebGL here, and each address would cost a module.
+    // The main module lists hundreds of WebGL functions. There is no WebGL here, and each address would cost a module.
     if (name.startsWith("emscripten_gl")) return 0;
-    return this.addressOf(this.emscriptens.resolveGlobalSymbol(name).sym);
+    return this.addressOf(this.stockLoader.resolveGlobalSymbol(name).sym);
   }
 
   /** @param {string} name */
   exportedAddress(name) {
     const provider = this.providers.get(name);
-    return provider && !this.emscriptens.isInternalSym(name) ? this.addressOf(provider[name], provider) : undefined;
+    return provider && !this.stockLoader.isInternalSym(name) ? this.addressOf(provider[name], provider) : undefined;
   }
 
   /** @param {any} symbol a function, or data's address @param {Exports} [library] @returns {number | undefined} */
   addressOf(symbol, library) {
     if (typeof symbol !== "function") return symbol?.valueOf();
-    return this.slotOf(symbol, library) ?? this.emscriptens.addFunction(symbol, symbol.sig);
+    return this.slotOf(symbol, library) ?? this.stockLoader.addFunction(symbol, symbol.sig);
   }
 
   /**
-   * A function must have one address only, so the slot that its library gave it comes before a new one.
-   * @param {Function} exported @param {Exports} [library] @returns {number | undefined}
+   * Returns a function's slot in the table, if it has one. A function must have one address only, so the slot that its
+   * library gave it comes before a new one.
+   * @param {Function} exported
+   * @param {Exports} [library]
+   * @returns {number | undefined}
    */
   slotOf(exported, library) {
-    const placement = library && this.placements.get(library);
-    if (placement && !this.slots.has(exported)) {
+    const range = library && this.tableRanges.get(library);
+    if (range && !this.slots.has(exported)) {
       // A WebAssembly function's name is its index.
-      const place = placement.elements.indexOf(Number(exported.name));
-      if (place >= 0 && this.table().get(placement.base + place) === exported) this.slots.set(exported, placement.base + place);
+      const index = range.elements.indexOf(Number(exported.name));
+      if (index >= 0 && this.table().get(range.base + index) === exported) this.slots.set(exported, range.base + index);
     }
     return this.slots.get(exported);
   }

@@ -1,19 +1,25 @@
-// The C library's clocks. Emscripten's own count whole milliseconds, and give the wall's time for the processor's.
+// Replaces the C library's clocks (js/boot.js installs them). Emscripten's own count whole milliseconds, and give the
+// wall-clock time when asked for processor time.
 
-import { threadTime } from "../runtime/fibers.js";
+import { threadCpuTime } from "../runtime/fibers.js";
 import { ops } from "../runtime/ops.js";
 
 const EINVAL = 28;
 
-/** By WASI's number for it: the wall, monotonic, the process's and the thread's. Each gives microseconds. */
-const HOST_CLOCKS = [ops.op_wall_clock, () => ops.op_now() * 1e3, ops.op_processor_clock, threadTime];
+/**
+ * The host's clocks, by WASI's number for each: wall, monotonic, the process's processor time and the thread's. Each
+ * gives microseconds.
+ */
+const HOST_CLOCKS = [ops.op_wall_clock, () => ops.op_now() * 1e3, ops.op_processor_clock, threadCpuTime];
 const [WALL, MONOTONIC] = [0, 1];
-/** What is added to each, so that none goes back when an image comes from another process or machine. */
-let leads = HOST_CLOCKS.map(() => 0);
-const CLOCKS = HOST_CLOCKS.map((read, clock) => () => read() + leads[clock]);
+/**
+ * What is added to each clock, so that none goes back when a saved interpreter is restored in another process or on
+ * another machine.
+ */
+let offsets = HOST_CLOCKS.map(() => 0);
+const CLOCKS = HOST_CLOCKS.map((read, clock) => () => read() + offsets[clock]);
 
-/** In milliseconds. */
-export function monotonic() {
+export function monotonicMs() {
   return CLOCKS[MONOTONIC]() / 1e3;
 }
 
@@ -23,12 +29,16 @@ export function save() {
 
 /** @param {ReturnType<typeof save>} saved */
 export function restore(saved) {
-  leads = HOST_CLOCKS.map((read, clock) => (clock === WALL ? 0 : Math.max(0, saved[clock] - read())));
+  offsets = HOST_CLOCKS.map((read, clock) => (clock === WALL ? 0 : Math.max(0, saved[clock] - read())));
 }
 
 /** @param {() => import("../types.js").Module} module */
 export function clockImports(module) {
-  /** @param {number} pointer @param {number} microseconds */
+  /**
+   * Writes a time to `pointer`, in nanoseconds.
+   * @param {number} pointer
+   * @param {number} microseconds
+   */
   function store(pointer, microseconds) {
     // A double cannot hold today's time in nanoseconds.
     const whole = Math.floor(microseconds);

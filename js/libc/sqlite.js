@@ -1,7 +1,7 @@
-// Connects CPython's `_sqlite3` to the SQLite that python/_sandbox/repairs/libraries/sqlite.py loads. build/sqlite.rs has made
-// `_sqlite3` call each routine through a `struct sqlite3_api_routines`, whose address this file stores.
+// Connects CPython's `_sqlite3` to the SQLite that python/_sandbox/repairs/libraries/sqlite.py loads. build/sqlite.rs
+// has made `_sqlite3` call each routine through a `struct sqlite3_api_routines`, whose address this file stores.
 
-import { journalled } from "../wasm/function_table.js";
+import { replayable } from "../wasm/function_table.js";
 
 /** The position of `sqlite3_open_v2` in the struct. */
 const OPEN_V2 = 135;
@@ -21,8 +21,8 @@ function memdbUri(uri) {
   return `file:/shared-cache/${path}?${[...others, "vfs=memdb"].join("&")}`;
 }
 
-/** @param {import("../types.js").Module} module */
-export function serveSqlite(module) {
+/** Returns this file's members of Python's `host.js`. @param {import("../types.js").Module} module */
+export function setUpSqlite(module) {
   /** @param {number} original the slot of SQLite's own `sqlite3_open_v2` @returns {number} the slot of its wrapper */
   function wrapOpen(original) {
     /** @param {number} name @param {number} connection @param {number} flags @param {number} vfs */
@@ -35,18 +35,23 @@ export function serveSqlite(module) {
     }
     return module.addFunction(open, "iiiii");
   }
-  const journalledWrapOpen = journalled("wrapSqliteOpen", wrapOpen);
+  const replayableWrapOpen = replayable("wrapSqliteOpen", wrapOpen);
 
-  /** @param {number} _connection @param {number} _error @param {number} routines the struct's address */
+  /**
+   * The entry point of an SQLite extension. SQLite passes it the struct of routines.
+   * @param {number} _connection
+   * @param {number} _error
+   * @param {number} routines the struct's address
+   */
   function entryPoint(_connection, _error, routines) {
     const open = (routines >>> 2) + OPEN_V2;
-    module.HEAPU32[open] = journalledWrapOpen(module.HEAPU32[open]);
+    module.HEAPU32[open] = replayableWrapOpen(module.HEAPU32[open]);
     module.HEAPU32[module._sqlite3_data_directory >>> 2] = routines;
     return SQLITE_OK;
   }
 
   return {
     /** Returns the address of an extension's entry point. `_sqlite3` uses the SQLite that calls it. */
-    addSqliteEntryPoint: journalled("addSqliteEntryPoint", () => module.addFunction(entryPoint, "iiii")),
+    addSqliteEntryPoint: replayable("addSqliteEntryPoint", () => module.addFunction(entryPoint, "iiii")),
   };
 }

@@ -1,6 +1,7 @@
-// `strftime` with glibc's codes and flags, in the C locale. musl's gives an empty string if it meets one that it lacks.
+// `strftime` with glibc's codes and flags, in the C locale, for Python (python/_sandbox/repairs/clocks.py) and for
+// compiled packages. musl's `strftime` gives an empty string if it meets a code that it lacks.
 
-import { timeOf, TM } from "./zone.js";
+import { localToUnixTime, TM } from "./zone.js";
 
 const DAYS = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday".split(" ");
 const MONTHS = "January February March April May June July August September October November December".split(" ");
@@ -9,12 +10,15 @@ const SHORTHANDS = {
   ...{ c: "%a %b %e %H:%M:%S %-Y", D: "%m/%d/%y", F: "%Y-%m-%d", r: "%I:%M:%S %p" },
   ...{ R: "%H:%M", T: "%H:%M:%S", x: "%m/%d/%y", X: "%H:%M:%S" },
 };
-/** The codes that glibc refuses after each modifier. The modifiers change nothing else in this locale. @type {Record<string, string>} */
+/**
+ * The codes that glibc refuses after each modifier. The modifiers change nothing else in this locale.
+ * @type {Record<string, string>}
+ */
 const UNMODIFIABLE = { E: "aAbBdDeFgGhHIjklmMSUVwW", O: "aAcDFxXY" };
 /** No useful width is larger, and a huge one must not exhaust the memory in the middle of a call from C. */
-const WIDEST = 1024;
+const MAX_FIELD_WIDTH = 1024;
 
-/** The ISO 8601 year and week. @param {ArrayLike<number>} tm */
+/** Returns the ISO 8601 year and week. @param {ArrayLike<number>} tm */
 function isoWeek(tm) {
   /** @param {number} year */
   const daysIn = (year) => (year % 4 === 0 && (year % 100 !== 0 || year % 400 === 0) ? 366 : 365);
@@ -26,8 +30,10 @@ function isoWeek(tm) {
 }
 
 /**
- * Years have four digits, unlike glibc's: `datetime` has them so on a desktop, and here it leaves that to this function.
- * @param {string} code @param {ArrayLike<number>} tm
+ * Returns the value of a numeric code, or undefined for any other code. Years have four digits, unlike glibc's:
+ * `datetime` pads them on a desktop, and here it leaves the padding to this function.
+ * @param {string} code
+ * @param {ArrayLike<number>} tm
  * @returns {[value: number, digits: number, padding: string] | undefined}
  */
 function numberFor(code, tm) {
@@ -47,7 +53,7 @@ function numberFor(code, tm) {
     case "l": return [hour % 12 || 12, 2, " "];
     case "m": return [tm[TM.month] + 1, 2, "0"];
     case "M": return [tm[TM.minute], 2, "0"];
-    case "s": return [timeOf(tm), 1, " "];
+    case "s": return [localToUnixTime(tm), 1, " "];
     case "S": return [tm[TM.second], 2, "0"];
     case "u": return [weekday || 7, 1, "0"];
     case "U": return [Math.floor((yearDay - weekday + 7) / 7), 2, "0"];
@@ -59,7 +65,13 @@ function numberFor(code, tm) {
   }
 }
 
-/** @param {string} code @param {ArrayLike<number>} tm @param {string} zone @returns {string | undefined} */
+/**
+ * Returns the text of a code that is not numeric, or undefined for an unknown code.
+ * @param {string} code
+ * @param {ArrayLike<number>} tm
+ * @param {string} zone
+ * @returns {string | undefined}
+ */
 function textFor(code, tm, zone) {
   const [day, month] = [DAYS[tm[TM.weekday]] ?? "?", MONTHS[tm[TM.month]] ?? "?"];
   switch (code) {
@@ -76,7 +88,13 @@ function textFor(code, tm, zone) {
   }
 }
 
-/** @param {number} value @param {number} digits @param {string} padding @param {string | undefined} flag @param {number} width */
+/**
+ * @param {number} value
+ * @param {number} digits
+ * @param {string} padding
+ * @param {string | undefined} flag
+ * @param {number} width
+ */
 function padNumber(value, digits, padding, flag, width) {
   if (flag === "-") return String(value).padStart(width);
   const length = Math.max(digits, width);
@@ -87,7 +105,7 @@ function padNumber(value, digits, padding, flag, width) {
 /** @param {string} format @param {ArrayLike<number>} tm a `struct tm` @param {string} zone @returns {string} */
 export function strftime(format, tm, zone) {
   return format.replace(/%([-_0^#]*)(\d*)([EO]?)(.?)/gs, (whole, flags, digits, modifier, code) => {
-    const [flag, width] = [flags.match(/[-_0]/g)?.at(-1), Math.min(Number(digits), WIDEST)];
+    const [flag, width] = [flags.match(/[-_0]/g)?.at(-1), Math.min(Number(digits), MAX_FIELD_WIDTH)];
     const isKnown = code !== "" && !UNMODIFIABLE[modifier]?.includes(code);
     const number = isKnown && numberFor(code, tm);
     if (number) return padNumber(...number, flag, width);
@@ -96,7 +114,7 @@ export function strftime(format, tm, zone) {
       const amount = padNumber(Math.floor(minutes / 60) * 100 + (minutes % 60), 4, "0", flag, width);
       return tm[TM.isSummer] < 0 ? "" : (tm[TM.offset] < 0 ? "-" : "+") + amount;
     }
-    // What is no code stays as it was written.
+    // An unknown code stays as it was written.
     let text = (isKnown ? textFor(code, tm, zone) : undefined) ?? whole;
     const swapsCase = isKnown && flags.includes("#");
     if (code === "P" || (swapsCase && "pZ".includes(code))) text = text.toLowerCase();
@@ -105,7 +123,10 @@ export function strftime(format, tm, zone) {
   });
 }
 
-/** For compiled packages, such as pandas' `Period`. @param {() => import("../types.js").Module} module */
+/**
+ * Returns the C `strftime` for compiled packages, such as pandas' `Period`.
+ * @param {() => import("../types.js").Module} module
+ */
 export function strftimeImports(module) {
   return {
     /** @param {number} buffer @param {number} size @param {number} format @param {number} pointer */

@@ -1,11 +1,12 @@
 // The floating-point flags by which numpy knows of division by zero, overflow, invalid values and singular matrices.
 //
-// WebAssembly has none, but the processor sets its own as it runs V8's code. js/numpy/numpy_patch.js makes numpy ask here.
+// WebAssembly has no such flags, but the processor sets its own as it runs V8's code. js/numpy/numpy_patch.js makes
+// numpy read them through this file.
 
-import { notingRefusals } from "../runtime/heap_growth.js";
+import { recordingGrowthFailure } from "../runtime/heap_growth.js";
 import { ops } from "../runtime/ops.js";
 
-/** numpy's bits. */
+/** numpy's bit for each flag. */
 export const [DIVIDE, OVERFLOW, UNDERFLOW, INVALID] = [1, 2, 4, 8];
 /** What numpy passes to read the flags and clear them. To only read them, it passes the name of its operation. */
 export const CLEAR = -1;
@@ -13,7 +14,7 @@ export const CLEAR = -1;
 /** The flags that numpy has raised itself, or that have been taken from the processor and not cleared since. */
 let flags = 0;
 
-/** The flags that are set. They are clear afterwards. */
+/** Returns the flags that are set, and clears them. */
 export function takeFlags() {
   const taken = flags | ops.op_take_float_flags();
   flags = 0;
@@ -27,11 +28,13 @@ export function raiseFlags(raised) {
 }
 
 /**
- * JavaScript sets the processor's flags for no fault, as when it finds that a number is no small integer.
- * So any that runs within numpy's loops is wrapped in this.
- * @template {(...parameters: number[]) => unknown} Body @param {Body} body @returns {Body}
+ * Wraps `body` so that it leaves the flags as they were. JavaScript sets the processor's flags when nothing is wrong,
+ * as when it finds that a number is no small integer. So any JavaScript that runs within numpy's loops needs this.
+ * @template {(...parameters: number[]) => unknown} Body
+ * @param {Body} body
+ * @returns {Body}
  */
-export function withoutFlags(body) {
+export function preservingFlags(body) {
   return /** @type {Body} */ (
     (...parameters) => {
       const before = takeFlags();
@@ -43,20 +46,27 @@ export function withoutFlags(body) {
   );
 }
 
-/** @param {() => import("../types.js").Module} module @param {Record<string, any>} emscriptens the stock imports */
-export function floatFlagImports(module, emscriptens) {
+/**
+ * Returns the imports through which the patched numpy reads and raises flags, and a way to grow memory that raises
+ * none.
+ * @param {() => import("../types.js").Module} module
+ * @param {Record<string, any>} stockImports Emscripten's own imports
+ */
+export function floatFlagImports(module, stockImports) {
   return {
-    /** @param {number} request {@link CLEAR}, or a pointer, which is to the operation's name when errors are reported */
+    /**
+     * @param {number} request {@link CLEAR}, or a pointer, which is to the operation's name when errors are reported
+     */
     fetestexcept(request) {
       const found = takeFlags();
       if (found === 0 || request === CLEAR) return found;
-      // Such a loop runs the user's Python, which may have called any JavaScript.
+      // A vectorized function's loop runs the user's Python, which may have called any JavaScript.
       const ranPython = module().UTF8ToString(request, 200).endsWith(" (vectorized)");
       takeFlags();
       raiseFlags(found);
       return ranPython ? 0 : found;
     },
     feraiseexcept: raiseFlags,
-    emscripten_resize_heap: withoutFlags(notingRefusals(emscriptens.emscripten_resize_heap)),
+    emscripten_resize_heap: preservingFlags(recordingGrowthFailure(stockImports.emscripten_resize_heap)),
   };
 }

@@ -1,22 +1,31 @@
-// Inner loops and casts for numpy's `intp` that raise OverflowError where numpy's own would wrap
-// (python/_sandbox/repairs/integers/overflow.py). Pointers and strides are in bytes.
+// Inner loops and casts for numpy's 32-bit `intp` that raise OverflowError where numpy's own would wrap.
+// python/_sandbox/repairs/integers/overflow.py installs them, and Python then repeats a call that overflowed in 64
+// bits. Pointers and strides are in bytes.
 
-import { withoutFlags } from "./float_flags.js";
-import { journalled } from "../wasm/function_table.js";
+import { preservingFlags } from "./float_flags.js";
+import { replayable } from "../wasm/function_table.js";
 
-/** @typedef {(heap: Int32Array, ...parameters: number[]) => boolean} Loop returns whether it overflowed. Its data is aligned. */
+/**
+ * @typedef {(heap: Int32Array, ...parameters: number[]) => boolean} Loop returns whether it overflowed. Its data is
+ *   aligned.
+ */
 
-/** Also true of NaN. @param {number} value */
+/** Returns whether `value` is outside the range of int32, or NaN. @param {number} value */
 const overflows = (value) => !(value < 2 ** 31 && value >= -(2 ** 31));
 
-/** The three commonest loops, which V8 compiles with no call in them. @param {string} name @returns {Loop} */
+/**
+ * Makes the loop for "add", "subtract" or "multiply". These are the commonest, so they are written for V8 to compile
+ * with no call in them.
+ * @param {string} name
+ * @returns {Loop}
+ */
 function arithmetic(name) {
   const multiplies = name === "multiply";
   const sign = name === "subtract" ? -1 : 1;
   return (heap, args, sizes, steps) => {
     let [a, b, out] = [heap[args >>> 2], heap[(args >>> 2) + 1], heap[(args >>> 2) + 2]];
     const [aStep, bStep, outStep] = [heap[steps >>> 2], heap[(steps >>> 2) + 1], heap[(steps >>> 2) + 2]];
-    for (let left = heap[sizes >>> 2]; left > 0; left--) {
+    for (let remaining = heap[sizes >>> 2]; remaining > 0; remaining--) {
       const x = heap[a >>> 2];
       const y = heap[b >>> 2];
       const wrapped = multiplies ? Math.imul(x, y) : (x + sign * y) | 0;
@@ -76,7 +85,11 @@ function divmod(heap, args, sizes, steps) {
 /** A product of matrices is never an index, so it is always left to the call in 64 bits. @type {Loop} */
 const alwaysOverflows = () => true;
 
-/** A negative exponent or shift, or a division by zero, counts as overflow, so that the call in 64 bits decides its result. @type {Record<string, Loop>} */
+/**
+ * A negative exponent or shift, or a division by zero, counts as overflow, so that the call in 64 bits decides its
+ * result.
+ * @type {Record<string, Loop>}
+ */
 const LOOPS = {
   add: arithmetic("add"),
   subtract: arithmetic("subtract"),
@@ -100,8 +113,11 @@ const LOOPS = {
 /** A float beyond int64, or NaN, is left to numpy, which warns as on a desktop. @param {number} value */
 const needs64Bits = (value) => overflows(Math.trunc(value)) && Math.abs(value) < 2 ** 63;
 
-/** By a source type's kind and size, whether a cast to `intp` loses its value. @type {Record<string, (view: DataView, at: number) => boolean>} */
-const IS_LOST = {
+/**
+ * By a source type's kind and size, whether a cast to `intp` loses its value.
+ * @type {Record<string, (view: DataView, at: number) => boolean>}
+ */
+const LOSES_VALUE = {
   i8: (view, at) => view.getInt32(at + 4, true) !== view.getInt32(at, true) >> 31,
   u8: (view, at) => view.getInt32(at + 4, true) !== view.getInt32(at, true) >> 31,
   u4: (view, at) => view.getInt32(at, true) < 0,
@@ -113,7 +129,7 @@ const IS_LOST = {
 function narrow(heap, args, sizes, steps) {
   let [from, to] = [heap[args >>> 2] >>> 2, heap[(args >>> 2) + 1] >>> 2];
   const [fromStep, toStep] = [heap[steps >>> 2] >> 2, heap[(steps >>> 2) + 1] >> 2];
-  for (let left = heap[sizes >>> 2]; left > 0; left--, from += fromStep, to += toStep) {
+  for (let remaining = heap[sizes >>> 2]; remaining > 0; remaining--, from += fromStep, to += toStep) {
     const low = heap[from];
     if (heap[from + 1] !== low >> 31) return true;
     heap[to] = low;
@@ -121,14 +137,16 @@ function narrow(heap, args, sizes, steps) {
   return false;
 }
 
-/** @param {import("../types.js").Module} module */
-export function serveOverflowChecks(module) {
+/** Returns this file's members of Python's `host.js`. @param {import("../types.js").Module} module */
+export function setUpOverflowChecks(module) {
   const python = module.mainExports;
   let view = new DataView(module.HEAP32.buffer);
 
-  /** @typedef {[type: number, message: number]} Failure the addresses of the exception's class and of its C string */
+  /**
+   * @typedef {[type: number, message: number]} PythonError the addresses of the exception's class and of its C string
+   */
 
-  /** @param {Failure} failure @returns {number} what a loop returns when it fails */
+  /** @param {PythonError} failure @returns {number} what a loop returns when it fails */
   function raise([type, message]) {
     const state = python.PyGILState_Ensure();
     python.PyErr_SetString(type, message);
@@ -136,42 +154,51 @@ export function serveOverflowChecks(module) {
     return -1;
   }
 
-  /** @param {string} name of a ufunc, or "narrow" @param {Failure} failure @returns {number} a `PyArrayMethod_StridedLoop` */
-  function checkedLoop(name, ...failure) {
+  /**
+   * @param {string} name of a ufunc, or "narrow"
+   * @param {PythonError} error
+   * @returns {number} a `PyArrayMethod_StridedLoop`
+   */
+  function checkedLoop(name, ...error) {
     const loop = LOOPS[name];
     /** @type {(...parameters: number[]) => number} */
-    const checked = (_context, args, sizes, steps) => (loop(module.HEAP32, args, sizes, steps) ? raise(failure) : 0);
-    return module.addFunction(withoutFlags(checked), "iiiiii");
+    const checked = (_context, args, sizes, steps) => (loop(module.HEAP32, args, sizes, steps) ? raise(error) : 0);
+    return module.addFunction(preservingFlags(checked), "iiiiii");
   }
 
-  /** @param {Failure} failure @returns {number} a `PyArray_DotFunc` */
-  function checkedDot(...failure) {
+  /** @param {PythonError} error @returns {number} a `PyArray_DotFunc` */
+  function checkedDot(...error) {
     /** @param {number[]} parameters */
-    const checked = (...parameters) => dot(module.HEAP32, ...parameters) && raise(failure);
-    return module.addFunction(withoutFlags(checked), "viiiiiii");
+    const checked = (...parameters) => dot(module.HEAP32, ...parameters) && raise(error);
+    return module.addFunction(preservingFlags(checked), "viiiiiii");
   }
 
-  /** @param {string} source such as "i8" @param {number} original @param {Failure} failure @returns {number} a `PyArrayMethod_StridedLoop` */
-  function checkedCast(source, original, ...failure) {
-    const [isLost, numpys] = [IS_LOST[source], module.wasmTable.get(original)];
-    const losesAny = withoutFlags((args, sizes, steps) => {
+  /**
+   * @param {string} source such as "i8"
+   * @param {number} original
+   * @param {PythonError} error
+   * @returns {number} a `PyArrayMethod_StridedLoop`
+   */
+  function checkedCast(source, original, ...error) {
+    const [losesValue, numpyCast] = [LOSES_VALUE[source], module.wasmTable.get(original)];
+    const losesAny = preservingFlags((args, sizes, steps) => {
       const heap = module.HEAP32;
       if (view.buffer !== heap.buffer) view = new DataView(heap.buffer);
       const [memory, step] = [view, heap[steps >>> 2]];
-      for (let at = heap[args >>> 2], left = heap[sizes >>> 2]; left > 0; at = (at + step) | 0, left--) {
-        if (isLost(memory, at >>> 0)) return true;
+      for (let at = heap[args >>> 2], remaining = heap[sizes >>> 2]; remaining > 0; at = (at + step) | 0, remaining--) {
+        if (losesValue(memory, at >>> 0)) return true;
       }
       return false;
     });
     /** @type {(...parameters: number[]) => number} */
     const checked = (context, args, sizes, steps, data) =>
-      losesAny(args, sizes, steps) ? raise(failure) : numpys(context, args, sizes, steps, data);
+      losesAny(args, sizes, steps) ? raise(error) : numpyCast(context, args, sizes, steps, data);
     return module.addFunction(checked, "iiiiii");
   }
 
   return {
-    checkedLoop: journalled("checkedLoop", checkedLoop),
-    checkedDot: journalled("checkedDot", checkedDot),
-    checkedCast: journalled("checkedCast", checkedCast),
+    checkedLoop: replayable("checkedLoop", checkedLoop),
+    checkedDot: replayable("checkedDot", checkedDot),
+    checkedCast: replayable("checkedCast", checkedCast),
   };
 }

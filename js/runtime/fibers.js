@@ -1,4 +1,6 @@
-// Suspends and resumes Python's threads, each of which is a WebAssembly stack (python/_sandbox/fibers.py).
+// Suspends and resumes Python's threads for python/_sandbox/fibers.py. Each thread is a fiber: a WebAssembly stack of
+// its own, of which only one runs at a time. This file also raises the signals by which CPython learns of an interrupt
+// or of the end of a thread's time slice.
 
 import { ops } from "./ops.js";
 import * as tasks from "./tasks.js";
@@ -6,45 +8,55 @@ import * as tasks from "./tasks.js";
 const SIGINT = 2;
 const SIGURG = 23;
 const SIGVTALRM = 26;
-/** How long a thread may run while others wait, in milliseconds. */
-const SLICE = 10;
-/** The pause after a signal. Without it, one that Python puts off would come again inside its own handler. */
-const RETRY = 0.5;
+/** How long a thread may run while others wait. */
+const TIME_SLICE_MS = 10;
+/** The pause after a signal. Without it, a signal that Python puts off would come again inside its own handler. */
+const SIGNAL_PAUSE_MS = 0.5;
 
-/** @type {Map<number, { resume: () => void, timer: number, yielding: boolean }>} */
+/** The suspended fibers, by id. @type {Map<number, { resume: () => void, timer: number, yielding: boolean }>} */
 const parked = new Map();
-/** Fibers that were woken while only giving way. They may be about to wait for what woke them. @type {Set<number>} */
+/**
+ * Fibers that were woken while they were only yielding. They may be about to wait for what woke them.
+ * @type {Set<number>}
+ */
 const wokenEarly = new Set();
-/** @type {Promise<number> | null} */
+/** The promise on which the next `poll()` suspends the running fiber. @type {Promise<number> | null} */
 let suspension = null;
 /** The microseconds of processor time that each thread but the main one has used. @type {Map<number, number>} */
-const timeUsed = new Map();
-/** The same for all of them together, those that have ended included. */
-let timeOfThreads = 0;
-/** The thread that is running, unless it is the main one, and the processor's clock when its turn began. @type {{ id: number, since: number } | null} */
-let turn = null;
+const cpuTimeByThread = new Map();
+/** The microseconds of processor time that all threads but the main one have used, ended ones included. */
+let totalThreadCpuTime = 0;
+/**
+ * The thread that is running, unless it is the main one, and the processor's clock when its slice began.
+ * @type {{ id: number, since: number } | null}
+ */
+let runningThread = null;
 let sliceEnd = 0;
-let quietUntil = 0;
-/** Threads and children. While there are any, a thread gives way at the end of its slice. */
-let rivals = 0;
+let signalsSuppressedUntil = 0;
+/** How many other threads and child processes exist. While there are any, a thread yields at the end of its slice. */
+let concurrentCount = 0;
+/** Whether CPython has yet to get the signal of {@link signalBlocked}. */
 let isBlocked = false;
 let interrupted = false;
 /** @type {import("../types.js").Module} */
 let Module;
-/** The Python function at the bottom of each thread's stack. @type {import("../types.js").Entry} */
+/** The Python function at the bottom of each thread's stack. @type {import("../types.js").ThreadEntry} */
 let threadEntry;
 
-/** @param {import("../types.js").Entry} entry */
+/** @param {import("../types.js").ThreadEntry} entry */
 export function setThreadEntry(entry) {
   threadEntry = entry;
 }
 
-/** Leaves the main thread waiting for ever. It is that of a clean Python, which has no others and is being replaced. */
+/**
+ * Leaves the main thread waiting for ever. Call this only when replacing a Python that has run no user's code, and so
+ * has no other threads.
+ */
 export function clear() {
   parked.clear();
 }
 
-/** @param {import("../types.js").Module} module */
+/** Hooks `poll()` and CPython's polling for signals. @param {import("../types.js").Module} module */
 export function install(module) {
   Module = module;
   // Pyodide's `run_sync` needs its own event loop. This hook suspends `poll()` on any promise.
@@ -62,44 +74,55 @@ export function install(module) {
         return SIGURG;
       }
       const now = ops.op_now();
-      if (now < quietUntil) return 0;
-      const signal = takeInterrupt() ? SIGINT : rivals > 0 && now > sliceEnd ? SIGVTALRM : 0;
-      if (signal) quietUntil = now + RETRY;
+      if (now < signalsSuppressedUntil) return 0;
+      const mustYield = concurrentCount > 0 && now > sliceEnd;
+      const signal = takeInterrupt() ? SIGINT : mustYield ? SIGVTALRM : 0;
+      if (signal) signalsSuppressedUntil = now + SIGNAL_PAUSE_MS;
       return signal;
     },
     set 0(_) {},
   };
 }
 
-/** A view of the byte that makes CPython poll for signals. */
-export function pollingSwitch() {
+/** Returns a view of the byte that makes CPython poll for signals. */
+export function signalPollingFlag() {
   return Module.HEAPU8.subarray(Module._Py_EMSCRIPTEN_SIGNAL_HANDLING, Module._Py_EMSCRIPTEN_SIGNAL_HANDLING + 1);
 }
 
-/** Polls only while there is a reason to. The order of steps cannot lose a signal that comes between them. */
+/**
+ * Has CPython poll for signals only while there is a reason to. The byte is cleared before the check, so that a signal
+ * that comes between the two steps is not lost.
+ */
 export function updatePolling() {
   Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 0;
-  if (isInterrupted() || isBlocked || rivals > 0) Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 1;
+  if (isInterrupted() || isBlocked || concurrentCount > 0) Module.HEAPU8[Module._Py_EMSCRIPTEN_SIGNAL_HANDLING] = 1;
 }
 
-/** Runs Python that no interrupt and no other thread may break into. Signals wait. @template T @param {() => T} work */
+/**
+ * Runs Python that no interrupt and no other thread may break into. Signals wait.
+ * @template T
+ * @param {() => T} work
+ */
 export function withoutSignals(work) {
-  const before = quietUntil;
-  quietUntil = Infinity;
+  const before = signalsSuppressedUntil;
+  signalsSuppressedUntil = Infinity;
   try {
     return work();
   } finally {
-    quietUntil = before;
+    signalsSuppressedUntil = before;
   }
 }
 
-/** @param {number} change */
-export function countRivals(change) {
-  rivals += change;
+/** Records that a thread or a child process has started (1) or ended (-1). @param {number} change */
+export function adjustConcurrentCount(change) {
+  concurrentCount += change;
   updatePolling();
 }
 
-/** Call this before a system call fails with EINTR. CPython then runs a handler in which the thread waits, and tries again. */
+/**
+ * Call this before a system call fails with EINTR. CPython then runs a handler in which the thread waits, and tries
+ * again.
+ */
 export function signalBlocked() {
   isBlocked = true;
   updatePolling();
@@ -109,6 +132,7 @@ function isInterrupted() {
   return (interrupted = ops.op_interrupted() || interrupted);
 }
 
+/** Returns whether an interrupt is pending, and clears it. */
 export function takeInterrupt() {
   if (!isInterrupted()) return false;
   interrupted = false;
@@ -123,33 +147,39 @@ export function deferInterrupt() {
 }
 
 /** @param {number} id */
-function beginTurn(id) {
-  endTurn();
-  sliceEnd = ops.op_now() + SLICE;
-  if (timeUsed.has(id)) turn = { id, since: ops.op_processor_clock() };
+function beginSlice(id) {
+  endSlice();
+  sliceEnd = ops.op_now() + TIME_SLICE_MS;
+  if (cpuTimeByThread.has(id)) runningThread = { id, since: ops.op_processor_clock() };
 }
 
-function endTurn() {
-  if (!turn) return;
-  const used = ops.op_processor_clock() - turn.since;
-  timeUsed.set(turn.id, (timeUsed.get(turn.id) ?? 0) + used);
-  timeOfThreads += used;
-  turn = null;
+function endSlice() {
+  if (!runningThread) return;
+  const used = ops.op_processor_clock() - runningThread.since;
+  cpuTimeByThread.set(runningThread.id, (cpuTimeByThread.get(runningThread.id) ?? 0) + used);
+  totalThreadCpuTime += used;
+  runningThread = null;
 }
 
-/** The microseconds of processor time that the running thread has used. */
-export function threadTime() {
+/** Returns the microseconds of processor time that the running thread has used. */
+export function threadCpuTime() {
   const now = ops.op_processor_clock();
-  return turn ? (timeUsed.get(turn.id) ?? 0) + now - turn.since : now - timeOfThreads;
+  return runningThread
+    ? (cpuTimeByThread.get(runningThread.id) ?? 0) + now - runningThread.since
+    : now - totalThreadCpuTime;
 }
 
-/** Makes the next `poll()` wait for `unpark` or the timeout. @param {number} id @param {number} timeout */
+/**
+ * Makes the next `poll()` wait for `unpark` or the timeout.
+ * @param {number} id
+ * @param {number} timeout in milliseconds
+ */
 export function park(id, timeout) {
-  endTurn();
+  endSlice();
   suspension = new Promise((resolve) => {
     const resume = () => {
       parked.delete(id);
-      beginTurn(id);
+      beginSlice(id);
       resolve(0);
     };
     const delay = timeout > 0 && wokenEarly.delete(id) ? 0 : timeout;
@@ -157,7 +187,12 @@ export function park(id, timeout) {
   });
 }
 
-/** @param {number} id @param {boolean} first whether it goes ahead of all other work @returns {boolean} whether it was parked */
+/**
+ * Schedules a parked fiber to resume.
+ * @param {number} id
+ * @param {boolean} first whether it goes ahead of all other work
+ * @returns {boolean} whether it was parked
+ */
 export function unpark(id, first = false) {
   const fiber = parked.get(id);
   if (!fiber) return false;
@@ -169,15 +204,15 @@ export function unpark(id, first = false) {
 
 /** Starts a thread on a stack of its own. @param {number} id */
 export function spawn(id) {
-  countRivals(1);
+  adjustConcurrentCount(1);
   tasks.schedule(() => {
-    timeUsed.set(id, 0);
-    beginTurn(id);
+    cpuTimeByThread.set(id, 0);
+    beginSlice(id);
     threadEntry.callPromising(id).finally(() => {
-      endTurn();
-      timeUsed.delete(id);
+      endSlice();
+      cpuTimeByThread.delete(id);
       wokenEarly.delete(id);
-      countRivals(-1);
+      adjustConcurrentCount(-1);
     });
   }, 0);
 }

@@ -1,23 +1,28 @@
-// Remembers whether WebAssembly's memory could not grow.
+// Records whether WebAssembly's memory could not grow, so that js/main.js and Python can report a crash as "out of
+// memory".
 //
 // C code that does not check what `malloc` returned crashes later, with an error that does not name the cause.
 
-let wasRefused = false;
+let hasGrowthFailed = false;
 
-/** Whether the memory limit has refused a growth during the current task. */
+/** Returns whether the memory limit has refused a growth since Python began its current task. */
 export function wasRefusedMemory() {
-  return wasRefused;
+  return hasGrowthFailed;
 }
 
-export function forgetRefusals() {
-  wasRefused = false;
+export function clearGrowthFailure() {
+  hasGrowthFailed = false;
 }
 
-/** @param {(size: number) => boolean} resize Emscripten's `emscripten_resize_heap` @returns {(size: number) => boolean} */
-export function notingRefusals(resize) {
+/**
+ * Wraps `resize` so that a failure is recorded.
+ * @param {(size: number) => boolean} resize Emscripten's `emscripten_resize_heap`
+ * @returns {(size: number) => boolean}
+ */
+export function recordingGrowthFailure(resize) {
   return (size) => {
     const hasGrown = resize(size);
-    wasRefused ||= !hasGrown;
+    hasGrowthFailed ||= !hasGrown;
     return hasGrown;
   };
 }

@@ -1,18 +1,22 @@
-// The process's ops (src/guest/ops.rs), and the removal of all else that deno_core offers.
+// Exports the ops (the Rust functions of src/guest/ops.rs that JavaScript may call) to the rest of js/, and removes all
+// else that deno_core offers.
 
 /**
  * @typedef {object} Reply
  * @property {any} [value]
- * @property {Uint8Array | null} [rest] the part of the blob that did not fit
- * @property {string} [code] the name of the errno of a refusal
+ * @property {Uint8Array | null} [rest] the part of the answer's binary attachment that did not fit in the caller's
+ *   buffer
+ * @property {string} [code] the errno's name, if the request was refused
  */
 
 /**
  * @typedef {object} Ops
  * @property {(header: string, blob: Uint8Array) => void} op_send
  * @property {(id: number, into: Uint8Array) => Reply} op_await_answer
- * @property {(password: Uint8Array, salt: Uint8Array, logN: number, r: number, p: number, key: Uint8Array) => boolean} op_scrypt
- * @property {(algorithm: string, password: Uint8Array, salt: Uint8Array, rounds: number, key: Uint8Array) => boolean} op_pbkdf2
+ * @property {(password: Uint8Array, salt: Uint8Array, logN: number, r: number, p: number,
+ *   key: Uint8Array) => boolean} op_scrypt
+ * @property {(algorithm: string, password: Uint8Array, salt: Uint8Array, rounds: number,
+ *   key: Uint8Array) => boolean} op_pbkdf2
  * @property {(algorithm: string, state: Uint8Array, data: Uint8Array, finish: boolean) => Uint8Array} op_digest
  * @property {(heap: Uint8Array, description: Uint8Array) => boolean} op_multiply
  * @property {(heap: Uint8Array, description: Uint8Array) => boolean} op_solve
@@ -44,12 +48,15 @@
 
 /** @type {Record<string, any>} */
 const realm = globalThis;
-const all = realm.Deno.core.ops;
-const ours = `send await_answer digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
+const allOps = realm.Deno.core.ops;
+const OP_NAMES =
+  `send await_answer digest pbkdf2 scrypt draw_svg take_float_flags tls interrupted optimise now wall_clock
   processor_clock zone_offset random asset sources from_utf8 to_utf8 log exit chunk_digests map_lent read_lent
   drop_pages wasm_bytes take_main_module multiply solve sort argsort`.split(/\s+/);
 
-export const ops = /** @type {Ops} */ (Object.fromEntries(ours.map((name) => [`op_${name}`, all[`op_${name}`]])));
+export const ops = /** @type {Ops} */ (
+  Object.fromEntries(OP_NAMES.map((name) => [`op_${name}`, allOps[`op_${name}`]]))
+);
 
 // Pyodide also takes the `Deno` global to mean that it has Deno's APIs.
 delete realm.Deno;

@@ -1,22 +1,37 @@
-// Requests to the broker during which other threads go on (python/_sandbox/broker.py).
+// Tracks the requests to the server during which other threads go on. python/_sandbox/broker.py makes them, and
+// js/host.js passes in the answers. Requests that block every thread are in wire.js.
 
 import * as fibers from "./fibers.js";
-import { ask, EMPTY, lastRequestId } from "./wire.js";
+import { EMPTY, lastRequestId, sendRequest } from "./wire.js";
 
-/** @typedef {{ header: string, blob: Uint8Array }} Frame */
+/**
+ * A message from the server: its JSON and its binary attachment.
+ * @typedef {{ header: string, blob: Uint8Array }} Frame
+ */
 
-/** @type {Map<number, { waiting: Set<number>, answer?: Frame }>} */
+/**
+ * Python's requests by id, each with the fibers (threads) that wait for its answer.
+ * @type {Map<number, { waiting: Set<number>, answer?: Frame }>}
+ */
 const pending = new Map();
-/** Requests that JavaScript made for itself. Only a child does, and it is never copied. @type {Map<number, (answer: Frame) => void>} */
+/**
+ * The callbacks of requests that JavaScript made for itself. Only a child process makes any, and a child is never
+ * forked or saved.
+ * @type {Map<number, (answer: Frame) => void>}
+ */
 const callbacks = new Map();
-let forks = 0;
+let forkCount = 0;
 
 /** @param {object} request @param {(answer: Frame) => void} callback */
-export function askThen(request, callback) {
-  callbacks.set(ask(JSON.stringify(request)), callback);
+export function requestWithCallback(request, callback) {
+  callbacks.set(sendRequest(JSON.stringify(request)), callback);
 }
 
-/** @param {number} id @param {Frame} answer */
+/**
+ * Delivers the answer to a request, and wakes the fibers that wait for it.
+ * @param {number} id
+ * @param {Frame} answer
+ */
 export function settle(id, answer) {
   callbacks.get(id)?.(answer);
   callbacks.delete(id);
@@ -26,20 +41,34 @@ export function settle(id, answer) {
   for (const fiber of request.waiting) fibers.unpark(fiber);
 }
 
-/** In a fork: the answers go to the parent, and the requests must not be made twice. */
+/**
+ * Fails every unanswered request. A fork calls this, since the answers go to the original process and the requests must
+ * not be made twice.
+ */
 export function failAll() {
-  forks++;
+  forkCount++;
   const message = "the session was restored or forked while this request was in progress";
   for (const id of pending.keys()) settle(id, { header: JSON.stringify({ code: "ECONNRESET", message }), blob: EMPTY });
 }
 
-/** @param {import("../image/pieces.js").PieceWriter} writer */
+/**
+ * Returns this file's state for an image.
+ * @param {{ add(bytes: Uint8Array): number }} writer stores bytes in the image
+ */
 export function save(writer) {
-  const answers = [...pending].map(([id, { answer }]) => ({ id, header: answer?.header, piece: answer && writer.add(answer.blob) }));
-  return { answers, forks, lastId: lastRequestId() };
+  const answers = [...pending].map(([id, { answer }]) => ({
+    id,
+    header: answer?.header,
+    piece: answer && writer.add(answer.blob),
+  }));
+  return { answers, forks: forkCount, lastId: lastRequestId() };
 }
 
-/** A restored image is as a fork is. @param {ReturnType<typeof save>} saved @param {import("../image/pieces.js").PieceReader} reader */
+/**
+ * Restores this file's state from an image. As in a fork, unanswered requests fail.
+ * @param {ReturnType<typeof save>} saved
+ * @param {{ read(piece: number): Uint8Array }} reader reads bytes from the image
+ */
 export function restore(saved, reader) {
   pending.clear();
   for (const { id, header, piece } of saved.answers) {
@@ -47,18 +76,27 @@ export function restore(saved, reader) {
     pending.set(id, { waiting: new Set(), answer });
   }
   lastRequestId(saved.lastId);
-  forks = saved.forks;
+  forkCount = saved.forks;
   failAll();
 }
 
+/** This file's members of Python's `host.js`. */
 export const requests = {
-  /** @param {string} request @param {Uint8Array} blob */
+  /**
+   * Sends a request and returns its id.
+   * @param {string} request
+   * @param {Uint8Array} blob
+   */
   ask(request, blob = EMPTY) {
-    const id = ask(request, blob);
+    const id = sendRequest(request, blob);
     pending.set(id, { waiting: new Set() });
     return id;
   },
-  /** The answer, if it has come. If not, `fiber` is woken when it does. @param {number} id @param {number} fiber */
+  /**
+   * Returns the answer, if it has come. If not, `fiber` is woken when it does.
+   * @param {number} id
+   * @param {number} fiber
+   */
   answerTo(id, fiber) {
     const request = pending.get(id);
     request?.waiting.add(fiber);
@@ -66,6 +104,6 @@ export const requests = {
   },
   /** @param {number} id */
   forget: (id) => void pending.delete(id),
-  /** How many forks and restores lie behind this Python. */
-  forks: () => forks,
+  /** Returns how many forks and restores this Python has been through. */
+  forks: () => forkCount,
 };

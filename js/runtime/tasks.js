@@ -1,4 +1,5 @@
-// The event loop's queue: callbacks by the time at which they are due.
+// The event loop's queue: callbacks, ordered by the time at which they are due. Timers and thread switches are
+// scheduled here, and js/main.js runs them.
 
 import { ops } from "./ops.js";
 
@@ -7,10 +8,10 @@ import { ops } from "./ops.js";
 /** Sorted so that the next to run is last. @type {Task[]} */
 const queue = [];
 let lastId = 0;
-let held = false;
+let paused = false;
 
-/** After all that are due later, found by bisection. @param {number} due */
-function placeFor(due) {
+/** Returns the index just after all tasks that are due later, found by bisection. @param {number} due */
+function insertionIndex(due) {
   let [low, high] = [0, queue.length];
   while (low < high) {
     const middle = (low + high) >> 1;
@@ -22,12 +23,12 @@ function placeFor(due) {
 
 /**
  * @param {() => void} run
- * @param {number} delay in milliseconds; with -Infinity it goes first, and runs even while held
+ * @param {number} delay in milliseconds; with -Infinity the task goes first, and runs even while the queue is paused
  * @returns {number} an id for `cancel`
  */
 export function schedule(run, delay) {
   const task = { id: ++lastId, due: ops.op_now() + delay, run };
-  queue.splice(placeFor(task.due), 0, task);
+  queue.splice(insertionIndex(task.due), 0, task);
   return task.id;
 }
 
@@ -37,19 +38,22 @@ export function cancel(id) {
   if (index >= 0) queue.splice(index, 1);
 }
 
-/** While held, the process stands still, so that a checkpoint is the state at the end of a call. @param {boolean} value */
-export function hold(value) {
-  held = value;
+/**
+ * While the queue is paused the process stands still, so that a checkpoint is the state at the end of a call.
+ * @param {boolean} value
+ */
+export function setPaused(value) {
+  paused = value;
 }
 
 /** Drops all work, for a Python that is being replaced. */
 export function clear() {
   queue.length = 0;
-  held = false;
+  paused = false;
 }
 
-export function isHeld() {
-  return held;
+export function isPaused() {
+  return paused;
 }
 
 export function isEmpty() {
@@ -59,7 +63,7 @@ export function isEmpty() {
 /** @returns {number} milliseconds until `runOne` has work */
 export function delay() {
   const due = queue.at(-1)?.due ?? Infinity;
-  return held && due !== -Infinity ? Infinity : Math.max(0, due - ops.op_now());
+  return paused && due !== -Infinity ? Infinity : Math.max(0, due - ops.op_now());
 }
 
 export function runOne() {
