@@ -9,8 +9,8 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::pool::Manifest;
-use crate::store::Record;
+use crate::persist::saves::Manifest;
+use crate::persist::store::Record;
 use crate::wire::*;
 
 fn parse<T: DeserializeOwned>(json: &str) -> T {

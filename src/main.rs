@@ -1,9 +1,9 @@
 //! An MCP server that runs Python in a WebAssembly sandbox. See docs/architecture.md.
 
 mod assets;
+mod blocking;
 mod broker;
 mod cache;
-mod capped;
 mod cli;
 mod clients;
 mod config;
@@ -12,17 +12,16 @@ mod crypto;
 mod golden;
 mod guest;
 mod image;
-mod json;
 mod metrics;
 mod os;
+mod persist;
 mod picture;
 mod pool;
 mod process;
 mod random;
-mod screen;
 mod session;
 mod stderr;
-mod store;
+mod text;
 mod tools;
 mod transport;
 mod wire;
@@ -36,7 +35,7 @@ fn main() -> ExitCode {
     // The server starts this same program for each of its other processes.
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|entry| entry.to_str()) {
         Some(process::KEEPER_ENTRY) => process::keep(),
-        Some(terminal::STEWARD_ENTRY) => Ok(terminal::steward()),
+        Some(terminal::SUPERVISOR_ENTRY) => Ok(terminal::supervisor()),
         Some(entry @ process::TEMPLATE_ENTRY) => guest::main(entry, true).map(|()| ExitCode::SUCCESS),
         Some(entry @ process::WORKER_ENTRY) => guest::main(entry, false).map(|()| ExitCode::SUCCESS),
         _ => cli::main(),

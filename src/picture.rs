@@ -8,7 +8,7 @@ use bytes::Bytes;
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, RgbaImage};
 
-const LONGEST_SIDE: u32 = 2000;
+const MAX_SIDE: u32 = 2000;
 /// For all of a reply's pictures. In base64, with the text, this stays under 1 MB.
 pub const REPLY_BUDGET: usize = 660_000;
 
@@ -57,8 +57,8 @@ fn fit(bytes: Bytes, budget: usize) -> anyhow::Result<Picture> {
     let format = format.context("it is not PNG, JPEG, GIF or WebP")?;
     let mut image = decode(&bytes, format).context("it is damaged or too large")?;
     let side = |image: &DynamicImage| image.width().max(image.height());
-    if side(&image) > LONGEST_SIDE {
-        image = image.thumbnail(LONGEST_SIDE, LONGEST_SIDE);
+    if side(&image) > MAX_SIDE {
+        image = image.thumbnail(MAX_SIDE, MAX_SIDE);
     } else if bytes.len() <= budget {
         return Ok(Picture { bytes, format });
     }

@@ -9,15 +9,20 @@ use futures::future::BoxFuture;
 use futures::{FutureExt, TryFutureExt};
 use tokio::sync::Semaphore;
 
+use super::answer::Answer;
 use super::browser::Connection;
-use super::fs::{Handle, Handles, OpenFile, SavedFiles};
+use super::fs::transfer_file::TransferFile;
+use super::fs::{Handle, Handles, Mount, Mounts, OpenFile, Opened, SavedFiles, WriteMode};
 use super::network::{self, Client, Listener, Loopback, Socket};
+use super::packages::Downloads;
+use super::refusal::Refusal;
+use super::services::Broker;
 use super::terminal::{self, Terminal};
-use super::{Answer, Broker, Downloads, Mount, Mounts, Parcel, Refusal, WriteMode, blocking};
-use crate::wire::{BrowserAction, ListenerAction, Request, Role, SocketAction};
+use crate::blocking::blocking;
+use crate::wire::{BrowserAction, ListenerAction, PathAction, Request, Role, SocketAction};
 
-const MOST_BROWSERS: usize = 512;
-const MOST_SOCKETS: usize = 128;
+const MAX_BROWSERS: usize = 512;
+const MAX_SOCKETS: usize = 128;
 
 pub struct Access {
     pub broker: Arc<Broker>,
@@ -25,7 +30,7 @@ pub struct Access {
     /// Those of its session's owner.
     pub mounts: Mounts,
     /// That of its call.
-    pub parcel: Weak<Parcel>,
+    pub transfer_file: Weak<TransferFile>,
     /// That of its session, if the terminal is on.
     pub terminal: Option<Arc<Terminal>>,
     /// What is being downloaded for it.
@@ -64,7 +69,7 @@ impl Access {
     pub fn new(broker: Arc<Broker>, role: Role) -> Self {
         Self {
             mounts: broker.mounts.of_nobody(),
-            parcel: Weak::new(),
+            transfer_file: Weak::new(),
             broker,
             role,
             terminal: None,
@@ -75,7 +80,7 @@ impl Access {
             listeners: HashMap::new(),
             browsers: HashMap::new(),
             last_handle: 0,
-            socket_slots: Semaphore::new(MOST_SOCKETS).into(),
+            socket_slots: Semaphore::new(MAX_SOCKETS).into(),
         }
     }
 
@@ -125,7 +130,7 @@ impl Access {
     }
 
     /// Names what it has open that no copy of its guest will have.
-    pub fn perishables(&self) -> Vec<String> {
+    pub fn unsaveable_resources(&self) -> Vec<String> {
         let peers: BTreeSet<_> = self.sockets.values().map(|socket| &socket.peer).collect();
         let connections = peers.into_iter().map(|peer| format!("the connection to {peer}"));
         self.browsers.values().take(1).map(|_| "the browser".into()).chain(connections).collect()
@@ -153,9 +158,11 @@ impl Access {
         Ok(match request {
             Request::Path { mount, path, action } => {
                 let mount = self.mounts.iter().nth(mount).cloned().ok_or(Refusal::new("ENODEV", "no such mount"))?;
-                self.handles.on_path(&broker.descriptors, mount, path, action)?
+                self.on_path(mount, path, action)?
             }
-            Request::Handle { handle, action } => self.handles.on_file(broker, handle, action, blob)?,
+            Request::Handle { handle, action } => {
+                answering(self.handles.on_file(broker.descriptors.clone(), handle, action, blob)?)
+            }
             Request::Member { wheel, path } => {
                 answering(async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) })
             }
@@ -168,11 +175,15 @@ impl Access {
                 self.if_mounted(&path, move |mount, path| mount.write(path, &blob, mode))
             }
             Request::ReceiveFile { path } => {
-                let parcel = self.parcel()?;
-                self.if_mounted(&path, move |mount, path| parcel.replace(mount, path))
+                let transfer_file = self.transfer_file()?;
+                self.if_mounted(&path, move |mount, path| transfer_file.replace(mount, path))
             }
-            Request::ReadParcel { offset } => self.on_parcel(move |parcel| parcel.read(offset))?,
-            Request::WriteParcel { offset } => self.on_parcel(move |parcel| parcel.write(offset, &blob))?,
+            Request::ReadTransfer { offset } => {
+                self.on_transfer_file(move |transfer_file| transfer_file.read(offset))?
+            }
+            Request::WriteTransfer { offset } => {
+                self.on_transfer_file(move |transfer_file| transfer_file.write(offset, &blob))?
+            }
             Request::HasShell => answering(ready(Ok(Answer::value(self.terminal.is_some())))),
             Request::Shell { start } => self.on_shell(start.then(|| String::from_utf8_lossy(&blob).into_owned()))?,
             Request::Font => answering(blocking(move || Ok(Answer::blob(broker.fonts.read_cjk()?)))),
@@ -190,7 +201,7 @@ impl Access {
             Request::CallTool { server, tool } => {
                 answering(async move { broker.inner.call(&server, tool, &blob).await })
             }
-            Request::StartBrowser if self.browsers.len() >= MOST_BROWSERS => {
+            Request::StartBrowser if self.browsers.len() >= MAX_BROWSERS => {
                 return Err(Refusal::new("EMFILE", "too many Playwrights were started and never stopped"));
             }
             Request::StartBrowser => {
@@ -201,12 +212,12 @@ impl Access {
                 answering(async move { broker.packages.serve_resolver(request, &downloads).await })
             }
             Request::Resolver(_) => return Err(Refusal::new("EPERM", "only the resolver may ask that")),
-            Request::Kept { .. } => return Err(Refusal::new("EPERM", "no image is being restored")),
+            Request::ReadImage { .. } => return Err(Refusal::new("EPERM", "no image is being restored")),
             // The pool serves these, for the guests that may ask.
             Request::StartChild { .. }
             | Request::KillChild { .. }
             | Request::InterruptChild { .. }
-            | Request::Errand { .. } => {
+            | Request::ParentRequest { .. } => {
                 return Err(Refusal::new("EPERM", "this interpreter has no children and no parent"));
             }
             Request::Install(_) | Request::Bytecode { .. } | Request::PrepareBrowser => {
@@ -215,16 +226,27 @@ impl Access {
         })
     }
 
-    fn on_parcel(
-        &self,
-        act: impl FnOnce(&Parcel) -> Result<Answer, Refusal> + Send + 'static,
-    ) -> Result<Work, Refusal> {
-        let parcel = self.parcel()?;
-        Ok(answering(blocking(move || act(&parcel))))
+    fn on_path(&self, mount: Arc<Mount>, path: String, action: PathAction) -> Result<Work, Refusal> {
+        if !action.is_read_only() {
+            self.handles.check_may_change(&mount, &path)?;
+        }
+        let PathAction::Open { read, write, append } = action else {
+            return Ok(answering(blocking(move || Ok(mount.act(&path, action)?))));
+        };
+        let opened = Opened { point: mount.point.clone(), path, read, write, append };
+        Ok(self.handles.open_file(&self.broker.descriptors, mount, opened)?.map_ok(Served::File).boxed())
     }
 
-    fn parcel(&self) -> Result<Arc<Parcel>, Refusal> {
-        self.parcel.upgrade().ok_or(Refusal::new("EBADF", "no file is being transferred"))
+    fn on_transfer_file(
+        &self,
+        act: impl FnOnce(&TransferFile) -> Result<Answer, Refusal> + Send + 'static,
+    ) -> Result<Work, Refusal> {
+        let transfer_file = self.transfer_file()?;
+        Ok(answering(blocking(move || act(&transfer_file))))
+    }
+
+    fn transfer_file(&self) -> Result<Arc<TransferFile>, Refusal> {
+        self.transfer_file.upgrade().ok_or(Refusal::new("EBADF", "no file is being transferred"))
     }
 
     /// Does `act` if the absolute `path` is on a mount. The answer says whether it is.
@@ -244,10 +266,10 @@ impl Access {
     }
 
     fn connect(&self, host: String, port: u16) -> Result<Work, Refusal> {
-        let too_many = |_| Refusal::new("EMFILE", format!("a session may have {MOST_SOCKETS} connections open"));
+        let too_many = |_| Refusal::new("EMFILE", format!("a session may have {MAX_SOCKETS} connections open"));
         let slot = self.socket_slots.clone().try_acquire_owned().map_err(too_many)?;
         let network = self.broker.network.clone();
-        Ok(async move { network.connect(&host, port, Client::Code, slot, MOST_SOCKETS).await.map(Served::Socket) }
+        Ok(async move { network.connect(&host, port, Client::Code, slot, MAX_SOCKETS).await.map(Served::Socket) }
             .boxed())
     }
 

@@ -7,11 +7,11 @@ use std::sync::Arc;
 use rustix::process::{Resource, getrlimit};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::Refusal;
+use super::refusal::Refusal;
 
 /// A guest may have this many of each kind whatever others have taken.
 const GUARANTEED: usize = 8;
-const MOST_OF_A_GUEST: usize = 512;
+const MAX_OF_A_GUEST: usize = 512;
 
 pub struct Descriptors {
     pool: Arc<Semaphore>,
@@ -26,7 +26,7 @@ pub struct Descriptor {
 impl Descriptors {
     pub fn new() -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20) as usize;
-        Self { pool: Semaphore::new(limit / 2).into(), most_of_a_guest: (limit / 4).clamp(GUARANTEED, MOST_OF_A_GUEST) }
+        Self { pool: Semaphore::new(limit / 2).into(), most_of_a_guest: (limit / 4).clamp(GUARANTEED, MAX_OF_A_GUEST) }
     }
 
     /// For a guest that has `held` of that kind already.

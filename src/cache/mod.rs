@@ -19,7 +19,7 @@ use tokio::task::spawn_blocking;
 use crate::config::CacheConfig;
 
 const CHECKSUM_LEN: u64 = 4;
-const LARGEST_BUFFER: u64 = 256 << 10;
+const MAX_BUFFER: u64 = 256 << 10;
 const PARTIAL_PREFIX: &str = ".partial-";
 /// A file's time of modification says when it was last used, to within this.
 const USE_RESOLUTION: Duration = Duration::from_secs(1);
@@ -81,7 +81,7 @@ impl Cache {
         let len = file.metadata().ok()?.len().checked_sub(CHECKSUM_LEN).filter(|&len| len > 0)?;
         let mut checksum = [0; CHECKSUM_LEN as usize];
         file.read_exact_at(&mut checksum, len).ok()?;
-        let mut reader = BufReader::with_capacity(len.min(LARGEST_BUFFER) as usize, CrcReader::new(file.take(len)));
+        let mut reader = BufReader::with_capacity(len.min(MAX_BUFFER) as usize, CrcReader::new(file.take(len)));
         let parsed = parse(&mut reader).ok()?;
         (reader.get_ref().crc().sum().to_le_bytes() == checksum).then_some(parsed)
     }
@@ -104,7 +104,7 @@ impl Cache {
 
     /// Stores what `fill` writes, followed by its CRC-32.
     pub fn write_with(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let mut writer = BufWriter::with_capacity(LARGEST_BUFFER as usize, CrcWriter::new(self.scratch()?));
+        let mut writer = BufWriter::with_capacity(MAX_BUFFER as usize, CrcWriter::new(self.scratch()?));
         fill(&mut writer)?;
         let summed = writer.into_inner()?;
         let checksum = summed.crc().sum().to_le_bytes();

@@ -13,10 +13,10 @@ use super::PARTIAL_PREFIX;
 
 /// The folders of what was downloaded. `--cache-dir` may hold a user's own files, so only ours are ever deleted.
 const PACKAGES: &[&str] = &["wheels", "index", "hashes"];
-/// What was made here. Each name goes on with a hash. Earlier releases kept a snapshot where there are now images.
-const PRODUCTS: &[&str] = &["bytecode-", "images-", "resolutions-", "snapshot-"];
+/// What was made here. Each name goes on with a hash.
+const PRODUCTS: &[&str] = &["bytecode-", "images-", "resolutions-"];
 /// A file that is still being written after this long was left by a server that died.
-const LONGEST_WRITE: Duration = Duration::from_secs(3600);
+const MAX_WRITE: Duration = Duration::from_secs(3600);
 
 pub struct Pruner {
     pub dir: PathBuf,
@@ -91,7 +91,7 @@ impl Pruner {
             let name = top.file_name().to_string_lossy().into_owned();
             if name.starts_with(PARTIAL_PREFIX) {
                 let modified = top.metadata().and_then(|meta| meta.modified());
-                if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > LONGEST_WRITE)) {
+                if modified.is_ok_and(|time| time.elapsed().is_ok_and(|age| age > MAX_WRITE)) {
                     let _ = fs::remove_file(top.path());
                 }
             } else if PACKAGES.contains(&name.as_str()) {
@@ -114,7 +114,7 @@ fn collect(place: &fs::DirEntry, may_go: bool, entries: &mut Vec<Entry>) {
     let name = place.file_name().to_string_lossy().into_owned();
     if meta.is_dir() {
         fs::read_dir(place.path()).into_iter().flatten().flatten().for_each(|child| collect(&child, may_go, entries));
-    } else if starts_with_hash(name.trim_start_matches("snapshot-")) {
+    } else if starts_with_hash(&name) {
         let last_used = meta.modified().unwrap_or(SystemTime::UNIX_EPOCH);
         entries.push(Entry { last_used, len: meta.len(), path: place.path(), may_go });
     }

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use crate::broker::terminal::Launcher;
 use crate::broker::{
-    Broker, Browsers, Descriptors, Fonts, InnerServers, MountTable, Network, Packages, Protection, Secrets,
+    Broker, Browsers, Descriptors, Fonts, McpServers, MountTable, Network, Packages, ProtectedPaths, Protection,
 };
 use crate::cache::Cache;
 use crate::config::{Config, StoreLocation};
@@ -21,14 +21,14 @@ pub struct App {
 impl App {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
         let cache = Cache::new(&config.cache);
-        let inner = InnerServers::load(&config.inner)?;
+        let inner = McpServers::load(&config.inner)?;
         let browsers = Browsers::new(config.browser.clone())?;
-        let mut secrets = secrets(config, &cache, &inner, &browsers);
-        let mounts = MountTable::new(&config.mounts, &secrets)?;
+        let mut protected_paths = protected_paths(config, &cache, &inner, &browsers);
+        let mounts = MountTable::new(&config.mounts, &protected_paths)?;
         // This comes after the mounts: Python may have the cache as a read-only one, and a sandboxed shell may not.
-        secrets.add("the cache", Protection::Hidden, cache.dir().ok());
+        protected_paths.add("the cache", Protection::Hidden, cache.dir().ok());
         let launcher =
-            config.terminal.as_ref().map(|terminal| Launcher::new(terminal, &mounts, &secrets)).transpose()?;
+            config.terminal.as_ref().map(|terminal| Launcher::new(terminal, &mounts, &protected_paths)).transpose()?;
         let descriptors = Arc::new(Descriptors::new());
         let broker = Arc::new(Broker {
             mounts,
@@ -52,44 +52,44 @@ impl App {
 
 impl Drop for App {
     fn drop(&mut self) {
-        self.pool.nursery.shut_down();
+        self.pool.factory.shut_down();
         self.cache.prune_if_grown();
     }
 }
 
 /// What neither a mount nor a sandboxed shell may expose.
-fn secrets(config: &Config, cache: &Cache, inner: &InnerServers, browsers: &Browsers) -> Secrets {
+fn protected_paths(config: &Config, cache: &Cache, inner: &McpServers, browsers: &Browsers) -> ProtectedPaths {
     use Protection::{Hidden, ReadOnly};
-    let mut secrets = Secrets::default();
-    secrets.add("the server's memory and environment", Hidden, Some("/proc".as_ref()));
-    secrets.add("the token file", Hidden, config.transport.token_file.as_deref());
+    let mut protected_paths = ProtectedPaths::default();
+    protected_paths.add("the server's memory and environment", Hidden, Some("/proc".as_ref()));
+    protected_paths.add("the token file", Hidden, config.transport.token_file.as_deref());
     match config.store.as_ref().map(|store| &store.location) {
-        Some(StoreLocation::Folder(folder)) => secrets.add("the saved sessions", Hidden, Some(folder)),
+        Some(StoreLocation::Folder(folder)) => protected_paths.add("the saved sessions", Hidden, Some(folder)),
         Some(StoreLocation::Bucket(_)) => {
             for file in &config.private_files.bucket_tokens {
-                secrets.add("the store's credentials", Hidden, Some(file));
+                protected_paths.add("the store's credentials", Hidden, Some(file));
             }
         }
         None => {}
     }
-    secrets.add("the cache", ReadOnly, cache.dir().ok());
+    protected_paths.add("the cache", ReadOnly, cache.dir().ok());
     let (files, program) = (&config.private_files, std::env::current_exe().ok());
-    secrets.add("the saved sessions", Hidden, files.usual_store.as_deref());
-    secrets.add("the cache", ReadOnly, files.usual_cache.as_deref());
-    secrets.add("this program", ReadOnly, program.as_deref());
+    protected_paths.add("the saved sessions", Hidden, files.usual_store.as_deref());
+    protected_paths.add("the cache", ReadOnly, files.usual_cache.as_deref());
+    protected_paths.add("this program", ReadOnly, program.as_deref());
     // These are in the home folder without the user's choosing, and must not keep it from being mounted.
     let program_at_home = program.filter(|path| files.home.as_ref().is_some_and(|home| path.starts_with(home)));
     for path in [&files.usual_store, &files.usual_cache, &program_at_home].into_iter().flatten() {
-        secrets.hide_in_mounts(path);
+        protected_paths.hide_in_mounts(path);
     }
     // They hold every session's commands.
-    secrets.add("the logs of CODE_EXEC_LOG_DIR", Hidden, config.tools.code_execution.log_dir.as_deref());
+    protected_paths.add("the logs of CODE_EXEC_LOG_DIR", Hidden, config.tools.code_execution.log_dir.as_deref());
     for file in inner.config_files() {
-        secrets.add("an MCP config", if file.holds_secrets { Hidden } else { ReadOnly }, Some(&file.path));
+        protected_paths.add("an MCP config", if file.holds_secrets { Hidden } else { ReadOnly }, Some(&file.path));
     }
     if config.browser.enabled {
-        secrets.add("the browser", ReadOnly, browsers.chromium());
-        secrets.add("the browsers' profiles", Hidden, Some(&browsers.profiles()));
+        protected_paths.add("the browser", ReadOnly, browsers.chromium());
+        protected_paths.add("the browsers' profiles", Hidden, Some(&browsers.profiles()));
     }
-    secrets
+    protected_paths
 }

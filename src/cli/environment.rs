@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use anyhow::{Context, ensure};
 
-use super::reach::ReachFlags;
+use super::flags::reach::ReachFlags;
 use crate::config::ApiKeyConfig;
 
 /// For all names and values together.

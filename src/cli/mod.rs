@@ -1,32 +1,22 @@
 //! The program as a user starts it: its flags, its environment and its commands.
 
 mod app;
-mod doctor;
+mod commands;
 mod environment;
-mod fetch;
 mod flags;
-mod launch;
 mod log;
 mod paths;
-mod reach;
-mod run;
-mod serve;
-mod sessions;
+mod process;
 mod settings;
-mod values;
 
 use std::io::Write;
 use std::process::ExitCode;
-use std::time::Duration;
 
-use app::App;
 use clap::CommandFactory;
+use commands::{doctor, fetch, run, serve, sessions};
 use flags::{Cli, Command};
-use tokio::signal::unix::{SignalKind, signal};
-
-/// How long a thread of the blocking pool waits for work. The threads take turns, so the pool keeps as many as there are
-/// jobs in this time, and an idle server with a store has about ten a second.
-const IDLE_THREAD_LIFE: Duration = Duration::from_secs(3);
+use process::IDLE_THREAD_LIFE;
+pub use process::complain;
 
 pub fn main() -> anyhow::Result<ExitCode> {
     crate::os::use_one_heap();
@@ -42,7 +32,7 @@ pub fn main() -> anyhow::Result<ExitCode> {
             Some(Command::Run(script)) => run::run(&config, script).await,
             Some(Command::Fetch { packages }) => fetch::fetch(&config, packages).await,
             Some(Command::Sessions(command)) => sessions::sessions(&config, command).await,
-            Some(Command::Config { client }) => launch::print_config(&cli, &config, client),
+            Some(Command::Config { client }) => commands::config::print_config(&cli, &config, client),
             Some(Command::Doctor) => doctor::doctor(&config).await,
             Some(Command::Completions { shell }) => completions(shell),
         }
@@ -57,20 +47,4 @@ fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
     std::io::stdout().write_all(&script)?;
     Ok(ExitCode::SUCCESS)
-}
-
-/// Writes a line to stderr.
-pub fn complain(message: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{message}");
-}
-
-/// Takes over the signals that end a program, and returns a future for the first that comes.
-fn termination() -> std::io::Result<impl Future<Output = SignalKind>> {
-    let [mut terminate, mut interrupt] = [signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?];
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => SignalKind::terminate(),
-            _ = interrupt.recv() => SignalKind::interrupt(),
-        }
-    })
 }

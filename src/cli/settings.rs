@@ -7,10 +7,11 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::flags::{Cli, Command, MAX_MEMORY, TransportFlags};
+use super::commands::config;
+use super::environment;
+use super::flags::reach::ReachFlags;
+use super::flags::{Cli, Command, MAX_MEMORY, TransportFlags, values};
 use super::paths::{self, expand_home, expand_home_in_text};
-use super::reach::ReachFlags;
-use super::{environment, launch, values};
 use crate::config::*;
 use crate::os::{CAN_FORK, monitor};
 
@@ -301,7 +302,7 @@ fn transport(cli: &Cli) -> anyhow::Result<TransportConfig> {
     Ok(TransportConfig {
         stdio,
         workspace,
-        http: has_http.then(|| http(flags, launch::with_same_folders(cli)?)).transpose()?,
+        http: has_http.then(|| http(flags, config::with_same_folders(cli)?)).transpose()?,
         token_file: flags.token_file.as_ref().map(expand_home).transpose()?,
         drain_timeout: Duration::from_secs(flags.drain_timeout.into()),
     })

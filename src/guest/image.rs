@@ -17,7 +17,7 @@ use crate::wire::{CHUNK, Run};
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const IN_PLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED);
 /// V8 reserves the addresses for this much at the start.
-const LARGEST_HEAP: usize = 4 << 30;
+const MAX_HEAP: usize = 4 << 30;
 /// Small allocations are cut from the start of a free block, and should not bring in a huge page.
 const ROOM_FOR_SMALL: usize = 1 << 20;
 
@@ -30,7 +30,7 @@ thread_local! {
 /// The memory has `len` bytes so far. What it grows by is mostly for large arrays, so that comes in huge pages.
 pub fn set_heap(start: NonNull<u8>, len: usize) {
     HEAP.set(Some(start));
-    os::prefer_huge_pages(start.as_ptr().wrapping_add(len), LARGEST_HEAP - len);
+    os::prefer_huge_pages(start.as_ptr().wrapping_add(len), MAX_HEAP - len);
 }
 
 /// Does `work` with `file` lent, and then closes it.

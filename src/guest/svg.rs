@@ -6,7 +6,7 @@ use resvg::usvg::{FontdbResolver, ImageHrefResolver, Options, Resolvers, Tree, f
 
 /// A smaller drawing is enlarged until its longer side has this many pixels, so that a model can make it out.
 const SHORTEST_SIDE: f32 = 256.0;
-const LONGEST_SIDE: f32 = 2000.0;
+const MAX_SIDE: f32 = 2000.0;
 
 /// `fonts` are the contents of font files, among which DejaVu stands for any family that is missing.
 pub fn draw(svg: &[u8], fonts: Vec<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
@@ -24,7 +24,7 @@ pub fn draw(svg: &[u8], fonts: Vec<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
     let tree = Tree::from_data(svg, &Options::default(), &Resolvers { image_href, font: &font })?;
 
     let (width, height) = (tree.size().width(), tree.size().height());
-    let scale = width.max(height).clamp(SHORTEST_SIDE, LONGEST_SIDE) / width.max(height);
+    let scale = width.max(height).clamp(SHORTEST_SIDE, MAX_SIDE) / width.max(height);
     let pixels = |side: f32| (side * scale).round().max(1.0) as u32;
     let mut page = Pixmap::new(pixels(width), pixels(height)).context("it has no size")?;
     page.fill(Color::WHITE);

@@ -2,31 +2,26 @@
 //!
 //! See [`crate::wire::Layout`] for how one travels, and js/image/ for what it means.
 
-mod baler;
 mod bundle;
+mod cache_file;
 mod pack;
-mod patch;
-mod stored;
-mod stream;
 
 use std::fs::File;
 use std::io;
 use std::sync::{Arc, LazyLock};
 
 use anyhow::ensure;
-pub use baler::Baler;
-pub use bundle::{Bundle, Edition};
 use bytes::{Buf, Bytes};
-use pack::Pack;
 use serde::{Deserialize, Serialize};
-pub use stored::StoredImage;
 
 use crate::cache::{Cache, key};
 use crate::os;
 use crate::wire::{CHUNK, Digest, Layout, PieceLayout, Run, digest};
+pub use bundle::{Bundle, Edition};
+use pack::Pack;
 
 /// A chunk of zeros is never stored.
-static ZEROS: LazyLock<Digest> = LazyLock::new(|| digest(&[0; CHUNK]));
+pub static ZEROS: LazyLock<Digest> = LazyLock::new(|| digest(&[0; CHUNK]));
 /// How much of a pack may be chunks that are no longer used, beyond as much as is used.
 const SLACK: u64 = 32 << 20;
 
@@ -34,7 +29,7 @@ const SLACK: u64 = 32 << 20;
 #[derive(Clone)]
 pub struct Image {
     pub outline: Outline,
-    pack: Pack,
+    pub pack: Pack,
     kind: Kind,
 }
 
@@ -50,7 +45,7 @@ enum Kind {
 /// What an image is made of.
 #[derive(Clone, Default)]
 pub struct Outline {
-    pieces: Vec<Piece>,
+    pub pieces: Vec<Piece>,
     /// The hashes of the wheels that hold its packages' files, as the guest tells them.
     pub wheels: Vec<String>,
 }
@@ -72,7 +67,7 @@ impl Outline {
     }
 
     /// Makes sure that each of its chunks is at hand. `stored` gives the length of one that is.
-    fn check(&self, stored: impl Fn(Digest) -> Option<u64>) -> anyhow::Result<()> {
+    pub fn check(&self, stored: impl Fn(Digest) -> Option<u64>) -> anyhow::Result<()> {
         for (_, len, digest) in self.pieces.iter().flat_map(Piece::spans) {
             let known = stored(digest).or((digest == *ZEROS).then_some(CHUNK as u64));
             ensure!(known == Some(len), "the image names a chunk that it does not have");
@@ -82,14 +77,14 @@ impl Outline {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-struct Piece {
-    len: u64,
-    chunks: Vec<Digest>,
+pub struct Piece {
+    pub len: u64,
+    pub chunks: Vec<Digest>,
 }
 
 impl Piece {
     /// Each chunk's place in the piece, its length and its digest.
-    fn spans(&self) -> impl Iterator<Item = (u64, u64, Digest)> {
+    pub fn spans(&self) -> impl Iterator<Item = (u64, u64, Digest)> {
         let starts = (0..).step_by(CHUNK);
         starts.zip(&self.chunks).map(|(at, &digest)| (at, (self.len - at).min(CHUNK as u64), digest))
     }
@@ -126,6 +121,11 @@ impl Image {
             Kind::Clean { .. } => self.clone(),
             Kind::Session { base } => base.clone(),
         }
+    }
+
+    /// Whether the image is of a session, and so has a base image.
+    pub fn is_of_session(&self) -> bool {
+        matches!(self.kind, Kind::Session { .. })
     }
 
     /// The bundle that it needs, unless that is this build's.
@@ -184,7 +184,7 @@ impl Image {
     }
 
     /// Makes it the image that `outline` describes, if it has all the chunks for that.
-    fn adopt(&mut self, outline: Outline) -> anyhow::Result<()> {
+    pub fn adopt(&mut self, outline: Outline) -> anyhow::Result<()> {
         outline.check(|digest| self.pack.find(digest).or(self.base_pack().find(digest)).map(|place| place.len))?;
         self.outline = outline;
         Ok(())
@@ -214,7 +214,7 @@ impl Image {
     }
 
     /// The chunk with that digest, if it or its base has one. Blocks.
-    fn chunk(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
+    pub fn chunk(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
         [&self.pack, self.base_pack()].into_iter().find_map(|pack| pack.chunk(digest)).transpose()
     }
 

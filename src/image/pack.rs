@@ -12,18 +12,18 @@ use tokio::task::spawn_blocking;
 
 use crate::wire::{Digest, digest};
 
-const LONGEST_READ: usize = 4 << 20;
+const MAX_READ: usize = 4 << 20;
 
 /// A clone shares the file, so only one of the two may be added to.
 #[derive(Clone)]
 pub struct Pack {
     pub(super) file: Arc<File>,
-    pub(super) places: HashMap<Digest, Place>,
+    pub places: HashMap<Digest, PackEntry>,
     pub(super) len: u64,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Place {
+pub struct PackEntry {
     pub offset: u64,
     pub len: u64,
 }
@@ -37,7 +37,7 @@ impl Pack {
         self.len
     }
 
-    pub fn find(&self, digest: Digest) -> Option<Place> {
+    pub fn find(&self, digest: Digest) -> Option<PackEntry> {
         self.places.get(&digest).copied()
     }
 
@@ -47,7 +47,7 @@ impl Pack {
 
     /// Blocks.
     pub fn chunk(&self, digest: Digest) -> Option<io::Result<Vec<u8>>> {
-        let Place { offset, len } = self.find(digest)?;
+        let PackEntry { offset, len } = self.find(digest)?;
         let mut chunk = vec![0; len as usize];
         Some(self.file.read_exact_at(&mut chunk, offset).map(|()| chunk))
     }
@@ -60,14 +60,14 @@ impl Pack {
             io::Result::Ok(chunks.iter().map(|chunk| (digest(chunk), chunk.len() as u64)).collect::<Vec<_>>())
         };
         for (digest, len) in spawn_blocking(write).await?? {
-            self.places.insert(digest, Place { offset: self.len, len });
+            self.places.insert(digest, PackEntry { offset: self.len, len });
             self.len += len;
         }
         Ok(())
     }
 
     pub async fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let (file, mut bytes) = (self.file.clone(), vec![0; len.min(LONGEST_READ)]);
+        let (file, mut bytes) = (self.file.clone(), vec![0; len.min(MAX_READ)]);
         spawn_blocking(move || file.read_exact_at(&mut bytes, offset).map(|()| bytes)).await?
     }
 }

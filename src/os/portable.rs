@@ -70,13 +70,13 @@ pub mod shell {
 
     use crate::os::Grant;
 
-    pub enum Warden {}
+    pub enum ChmodProxy {}
 
-    impl Warden {
+    impl ChmodProxy {
         pub fn serve(self) {}
     }
 
-    pub fn confine(_grants: &[Grant]) -> anyhow::Result<Warden> {
+    pub fn confine(_grants: &[Grant]) -> anyhow::Result<ChmodProxy> {
         anyhow::bail!("this is not Linux")
     }
 

@@ -1,15 +1,15 @@
 //! The server's hold on guest processes: starting, forking, talking to and ending them.
 
-mod census;
-mod family;
+mod group;
+mod handle;
 mod link;
-mod member;
+mod memory_monitor;
 mod reaper;
 
-pub use census::{Census, Grower, Tally};
-pub use family::{Family, Leash, keep};
+pub use group::{KillGuard, ProcessGroup, keep};
+pub use handle::{Death, Process, ResourceShortage};
 pub use link::Broken;
-pub use member::{Death, Process, Shortage};
+pub use memory_monitor::{GrowingGuest, MemoryMonitor, MemoryReading};
 
 // The first argument by which this program knows that the server started it, and as what.
 pub const KEEPER_ENTRY: &str = "__keeper";

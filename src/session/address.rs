@@ -5,12 +5,12 @@ use std::sync::Arc;
 use anyhow::ensure;
 
 use crate::cache::key;
+use crate::persist::store::SessionPath;
 use crate::random::random_id;
-use crate::store::Place;
 
 const HANDLE_PREFIX: &str = "pyh_";
-const LONGEST_NAME: usize = 128;
-const LONGEST_WORKSPACE: usize = 256;
+const MAX_NAME: usize = 128;
+const MAX_WORKSPACE: usize = 256;
 pub const DEFAULT_NAME: &str = "0";
 
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
@@ -95,8 +95,8 @@ impl Workspace {
     pub fn parse(name: &str) -> anyhow::Result<Option<Self>> {
         let name = name.trim();
         ensure!(
-            name.chars().count() <= LONGEST_WORKSPACE && !name.contains(char::is_control),
-            "a workspace's name has at most {LONGEST_WORKSPACE} characters, on one line"
+            name.chars().count() <= MAX_WORKSPACE && !name.contains(char::is_control),
+            "a workspace's name has at most {MAX_WORKSPACE} characters, on one line"
         );
         Ok((!name.is_empty()).then(|| Self(name.into())))
     }
@@ -133,7 +133,7 @@ impl Scope {
 
     /// Where the store has `owner`'s names of this scope. None for a connection's, which are not saved.
     pub(super) fn group(&self, owner: Owner) -> Option<String> {
-        (!matches!(self, Self::Connection(_))).then(|| Place::group(&owner.id(), self.workspace()))
+        (!matches!(self, Self::Connection(_))).then(|| SessionPath::group(&owner.id(), self.workspace()))
     }
 }
 
@@ -149,8 +149,8 @@ impl Address {
         let Some(text) = text else { return Ok(Self::Absent) };
         let text = text.trim();
         ensure!(
-            text.chars().count() <= LONGEST_NAME && !text.contains(char::is_control),
-            "a session's name has at most {LONGEST_NAME} characters, on one line"
+            text.chars().count() <= MAX_NAME && !text.contains(char::is_control),
+            "a session's name has at most {MAX_NAME} characters, on one line"
         );
         Ok(match text {
             "" => Self::Absent,
@@ -182,8 +182,11 @@ impl Key {
     }
 
     /// None if it belongs to a connection.
-    pub(super) fn place(&self) -> Option<Place> {
+    pub(super) fn place(&self) -> Option<SessionPath> {
         let names = self.scope.group(self.owner)?;
-        Some(Place::new(&if self.is_handle() { Place::handles(&self.owner.id()) } else { names }, &self.name))
+        Some(SessionPath::new(
+            &if self.is_handle() { SessionPath::handles(&self.owner.id()) } else { names },
+            &self.name,
+        ))
     }
 }

@@ -1,6 +1,8 @@
 //! What the server says of itself when a client connects. Some clients choose by it which servers' tools to load.
 
-use super::{FILES_ROUTE, Origin, Toolbox};
+use super::Toolbox;
+use super::files::links::FILES_ROUTE;
+use super::origin::Origin;
 use crate::session::Caller;
 
 /// A client may send all its conversations over one connection. The text begins with a space.

@@ -10,12 +10,15 @@ use rmcp::service::RequestContext;
 use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
-use super::{Arguments, Origin, Pace, Tool, Toolbox};
+use super::arguments::Arguments;
+use super::origin::Origin;
+use super::pace::Pace;
+use super::{Tool, Toolbox};
 use crate::broker::Mounts;
 use crate::config::Limits;
 use crate::session::{
-    Address, Call, Caller, Fault, Follower, Introduction, NoSuchSession, Outcome, Session, Stop, Transcript, Unheard,
-    Visit,
+    Address, Call, Caller, Fault, NoSuchSession, Outcome, ProgressReader, RequeuedOutput, Session, SessionGuard,
+    StateNotePolicy, Stop, Transcript,
 };
 use crate::wire::Task;
 
@@ -106,7 +109,7 @@ impl Invocation {
     }
 
     /// The session at `address`, made if need be.
-    pub fn open(&mut self, address: &Address) -> anyhow::Result<Visit> {
+    pub fn open(&mut self, address: &Address) -> anyhow::Result<SessionGuard> {
         let (session, has_new_handle) = self.toolbox.registry.open(&self.caller, address)?;
         if has_new_handle {
             self.notes
@@ -116,14 +119,15 @@ impl Invocation {
     }
 
     /// Whether the reply would reach nobody. On a connection, hanging up on one request does not cancel it.
-    pub fn is_unheard(&self) -> bool {
+    pub fn is_reply_unwanted(&self) -> bool {
         self.cancelled.is_cancelled() || self.context.ct.is_cancelled()
     }
 
     fn submit(&self, session: &Session, mut call: Call) -> anyhow::Result<Arc<Call>> {
         // These are the calls whose outcome depends on the session's variables or on its working folder.
         if matches!(call.task, Task::Cell { .. } | Task::WriteFile { .. } | Task::ReadFile { .. }) {
-            call.introduction = self.caller.connection.map_or(Introduction::AfterLongPause, Introduction::OnFirstUseBy);
+            call.state_note_policy =
+                self.caller.connection.map_or(StateNotePolicy::AfterLongPause, StateNotePolicy::OnFirstUseBy);
         }
         session.submit(call)
     }
@@ -140,16 +144,14 @@ impl Invocation {
             anyhow::bail!(message);
         }
         if let Some(note) = call.note_on_state.get() {
-            self.note_on_state.get_or_init(|| note.clone());
+            self.note_on_state.get_or_init(|| note.to_string());
         }
-        if self.is_unheard() {
+        if self.is_reply_unwanted() {
             // Its own output goes with it, but not what came before, nor what it has to say of the session's state.
-            let notes = transcript.notes.iter().filter(|note| Some(*note) != transcript.files_note.as_ref());
+            let notes = transcript.notes.iter().filter(|note| !note.lists_files());
             let notes = notes.chain(call.note_on_state.get());
             let inherited = std::mem::take(&mut *call.inherited.lock());
-            session.put_back(
-                inherited.with_notes(notes.map(|note| note.replace("This call", "A cancelled call")).collect()),
-            );
+            session.requeue(inherited.with_notes(notes.map(|note| note.clone().about("A cancelled call")).collect()));
         }
         Ok(transcript)
     }
@@ -157,8 +159,8 @@ impl Invocation {
     /// The same for a tool whose reply has no place for what is printed. That waits for the next reply which has.
     pub async fn run_quietly(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
         let transcript = self.run(session, call).await?;
-        if !self.is_unheard() {
-            session.put_back(Unheard::from(&transcript).with_notes(Vec::new()));
+        if !self.is_reply_unwanted() {
+            session.requeue(RequeuedOutput::from(&transcript).with_notes(Vec::new()));
         }
         Ok(transcript)
     }
@@ -186,7 +188,7 @@ impl Invocation {
     }
 
     /// The session at `address`, awake. None if that is a name that is not in use.
-    pub async fn find(&self, address: &Address) -> anyhow::Result<Option<Visit>> {
+    pub async fn find(&self, address: &Address) -> anyhow::Result<Option<SessionGuard>> {
         let Some(session) = self.toolbox.registry.find(&self.caller, address)? else { return Ok(None) };
         match self.await_waking(session.wake(true)).await {
             Err(error) if matches!(error.downcast_ref(), Some(NoSuchSession::Name(_))) => Ok(None),
@@ -201,8 +203,8 @@ impl Invocation {
 
     /// Waits for `call` to end, and reports progress meanwhile. False if the client cancels first.
     pub async fn wait_for(&self, call: &Arc<Call>) -> bool {
-        let mut follower = Follower::default();
-        self.attend(call.ended(), || follower.news(call)).await.is_some()
+        let mut progress_reader = ProgressReader::default();
+        self.attend(call.ended(), || progress_reader.news(call)).await.is_some()
     }
 
     /// Waits for `work`, and reports `status` meanwhile. None if the client cancels first.

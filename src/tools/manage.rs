@@ -3,16 +3,18 @@
 use anyhow::{Context, Result, ensure};
 use rmcp::model::CallToolResult;
 
+use super::hints::Effect;
+use super::invocation::Invocation;
 use super::python::session_help;
 use super::schema::{Kind, Schema};
-use super::{Effect, Invocation, Tool, reply};
-use crate::capped::Capped;
-use crate::session::{Address, Call, NoSuchSession, Outcome, Session, Stop, Whereabouts};
+use super::{Tool, reply};
+use crate::session::{Address, Call, NoSuchSession, Outcome, Session, SessionLocation, Stop};
+use crate::text::capped::Capped;
 use crate::wire::Task;
 
 const ACTIONS: &[&str] = &["list", "variables", "interrupt", "reset", "fork", "close"];
 /// Of sleeping names, and of sleeping handles.
-const MOST_LISTED: usize = 200;
+const MAX_LISTED: usize = 200;
 
 pub const MANAGE_SESSION: Tool = Tool {
     name: "manage_session",
@@ -90,7 +92,7 @@ async fn variables(invocation: &mut Invocation, address: &Address) -> Result<Str
     };
     let mut transcript =
         invocation.run_quietly(&session, Call::new(Task::Variables, Vec::new(), invocation.limits())).await?;
-    invocation.notes.append(&mut transcript.notes);
+    invocation.notes.extend(transcript.take_notes());
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         anyhow::bail!(message);
     }
@@ -116,9 +118,9 @@ async fn interrupt(
         session.terminal.open()?.send(crate::broker::terminal::INTERRUPT)?;
         return Ok(reply::text(format!("Sent Ctrl-C to the shell's command in session {name}.")));
     }
-    match (invocation.toolbox.registry.whereabouts(session).await?, missing) {
+    match (invocation.toolbox.registry.location(session).await?, missing) {
         (None, Some(missing)) => Err(missing.into()),
-        (Some(Whereabouts::OnAnotherServer), _) => {
+        (Some(SessionLocation::OnAnotherServer), _) => {
             anyhow::bail!("session {name} is awake on another server, and only that one can interrupt its calls")
         }
         _ => Ok(reply::text(format!("Session {name} has no call to interrupt."))),
@@ -127,19 +129,19 @@ async fn interrupt(
 
 async fn list(invocation: &mut Invocation, given: &Address) -> String {
     let (registry, caller) = (&invocation.toolbox.registry, &invocation.caller);
-    let saved = registry.list_saved(caller, given, MOST_LISTED).await.unwrap_or_else(|error| {
+    let saved = registry.list_saved(caller, given, MAX_LISTED).await.unwrap_or_else(|error| {
         invocation.notes.push(format!("Sleeping sessions are not shown: {error:#}."));
         Vec::new()
     });
-    if saved.len() >= MOST_LISTED {
-        invocation.notes.push(format!("Of sleeping names and handles, only the latest {MOST_LISTED} are shown."));
+    if saved.len() >= MAX_LISTED {
+        invocation.notes.push(format!("Of sleeping names and handles, only the latest {MAX_LISTED} are shown."));
     }
     let awake = registry.list(caller, given);
     let mut lines: Vec<_> = awake.iter().map(|session| describe(session)).collect();
     for listed in &saved {
-        let place = match registry.whereabouts_of(listed) {
-            Whereabouts::OnAnotherServer => "on another server",
-            Whereabouts::Here | Whereabouts::Asleep => "asleep",
+        let place = match registry.location_of(listed) {
+            SessionLocation::OnAnotherServer => "on another server",
+            SessionLocation::Here | SessionLocation::Asleep => "asleep",
         };
         match &listed.record {
             Ok(record) if awake.iter().any(|session| session.name() == record.name) => {}

@@ -2,24 +2,16 @@
 
 mod arguments;
 mod compat;
-mod edit;
 mod files;
-mod handover;
 mod hints;
 mod instructions;
 mod invocation;
-mod lines;
-mod links;
-mod listings;
 mod manage;
 mod origin;
 mod pace;
-mod pdf;
 mod python;
 mod reply;
-mod resources;
 mod schema;
-mod transfers;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;
@@ -41,9 +33,10 @@ use crate::config::{Limits, ToolConfig, ToolSet};
 use crate::metrics::METRICS;
 use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
+pub use files::links::{BadLink, FILES_ROUTE, Links, check_file_name};
+use files::{edit, listings, resources};
 use hints::Effect;
 use invocation::Invocation;
-pub use links::{BadLink, FILES_ROUTE, Links, check_file_name};
 pub use origin::{Origin, reconnects_for_each_call};
 pub use pace::Pace;
 use schema::Schema;

@@ -6,7 +6,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use tokio_util::sync::CancellationToken;
 
-use super::Pace;
+use super::pace::Pace;
 use crate::session::{Caller, ConnectionId, Workspace};
 
 /// ChatGPT's id for a conversation.

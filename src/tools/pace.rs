@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
-const MOST_READS_AT_ONCE: usize = 4;
+const MAX_READS_AT_ONCE: usize = 4;
 /// No file is read for a client that has yet to take this many bytes.
 const HIGH_WATER: usize = 8 << 20;
 
@@ -17,7 +17,7 @@ pub struct Pace {
 
 impl Pace {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { turns: Semaphore::new(MOST_READS_AT_ONCE).into(), untaken: watch::Sender::new(0) })
+        Arc::new(Self { turns: Semaphore::new(MAX_READS_AT_ONCE).into(), untaken: watch::Sender::new(0) })
     }
 
     /// Keep the result until the reply is made.

@@ -3,8 +3,10 @@
 use anyhow::Result;
 use rmcp::model::CallToolResult;
 
+use super::hints::Effect;
+use super::invocation::Invocation;
 use super::schema::{Kind, Schema};
-use super::{Effect, Invocation, Tool, Toolbox, instructions, reply};
+use super::{Tool, Toolbox, instructions, reply};
 use crate::assets::PYTHON_VERSION;
 use crate::session::{Call, Caller, Fault, Outcome, SHELL_STATUS, Scope};
 use crate::wire::Task;
@@ -153,7 +155,7 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
         }
     };
     let _ = tokio::time::timeout(wait, ended).await;
-    if invocation.is_unheard() {
+    if invocation.is_reply_unwanted() {
         return Ok(reply::text("[Cancelled. The output stays for the next get_output.]"));
     }
     let mut transcripts = Vec::new();

@@ -3,9 +3,9 @@
 use base64::prelude::*;
 use rmcp::model::{CallToolResult, ContentBlock};
 
-pub use crate::capped::append;
 use crate::picture::{self, Picture};
 use crate::session::{Outcome, Transcript};
+pub use crate::text::capped::append;
 
 pub const NO_OUTPUT: &str = "(no output)";
 

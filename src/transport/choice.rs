@@ -7,7 +7,7 @@ use axum::http::request::Parts;
 use axum::response::Response;
 use url::form_urlencoded;
 
-use super::guard::refuse;
+use super::auth::guard::refuse;
 use crate::session::{Address, Caller, ConnectionId, Owner, Workspace};
 
 /// From the header `X-Workspace`, or else from `?workspace=`.

@@ -1,27 +1,16 @@
 //! stdio, SSE and streamable HTTP.
 
-mod admission;
 mod auth;
-mod batch;
 mod choice;
 mod console;
-mod exchange;
 mod files;
-mod guard;
-mod headers;
 mod http;
-mod inbound;
-mod issuer;
-mod local_user;
+mod mcp;
 mod monitoring;
-mod oauth;
-mod pipe;
-mod sse;
-pub mod stdio;
-mod streamable;
 
+pub use auth::issuer::is_private_line;
 pub use http::Listener;
-pub use issuer::is_private_line;
+pub use mcp::stdio;
 
 /// The most that one request may hold, on every transport.
 const MAX_REQUEST: usize = 16 << 20;

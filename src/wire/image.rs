@@ -31,7 +31,7 @@ pub struct PieceLayout {
     pub len: u64,
     /// In the file that is lent to the guest.
     pub lent: Vec<Run>,
-    /// To be had by [`Request::Kept`](super::Request::Kept).
+    /// To be had by [`Request::ReadImage`](super::Request::Kept).
     pub kept: Vec<Run>,
 }
 

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 /// The exit status of a guest in which V8 could not allocate.
 pub const EXIT_OUT_OF_MEMORY: i32 = 113;
 /// The most bytes in one [`Report::Output`], as the server renders each at once.
-pub const LARGEST_OUTPUT: usize = 1 << 20;
+pub const MAX_OUTPUT: usize = 1 << 20;
 /// Raises `KeyboardInterrupt` in the guest. Follow it with [`Order::Nudge`], in case the guest sleeps.
 pub const INTERRUPT: rustix::process::Signal = rustix::process::Signal::INT;
 
@@ -57,8 +57,9 @@ pub enum Order {
     Nudge,
     /// Collects garbage and gives its memory back to the system. It reports nothing.
     Tidy,
-    /// A [`Request::Errand`] of one of its children, with that request's blob. [`Report::ErrandDone`] answers it.
-    Errand {
+    /// A [`Request::ParentRequest`] of one of its children, with that request's blob. [`Report::ParentReply`] answers it.
+    #[serde(rename = "errand")]
+    ParentRequest {
         child: u32,
         id: u32,
         message: String,
@@ -94,7 +95,8 @@ pub enum Role {
     /// A frozen fork of a session, to go back to.
     Checkpoint,
     /// A fork of a checkpoint, which reports its image for the store.
-    Scribe,
+    #[serde(rename = "scribe")]
+    Snapshotter,
     /// Runs one program for a session, or for another child.
     Child,
     Compiler,
@@ -108,7 +110,7 @@ impl std::fmt::Display for Role {
             Self::Template => "template",
             Self::Session => "session",
             Self::Checkpoint => "checkpoint",
-            Self::Scribe => "scribe",
+            Self::Snapshotter => "snapshotter",
             Self::Child => "child",
             Self::Compiler => "compiler",
             Self::Resolver => "resolver",
@@ -168,7 +170,7 @@ pub enum Task {
 
 impl Task {
     /// Whether undoing it takes nothing from the user.
-    pub fn only_looks(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         matches!(self, Self::Variables | Self::ReadFile { .. } | Self::SendFile { .. } | Self::PdfPage { .. })
     }
 }
@@ -228,8 +230,9 @@ pub enum Report {
         id: u32,
         request: Request,
     },
-    /// The answer to an [`Order::Errand`], with any bytes in the blob. It is passed on unread.
-    ErrandDone {
+    /// The answer to an [`Order::ParentRequest`], with any bytes in the blob. It is passed on unread.
+    #[serde(rename = "errand_done")]
+    ParentReply {
         id: u32,
         reply: String,
     },

@@ -30,7 +30,8 @@ pub enum Request {
         path: String,
     },
     /// Bytes of the image that is being restored, from where its [`Layout`](super::Layout) says that they are kept.
-    Kept {
+    #[serde(rename = "kept")]
+    ReadImage {
         offset: u64,
         len: usize,
     },
@@ -46,11 +47,13 @@ pub enum Request {
         path: String,
     },
     /// Some bytes of the call's parcel: a file that is on its way in from a client, or out to one.
-    ReadParcel {
+    #[serde(rename = "read_parcel")]
+    ReadTransfer {
         offset: u64,
     },
     /// Writes the blob there.
-    WriteParcel {
+    #[serde(rename = "write_parcel")]
+    WriteTransfer {
         offset: u64,
     },
     /// Starts a clean interpreter on [`Task::Program`](super::Task::Program) with the blob. The guest picks its number.
@@ -65,7 +68,8 @@ pub enum Request {
     },
     /// For a child: asks its parent, which has its working folder, its streams and its packages. The server passes the
     /// message on unread. A saved session's children run a later build, so these too are only ever added to.
-    Errand {
+    #[serde(rename = "errand")]
+    ParentRequest {
         message: String,
     },
     /// Whether the session has a terminal.
@@ -155,11 +159,12 @@ pub enum PathAction {
     Rename {
         to: String,
     },
-    Change(Change),
+    #[serde(rename = "change")]
+    SetAttributes(SetAttributes),
 }
 
 impl PathAction {
-    pub fn only_looks(&self) -> bool {
+    pub fn is_read_only(&self) -> bool {
         matches!(
             self,
             Self::Stat
@@ -185,7 +190,8 @@ pub enum HandleAction {
     Write {
         offset: u64,
     },
-    Change(Change),
+    #[serde(rename = "change")]
+    SetAttributes(SetAttributes),
     Sync,
     /// Never waits: a conflict is EAGAIN.
     Lock(Lock),
@@ -246,7 +252,7 @@ pub enum BrowserAction {
 
 /// Times are in milliseconds since 1970.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Change {
+pub struct SetAttributes {
     pub size: Option<u64>,
     pub mode: Option<u32>,
     pub atime: Option<f64>,

@@ -63,16 +63,6 @@ def test_a_bad_command_line_names_the_mend(arguments, words):
     assert done.stdout == ""
 
 
-RELEASED_FLAGS = """allow-host allow-origin browser browser-idle browser-path cache-dir data-dir drain-timeout help host
-idle-timeout index-url log-format max-browsers max-download max-memory max-output max-owner-sessions max-pages
-max-queued max-rate max-sessions max-timeout mcp mcp-config mcp-project mcp-timeout net no-auth no-checkpoints no-fork
-offline package-base-url port preload public-host sse stdio streamable terminal timeout token token-file tools version
-volume"""
-
-
-def test_each_abbreviation_of_a_released_flag_still_means_it():
-    flags = RELEASED_FLAGS.split()
-    for flag in flags:
-        for short in (flag[:length] for length in range(1, len(flag))):
-            if [other for other in flags if other.startswith(short)] == [flag]:
-                assert command(f"--{short}", "--help").stderr == command(f"--{flag}", "--help").stderr, short
+def test_a_shortened_flag_is_refused_with_its_full_name():
+    done = command("--max-ses", "3")
+    assert done.returncode == 2 and "--max-sessions" in done.stderr

@@ -79,7 +79,7 @@ def test_hosts(client, web):
         "serve",
         "serve --timeout=60000 --timeout 1000 --net --net",
         "serve --allow-host '*.example.com' --allow-host 'api.*.com' --allow-host '*'",
-        "serve --time 5000 --vol .:/work:rw -v.:/again:ro",
+        "serve --timeout 5000 --volume .:/work:rw -v.:/again:ro",
         "serve --mcp --max-memory 4294967296",
     ],
 )

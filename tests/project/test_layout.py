@@ -4,6 +4,7 @@ import re
 from pathlib import Path
 
 import pytest
+from imports import circle_among_entries, javascript_imports, rust_imports
 
 ROOT = Path(__file__).parents[2]
 SOURCE = ROOT / "src"
@@ -16,28 +17,27 @@ LAYERS = [
     "transport",
     "tools",
     "session",
+    "persist",
     "pool",
     "broker",
     "image",
-    "store",
     "process",
     "guest",
 ]
 # These import only one another.
 LEAVES = [
     "assets",
+    "blocking",
     "cache",
-    "capped",
     "clients",
     "config",
     "crypto",
-    "json",
     "metrics",
     "os",
     "picture",
     "random",
-    "screen",
     "stderr",
+    "text",
     "wire",
     "zone",
 ]
@@ -99,6 +99,30 @@ def test_imports_run_one_way():
 )
 def test_control_an_upward_import_is_seen(code):
     assert imported_parts("broker/files.rs", code) - allowed_for("broker") == {"session"}
+
+
+@pytest.mark.parametrize("part", ["src/broker", "src/cli", "src/pool", "js"])
+def test_no_imports_run_in_a_circle(part):
+    imports = javascript_imports(ROOT / "js") if part == "js" else rust_imports(SOURCE)
+    folders = [ROOT / part, *(path for path in (ROOT / part).rglob("*") if path.is_dir())]
+    circles = {str(folder.relative_to(ROOT)): circle_among_entries(folder, imports) for folder in folders}
+    assert {folder: circle for folder, circle in circles.items() if circle} == {}
+
+
+def test_control_a_circle_through_a_reexport_is_seen(tmp_path):
+    files = {"main.rs": "", "a/mod.rs": "pub use b::B;", "a/b.rs": "use crate::{a::{c::C}};", "a/c.rs": "use super::B;"}
+    (tmp_path / "a").mkdir()
+    for name, code in files.items():
+        (tmp_path / name).write_text(code)
+    assert set(circle_among_entries(tmp_path / "a", rust_imports(tmp_path))) == {"b.rs", "c.rs"}
+
+
+def test_no_folder_has_many_files():
+    folders = [
+        path for top in ("src", "js", "tests") for path in (ROOT / top).glob("**/") if path.name != "__pycache__"
+    ]
+    counts = {str(folder.relative_to(ROOT)): sum(path.is_file() for path in folder.iterdir()) for folder in folders}
+    assert {folder: count for folder, count in counts.items() if count > 16} == {}
 
 
 def test_only_cli_reads_flags_and_the_environment():

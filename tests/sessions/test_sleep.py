@@ -10,7 +10,7 @@ from harness.folders import start_waiting
 
 
 def session_processes(server):
-    return [process for role in ["session", "checkpoint", "scribe"] for process in server.children(f"-mcp {role}")]
+    return [process for role in ["session", "checkpoint", "snapshotter"] for process in server.children(f"-mcp {role}")]
 
 
 def test_an_idle_session_has_no_process_and_wakes_whole(desktop, store):

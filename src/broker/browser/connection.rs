@@ -14,17 +14,19 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::driver::{Driver, Input, LARGEST_MESSAGE, Output};
+use super::driver::{Driver, Input, MAX_MESSAGE, Output};
 use super::gate::Gate;
 use super::{chromium, folder, socks};
-use crate::broker::{Answer, Network, Refusal};
+use crate::broker::answer::Answer;
+use crate::broker::network::Network;
+use crate::broker::refusal::Refusal;
 use crate::config::BrowserConfig;
 use crate::wire::BrowserAction;
 
-const LONGEST_READ: usize = 4 << 20;
+const MAX_READ: usize = 4 << 20;
 /// For what the guest has yet to take, before the next message is added.
-const MOST_UNREAD_BYTES: usize = 64 << 20;
-const MOST_LINES: usize = 1000;
+const MAX_UNREAD_BYTES: usize = 64 << 20;
+const MAX_LINES: usize = 1000;
 const WATCH_INTERVAL: Duration = Duration::from_millis(500);
 const DRIVER_ENDED: &str = "Playwright's driver ended unexpectedly";
 
@@ -106,7 +108,7 @@ impl Inbox {
             let changed = self.changed.notified();
             match &mut *self.lines.lock() {
                 Err(reason) => return Err(Refusal::new("EPIPE", reason.as_str())),
-                Ok(lines) if lines.len() > LONGEST_READ => return Ok(lines.split_to(LONGEST_READ).freeze()),
+                Ok(lines) if lines.len() > MAX_READ => return Ok(lines.split_to(MAX_READ).freeze()),
                 Ok(lines) if !lines.is_empty() => return Ok(std::mem::take(lines).freeze()),
                 Ok(_) => {}
             }
@@ -116,8 +118,8 @@ impl Inbox {
 
     fn add(&self, message: &[u8]) -> Result<(), String> {
         if let Ok(lines) = &mut *self.lines.lock() {
-            if lines.len() > MOST_UNREAD_BYTES {
-                let most = MOST_UNREAD_BYTES >> 20;
+            if lines.len() > MAX_UNREAD_BYTES {
+                let most = MAX_UNREAD_BYTES >> 20;
                 return Err(format!("the browser was stopped because over {most} MiB of its messages lay unread"));
             }
             lines.reserve(message.len() + 1);
@@ -158,8 +160,8 @@ impl Relay {
             Some((lines, waiter)) = self.from_guest.recv() => {
                 (*last_use, taken) = (Instant::now(), waiter);
                 for (index, line) in lines.split(|&byte| byte == b'\n').enumerate() {
-                    if index >= MOST_LINES {
-                        return Err(format!("the browser was stopped: at most {MOST_LINES} calls may be sent at once"));
+                    if index >= MAX_LINES {
+                        return Err(format!("the browser was stopped: at most {MAX_LINES} calls may be sent at once"));
                     }
                     self.gate.on_call(line);
                 }
@@ -170,7 +172,7 @@ impl Relay {
                 while let Ok(failure) = self.failures.try_recv() {
                     self.gate.on_failure(failure);
                 }
-                let too_large = |_| format!("the browser was stopped: a result was over {} MiB", LARGEST_MESSAGE >> 20);
+                let too_large = |_| format!("the browser was stopped: a result was over {} MiB", MAX_MESSAGE >> 20);
                 self.gate.on_message(message.ok_or(DRIVER_ENDED)?.map_err(too_large)?.freeze())?;
                 if was_waiting && !self.gate.is_waiting() {
                     *last_use = Instant::now();

@@ -10,11 +10,11 @@ use tokio_util::codec::{FramedRead, FramedWrite, LengthDelimitedCodec};
 
 use super::chromium;
 use super::folder::Folder;
-use crate::broker::blocking;
+use crate::blocking::blocking;
 use crate::config::BrowserConfig;
-use crate::process::Leash;
+use crate::process::KillGuard;
 
-pub const LARGEST_MESSAGE: usize = 128 << 20;
+pub const MAX_MESSAGE: usize = 128 << 20;
 /// Chromium hands a `mailto:` link to the first of these without asking, and may use the others.
 const DESKTOP_HELPERS: &[&str] = &["xdg-email", "xdg-mime", "xdg-open", "xdg-settings"];
 
@@ -23,7 +23,7 @@ pub type Output = FramedRead<ChildStdout, LengthDelimitedCodec>;
 
 /// Dropping this kills the driver and its browsers, and then deletes their files.
 pub struct Driver {
-    leash: Leash,
+    leash: KillGuard,
     child: Child,
     pub folder: Folder,
 }
@@ -38,7 +38,7 @@ impl Driver {
         tokio::fs::write(&preload, include_str!("preload.cjs")).await?;
         let path = path_without_helpers(&folder.path.join("bin"), &config.search_path).await?;
 
-        let leash = Leash::new()?;
+        let leash = KillGuard::new()?;
         let mut command = Command::new(installed.join("node"));
         command.arg("--use-system-ca").arg("--require").arg(preload);
         command.arg(installed.join("package/cli.js")).arg("run-driver");
@@ -48,7 +48,7 @@ impl Driver {
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(crate::stderr::for_child()).spawn();
         let mut child = child.context("cannot run Playwright's driver from the cache")?;
 
-        let codec = LengthDelimitedCodec::builder().little_endian().max_frame_length(LARGEST_MESSAGE).new_codec();
+        let codec = LengthDelimitedCodec::builder().little_endian().max_frame_length(MAX_MESSAGE).new_codec();
         let (input, output) = child.stdin.take().zip(child.stdout.take()).context("the driver has no pipes")?;
         Ok((Self { leash, child, folder }, FramedWrite::new(input, codec.clone()), FramedRead::new(output, codec)))
     }

@@ -16,10 +16,10 @@ use super::rules::{self, Parameters};
 use super::socks::Failure;
 use crate::config::BrowserConfig;
 
-const MOST_CALLS: usize = 20_000;
-const LONGEST_ID: usize = 100;
-const MOST_NOTES: usize = 8;
-const MOST_FAILURES: usize = 32;
+const MAX_CALLS: usize = 20_000;
+const MAX_ID: usize = 100;
+const MAX_NOTES: usize = 8;
+const MAX_FAILURES: usize = 32;
 /// A guest's own time-out could abandon a Chromium that is starting, which no limit would then count.
 const LAUNCH_PATIENCE_MS: u32 = 180_000;
 const CLOSED: &str = "Target page, context or browser has been closed";
@@ -139,10 +139,10 @@ impl Gate {
                 }
                 return Ok(());
             }
-            _ if id.is_empty() || id.len() > LONGEST_ID || self.calls.contains_key(&id) => {
+            _ if id.is_empty() || id.len() > MAX_ID || self.calls.contains_key(&id) => {
                 return Err("each call needs a short id of its own".into());
             }
-            _ if self.calls.len() >= MOST_CALLS => return Err(format!("at most {MOST_CALLS} calls may be unanswered")),
+            _ if self.calls.len() >= MAX_CALLS => return Err(format!("at most {MAX_CALLS} calls may be unanswered")),
             _ => {}
         }
         let object = self.objects.get(&guid).ok_or(if self.has_crashed { CRASHED } else { CLOSED })?;
@@ -282,7 +282,7 @@ impl Gate {
             self.note(format!("The browser was refused a connection: {}.", failure.refusal.message));
         }
         self.failures.push_front(failure);
-        self.failures.truncate(MOST_FAILURES);
+        self.failures.truncate(MAX_FAILURES);
     }
 
     /// Adds to an error what the driver cannot know, and takes out the driver's own stack.
@@ -312,7 +312,7 @@ impl Gate {
 
     /// For the tool's reply. A page can have hundreds of resources refused, so only the first few are told.
     fn note(&mut self, text: String) {
-        if self.notes.len() < MOST_NOTES && self.notes.insert(text.clone()) {
+        if self.notes.len() < MAX_NOTES && self.notes.insert(text.clone()) {
             self.to_guest.push(json!({"note": text}).to_string().into());
         }
     }

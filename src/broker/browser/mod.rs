@@ -22,17 +22,19 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
-pub use chromium::HOW_TO_GET_CHROMIUM;
-pub use connection::Connection;
 use tokio::sync::{Mutex, Semaphore};
 
+use super::network::Network;
 use super::packages::{PLAYWRIGHT, PlaywrightWheel};
-use super::{Network, Refusal, blocking};
+use super::refusal::Refusal;
+use crate::blocking::blocking;
 use crate::config::BrowserConfig;
 use crate::wire::Wanted;
+pub use chromium::HOW_TO_GET_CHROMIUM;
+pub use connection::Connection;
 
 /// How long a start waits for another browser to end, when no more may run.
-const QUEUE_PATIENCE: Duration = Duration::from_secs(5);
+const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Browsers {
     config: Arc<BrowserConfig>,
@@ -106,7 +108,7 @@ impl Browsers {
         let driver = driver.ok_or(Refusal::new("ENOENT", "Playwright's driver is not unpacked"))?;
         let missing = || Refusal::new("ENOENT", format!("the server found no Chromium. {HOW_TO_GET_CHROMIUM}"));
         let chromium = self.chromium.as_deref().ok_or_else(missing)?;
-        let slot = tokio::time::timeout(QUEUE_PATIENCE, self.slots.clone().acquire_owned()).await;
+        let slot = tokio::time::timeout(QUEUE_TIMEOUT, self.slots.clone().acquire_owned()).await;
         let slot = slot.ok().and_then(Result::ok).ok_or_else(|| Refusal::new("EBUSY", no_free_slot(&self.config)))?;
         Ok(Connection::open(self.config.clone(), network, &driver, chromium, slot).await?)
     }

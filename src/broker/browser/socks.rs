@@ -13,12 +13,12 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::broker::network::Socket;
-use crate::broker::{Network, Refusal};
+use crate::broker::network::{Network, Socket};
+use crate::broker::refusal::Refusal;
 use crate::wire::SocketAction;
 
-const MOST_CONNECTIONS: usize = 256;
-const HANDSHAKE_PATIENCE: Duration = Duration::from_secs(10);
+const MAX_CONNECTIONS: usize = 256;
+const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
 const VERSION: u8 = 5;
 const NO_AUTHENTICATION: u8 = 0;
 const CONNECT: u8 = 1;
@@ -34,7 +34,7 @@ pub struct Failure {
 
 /// Serves until it is dropped, which closes every connection.
 pub async fn serve<T>(listener: TcpListener, network: Arc<Network>, failures: mpsc::Sender<Failure>) -> T {
-    let (slots, mut tunnels) = (Arc::new(Semaphore::new(MOST_CONNECTIONS)), JoinSet::new());
+    let (slots, mut tunnels) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
     loop {
         while tunnels.try_join_next().is_some() {}
         match (slots.clone().acquire_owned().await, listener.accept().await) {
@@ -52,10 +52,10 @@ async fn tunnel(
     failures: mpsc::Sender<Failure>,
 ) -> io::Result<()> {
     client.set_nodelay(true)?;
-    let (host, port) = tokio::time::timeout(HANDSHAKE_PATIENCE, handshake(&mut client)).await??;
+    let (host, port) = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(&mut client)).await??;
     let reply = |status| [VERSION, status, 0, 1, 0, 0, 0, 0, 0, 0];
     let report = |refusal| drop(failures.try_send(Failure { host: host.clone(), port, refusal }));
-    match network.connect(&host, port, crate::broker::network::Client::Browser, slot, MOST_CONNECTIONS).await {
+    match network.connect(&host, port, crate::broker::network::Client::Browser, slot, MAX_CONNECTIONS).await {
         Ok(socket) => {
             client.write_all(&reply(SUCCEEDED)).await?;
             relay(&mut client, socket.into()).await.unwrap_or_else(report);

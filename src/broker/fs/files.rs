@@ -10,21 +10,22 @@ use std::time::{Duration, UNIX_EPOCH};
 
 use cap_std::fs::{Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 use rustix::fs::FileType;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::Mount;
 use super::listings::dirents;
-use super::reopening::Opened;
+use super::mounts::Mount;
 use super::root::Root;
-use super::stamp::{FileId, id_of};
+use crate::broker::answer::Answer;
 use crate::broker::descriptors::Descriptor;
-use crate::broker::{Answer, Refusal};
-use crate::wire::{Change, HandleAction, Listing, PathAction};
+use crate::broker::host_paths::{FileId, id_of};
+use crate::broker::refusal::Refusal;
+use crate::wire::{HandleAction, Listing, PathAction, SetAttributes};
 
 /// The most that one read returns.
-const LONGEST_READ: usize = 4 << 20;
+const MAX_READ: usize = 4 << 20;
 /// A guest can look at no more than these in the moment for which it keeps a listing.
-const MOST_SUBFOLDERS: usize = 48;
+const MAX_SUBFOLDERS: usize = 48;
 /// How every SQLite database begins.
 const SQLITE_HEADER: &[u8] = b"SQLite format 3\0";
 
@@ -38,6 +39,18 @@ pub struct OpenFile {
     pub(super) writes: AtomicU64,
     root: Arc<Root>,
     _descriptor: Descriptor,
+}
+
+/// How a file was opened.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Opened {
+    /// The mount's, in the guest.
+    pub point: String,
+    /// Within the mount.
+    pub path: String,
+    pub read: bool,
+    pub write: bool,
+    pub append: bool,
 }
 
 pub enum Content {
@@ -94,7 +107,7 @@ fn trace_and_list(root: &Root, path: &str) -> Answer {
         return Answer::value(value);
     };
     let entries = entries.inspect(|entry| {
-        if subfolders.len() < MOST_SUBFOLDERS
+        if subfolders.len() < MAX_SUBFOLDERS
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
             && let (Ok(name), Ok(meta)) = (entry.file_name().into_string(), entry.metadata())
         {
@@ -120,7 +133,7 @@ fn disk_usage(file: &File) -> io::Result<Answer> {
     Ok(Answer::value(json!({"total": total, "free": free, "available": available})))
 }
 
-fn change(root: &Root, file: &File, Change { size, mode, atime, mtime }: Change) -> io::Result<Answer> {
+fn change(root: &Root, file: &File, SetAttributes { size, mode, atime, mtime }: SetAttributes) -> io::Result<Answer> {
     mode.map_or(Ok(()), |_| root.check_may_change_mode(file))?;
     size.map_or(Ok(()), |size| file.set_len(size))?;
     // No setuid, setgid or sticky bit.
@@ -154,7 +167,7 @@ impl Mount {
     /// For any action but opening.
     pub fn act(&self, path: &str, action: PathAction) -> io::Result<Answer> {
         use PathAction::*;
-        let root = match (self.root(!action.only_looks()), &action) {
+        let root = match (self.root(!action.is_read_only()), &action) {
             // Until its first write, the data folder is shown as empty.
             (Err(error), List | Entries) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
                 return Ok(Answer::value(json!([])));
@@ -192,7 +205,7 @@ impl Mount {
                 let (from, to) = (root.entry_to_move(path)?, root.entry_to_move(to)?);
                 from.dir.rename(from.path, &to.dir, to.path).map(done)?
             }
-            Change(wanted) => {
+            SetAttributes(wanted) => {
                 let resizes = wanted.size.is_some();
                 change(&root, &root.open_file(path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
             }
@@ -259,15 +272,15 @@ impl OpenFile {
 
     /// For the actions that concern the file alone, and not the guest's locks.
     pub fn act(&self, action: HandleAction, blob: &[u8]) -> io::Result<Answer> {
-        if let HandleAction::Write { .. } | HandleAction::Change(_) = action {
+        if let HandleAction::Write { .. } | HandleAction::SetAttributes(_) = action {
             self.root.check_in_place()?;
         }
         match action {
             HandleAction::Stat => Ok(Answer::value(describe(&Metadata::from_file(&self.file)?))),
-            HandleAction::Read { offset, len } => Ok(Answer::blob(read_at(&self.file, offset, len.min(LONGEST_READ))?)),
+            HandleAction::Read { offset, len } => Ok(Answer::blob(read_at(&self.file, offset, len.min(MAX_READ))?)),
             HandleAction::Write { offset } => Ok(Answer::value(self.file.write_at(blob, offset)?)),
-            HandleAction::Change(_) if !self.changeable => Err(errno(libc::EROFS)),
-            HandleAction::Change(wanted) => change(&self.root, &self.file, wanted),
+            HandleAction::SetAttributes(_) if !self.changeable => Err(errno(libc::EROFS)),
+            HandleAction::SetAttributes(wanted) => change(&self.root, &self.file, wanted),
             HandleAction::Sync => self.file.sync_data().map(|()| Answer::default()),
             HandleAction::Lock(_) | HandleAction::TestLock(_) | HandleAction::LockWhole(_) | HandleAction::Close => {
                 Err(errno(libc::EINVAL))

@@ -16,17 +16,20 @@ use futures::FutureExt;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use super::Mount;
 use super::files::OpenFile;
+use super::files::Opened;
 use super::locks::Locks;
-use super::reopening::Opened;
+use super::mounts::Mount;
 use super::stamp::{Difference, Stamp};
-use crate::broker::{Answer, Broker, Descriptors, Refusal, Served, Work, answering, blocking};
-use crate::wire::{Change, HandleAction, Lock, LockKind, PathAction};
+use crate::blocking::blocking;
+use crate::broker::answer::Answer;
+use crate::broker::descriptors::Descriptors;
+use crate::broker::refusal::Refusal;
+use crate::wire::{HandleAction, Lock, LockKind, SetAttributes};
 
 /// SQLite keeps these beside a database. A stale connection would take another's for its own.
 const COMPANIONS: &[&str] = &["-journal", "-wal", "-shm"];
-const MOST_NAMED: usize = 5;
+const MAX_NAMED: usize = 5;
 
 pub struct Handles {
     pub open: HashMap<u32, Handle>,
@@ -132,7 +135,7 @@ impl Handles {
         let note = |words: &str, is_meant: fn(&&Handle) -> bool| {
             let opened = self.open.values().filter(is_meant).map(|handle| &handle.file.opened);
             let paths: BTreeSet<_> = opened.map(|opened| format!("{}/{:.200}", opened.point, opened.path)).collect();
-            let named: Vec<_> = paths.into_iter().take(MOST_NAMED).collect();
+            let named: Vec<_> = paths.into_iter().take(MAX_NAMED).collect();
             (!named.is_empty()).then(|| format!("{words}: {}.", named.join(", ")))
         };
         let without_lock = note(
@@ -148,35 +151,36 @@ impl Handles {
         without_lock.into_iter().chain(outdated).collect()
     }
 
-    pub fn on_path(
+    /// Refuses a change to the `-journal`, `-wal` or `-shm` file of a database on which this guest has lost its lock.
+    pub fn check_may_change(&self, mount: &Mount, path: &str) -> Result<(), Refusal> {
+        let mut without_lock = self.open.values().filter(|handle| handle.has_lost_lock);
+        match without_lock.any(|handle| is_companion(&mount.point, path, &handle.file)) {
+            true => Err(lost_lock()),
+            false => Ok(()),
+        }
+    }
+
+    /// Opens a file. The caller gives it a handle.
+    pub fn open_file(
         &self,
         descriptors: &Descriptors,
         mount: Arc<Mount>,
-        path: String,
-        action: PathAction,
-    ) -> Result<Work, Refusal> {
-        let changes = !action.only_looks();
-        let mut without_lock = self.open.values().filter(|handle| handle.has_lost_lock);
-        if changes && without_lock.any(|handle| is_companion(&mount.point, &path, &handle.file)) {
-            return Err(lost_lock());
-        }
-        let PathAction::Open { read, write, append } = action else {
-            return Ok(answering(blocking(move || Ok(mount.act(&path, action)?))));
-        };
+        Opened { path, read, write, append, .. }: Opened,
+    ) -> Result<impl Future<Output = Result<OpenFile, Refusal>> + use<>, Refusal> {
         let turn =
             self.opening.clone().try_acquire_owned().map_err(|_| Refusal::new("EBUSY", "a file is being opened"))?;
         let descriptor = descriptors.take(self.open.len())?;
-        let open = blocking(move || Ok(Served::File(mount.open(&path, read, write, append, descriptor)?)));
-        Ok(open.inspect(move |_| drop(turn)).boxed())
+        let open = blocking(move || Ok(mount.open(&path, read, write, append, descriptor)?));
+        Ok(open.inspect(move |_| drop(turn)))
     }
 
     pub fn on_file(
         &mut self,
-        broker: Arc<Broker>,
+        descriptors: Arc<Descriptors>,
         number: u32,
         action: HandleAction,
         blob: Bytes,
-    ) -> Result<Work, Refusal> {
+    ) -> Result<impl Future<Output = Result<Answer, Refusal>> + use<>, Refusal> {
         let handle = self.open.get_mut(&number).ok_or(Refusal::new("EBADF", "no such handle"))?;
         let (file, mut has_missed_writes) = (handle.file.clone(), false);
         match action {
@@ -185,7 +189,7 @@ impl Handles {
             HandleAction::Lock(Lock { kind: LockKind::Unlocked, .. }) | HandleAction::LockWhole(LockKind::Unlocked) => {
             }
             _ if handle.has_lost_lock => return Err(lost_lock()),
-            HandleAction::Write { .. } | HandleAction::Change(Change { size: Some(_), .. }) => match () {
+            HandleAction::Write { .. } | HandleAction::SetAttributes(SetAttributes { size: Some(_), .. }) => match () {
                 () if handle.is_outdated => return Err(outdated()),
                 () if handle.has_missed_writes() && !file.opened.append => has_missed_writes = true,
                 () => (handle.writes_seen, handle.stamp) = (file.writes.fetch_add(1, Relaxed) + 1, None),
@@ -194,8 +198,8 @@ impl Handles {
         }
         // The locks must end with the guest, and not with the last of its requests.
         let locks = Arc::downgrade(&self.locks);
-        Ok(answering(blocking(move || {
-            let (descriptors, done) = (&broker.descriptors, |()| Answer::default());
+        Ok(blocking(move || {
+            let (descriptors, done) = (&*descriptors, |()| Answer::default());
             let locks = || locks.upgrade().ok_or(Refusal::new("EBADF", "the interpreter has ended"));
             Ok(match action {
                 HandleAction::Lock(lock) => locks()?.lock().set(&file, lock, descriptors).map(done)?,
@@ -212,7 +216,7 @@ impl Handles {
                 _ if has_missed_writes && !file.is_database() => return Err(outdated()),
                 _ => file.act(action, &blob)?,
             })
-        })))
+        }))
     }
 }
 

@@ -5,7 +5,7 @@ use std::io;
 use cap_std::fs::DirEntry;
 use rustix::fs::DirEntryExt;
 
-use super::Mount;
+use super::mounts::Mount;
 
 /// Some two million entries.
 const LARGEST: usize = 64 << 20;

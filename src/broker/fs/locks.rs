@@ -13,13 +13,13 @@ use std::os::fd::AsRawFd;
 use rustix::fs::{FlockOperation, flock};
 
 use super::files::OpenFile;
-use super::stamp::FileId;
 use crate::broker::descriptors::{Descriptor, Descriptors};
+use crate::broker::host_paths::FileId;
 use crate::os;
 use crate::wire::{Lock, LockKind};
 
 /// For one file. The kernel holds memory for each.
-const MOST_RANGES: usize = 1024;
+const MAX_RANGES: usize = 1024;
 
 #[derive(Default)]
 pub struct Locks(HashMap<Holder, Held>);
@@ -59,7 +59,7 @@ impl Locks {
             let parts = |old: &Range<u64>| [old.start..old.end.min(range.start), old.start.max(range.end)..old.end];
             let mut ranges: Vec<_> = held.ranges.iter().flat_map(parts).filter(|part| !part.is_empty()).collect();
             ranges.extend((lock.kind != LockKind::Unlocked).then_some(range));
-            if ranges.len() > MOST_RANGES {
+            if ranges.len() > MAX_RANGES {
                 return Err(errno(libc::ENOLCK));
             }
             control(&held.file, libc::F_OFD_SETLK, lock)?;

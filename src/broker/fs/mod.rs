@@ -2,20 +2,18 @@
 
 mod files;
 mod handles;
-mod hidden;
 mod listings;
 mod locks;
 mod mounts;
 mod reopening;
 mod root;
 mod stamp;
+pub mod transfer_file;
 mod writer;
 
 pub use files::Content;
-pub(super) use files::{OpenFile, read_at};
+pub(super) use files::{OpenFile, Opened};
 pub(super) use handles::{Handle, Handles};
-pub(super) use hidden::HiddenPaths;
 pub use mounts::{Mount, MountTable, Mounts};
 pub use reopening::SavedFiles;
-pub(super) use stamp::id_of;
 pub use writer::WriteMode;

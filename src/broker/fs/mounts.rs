@@ -7,9 +7,10 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 
-use super::hidden::HiddenPaths;
 use super::root::Root;
-use crate::broker::secrets::{Secrets, is_within, resolve};
+use crate::broker::host_paths::{is_within, resolve};
+use crate::broker::protected_paths::ProtectedPaths;
+use crate::broker::protected_paths::hidden::HiddenPaths;
 use crate::config::{MountConfig, Users, Volume};
 
 const DATA: &str = "/mnt/data";
@@ -62,11 +63,11 @@ fn components(path: &str) -> Vec<&str> {
 }
 
 impl MountTable {
-    pub fn new(config: &MountConfig, secrets: &Secrets) -> anyhow::Result<Self> {
+    pub fn new(config: &MountConfig, protected_paths: &ProtectedPaths) -> anyhow::Result<Self> {
         let mut table = Self { mounts: Vec::new(), users: config.users };
         for volume in &config.volumes {
             Mount::of_volume(volume)
-                .and_then(|mount| table.add(mount, secrets))
+                .and_then(|mount| table.add(mount, protected_paths))
                 .with_context(|| format!("cannot mount {}:{}", volume.source.display(), volume.point))?;
         }
         if !table.mounts.iter().any(|mount| mount.overlaps(DATA)) {
@@ -74,7 +75,7 @@ impl MountTable {
             let describe = || format!("cannot mount {} at {DATA} (--data-dir)", source.display());
             let mount = Mount::new(source, DATA, true);
             ensure!(mount.base().is_dir() || !mount.base().exists(), "{}: it is not a folder", describe());
-            table.add(mount, secrets).with_context(describe)?;
+            table.add(mount, protected_paths).with_context(describe)?;
             // The data folder comes first, as a shell starts in the first mount.
             table.mounts.rotate_right(1);
         }
@@ -85,13 +86,13 @@ impl MountTable {
         Ok(table)
     }
 
-    fn add(&mut self, mut mount: Mount, secrets: &Secrets) -> anyhow::Result<()> {
+    fn add(&mut self, mut mount: Mount, protected_paths: &ProtectedPaths) -> anyhow::Result<()> {
         if let Some(other) = self.mounts.iter().find(|other| other.overlaps(&mount.point)) {
             bail!("{} overlaps the mount at {}; give each a folder of its own", mount.point, other.point);
         }
-        mount.hidden = secrets.hidden_in_mounts.beneath(mount.base());
+        mount.hidden = protected_paths.hidden_in_mounts.beneath(mount.base());
         // Of all ids, only this one could be in the path of something else by chance.
-        secrets.check_except(&mount.source_for("local"), mount.writable, &mount.hidden)?;
+        protected_paths.check_except(&mount.source_for("local"), mount.writable, &mount.hidden)?;
         if !mount.is_private {
             // Opened now if it exists, before any guest could put something else in its place.
             let _ = mount.root(false);

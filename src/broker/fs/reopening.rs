@@ -5,24 +5,13 @@ use std::io;
 
 use serde::{Deserialize, Serialize};
 
-use super::Mounts;
+use super::files::Opened;
 use super::handles::{Handle, Handles};
+use super::mounts::Mounts;
 use super::stamp::{Difference, Stamp, difference_since};
-use crate::broker::Descriptors;
+use crate::broker::descriptors::Descriptors;
 
-const MOST_NAMED: usize = 5;
-
-/// How a file was opened.
-#[derive(Clone, Serialize, Deserialize)]
-pub struct Opened {
-    /// The mount's, in the guest.
-    pub point: String,
-    /// Within the mount.
-    pub path: String,
-    pub read: bool,
-    pub write: bool,
-    pub append: bool,
-}
+const MAX_NAMED: usize = 5;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SavedFiles {
@@ -78,8 +67,8 @@ impl SavedFiles {
                 Err(error) => lost.push(format!("{}/{:.200} ({error})", saved.opened.point, saved.opened.path)),
             }
         }
-        let more = lost.len().checked_sub(MOST_NAMED + 1).map(|more| format!(" and {} more", more + 1));
-        lost.truncate(MOST_NAMED);
+        let more = lost.len().checked_sub(MAX_NAMED + 1).map(|more| format!(" and {} more", more + 1));
+        lost.truncate(MAX_NAMED);
         let note = format!(
             "These open files could not be opened again, so using them raises OSError: {}{}.",
             lost.join(", "),

@@ -12,9 +12,9 @@ use cap_fs_ext::{DirExt, FollowSymlinks, OpenOptionsFollowExt};
 use cap_std::ambient_authority;
 use cap_std::fs::{Dir, DirEntry, Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
 
-use super::hidden::HiddenPaths;
-use super::stamp::{FileId, id_of};
-use crate::broker::secrets::resolve;
+use crate::broker::host_paths::resolve;
+use crate::broker::host_paths::{FileId, id_of};
+use crate::broker::protected_paths::hidden::HiddenPaths;
 
 pub struct Root {
     dir: Arc<Dir>,

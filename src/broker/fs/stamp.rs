@@ -12,13 +12,6 @@ use crate::cache::key;
 /// How many of a file's last bytes a stamp covers.
 const TAIL_LEN: u64 = 4096;
 
-/// A device and an inode.
-pub type FileId = (u64, u64);
-
-pub fn id_of(meta: &Metadata) -> FileId {
-    (meta.dev(), meta.ino())
-}
-
 /// A file's state at one time. Times are in microseconds since 1970.
 ///
 /// The device is left out, as its number can differ after a reboot and between machines that share a disk. So is the

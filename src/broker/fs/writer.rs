@@ -13,8 +13,9 @@ use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt};
 use cap_std::fs::OpenOptions;
 use sha2::{Digest, Sha256};
 
+use super::files::Content;
+use super::mounts::Mount;
 use super::root::{Entry, Root};
-use super::{Content, Mount};
 use crate::random::random_id;
 use crate::wire::MAX_BLOB;
 

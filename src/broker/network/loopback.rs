@@ -11,10 +11,10 @@ use url::Host;
 
 use super::Socket;
 use super::policy::parse_host;
-use crate::broker::Refusal;
+use crate::broker::refusal::Refusal;
 
-const MOST_PORTS: usize = 64;
-const MOST_CONNECTIONS: usize = 256;
+const MAX_PORTS: usize = 64;
+const MAX_CONNECTIONS: usize = 256;
 /// In each direction.
 const BUFFER: usize = 64 << 10;
 
@@ -44,7 +44,7 @@ fn is_local(name: &str) -> bool {
 
 impl Loopback {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { ports: Mutex::default(), slots: Semaphore::new(MOST_CONNECTIONS).into() })
+        Arc::new(Self { ports: Mutex::default(), slots: Semaphore::new(MAX_CONNECTIONS).into() })
     }
 
     fn listener(&self, port: u16) -> Option<Arc<Listener>> {
@@ -57,8 +57,8 @@ impl Loopback {
         }
         let mut ports = self.ports.lock();
         ports.retain(|_, listener| listener.upgrade().is_some_and(|listener| !listener.closed.is_cancelled()));
-        if ports.len() >= MOST_PORTS {
-            return Err(Refusal::new("EMFILE", format!("a session may have {MOST_PORTS} ports bound")));
+        if ports.len() >= MAX_PORTS {
+            return Err(Refusal::new("EMFILE", format!("a session may have {MAX_PORTS} ports bound")));
         }
         let ((arrivals, waiting), (is_listening, closed)) = (mpsc::unbounded_channel(), Default::default());
         let listener = Arc::new(Listener { is_listening, arrivals, waiting: waiting.into(), closed });
@@ -73,7 +73,7 @@ impl Loopback {
             return Some(Err(Refusal::new("ECONNREFUSED", "Connection refused")));
         }
         let Ok(slot) = self.slots.clone().try_acquire_owned().map(Arc::new) else {
-            let message = format!("a session may have {MOST_CONNECTIONS} connections to its own servers");
+            let message = format!("a session may have {MAX_CONNECTIONS} connections to its own servers");
             return Some(Err(Refusal::new("EMFILE", message)));
         };
         let [near, far] = <[_; 2]>::from(tokio::io::duplex(BUFFER))

@@ -13,25 +13,27 @@ use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::{Arc, LazyLock, OnceLock};
 use std::time::Duration;
 
-use api_keys::ApiKey;
 use base64::prelude::*;
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
+use tokio::net::{TcpStream, lookup_host};
+use tokio::sync::OwnedSemaphorePermit;
+use url::Host;
+
+use super::Answer;
+use super::descriptors::Descriptors;
+use super::refusal::Refusal;
+use crate::config::NetworkConfig;
+use api_keys::ApiKey;
 pub use loopback::{Listener, Loopback};
 use policy::{Grant, Policy, parse_host, target};
 use relay::Relay;
 use relay_tls::RelayTls;
 pub use socket::Socket;
-use tokio::net::{TcpStream, lookup_host};
-use tokio::sync::OwnedSemaphorePermit;
-use url::Host;
-
-use super::{Answer, Descriptors, Refusal};
-use crate::config::NetworkConfig;
 
 /// The errno of a refusal by policy.
 pub const FORBIDDEN: &str = "ECONNABORTED";
 /// For each address that is tried.
-const CONNECT_PATIENCE: Duration = Duration::from_secs(20);
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub struct Network {
     policy: Policy,
@@ -125,7 +127,7 @@ impl Network {
                     (None, None) => Err(std::io::ErrorKind::HostUnreachable.into()),
                 }
             };
-            match tokio::time::timeout(CONNECT_PATIENCE, attempt).await {
+            match tokio::time::timeout(CONNECT_TIMEOUT, attempt).await {
                 Ok(Ok(stream)) => {
                     let _ = stream.set_nodelay(true);
                     let peer = format!("{host:.100}:{port}");

@@ -7,7 +7,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use url::Host;
 
-const LONGEST_REPLY: usize = 16 << 10;
+const MAX_REPLY: usize = 16 << 10;
 
 /// The broker cannot tell what a connection carries, so the port decides which variable is tried first.
 pub fn choose(proxies: &Matcher, host: &Host, port: u16) -> Option<Intercept> {
@@ -31,11 +31,11 @@ pub async fn tunnel(proxy: &Intercept, target: &str) -> io::Result<TcpStream> {
 
     // A byte at a time, because what follows belongs to the guest.
     let mut reply = Vec::new();
-    while !reply.ends_with(b"\r\n\r\n") && reply.len() < LONGEST_REPLY {
+    while !reply.ends_with(b"\r\n\r\n") && reply.len() < MAX_REPLY {
         reply.push(stream.read_u8().await?);
     }
     match String::from_utf8_lossy(&reply).split(' ').nth(1).and_then(|status| status.get(..3)?.parse::<u16>().ok()) {
-        Some(200..300) if reply.len() < LONGEST_REPLY => Ok(stream),
+        Some(200..300) if reply.len() < MAX_REPLY => Ok(stream),
         status => Err(refused(format!("the proxy refused the tunnel (status {})", status.unwrap_or_default()))),
     }
 }

@@ -20,10 +20,10 @@ use url::Host;
 use super::FORBIDDEN;
 use super::api_keys::{ApiKey, Destination};
 use super::relay_tls::RelayTls;
-use crate::broker::Refusal;
+use crate::broker::refusal::Refusal;
 
 /// For the head of a request or a response.
-const LARGEST_BUFFER: usize = 128 << 10;
+const MAX_BUFFER: usize = 128 << 10;
 const TLS_HANDSHAKE: u8 = 0x16;
 
 pub struct Relay {
@@ -122,14 +122,14 @@ impl Relay {
     async fn speak_http(self: Arc<Self>, code: End, host: End, is_private: bool) -> anyhow::Result<()> {
         let mut client = hyper::client::conn::http1::Builder::new();
         let (sender, to_host) =
-            client.preserve_header_case(true).max_buf_size(LARGEST_BUFFER).handshake(TokioIo::new(host)).await?;
+            client.preserve_header_case(true).max_buf_size(MAX_BUFFER).handshake(TokioIo::new(host)).await?;
         let upstream = Arc::new(Mutex::new(Upstream { sender, upgraded: None }));
         let shared = upstream.clone();
         let service =
             hyper::service::service_fn(move |request| self.clone().forward(request, shared.clone(), is_private));
 
         let mut server = hyper::server::conn::http1::Builder::new();
-        server.preserve_header_case(true).max_buf_size(LARGEST_BUFFER).half_close(true).auto_date_header(false);
+        server.preserve_header_case(true).max_buf_size(MAX_BUFFER).half_close(true).auto_date_header(false);
         let mut to_code = pin!(server.serve_connection(TokioIo::new(code), service).with_upgrades());
         let host_has_left = async {
             let _ = to_host.with_upgrades().await;

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use url::Host;
 
-use crate::broker::blocking;
+use crate::blocking::blocking;
 
 pub struct RelayTls {
     /// It is made at each start. Only this server's guests trust it, and its key never leaves this process.

@@ -13,11 +13,12 @@ use tokio_util::io::poll_read_buf;
 use tokio_util::sync::CancellationToken;
 
 use super::relay::{Relay, Stream};
+use crate::broker::answer::Answer;
 use crate::broker::descriptors::Descriptor;
-use crate::broker::{Answer, Refusal};
+use crate::broker::refusal::Refusal;
 use crate::wire::SocketAction;
 
-const LONGEST_READ: usize = 256 << 10;
+const MAX_READ: usize = 256 << 10;
 const RELAY_BUFFER: usize = 64 << 10;
 /// How long a relay may go on sending after the guest has closed its end.
 const RELAY_LINGER: Duration = Duration::from_secs(2);
@@ -96,7 +97,7 @@ impl Socket {
         let mut reader = self.reader.lock().await;
         let read = std::future::poll_fn(|context| {
             // No buffer is kept while it waits, as most connections are idle.
-            let mut bytes = Vec::with_capacity(LONGEST_READ);
+            let mut bytes = Vec::with_capacity(MAX_READ);
             poll_read_buf(Pin::new(&mut *reader), context, &mut bytes).map_ok(|_| bytes)
         });
         let bytes = read.await?;

@@ -13,9 +13,9 @@ use tokio::io::{AsyncWrite, AsyncWriteExt};
 use tokio::sync::OnceCell;
 use url::Url;
 
-use crate::broker::blocking;
+use crate::blocking::blocking;
 
-const LARGEST_DOWNLOAD: u64 = 512 << 20;
+const MAX_DOWNLOAD: u64 = 512 << 20;
 /// How long a host that could not be reached is not tried again.
 const OUTAGE: Duration = Duration::from_secs(30);
 /// The pause before each further try of a download that failed in a way that may pass.
@@ -159,8 +159,8 @@ pub async fn save(
     let copy = async {
         while let Some(chunk) = response.chunk().await.map_err(cut_short)? {
             done += chunk.len() as u64;
-            if done > LARGEST_DOWNLOAD {
-                return Err(anyhow!("it is larger than {} MiB", LARGEST_DOWNLOAD >> 20).into());
+            if done > MAX_DOWNLOAD {
+                return Err(anyhow!("it is larger than {} MiB", MAX_DOWNLOAD >> 20).into());
             }
             into.write_all(&chunk).await.context("cannot write to the cache")?;
             downloads.lock().insert(name.into(), (done, total));

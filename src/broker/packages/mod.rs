@@ -12,21 +12,21 @@ use std::sync::{Arc, LazyLock};
 
 use anyhow::{Context, ensure};
 use bytes::Bytes;
-pub use download::Downloads;
-use download::{Downloader, Failure};
-pub use playwright::{PLAYWRIGHT, PlaywrightWheel};
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
-pub use store::SavedWheel;
-use store::{Location, Store};
 use url::Url;
-use wheel::Wheel;
 
-use super::blocking;
 use crate::assets::pyodide_file;
+use crate::blocking::blocking;
 use crate::cache::Cache;
 use crate::config::PackageConfig;
 use crate::wire::Choice;
+pub use download::Downloads;
+use download::{Downloader, Failure};
+pub use playwright::{PLAYWRIGHT, PlaywrightWheel};
+pub use store::SavedWheel;
+use store::{Location, Store};
+use wheel::Wheel;
 
 /// It is embedded, as it is needed to find anything in the index.
 const MICROPIP: &str = "micropip";

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::wheel::Wheel;
 use super::{Downloads, Packages, catalogue};
-use crate::broker::blocking;
+use crate::blocking::blocking;
 use crate::wire::Choice;
 
 impl Packages {

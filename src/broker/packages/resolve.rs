@@ -9,7 +9,8 @@ use url::Url;
 use super::download::{Downloads, Failure, retrying, save};
 use super::store::Location;
 use super::{MICROPIP, MICROPIP_SHA256, Packages, RESOLVELIB, catalogue};
-use crate::broker::{Answer, Refusal};
+use crate::broker::answer::Answer;
+use crate::broker::refusal::Refusal;
 use crate::cache::key;
 use crate::wire::{Choice, Resolution, ResolverRequest, Wanted};
 

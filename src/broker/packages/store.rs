@@ -17,11 +17,11 @@ use url::Url;
 
 use super::download::{Downloader, Downloads, Failure, retrying, save};
 use super::wheel::Wheel;
-use crate::broker::blocking;
+use crate::blocking::blocking;
 use crate::cache::{Cache, key};
 
 /// How many wheels have their lists of files in memory. Any other is read from the cache again when it is needed.
-const MOST_OPEN: usize = 128;
+const MAX_OPEN: usize = 128;
 const CANNOT_WRITE: &str = "cannot write to the cache";
 
 #[derive(Clone)]
@@ -173,7 +173,7 @@ impl Store {
         let known = open.iter().rposition(|(hash, _)| hash == sha256).and_then(|place| open.remove(place));
         let (hash, slot) = known.unwrap_or_else(|| (sha256.into(), Slot::default()));
         open.push_back((hash, slot.clone()));
-        if open.len() > MOST_OPEN {
+        if open.len() > MAX_OPEN {
             open.pop_front();
         }
         slot

@@ -11,7 +11,7 @@ use zip::read::ZipArchiveMetadata;
 
 use crate::cache::Cache;
 
-const LARGEST_FILE: u64 = 256 << 20;
+const MAX_FILE: u64 = 256 << 20;
 
 pub trait Source: Read + Seek + Send {}
 impl<T: Read + Seek + Send> Source for T {}
@@ -49,7 +49,7 @@ impl Wheel {
             let name = String::from_utf8_lossy(member.name_raw());
             let is_plain = name.trim_end_matches('/').split(['/', '\\']).all(|part| !matches!(part, "" | "." | ".."));
             ensure!(is_plain, "it holds a path that leaves its folder: {name:.200}");
-            ensure!(member.size() <= LARGEST_FILE, "its file {name:.200} is too large");
+            ensure!(member.size() <= MAX_FILE, "its file {name:.200} is too large");
             if let Some(path) = installed_path(&name).filter(|_| !member.is_dir()) {
                 files.insert(path.to_owned(), (index, member.size()));
             }

@@ -14,8 +14,9 @@ use rustix::termios::{Winsize, tcsetwinsize};
 use tokio::io::unix::AsyncFd;
 use tokio::process::{Child, Command};
 
-use super::steward::Plan;
-use crate::broker::{Mount, MountTable, Mounts, Secrets};
+use super::supervisor::Plan;
+use crate::broker::fs::{Mount, MountTable, Mounts};
+use crate::broker::protected_paths::ProtectedPaths;
 use crate::config::{TerminalConfig, TerminalMode};
 use crate::os::{self, Grant};
 
@@ -41,7 +42,7 @@ pub struct Launcher {
 /// The server's ends of a new shell.
 pub(super) struct Ends {
     /// Its standard input is the shell's source of commands.
-    pub steward: Child,
+    pub supervisor: Child,
     pub master: AsyncFd<OwnedFd>,
     /// Does not block. For taking back input that nothing read.
     pub slave: OwnedFd,
@@ -50,11 +51,11 @@ pub(super) struct Ends {
 }
 
 impl Launcher {
-    pub fn new(config: &TerminalConfig, mounts: &MountTable, secrets: &Secrets) -> anyhow::Result<Self> {
+    pub fn new(config: &TerminalConfig, mounts: &MountTable, protected_paths: &ProtectedPaths) -> anyhow::Result<Self> {
         let program = find_shell(config)?;
         let grants = match config.mode {
             TerminalMode::Sandboxed => {
-                Some(system_grants(mounts, secrets, &program).context("cannot use --terminal sandboxed")?)
+                Some(system_grants(mounts, protected_paths, &program).context("cannot use --terminal sandboxed")?)
             }
             TerminalMode::Host => {
                 tracing::warn!("--terminal host: clients can run any command as this user, outside the sandbox");
@@ -118,7 +119,7 @@ impl Launcher {
 
         let (watched, lifeline) = std::io::pipe()?;
         let mut command = Command::new(os::monitor::own_executable()?);
-        command.arg0("pyodide-mcp").arg(super::STEWARD_ENTRY).arg(serde_json::to_string(&self.plan)?);
+        command.arg0("pyodide-mcp").arg(super::SUPERVISOR_ENTRY).arg(serde_json::to_string(&self.plan)?);
         if self.plan.grants.is_some() {
             command.env_clear().envs([("PATH", SANDBOXED_PATH), ("LANG", "C.UTF-8")]);
         }
@@ -128,7 +129,7 @@ impl Launcher {
         command.process_group(0).stdin(Stdio::piped()).stdout(open(OFlags::empty())?).stderr(watched);
         // SAFETY: an `OwnedFd` keeps one open descriptor for as long as it lives.
         let master = unsafe { AsyncFd::register(master) }.map_err(std::io::Error::from)?;
-        Ok(Ends { master, steward: command.spawn()?, slave, lifeline })
+        Ok(Ends { master, supervisor: command.spawn()?, slave, lifeline })
     }
 }
 
@@ -140,7 +141,7 @@ fn find_shell(config: &TerminalConfig) -> anyhow::Result<PathBuf> {
 }
 
 /// Also checks that the mounts can be granted.
-fn system_grants(mounts: &MountTable, secrets: &Secrets, program: &Path) -> anyhow::Result<Vec<Grant>> {
+fn system_grants(mounts: &MountTable, protected_paths: &ProtectedPaths, program: &Path) -> anyhow::Result<Vec<Grant>> {
     // Confinement holds for one thread, so a spare one can try it.
     let trial = std::thread::spawn(|| os::shell::confine(&[]).map(drop)).join();
     trial.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context(
@@ -153,7 +154,7 @@ fn system_grants(mounts: &MountTable, secrets: &Secrets, program: &Path) -> anyh
     let system = grants.iter().map(|grant| (&grant.path, false));
     let places: Vec<_> = system.chain(common.iter().map(|mount| (&mount.source, mount.writable))).collect();
     for &(path, writable) in &places {
-        let checked = secrets.check(path, writable).and_then(|()| mounts.check_privacy(path));
+        let checked = protected_paths.check(path, writable).and_then(|()| mounts.check_privacy(path));
         checked.with_context(|| format!("the shell could read {}", path.display()))?;
     }
     let real = program.canonicalize()?;

@@ -3,7 +3,7 @@
 mod launcher;
 mod screen;
 mod shell;
-mod steward;
+pub mod supervisor;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -13,10 +13,10 @@ use anyhow::{Context, ensure};
 pub use launcher::Launcher;
 use parking_lot::Mutex;
 pub use shell::{INTERRUPT, Output, Shell};
-pub use steward::steward;
+pub use supervisor::supervisor;
 use tokio_util::sync::CancellationToken;
 
-pub const STEWARD_ENTRY: &str = "__terminal";
+pub const SUPERVISOR_ENTRY: &str = "__terminal";
 pub const OFF: &str = "the terminal is off; to turn it on, start the server with --terminal sandboxed, \
                        or with --terminal host for a shell that is not confined";
 

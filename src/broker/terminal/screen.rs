@@ -2,8 +2,8 @@
 
 use vte::Perform;
 
-use crate::capped::Capped;
-use crate::screen::Screen;
+use crate::text::capped::Capped;
+use crate::text::screen::Screen;
 
 /// The most characters that are held between two readings.
 const CAPACITY: usize = 1 << 20;

@@ -18,17 +18,17 @@ use tokio_util::sync::CancellationToken;
 
 use super::launcher::{Ends, Launcher};
 use super::screen::ShellScreen;
-use crate::capped::Capped;
 use crate::random::random_id;
+use crate::text::capped::Capped;
 
 /// Ctrl-C.
 pub const INTERRUPT: &str = "^C";
 /// How long a command that is out of time has to obey Ctrl-C.
 pub(super) const GRACE: Duration = Duration::from_secs(2);
 /// The terminal drops the rest of a longer line.
-const LONGEST_INPUT_LINE: usize = 4095;
-const MOST_WAITING_INPUT: usize = 1 << 20;
-const MOST_NOTES: usize = 16;
+const MAX_INPUT_LINE: usize = 4095;
+const MAX_WAITING_INPUT: usize = 1 << 20;
+const MAX_NOTES: usize = 16;
 
 pub struct Shell {
     state: Mutex<State>,
@@ -117,7 +117,7 @@ impl Shell {
         };
         let state = &mut *self.state.lock();
         let waiting = state.keys.len() + state.commands.iter().map(String::len).sum::<usize>();
-        ensure!(key == Some(3) || waiting < MOST_WAITING_INPUT, "the shell has not read its earlier input");
+        ensure!(key == Some(3) || waiting < MAX_WAITING_INPUT, "the shell has not read its earlier input");
         match (state.phase, key) {
             (Phase::Idle, Some(_)) if state.commands.is_empty() => state.note("No command is running.".into()),
             (Phase::Idle | Phase::Starting, Some(3)) if !state.commands.is_empty() => state.commands.clear(),
@@ -126,8 +126,8 @@ impl Shell {
             (Phase::Idle | Phase::Starting, None) => state.commands.push_back(text.into()),
             (Phase::Running | Phase::OutOfTime, None) => {
                 ensure!(
-                    text.lines().all(|line| line.len() < LONGEST_INPUT_LINE),
-                    "a command is running, and a line of input to it has fewer than {LONGEST_INPUT_LINE} bytes"
+                    text.lines().all(|line| line.len() < MAX_INPUT_LINE),
+                    "a command is running, and a line of input to it has fewer than {MAX_INPUT_LINE} bytes"
                 );
                 state.keys.extend(text.strip_suffix('\n').unwrap_or(text).bytes().chain([b'\n']));
             }
@@ -199,7 +199,7 @@ impl Shell {
         let mut parser = vte::Parser::new();
         let conversation = self.stop.run_until_cancelled(self.converse(&mut ends, &mut parser, script)).await;
         drop(ends.lifeline);
-        let status = tokio::time::timeout(5 * GRACE, ends.steward.wait()).await;
+        let status = tokio::time::timeout(5 * GRACE, ends.supervisor.wait()).await;
         let last_words = drain(ends.master.get_ref());
         parser.advance(&mut self.state.lock().screen, &last_words);
         let how = match (conversation, status.ok().and_then(|status| status.ok()?.code())) {
@@ -215,7 +215,7 @@ impl Shell {
 
     /// Returns when the shell has exited.
     async fn converse(&self, ends: &mut Ends, parser: &mut vte::Parser, script: Vec<u8>) -> anyhow::Result<()> {
-        let mut pipe = ends.steward.stdin.take().context("it has no input")?;
+        let mut pipe = ends.supervisor.stdin.take().context("it has no input")?;
         let (mut script, mut buffer) = (bytes::Bytes::from(script), [0; 4096]);
         loop {
             let (phase, deadline, has_keys) = {
@@ -256,7 +256,7 @@ impl Shell {
                     (state.phase, state.deadline, state.keys) = (Phase::OutOfTime, Instant::now() + GRACE, vec![3]);
                 }
                 () = self.wake.notified() => {}
-                _ = ends.steward.wait() => return Ok(()),
+                _ = ends.supervisor.wait() => return Ok(()),
             }
         }
     }
@@ -291,7 +291,7 @@ impl Shell {
 
 impl State {
     fn note(&mut self, text: String) {
-        if self.notes.len() < MOST_NOTES {
+        if self.notes.len() < MAX_NOTES {
             self.notes.push(text);
         }
     }
@@ -300,7 +300,7 @@ impl State {
 /// What can be read from one side of a terminal without waiting.
 fn drain(side: &OwnedFd) -> Vec<u8> {
     let (mut all, mut buffer) = (Vec::new(), [0; 4096]);
-    while all.len() < MOST_WAITING_INPUT
+    while all.len() < MAX_WAITING_INPUT
         && let Ok(len @ 1..) = rustix::io::read(side, &mut buffer)
     {
         all.extend(&buffer[..len]);

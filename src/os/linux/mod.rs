@@ -1,3 +1,4 @@
+mod chmod_proxy;
 pub mod confine;
 mod filters;
 pub mod monitor;
@@ -6,7 +7,6 @@ pub mod shell;
 mod shell_filter;
 mod socket_owner;
 mod title;
-mod warden;
 
 use std::fs::{File, OpenOptions};
 use std::io;

@@ -12,7 +12,7 @@ use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, fstat, openat2};
 use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
-pub use super::warden::Warden;
+pub use super::chmod_proxy::ChmodProxy;
 use crate::os::Grant;
 
 /// The first that keeps a process from signalling those outside its sandbox.
@@ -21,7 +21,7 @@ const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 
 /// Confines the calling thread and all that it starts to `grants` and the terminal on standard output.
 /// Some thread that is not confined must run the warden.
-pub fn confine(grants: &[Grant]) -> anyhow::Result<Warden> {
+pub fn confine(grants: &[Grant]) -> anyhow::Result<ChmodProxy> {
     let mut rules = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(LANDLOCK))?
@@ -50,7 +50,7 @@ pub fn confine(grants: &[Grant]) -> anyhow::Result<Warden> {
     rules.restrict_self()?;
     shed_privileges()?;
     let writable = grants.iter().filter(|grant| grant.writable).map(|grant| grant.path.clone());
-    Ok(Warden::new(super::shell_filter::apply()?, writable.collect()))
+    Ok(ChmodProxy::new(super::shell_filter::apply()?, writable.collect()))
 }
 
 /// The path had no links at the start. One that is there now may be a guest's work, through another mount.

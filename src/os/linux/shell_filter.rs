@@ -9,8 +9,8 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
+use super::chmod_proxy::{GUARDED, SYS_FCHMODAT2};
 use super::notify;
-use super::warden::{GUARDED, SYS_FCHMODAT2};
 
 #[rustfmt::skip]
 const REFUSED: &[c_long] = &[

@@ -12,10 +12,12 @@ use super::waits::{Progress, wait};
 use super::{default_session, surroundings};
 use crate::broker::terminal::{self, INTERRUPT};
 use crate::config::TerminalMode;
-use crate::session::{Address, Call, Caller, Follower, SHELL_STATUS, Session, Visit};
+use crate::session::{Address, Call, Caller, ProgressReader, SHELL_STATUS, Session, SessionGuard};
+use crate::tools::hints::Effect;
+use crate::tools::invocation::Invocation;
 use crate::tools::python::SHELL_IS_BUSY;
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
+use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::Task;
 
 const NO_OUTPUT: &str = "[No output]";
@@ -97,7 +99,7 @@ fn address(invocation: &mut Invocation) -> Result<Address> {
     read_address(invocation).inspect(|_| invocation.note_unknown_arguments())
 }
 
-fn open(invocation: &mut Invocation) -> Result<Visit> {
+fn open(invocation: &mut Invocation) -> Result<SessionGuard> {
     address(invocation).and_then(|address| invocation.open(&address))
 }
 
@@ -107,7 +109,7 @@ async fn take_turn<'a>(invocation: &Invocation, session: &'a Session) -> Result<
     if let Ok(turn) = turn.try_lock() {
         return Ok(turn);
     }
-    let _place = session.place_in_queue()?;
+    let _place = session.queue_permit()?;
     invocation.attend(turn.lock(), || "waiting for its turn".into()).await.context("cancelled")
 }
 
@@ -163,8 +165,8 @@ async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         Some(Progress { last_output: last_output?, is_asking: false })
     };
     let waits = &invocation.toolbox.config.code_execution;
-    let mut follower = Follower::default();
-    let marker = invocation.attend(wait(waits, call.ended(), progress), || follower.news(&call)).await;
+    let mut progress_reader = ProgressReader::default();
+    let marker = invocation.attend(wait(waits, call.ended(), progress), || progress_reader.news(&call)).await;
     Ok(collect(invocation, &session, marker.flatten(), Extent::NewOutput).await)
 }
 
@@ -201,7 +203,7 @@ enum Extent {
 /// Moves the session's new output to its scrollback, and makes the reply.
 async fn collect(invocation: &Invocation, session: &Session, marker: Option<&str>, extent: Extent) -> CallToolResult {
     // Nobody would read the reply, so the output stays for the next.
-    if invocation.is_unheard() {
+    if invocation.is_reply_unwanted() {
         return reply::text("[Cancelled. The command goes on.]");
     }
     let scrollback = Scrollback::of(session, &invocation.toolbox);

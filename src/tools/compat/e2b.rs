@@ -6,11 +6,13 @@ use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
 use super::{drop_file_note, surroundings};
-use crate::capped::Capped;
 use crate::picture;
 use crate::session::{Call, Caller, Fault, Outcome, Transcript};
+use crate::text::capped::Capped;
+use crate::tools::hints::Effect;
+use crate::tools::invocation::Invocation;
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
+use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::Task;
 
 pub const TOOLS: &[Tool] = &[Tool {
@@ -33,7 +35,7 @@ fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
 async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     invocation.note_unknown_arguments();
-    let loan = invocation.toolbox.registry.lend(&invocation.caller)?;
+    let loan = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
     let mut transcript = invocation.run(&loan.session, Call::new(Task::RichCell, code, invocation.limits())).await?;
     loan.end().await;
     drop_file_note(&mut transcript);
@@ -56,9 +58,9 @@ async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
             json!({"name": format!("{name:.200}"), "value": format!("{value:.2000}"), "traceback": traceback});
     }
     // After the JSON, as in other replies, they would keep it from parsing.
-    transcript.notes.append(&mut invocation.notes);
-    if !transcript.notes.is_empty() {
-        execution["notes"] = transcript.notes.into();
+    let notes: Vec<_> = transcript.notes.iter().map(ToString::to_string).chain(invocation.notes.drain(..)).collect();
+    if !notes.is_empty() {
+        execution["notes"] = notes.into();
     }
     Ok(reply::text(format!("{execution:#}")))
 }

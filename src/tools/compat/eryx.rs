@@ -5,8 +5,10 @@ use rmcp::model::CallToolResult;
 
 use super::{default_session, surroundings};
 use crate::session::{Call, Caller};
+use crate::tools::hints::Effect;
+use crate::tools::invocation::Invocation;
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
+use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::Task;
 
 pub const TOOLS: &[Tool] = &[Tool {

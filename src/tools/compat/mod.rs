@@ -20,9 +20,7 @@ fn default_session() -> Address {
 
 /// The list of written files is no part of these servers' results, which programs parse.
 fn drop_file_note(transcript: &mut Transcript) {
-    if let Some(files_note) = transcript.files_note.take() {
-        transcript.notes.retain(|note| *note != files_note);
-    }
+    transcript.notes.retain(|note| !note.lists_files());
 }
 
 /// The end of a description: what code can reach on this server.

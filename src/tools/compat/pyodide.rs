@@ -10,10 +10,12 @@ use tokio::task::spawn_blocking;
 
 use super::{default_session, drop_file_note, surroundings};
 use crate::broker::{Content, Mount};
-use crate::capped::Capped;
 use crate::session::{Call, Caller, ConnectionId, Fault, Outcome};
+use crate::text::capped::Capped;
+use crate::tools::hints::Effect;
+use crate::tools::invocation::Invocation;
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Effect, Invocation, Tool, Toolbox, files, reply};
+use crate::tools::{Tool, Toolbox, files, reply};
 use crate::wire::{MAX_BLOB, Task};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -101,7 +103,7 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let session = invocation.open(&default_session())?;
     let mut transcript = invocation.run(&session, call).await?;
     drop_file_note(&mut transcript);
-    invocation.notes.append(&mut transcript.notes);
+    invocation.notes.extend(transcript.take_notes());
 
     let streams = [&transcript.stdout, &transcript.value, &transcript.traceback];
     let texts = Capped::render_together(streams, invocation.limits().max_output);
@@ -135,7 +137,7 @@ async fn install(invocation: &mut Invocation) -> Result<CallToolResult> {
         let call = Call::new(Task::Cell { packages: vec![name.clone()] }, "", invocation.limits());
         let mut transcript = invocation.run_quietly(&session, call).await?;
         drop_file_note(&mut transcript);
-        invocation.notes.append(&mut transcript.notes);
+        invocation.notes.extend(transcript.take_notes());
         match transcript.outcome {
             Some(Outcome::Failed { fault: Fault::Interrupted, message }) => bail!(message),
             Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) => {

@@ -5,8 +5,10 @@ use rmcp::model::CallToolResult;
 
 use super::{drop_file_note, surroundings};
 use crate::session::{Call, Caller, Fault, Outcome};
+use crate::tools::hints::Effect;
+use crate::tools::invocation::Invocation;
 use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Effect, Invocation, Tool, Toolbox, reply};
+use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::Task;
 
 const FILENAME: &str = "script.py";
@@ -33,7 +35,7 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let packages = invocation.arguments.list("libraries")?;
     invocation.note_unknown_arguments();
 
-    let loan = invocation.toolbox.registry.lend(&invocation.caller)?;
+    let loan = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
     if !packages.is_empty() {
         let install = Call::new(Task::Cell { packages }, "", invocation.limits());
         let outcome = invocation.run(&loan.session, install).await?.outcome;

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::Console;
 use crate::clients::{CLIENTS, Client, Remote};
-use crate::transport::guard::PublicUrl;
+use crate::transport::auth::guard::PublicUrl;
 
 pub async fn list(State(console): State<Arc<Console>>, Extension(PublicUrl(url)): Extension<PublicUrl>) -> Json<Value> {
     let setting = &console.setting;

@@ -15,14 +15,14 @@ use tokio::task::spawn_blocking;
 
 use super::Console;
 use crate::broker::Content;
-use crate::session::{Call, NoSuchSession, Outcome, Visit};
+use crate::session::{Call, NoSuchSession, Outcome, SessionGuard};
 use crate::transport::choice::ChosenSession;
 use crate::wire::{Listing, Task};
 
 /// A look does not queue behind a longer call than this, as it would hold one of the browser's few connections.
 const PATIENCE: Duration = Duration::from_secs(1);
-const MOST_FILES: usize = 1000;
-const LONGEST_VARIABLES: usize = 200_000;
+const MAX_FILES: usize = 1000;
+const MAX_VARIABLES: usize = 200_000;
 
 #[derive(Deserialize)]
 pub struct Wanted {
@@ -45,7 +45,7 @@ pub async fn look(
 
     let variables = ask(Task::Variables).await.map(|payload| {
         let (text, _) = payload.unwrap_or_default();
-        let text = String::from_utf8_lossy(&text[..text.len().min(LONGEST_VARIABLES)]);
+        let text = String::from_utf8_lossy(&text[..text.len().min(MAX_VARIABLES)]);
         json!(Vec::from_iter(text.lines().filter(|line| *line != "No variables.")))
     });
     let files = async {
@@ -61,8 +61,8 @@ pub async fn look(
             },
         };
         listing.sort();
-        let more = listing.len().saturating_sub(MOST_FILES);
-        listing.truncate(MOST_FILES);
+        let more = listing.len().saturating_sub(MAX_FILES);
+        listing.truncate(MAX_FILES);
         Ok(json!({"entries": listing, "more": more}))
     };
     let [variables, files] =
@@ -71,7 +71,7 @@ pub async fn look(
 }
 
 /// None if it does not exist.
-async fn idle_session(console: &Console, chosen: &ChosenSession) -> anyhow::Result<Option<Visit>> {
+async fn idle_session(console: &Console, chosen: &ChosenSession) -> anyhow::Result<Option<SessionGuard>> {
     let find = async {
         let Some(session) = console.toolbox.registry.find(&chosen.caller, &chosen.address)? else { return Ok(None) };
         let calls_end = async {
@@ -88,7 +88,7 @@ async fn idle_session(console: &Console, chosen: &ChosenSession) -> anyhow::Resu
     }
 }
 
-async fn payload_of(console: &Console, session: &Visit, task: Task) -> anyhow::Result<(Bytes, Option<u64>)> {
+async fn payload_of(console: &Console, session: &SessionGuard, task: Task) -> anyhow::Result<(Bytes, Option<u64>)> {
     let call = Call::new(task, Vec::new(), console.toolbox.limits);
     let transcript = session.run_aside(call, "A look from the console").await?;
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {

@@ -17,13 +17,13 @@ use axum::middleware::map_response;
 use axum::response::Response;
 use axum::routing::{get, post};
 use axum::{Extension, Json, Router};
-pub use page::ASSETS_ROUTE;
 use serde_json::{Value, json};
 
-use super::guard::refuse;
+use super::auth::guard::refuse;
 use crate::config::Launch;
 use crate::session::Owner;
 use crate::tools::Toolbox;
+pub use page::ASSETS_ROUTE;
 
 pub const ROUTE: &str = "/console/";
 

@@ -9,7 +9,7 @@ use serde_json::{Map, Value, json};
 
 use crate::assets::{CONSOLE_FINGERPRINT, console_file, console_libraries};
 use crate::random::random_id;
-use crate::transport::guard::refuse;
+use crate::transport::auth::guard::refuse;
 
 pub const ASSETS_ROUTE: &str = "/console/assets/";
 const PAGE: &str = include_str!("../../../console/index.html");

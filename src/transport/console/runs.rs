@@ -17,19 +17,19 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::{Console, conflict};
 use crate::picture;
 use crate::session::{Call, Outcome, Owner, Session, Stop, Timeline};
+use crate::transport::auth::guard::refuse;
 use crate::transport::choice::ChosenSession;
-use crate::transport::guard::refuse;
 use crate::wire::Task;
 
-const LONGEST_ID: usize = 64;
-const LONGEST_CODE: usize = 1 << 20;
+const MAX_ID: usize = 64;
+const MAX_CODE: usize = 1 << 20;
 /// How long the page's question waits for the run to end. This is also the pace of live output.
 const POLL: Duration = Duration::from_millis(250);
 /// How long a result is kept for a page that is away.
 const KEPT: Duration = Duration::from_secs(3600);
 /// Of ended runs. Past either, the oldest is forgotten.
-const MOST_OWNER_BYTES: usize = 64 << 20;
-const MOST_BYTES: usize = 512 << 20;
+const MAX_OWNER_BYTES: usize = 64 << 20;
+const MAX_BYTES: usize = 512 << 20;
 /// The least that an ended run counts for, which also bounds their number.
 const LEAST_BYTES: usize = 256 << 10;
 
@@ -67,7 +67,7 @@ impl Runs {
         let mut runs = self.0.lock();
         let Some(ended) = runs.iter_mut().find(|run| Arc::ptr_eq(&run.call, call)) else { return };
         ended.bytes = LEAST_BYTES + code_bytes + call.transcript.lock().bytes_held();
-        for (whose, most) in [(Some(owner), MOST_OWNER_BYTES), (None, MOST_BYTES)] {
+        for (whose, most) in [(Some(owner), MAX_OWNER_BYTES), (None, MAX_BYTES)] {
             let counts = |run: &Run| run.bytes > 0 && whose.is_none_or(|owner| run.owner == owner);
             while runs.iter().filter(|run| counts(run)).map(|run| run.bytes).sum::<usize>() > most
                 && let Some(oldest) = runs.iter().position(|run| counts(run) && !Arc::ptr_eq(&run.call, call))
@@ -88,7 +88,7 @@ pub async fn start(
     let (registry, limits, owner) = (&console.toolbox.registry, console.toolbox.limits, caller.owner);
     let bad = |reason: String| refuse(StatusCode::BAD_REQUEST, reason);
     let Cell { code, timeout } = serde_json::from_slice(&body).map_err(|error| bad(error.to_string()))?;
-    if code.len() > LONGEST_CODE || id.len() > LONGEST_ID {
+    if code.len() > MAX_CODE || id.len() > MAX_ID {
         return Err(bad("a cell may hold 1 MiB; upload large data as a file".into()));
     }
     let timeout = Duration::try_from_secs_f64(timeout).ok().filter(|it| !it.is_zero() && *it <= limits.max_timeout);
@@ -149,8 +149,8 @@ pub async fn follow(
     add("traceback", transcript.traceback.render(limit));
     add("failure", outcome.words().unwrap_or_default());
     // The page shows the files themselves.
-    let notes = transcript.notes.iter().filter(|note| Some(*note) != transcript.files_note.as_ref());
-    notes.for_each(|note| add("note", note.clone()));
+    let notes = transcript.notes.iter().filter(|note| !note.lists_files());
+    notes.for_each(|note| add("note", note.to_string()));
     transcript.written.iter().for_each(|path| add("file", path.clone()));
     let raised = match outcome {
         Outcome::Raised { name, message } => Some([format!("{name:.200}"), format!("{message:.2000}")]),

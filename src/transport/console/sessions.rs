@@ -10,10 +10,10 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Console, conflict};
-use crate::session::{ConnectionId, Owner, Scope, Session, Stop, Whereabouts};
+use crate::session::{ConnectionId, Owner, Scope, Session, SessionLocation, Stop};
 use crate::transport::choice::ChosenSession;
 
-const MOST_ASLEEP: usize = 100;
+const MAX_ASLEEP: usize = 100;
 
 /// The fields of `place` are those by which a request chooses it.
 #[derive(Serialize)]
@@ -57,12 +57,12 @@ pub async fn list(State(console): State<Arc<Console>>, chosen: ChosenSession) ->
     };
 
     let mut entries: Vec<_> = registry.awake_of(caller.owner).iter().map(|session| describe(session)).collect();
-    let saved = registry.saved_of(caller.owner, MOST_ASLEEP).await;
+    let saved = registry.saved_of(caller.owner, MAX_ASLEEP).await;
     let trouble = saved.as_ref().err().map(|error| format!("Sleeping sessions are not shown: {error:#}."));
     for listed in saved.unwrap_or_default() {
-        let activity = match registry.whereabouts_of(&listed) {
-            Whereabouts::OnAnotherServer => "on another server",
-            Whereabouts::Here | Whereabouts::Asleep => "asleep",
+        let activity = match registry.location_of(&listed) {
+            SessionLocation::OnAnotherServer => "on another server",
+            SessionLocation::Here | SessionLocation::Asleep => "asleep",
         };
         let Ok(record) = listed.record else { continue };
         let place = Place { session: record.name, workspace: record.workspace, stream: None, connection: None };

@@ -17,7 +17,8 @@ use tokio::sync::mpsc;
 use tokio_util::io::ReaderStream;
 
 use super::{Files, PIECE, Place, STALL, Target, failure};
-use crate::broker::{Refusal, blocking};
+use crate::blocking::blocking;
+use crate::broker::Refusal;
 
 pub async fn get(State(files): State<Arc<Files>>, mut request: Parts) -> Result<Response, Response> {
     let target = files.target(&mut request).await?;
@@ -47,8 +48,9 @@ async fn open(files: &Files, target: &Target) -> Result<(File, u64), Refusal> {
             blocking(move || with_size(mount.open_to_read(&inner)?)).await
         }
         Place::Session(address) => {
-            let parcel = files.toolbox.take_from_session(&target.caller, address, target.path[1..].into()).await?;
-            blocking(move || with_size(parcel.file.try_clone()?)).await
+            let transfer_file =
+                files.toolbox.take_from_session(&target.caller, address, target.path[1..].into()).await?;
+            blocking(move || with_size(transfer_file.file.try_clone()?)).await
         }
     }
 }

@@ -15,19 +15,19 @@ use axum::response::Response;
 use axum::routing::get;
 use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
-pub use upload::discard;
 
+use super::auth::guard::refuse;
 use super::choice::{ChosenSession, parameter};
-use super::guard::refuse;
-use super::streamable::Endpoint;
+use super::mcp::streamable::Endpoint;
 use crate::broker::{Descriptor, Mount, Refusal};
 use crate::session::{Address, Caller, Owner};
 use crate::tools::{BadLink, FILES_ROUTE, Toolbox, check_file_name};
+pub use upload::discard;
 
 /// How long a client may send or take nothing.
 const STALL: Duration = Duration::from_secs(60);
 /// Of one owner at once.
-const MOST_TRANSFERS: usize = 32;
+const MAX_TRANSFERS: usize = 32;
 const PIECE: usize = 256 << 10;
 
 struct Files {
@@ -148,8 +148,8 @@ impl Files {
         let too_many = |message: String| refuse(StatusCode::TOO_MANY_REQUESTS, message);
         let mut transfers = self.transfers.lock();
         let in_progress = transfers.get(&owner).copied().unwrap_or(0);
-        if in_progress >= MOST_TRANSFERS {
-            return Err(too_many(format!("one user may transfer {MOST_TRANSFERS} files at once; let some finish")));
+        if in_progress >= MAX_TRANSFERS {
+            return Err(too_many(format!("one user may transfer {MAX_TRANSFERS} files at once; let some finish")));
         }
         self.toolbox.registry.count_call(owner).map_err(|error| too_many(error.to_string()))?;
         let descriptor =

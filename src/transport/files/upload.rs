@@ -16,7 +16,8 @@ use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::time::timeout;
 
 use super::{Files, PIECE, Place, STALL, Target, bad_request, failure, is_upload};
-use crate::broker::{Refusal, blocking};
+use crate::blocking::blocking;
+use crate::broker::Refusal;
 
 /// How long the body of a refused upload is still taken.
 const DISCARDING: Duration = Duration::from_secs(30);
@@ -86,10 +87,11 @@ impl Upload {
                 Ok((status, Json(json!({"path": target.path, "bytes": size}))).into_response())
             }
             Place::Session(address) => {
-                let parcel = files.toolbox.parcel().await?;
-                let size = self.write_to(&parcel.file, &limit).await?;
+                let transfer_file = files.toolbox.transfer_file().await?;
+                let size = self.write_to(&transfer_file.file, &limit).await?;
                 let path = target.path[1..].into();
-                let session = files.toolbox.put_in_session(&target.caller, address, path, (parcel, size)).await?;
+                let session =
+                    files.toolbox.put_in_session(&target.caller, address, path, (transfer_file, size)).await?;
                 Ok(Json(json!({"session": session, "bytes": size})).into_response())
             }
         }

@@ -1,0 +1,44 @@
+//! A file on its way between a client and a session's own file system. It waits on disk, in the cache's folder, so that
+//! a slow client holds up no session and a large file takes none of the server's memory.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::os::unix::fs::FileExt;
+
+use super::files::read_at;
+use super::mounts::Mount;
+use crate::broker::answer::Answer;
+use crate::broker::refusal::Refusal;
+
+const PIECE: usize = 1 << 20;
+
+pub struct TransferFile {
+    /// It has no name, and vanishes when it is closed.
+    pub file: File,
+    /// How much a guest may write.
+    pub limit: u64,
+}
+
+impl TransferFile {
+    /// Replaces a file of a mount with the whole content. Blocks.
+    pub fn replace(&self, mount: &Mount, path: &str) -> io::Result<()> {
+        let (mut replacement, mut content) = (mount.replace(path)?, &self.file);
+        content.rewind()?;
+        io::copy(&mut content, &mut replacement.file)?;
+        replacement.finish()
+    }
+
+    /// Blocks.
+    pub fn read(&self, offset: u64) -> Result<Answer, Refusal> {
+        Ok(Answer::blob(read_at(&self.file, offset, PIECE)?))
+    }
+
+    /// Blocks.
+    pub fn write(&self, offset: u64, bytes: &[u8]) -> Result<Answer, Refusal> {
+        if offset.saturating_add(bytes.len() as u64) > self.limit {
+            return Err(Refusal::new("EFBIG", "the file is larger than --max-memory"));
+        }
+        self.file.write_all_at(bytes, offset)?;
+        Ok(Answer::default())
+    }
+}

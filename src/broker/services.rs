@@ -1,0 +1,25 @@
+//! The parts of the broker that all guests share.
+
+use std::sync::Arc;
+
+use super::browser::Browsers;
+use super::descriptors::Descriptors;
+use super::fonts::Fonts;
+use super::fs::MountTable;
+use super::mcp::McpServers;
+use super::network::Network;
+use super::packages::Packages;
+use super::terminal;
+
+/// What all guests share. Each reaches it through an [`Access`] of its own.
+pub struct Broker {
+    pub mounts: MountTable,
+    pub descriptors: Arc<Descriptors>,
+    pub packages: Packages,
+    pub network: Arc<Network>,
+    pub inner: McpServers,
+    pub browsers: Browsers,
+    pub fonts: Fonts,
+    /// None if the terminal is off.
+    pub launcher: Option<Arc<terminal::Launcher>>,
+}

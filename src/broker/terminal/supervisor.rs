@@ -1,0 +1,146 @@
+//! The steward: the process between the server and a shell. It confines the shell, and outlives all that the shell starts.
+//!
+//! Its standard input is the shell's, its standard output is the terminal, and its standard error is the
+//! reading end of the lifeline.
+
+use std::io::Write;
+use std::os::fd::AsFd;
+use std::os::unix::process::CommandExt;
+use std::path::PathBuf;
+use std::process::{Command, ExitCode};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use rustix::io::retry_on_intr;
+use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
+use serde::{Deserialize, Serialize};
+
+use crate::os::{self, Grant};
+
+const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(super) struct Plan {
+    pub program: PathBuf,
+    /// None for a shell that is not confined.
+    pub grants: Option<Vec<Grant>>,
+    /// Where the shell starts, if not in the server's folder.
+    pub folder: Option<PathBuf>,
+    /// Where to make a confined shell's private folder.
+    pub temporary: PathBuf,
+    /// For each process of a confined shell.
+    pub max_memory: u64,
+}
+
+/// The steward's whole life. Its exit status is the shell's.
+pub fn supervisor() -> ExitCode {
+    handle_ending_signals(libc::SIG_IGN);
+    // If it were ignored, the kernel would reap children, and their ids would not be safe to signal.
+    // SAFETY: the default disposition installs no handler.
+    unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
+    run().unwrap_or_else(|error| {
+        let _ = writeln!(std::io::stdout(), "cannot start the shell: {error:#}");
+        ExitCode::from(126)
+    })
+}
+
+fn handle_ending_signals(disposition: libc::sighandler_t) {
+    for signal in ENDING_SIGNALS {
+        // SAFETY: callers pass `SIG_IGN` or `SIG_DFL`, neither of which installs a handler.
+        unsafe { libc::signal(signal, disposition) };
+    }
+}
+
+fn run() -> anyhow::Result<ExitCode> {
+    let plan: Plan = serde_json::from_str(&std::env::args().nth(2).context("there is no plan")?)?;
+    os::shell::adopt_orphans()?;
+    let mut command = command(&plan)?;
+    let (shell, _private) = match plan.grants {
+        None => (Pid::from_child(&command.spawn()?), None),
+        Some(mut grants) => {
+            let private = tempfile::Builder::new()
+                .prefix("pyodide-mcp-shell-")
+                .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+                .tempdir_in(plan.temporary.canonicalize()?)?;
+            command.env("HOME", private.path()).env("TMPDIR", private.path());
+            // An owner may have no folder in a read-only mount.
+            grants.retain(|grant| grant.writable || grant.path.exists());
+            grants.push(Grant { path: private.path().into(), writable: true });
+            (spawn_confined(command, grants)?, Some(private))
+        }
+    };
+    // Holds the shell's id only while the shell is not reaped, so that the id cannot be another process's.
+    static UNREAPED: Mutex<Option<Pid>> = Mutex::new(None);
+    *UNREAPED.lock() = Some(shell);
+    std::thread::spawn(|| {
+        let _ = retry_on_intr(|| rustix::io::read(std::io::stderr(), &mut [0u8]));
+        if let Some(shell) = &*UNREAPED.lock() {
+            let _ = process::kill_process(*shell, Signal::KILL);
+        }
+    });
+    let status = loop {
+        match next_death()? {
+            (pid, status) if pid == shell => break status,
+            (orphan, _) => drop(retry_on_intr(|| process::waitpid(Some(orphan), WaitOptions::empty()))?),
+        }
+    };
+    *UNREAPED.lock() = None;
+    os::shell::end_descendants(shell);
+    Ok(ExitCode::from(status))
+}
+
+/// Waits for any child to die, and leaves it to be reaped. Returns it, and its status as a shell would give it.
+fn next_death() -> anyhow::Result<(Pid, u8)> {
+    loop {
+        // SAFETY: all zeroes is a valid `siginfo_t`. `waitid` fills it as for SIGCHLD, which has these fields.
+        let (result, code, pid, status) = unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            let result = libc::waitid(libc::P_ALL, 0, &raw mut info, libc::WEXITED | libc::WNOWAIT);
+            (result, info.si_code, info.si_pid(), info.si_status())
+        };
+        if let (0, Some(pid)) = (result, Pid::from_raw(pid)) {
+            return Ok((pid, if code == libc::CLD_EXITED { status } else { 128 + status } as u8));
+        }
+        let error = std::io::Error::last_os_error();
+        anyhow::ensure!(error.kind() == std::io::ErrorKind::Interrupted, error);
+    }
+}
+
+fn command(plan: &Plan) -> anyhow::Result<Command> {
+    let mut command = Command::new(&plan.program);
+    // A line editor would echo the commands, or read the terminal instead.
+    if plan.program.ends_with("zsh") {
+        command.args(["+Z", "-o", "interactive_comments"]);
+    } else if plan.program.ends_with("bash") {
+        command.arg("--noediting").args(plan.grants.as_ref().map(|_| "--norc"));
+    }
+    command.args(["-i", "-s"]).stderr(std::io::stdout().as_fd().try_clone_to_owned()?);
+    if let Some(folder) = &plan.folder {
+        command.current_dir(folder);
+    }
+    let memory = plan.max_memory.min(process::getrlimit(Resource::Data).maximum.unwrap_or(u64::MAX));
+    let limits = plan.grants.as_ref().map(|_| [(Resource::Data, memory), (Resource::Core, 0)]);
+    // SAFETY: the closure makes only system calls, and allocates nothing.
+    unsafe {
+        command.pre_exec(move || {
+            handle_ending_signals(libc::SIG_DFL);
+            for (resource, most) in limits.into_iter().flatten() {
+                process::setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) })?;
+            }
+            process::setsid()?;
+            Ok(process::ioctl_tiocsctty(rustix::stdio::stdout())?)
+        })
+    };
+    Ok(command)
+}
+
+/// Only the thread that starts the shell is confined, and it ends at once. So the shell cannot touch this process.
+fn spawn_confined(mut command: Command, grants: Vec<Grant>) -> anyhow::Result<Pid> {
+    let starter = std::thread::spawn(move || {
+        let chmod_proxy = os::shell::confine(&grants)?;
+        anyhow::Ok((Pid::from_child(&command.spawn()?), chmod_proxy))
+    });
+    let (shell, chmod_proxy) = starter.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?;
+    std::thread::spawn(move || chmod_proxy.serve());
+    Ok(shell)
+}

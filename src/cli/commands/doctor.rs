@@ -1,0 +1,154 @@
+//! `pyodide-mcp doctor`: tries each thing that the server depends on.
+
+use std::io::Write;
+use std::process::ExitCode;
+
+use crate::broker::HOW_TO_GET_CHROMIUM;
+use crate::cli::app::App;
+use crate::config::Config;
+use crate::persist::store::Store;
+use crate::session::{Call, Outcome, Owner};
+use crate::wire::{Layer, Task};
+
+#[derive(Default)]
+struct Report {
+    failed: bool,
+}
+
+impl Report {
+    fn line(&self, mark: &str, topic: &str, text: &str) {
+        let _ = writeln!(std::io::stdout(), "{mark:<5} {topic}: {text}");
+    }
+
+    fn ok(&self, topic: &str, text: impl AsRef<str>) {
+        self.line("ok", topic, text.as_ref());
+    }
+
+    fn warn(&self, topic: &str, text: impl AsRef<str>) {
+        self.line("warn", topic, text.as_ref());
+    }
+
+    fn fail(&mut self, topic: &str, text: impl AsRef<str>) {
+        self.failed = true;
+        self.line("FAIL", topic, text.as_ref());
+    }
+}
+
+pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
+    let app = App::start(config)?;
+    let mut report = Report::default();
+    if python(&app, config, &mut report).await {
+        confinement(&app, &mut report);
+    }
+    match app.cache.scratch().and_then(|_| app.cache.dir()) {
+        Ok(dir) => report.ok("cache", format!("{} is writable", dir.display())),
+        Err(error) => {
+            report.warn("cache", format!("{error}. Every start is slow. Choose a writable folder with --cache-dir."))
+        }
+    }
+    if let Some(store) = &config.store {
+        match Store::new(store)?.check().await {
+            Ok(()) => report.ok("store", format!("sessions can be saved in {}", store.location)),
+            Err(error) => {
+                report.fail("store", format!("{}: {error:#}. Mend it, or choose another with --state.", store.location))
+            }
+        }
+    }
+    for mount in app.broker.mounts.of(&Owner::Local.id()).iter() {
+        match mount.check() {
+            Ok(state) => report.ok("mount", format!("{} is {} ({state})", mount.point, mount.source.display())),
+            Err(error) => {
+                report.fail(
+                    "mount",
+                    format!(
+                        "{}: {error:#}. Mend its permissions, or choose another with --data-dir or -v.",
+                        mount.point
+                    ),
+                );
+            }
+        }
+    }
+    match app.broker.packages.check_source().await {
+        Ok(state) => report.ok("packages", state),
+        Err(error) => report.warn("packages", format!("{error:#}. Packages come from the index instead, where it has them. Set --package-base-url or HTTPS_PROXY.")),
+    }
+    match app.broker.fonts.find_cjk() {
+        Some(path) => report.ok("CJK font", path.display().to_string()),
+        None => report.warn(
+            "CJK font",
+            "none found, so plots draw Chinese, Japanese and Korean as boxes. Install fonts-noto-cjk.",
+        ),
+    }
+    browser(&app, config, &mut report).await;
+    Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+}
+
+async fn python(app: &App, config: &Config, report: &mut Report) -> bool {
+    let code = "import sys, pyodide; print(sys.version.split()[0], 'on Pyodide', pyodide.__version__, end='')";
+    let call = Call::new(Task::Cell { packages: Vec::new() }, code, config.limits);
+    let mut interpreter = app.interpreter(config);
+    interpreter.run(&call).await;
+    let mut transcript = call.transcript.into_inner();
+    if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
+        report.fail("python", format!("{message} Try --no-fork, or a larger --max-memory."));
+        return false;
+    }
+    report.ok("python", transcript.stdout.render(usize::MAX));
+
+    if !config.pool.takes_checkpoints {
+        report.warn("checkpoints", "off (--no-checkpoints), so a call that must be killed loses its session.");
+    } else if let Err(error) = interpreter.fork(&parking_lot::Mutex::new(transcript.take())).await {
+        let mend = match config.pool.forks {
+            true => "Raise the limit on processes, or use --no-fork.",
+            false => "Make room in the cache's folder, or choose another with --cache-dir.",
+        };
+        report.fail("checkpoints", format!("{error:#}. {mend}"));
+    } else if config.pool.forks {
+        report.ok("checkpoints", "a confined worker can fork");
+    } else {
+        report.ok("checkpoints", "a worker can be saved as an image and restored");
+    }
+    true
+}
+
+/// With `--browser`, launches it as a script would.
+async fn browser(app: &App, config: &Config, report: &mut Report) {
+    let chromium = match (app.broker.browsers.chromium(), config.browser.enabled) {
+        (Some(path), true) => path.display(),
+        (Some(path), false) => return report.ok("browser", format!("off; --browser would use {}", path.display())),
+        (None, true) => return report.fail("browser", format!("no Chromium was found. {HOW_TO_GET_CHROMIUM}")),
+        (None, false) => {
+            return report.warn("browser", format!("--browser would need Chromium. {HOW_TO_GET_CHROMIUM}"));
+        }
+    };
+    let code = "from _sandbox.browser import self_test; self_test()";
+    let call = Call::new(Task::Cell { packages: Vec::new() }, code, config.limits);
+    app.interpreter(config).run(&call).await;
+    let transcript = call.transcript.into_inner();
+    if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
+        return report.fail("browser", format!("{chromium} did not open a page: {message}"));
+    }
+    report.ok("browser", format!("{chromium} opens a page (version {})", transcript.stdout.render(usize::MAX).trim()));
+    if rustix::process::geteuid().is_root() {
+        report.warn("browser", "as root, Chromium runs without its own sandbox. Run the server as another user.");
+    }
+}
+
+fn confinement(app: &App, report: &mut Report) {
+    let layers = [
+        (
+            Layer::Landlock,
+            "Use Linux 5.13 or later with landlock in its lsm= list; a container must allow the landlock calls.",
+        ),
+        (Layer::Seccomp, "Use a Linux kernel built with CONFIG_SECCOMP_FILTER."),
+        (Layer::MemoryLimit, "Use Linux with /proc mounted, or limit the server's memory from outside."),
+        (Layer::ForkGate, "Use Linux 5.5 or later, outside any other seccomp supervisor, or use --no-fork."),
+    ];
+    let forks = app.pool.factory.forks();
+    for (layer, mend) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || forks) {
+        match app.pool.factory.gaps().iter().find(|gap| gap.layer == layer) {
+            None => report.ok("confinement", format!("workers run with {layer}")),
+            Some(gap) => report.fail("confinement", format!("workers run without {layer}: {}. {mend}", gap.reason)),
+        }
+    }
+}

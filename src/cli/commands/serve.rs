@@ -1,0 +1,150 @@
+//! `pyodide-mcp serve`.
+
+use std::io::IsTerminal;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::time::Duration;
+
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tokio::signal::unix::SignalKind;
+use tokio::task::spawn_blocking;
+use tokio_util::sync::CancellationToken;
+
+use crate::cli::app::App;
+use crate::config::{Config, HttpConfig};
+use crate::persist::Saves;
+use crate::persist::store::Store;
+use crate::session::{Registry, Workspace};
+use crate::tools::{Links, Toolbox};
+use crate::transport::Listener;
+use crate::transport::stdio;
+
+/// How long clients have to take their last replies.
+const FAREWELL: Duration = Duration::from_secs(2);
+/// How long sessions have to be saved at the end.
+const LAST_SAVES: Duration = Duration::from_secs(60);
+/// How often freed memory is given back to the system. It is less than the life of an idle thread of the blocking pool,
+/// so the pool always has one: with none, it would panic once the system allows no more threads.
+const TIDYING: Duration = Duration::from_millis(crate::cli::process::IDLE_THREAD_LIFE.as_millis() as u64 / 2);
+/// The cache is not pruned at once, so as not to slow a first call.
+const FIRST_PRUNING: Duration = Duration::from_secs(10);
+
+pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
+    let terminated = crate::cli::process::termination()?;
+    let listener = match &config.transport.http {
+        Some(http) => Some(Listener::bind(http).await?),
+        None => None,
+    };
+    anyhow::ensure!(
+        config.terminal.is_none() || config.transport.http.as_ref().is_none_or(HttpConfig::needs_token),
+        "--terminal over HTTP would give a shell to anyone who can connect; set a token with --token-file or MCP_AUTH_TOKEN"
+    );
+    if config.transport.stdio && std::io::stdin().is_terminal() {
+        tracing::info!("waiting for an MCP client on standard input; to run code yourself, use `pyodide-mcp run`");
+    }
+    // Each session takes two sockets, and the usual soft limit is 1,024.
+    let maximum = getrlimit(Resource::Nofile).maximum;
+    let _ = setrlimit(Resource::Nofile, Rlimit { current: Some(maximum.unwrap_or(u64::MAX).min(65_536)), maximum });
+
+    let app = App::start(config)?;
+    if let Some(port) = listener.as_ref().and_then(Listener::port) {
+        app.broker.network.close_port(port);
+    }
+    start_background_work(&app);
+    let store = config.store.as_ref().map(Store::new).transpose()?;
+    if let (Some(store), Some(config)) = (&store, &config.store) {
+        let which = if config.saves_all { "sessions" } else { "workspaces' sessions" };
+        tracing::info!("{which} are saved in {}", config.location);
+        tokio::spawn(store.clone().keep_sweeping());
+    }
+    let saves = Arc::new(Saves::new(app.pool.clone(), app.cache.clone(), config.pool.max_memory));
+    let registry =
+        Registry::new(app.pool.clone(), saves, store.clone(), app.broker.clone(), config.limits, config.sessions);
+    let workspace = config.transport.workspace.as_deref().map(Workspace::parse).transpose()?.flatten();
+    let link_lifetime = config.transport.http.as_ref().map(|http| http.link_lifetime).unwrap_or_default();
+    let link_keys = listener.as_ref().map(Listener::link_keys).unwrap_or_default();
+    let toolbox = Arc::new(Toolbox {
+        registry: registry.clone(),
+        broker: app.broker.clone(),
+        cache: app.cache.clone(),
+        links: Links::new(link_lifetime, link_keys, store.clone().filter(|store| store.saves_all())),
+        listings: Default::default(),
+        edits: Default::default(),
+        limits: config.limits,
+        takes_checkpoints: config.pool.takes_checkpoints,
+        config: config.tools.clone(),
+    });
+
+    let (stop, input_ended) = (CancellationToken::new(), CancellationToken::new());
+    let over_stdio = async {
+        if config.transport.stdio {
+            stdio::serve(toolbox.clone(), workspace, &input_ended, stop.cancelled()).await;
+            stop.cancel();
+        }
+    };
+    let over_http = async {
+        let Some(listener) = listener else { return Ok(()) };
+        listener.serve(toolbox.clone(), stop.clone()).await.inspect_err(|_| stop.cancel())
+    };
+    let shutdown = async {
+        let signal = stop.run_until_cancelled(terminated).await;
+        registry.hurry_saves();
+        // A client that has closed the input and then sends SIGTERM is about to send SIGKILL.
+        if signal == Some(SignalKind::terminate()) && !input_ended.is_cancelled() {
+            stop.run_until_cancelled(drain(&registry, config.transport.drain_timeout)).await;
+        }
+        // Running calls get a reply that says so.
+        registry.close_all();
+        stop.cancel();
+        tokio::time::sleep(FAREWELL).await;
+    };
+    let outcome = tokio::select! {
+        ((), outcome) = futures::future::join(over_stdio, over_http) => outcome,
+        () = shutdown => Ok(()),
+    };
+    end_sessions(&registry, store.as_deref()).await;
+    outcome.map(|()| ExitCode::SUCCESS)
+}
+
+/// No signal cuts this short, as clients send one soon after they have closed the input.
+async fn end_sessions(registry: &Registry, store: Option<&Store>) {
+    registry.close_all();
+    if tokio::time::timeout(LAST_SAVES, registry.all_ended()).await.is_err() {
+        tracing::warn!("some sessions were not saved in {LAST_SAVES:?}, and keep their earlier saves");
+    }
+    if let Some(store) = store {
+        let _ = tokio::time::timeout(FAREWELL, store.leave()).await;
+    }
+}
+
+fn start_background_work(app: &App) {
+    let pool = app.pool.clone();
+    tokio::spawn(async move { pool.builder.keep_building().await });
+    app.broker.inner.start_all();
+    tokio::spawn(app.pool.factory.clone().keep_retrying());
+    let cache = app.cache.clone();
+    tokio::spawn(async move {
+        // The limit may have been lowered since the last start.
+        tokio::time::sleep(FIRST_PRUNING).await;
+        spawn_blocking(move || cache.prune());
+    });
+    tokio::spawn(async {
+        loop {
+            let _ = spawn_blocking(crate::os::release_memory).await;
+            tokio::time::sleep(TIDYING).await;
+        }
+    });
+}
+
+/// Refuses new calls, and waits for those in progress. Another signal cuts that short.
+async fn drain(registry: &Registry, patience: Duration) {
+    registry.calls.close();
+    if let (false, Ok(signalled)) = (registry.calls.is_empty(), crate::cli::process::termination()) {
+        tracing::info!("draining: waiting up to {patience:?} for {} call(s)", registry.calls.len());
+        tokio::select! {
+            () = registry.calls.wait() => {}
+            () = tokio::time::sleep(patience) => {}
+            _ = signalled => {}
+        }
+    }
+}

@@ -1,0 +1,83 @@
+//! `pyodide-mcp sessions`.
+
+use std::io::Write;
+use std::process::ExitCode;
+use std::sync::Arc;
+
+use anyhow::{Context, bail, ensure};
+
+use crate::cli::flags::SessionsCommand;
+use crate::config::Config;
+use crate::persist::store::{Listed, Store};
+
+pub async fn sessions(config: &Config, command: SessionsCommand) -> anyhow::Result<ExitCode> {
+    let store_config = config.store.as_ref().context("say where sessions are saved, with --state")?;
+    let (store, workspace) = (Store::new(store_config)?, config.transport.workspace.as_deref());
+    let mut saved = store.list("", usize::MAX).await?;
+    saved.retain(|listed| workspace.is_none_or(|workspace| listed.place.is_in(workspace)));
+    match command {
+        SessionsCommand::List if saved.is_empty() => {
+            crate::cli::process::complain(format_args!("No saved sessions were found in {}.", store_config.location))
+        }
+        SessionsCommand::List => list(&saved)?,
+        SessionsCommand::Delete { sessions } => {
+            ensure!(!sessions.is_empty() || workspace.is_some(), "name the sessions to delete, or a --workspace");
+            ensure!(!saved.is_empty(), "no saved sessions were found in {}", store_config.location);
+            let outcome = delete(&store, &saved, &sessions).await;
+            store.leave().await;
+            outcome?;
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}
+
+fn list(saved: &[Listed]) -> std::io::Result<()> {
+    let mut rows =
+        vec![["ID", "OWNER", "WORKSPACE", "SESSION", "CALLS", "SIZE", "LAST USED"].map(String::from).to_vec()];
+    for Listed { place, record } in saved {
+        let mut row = vec![place.id(), format!("{:.8}", place.owner)];
+        match record {
+            Ok(record) => row.extend([
+                record.workspace.clone().unwrap_or("-".into()),
+                record.name.clone(),
+                record.calls.to_string(),
+                indicatif::DecimalBytes(record.save.as_ref().map_or(0, |save| save.bytes)).to_string(),
+                format!("{} ago", indicatif::HumanDuration(record.unused_for())),
+            ]),
+            Err(unreadable) => row.push(format!("({unreadable})")),
+        }
+        rows.push(row);
+    }
+    let width = |column: usize| {
+        let cells = rows.iter().filter(|row| column + 1 < row.len()).map(|row| row[column].chars().count());
+        cells.max().unwrap_or(0)
+    };
+    let widths: Vec<_> = (0..rows[0].len()).map(width).collect();
+    let mut output = std::io::stdout().lock();
+    for row in &rows {
+        let cells: Vec<_> = row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}")).collect();
+        writeln!(output, "{}", cells.join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+/// With no `names`, deletes all of `saved`. If any name is wrong, deletes none.
+async fn delete(store: &Arc<Store>, saved: &[Listed], names: &[String]) -> anyhow::Result<()> {
+    let mut doomed: Vec<_> = saved.iter().filter(|_| names.is_empty()).collect();
+    for name in names {
+        let is_meant = |listed: &&Listed| {
+            listed.place.id() == *name || listed.record.as_ref().is_ok_and(|record| record.name == *name)
+        };
+        match saved.iter().filter(is_meant).collect::<Vec<_>>()[..] {
+            [one] if doomed.iter().any(|other| other.place == one.place) => {}
+            [one] => doomed.push(one),
+            [] => bail!("no saved session has the id or name {name:?}; `pyodide-mcp sessions list` shows them"),
+            _ => bail!("several saved sessions are named {name:?}; give the id of one, or its --workspace"),
+        }
+    }
+    for Listed { place, .. } in doomed {
+        store.delete(place).await.with_context(|| format!("cannot delete {}", place.id()))?;
+        writeln!(std::io::stdout(), "deleted {}", place.id())?;
+    }
+    Ok(())
+}

@@ -1,0 +1,302 @@
+//! The command line.
+
+pub mod reach;
+pub mod values;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::parser::ValueSource;
+use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
+
+use crate::clients::Client;
+use crate::config::{TerminalMode, ToolSet};
+use reach::ReachFlags;
+use values::{client, count, days, issuer, memory, millis, public_url, scope, workspace, zone};
+
+#[derive(Parser)]
+// A repeated flag takes its last value, as with argparse, which a command line written for `eryx serve` may rely on.
+#[command(version, about, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Option<Command>,
+    #[command(flatten, next_help_heading = SERVING)]
+    pub transport: TransportFlags,
+    #[command(flatten, next_help_heading = "Sandbox")]
+    pub sandbox: SandboxFlags,
+    #[command(flatten, next_help_heading = SAVING)]
+    pub store: StoreFlags,
+    /// The flags that the command line has.
+    #[arg(skip)]
+    pub given: Vec<Flag>,
+}
+
+/// A flag's name, and its value if it takes one.
+pub type Flag = (String, Option<String>);
+
+const SERVING: &str = "Serving";
+const SAVING: &str = "Saved sessions";
+const LEAST_MEMORY: u64 = 48 << 20;
+/// All that 32-bit WebAssembly can address.
+pub const MAX_MEMORY: u64 = 4 << 30;
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve MCP (the default)
+    Serve,
+    /// Run code once in the sandbox, with Python's exit status
+    Run(Script),
+    /// Fill the cache with packages, their dependencies and their images, for --offline or a quick start
+    Fetch {
+        /// Names or requirement specifiers, such as pandas or 'tabulate<0.10'
+        #[arg(required = true, value_name = "PACKAGE")]
+        packages: Vec<String>,
+    },
+    /// Show or delete saved sessions
+    #[command(subcommand)]
+    Sessions(SessionsCommand),
+    /// Print the config with which a client starts this server, with the flags that are given here
+    Config {
+        #[arg(value_parser = client())]
+        client: &'static Client,
+    },
+    /// Report what works on this machine, and how to mend what does not
+    Doctor,
+    /// Print a shell's script for completing this command line
+    Completions { shell: clap_complete::Shell },
+}
+
+#[derive(Subcommand)]
+pub enum SessionsCommand {
+    /// Show the saved sessions of all owners, or with --workspace those of one workspace
+    List,
+    /// Delete saved sessions, or with --workspace alone all of one workspace
+    Delete {
+        /// Ids as `list` shows them, or names or handles
+        #[arg(value_name = "SESSION")]
+        sessions: Vec<String>,
+    },
+}
+
+#[derive(Args)]
+pub struct StoreFlags {
+    /// On stdio: keep the sessions under this name, for the next process that is given it
+    #[arg(long, global = true, value_name = "NAME", value_parser = workspace)]
+    pub workspace: Option<String>,
+    /// Where sessions are saved [env: PYODIDE_STATE] [default: for workspaces, the user's data folder]
+    #[arg(long, global = true, value_name = "DIR|s3://BUCKET/PREFIX")]
+    pub state: Option<String>,
+    /// How long the sessions that this server saves are kept unused; 0 keeps it for ever [default: 30]
+    #[arg(long, global = true, value_name = "DAYS", value_parser = days)]
+    pub keep: Option<Duration>,
+    /// The saved bytes of one owner [default: 10GiB]
+    #[arg(long, global = true, value_name = "BYTES", value_parser = memory)]
+    pub max_state: Option<u64>,
+}
+
+#[derive(Args)]
+pub struct Script {
+    /// The code to run
+    #[arg(short = 'c', value_name = "CODE", allow_hyphen_values = true)]
+    pub code: Option<String>,
+    /// The file to run (`-` for standard input), then its arguments
+    #[arg(value_name = "FILE", required_unless_present = "code", trailing_var_arg = true)]
+    pub argv: Vec<String>,
+}
+
+#[derive(Args)]
+pub struct TransportFlags {
+    /// Serve on standard input and output [default: on, unless HTTP is]
+    #[arg(long, global = true)]
+    pub stdio: bool,
+    /// Serve GET /sse and POST /messages
+    #[arg(long, global = true)]
+    pub sse: bool,
+    /// Serve POST, GET and DELETE /mcp
+    #[arg(long, global = true)]
+    pub streamable: bool,
+    /// The HTTP port; 0 picks a free one [env: MCP_PORT, then PORT] [default: 3020]
+    #[arg(long, global = true)]
+    pub port: Option<u16>,
+    /// The address to listen on; any but loopback needs a token or --no-auth [env: MCP_HOST]
+    #[arg(long, global = true)]
+    pub host: Option<String>,
+    /// A bearer token for HTTP; each is one owner; repeatable [env: MCP_AUTH_TOKEN]
+    #[arg(long, global = true, allow_hyphen_values = true)]
+    pub token: Vec<String>,
+    /// A file of bearer tokens, one a line
+    #[arg(long, global = true, value_name = "PATH")]
+    pub token_file: Option<PathBuf>,
+    /// Accept this OAuth provider's JWT access tokens; each of its users is one owner
+    #[arg(long, global = true, value_name = "URL", value_parser = issuer)]
+    pub oauth_issuer: Option<String>,
+    /// Whom those tokens must be for; repeatable [default: this server's URL]
+    #[arg(long, global = true, value_name = "AUDIENCE", requires = "oauth_issuer")]
+    pub oauth_audience: Vec<String>,
+    /// A scope that clients ask for and those tokens must have; repeatable
+    #[arg(long, global = true, value_name = "SCOPE", requires = "oauth_issuer", value_parser = scope)]
+    pub oauth_scope: Vec<String>,
+    /// Let anyone who can reach --host run code, this machine's other users included
+    #[arg(long, global = true, conflicts_with_all = ["token", "token_file", "oauth_issuer"])]
+    pub no_auth: bool,
+    /// A web origin to accept besides loopback ones, such as https://app.example.com; repeatable
+    #[arg(long, global = true, value_name = "ORIGIN")]
+    pub allow_origin: Vec<String>,
+    /// A Host header to accept besides loopback ones; repeatable
+    #[arg(long, global = true, value_name = "HOST[:PORT]")]
+    pub public_host: Vec<String>,
+    /// The address by which clients reach the server, for OAuth and for links; implies its host and origin
+    #[arg(long, global = true, value_name = "URL", value_parser = public_url)]
+    pub public_url: Option<url::Url>,
+    /// The size of a file that is sent to PUT /files/PATH
+    #[arg(long, global = true, value_name = "BYTES", default_value = "1GiB", value_parser = memory)]
+    pub max_upload: u64,
+    /// How long a link to a file works
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "86400", value_parser = count)]
+    pub link_lifetime: usize,
+    /// How long calls in progress may go on after SIGTERM
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "5")]
+    pub drain_timeout: u32,
+    /// The form of the log on stderr
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    pub log_format: LogFormat,
+}
+
+#[derive(ValueEnum, Clone, Copy, PartialEq)]
+pub enum LogFormat {
+    /// For people
+    Text,
+    /// An object a line, and a line for each tool call
+    Json,
+}
+
+#[derive(Args)]
+pub struct SandboxFlags {
+    /// A call's time limit
+    #[arg(long, global = true, value_name = "MS", default_value = "30000", value_parser = millis)]
+    pub timeout: Duration,
+    /// The ceiling for timeout_ms, and the limit of background calls [default: 600000, or --timeout if longer]
+    #[arg(long, global = true, value_name = "MS", value_parser = millis)]
+    pub max_timeout: Option<Duration>,
+    /// A session's memory, in bytes or with a unit; at most 4GiB [default: that, or half of --max-total-memory if less]
+    #[arg(long, global = true, value_name = "BYTES", value_parser = memory)]
+    pub max_memory: Option<u64>,
+    /// The memory of all sessions together [default: four fifths of the cgroup's or the machine's]
+    #[arg(long, global = true, value_name = "BYTES", value_parser = memory, help_heading = SERVING)]
+    pub max_total_memory: Option<u64>,
+    /// A reply's length; its head and tail are kept
+    #[arg(long, global = true, value_name = "CHARS", default_value = "24000", value_parser = count)]
+    pub max_output: usize,
+    /// Sessions that are awake, in all
+    #[arg(long, global = true, value_name = "N", default_value = "256", value_parser = count)]
+    pub max_sessions: usize,
+    /// Sessions of one owner that are awake [default: --max-sessions]
+    #[arg(long, global = true, value_name = "N", value_parser = count)]
+    pub max_owner_sessions: Option<usize>,
+    /// Calls of one owner that may wait behind others
+    #[arg(long, global = true, value_name = "N", default_value = "256", value_parser = count)]
+    pub max_queued: usize,
+    /// Calls of one owner a second, averaged over ten seconds
+    #[arg(long, global = true, value_name = "N", default_value = "1000", value_parser = count)]
+    pub max_rate: usize,
+    /// How long an unused session stays in memory; 0 is for ever
+    #[arg(long, global = true, value_name = "SECONDS", default_value = "3600")]
+    pub idle_timeout: u64,
+    /// The local time zone of the code, such as Europe/Paris [default: this machine's]
+    #[arg(long, global = true, value_name = "ZONE", value_parser = zone)]
+    pub timezone: Option<String>,
+    /// Where images and packages are kept [env: PYODIDE_CACHE_DIR] [default: the user's cache folder]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub cache_dir: Option<PathBuf>,
+    /// The size of the cache; what has gone unused for longest is deleted first
+    #[arg(long, global = true, value_name = "BYTES", default_value = "4GiB", value_parser = memory)]
+    pub max_cache: u64,
+    /// Mount a host folder, or with {owner} in SRC one for each owner; repeatable
+    #[arg(short, long, global = true, value_name = "SRC:DST[:ro|:rw]")]
+    pub volume: Vec<String>,
+    /// The host folder at /mnt/data, made at the first write; it may hold {owner} [env: PYODIDE_DATA_DIR] [default: ./data]
+    #[arg(long, global = true, value_name = "PATH")]
+    pub data_dir: Option<PathBuf>,
+    /// A URL or folder with the wheels of Pyodide's distribution [env: PYODIDE_PACKAGE_BASE_URL] [default: its CDN]
+    #[arg(long, global = true, value_name = "URL")]
+    pub package_base_url: Option<String>,
+    /// The index for all other packages [env: PIP_INDEX_URL] [default: micropip's]
+    #[arg(long, global = true, value_name = "URL")]
+    pub index_url: Option<String>,
+    /// Import these ahead, so that a session which begins by importing them starts at once
+    #[arg(long, global = true, value_name = "A,B", value_delimiter = ',', help_heading = SERVING)]
+    pub preload: Vec<String>,
+    /// Download nothing
+    #[arg(long, global = true)]
+    pub offline: bool,
+    #[command(flatten)]
+    pub reach: ReachFlags,
+    /// Keep no copy of a session to go back to when a call has to be killed
+    #[arg(long, global = true)]
+    pub no_checkpoints: bool,
+    /// Start each session as a new process, and keep checkpoints as images
+    #[arg(long, global = true)]
+    pub no_fork: bool,
+    /// Spend no processor time at the start on making later sessions faster
+    #[arg(long, global = true)]
+    pub no_warm_up: bool,
+    /// Which tools are listed; all can be called
+    #[arg(long, global = true, value_name = "SET,...", value_delimiter = ',', default_value = "native", help_heading = SERVING)]
+    pub tools: Vec<ToolSet>,
+    /// Give each session a shell, for execute_terminal and !command; over HTTP this needs a token
+    #[arg(long, global = true, value_name = "MODE", help_heading = SERVING)]
+    pub terminal: Option<TerminalMode>,
+}
+
+impl Cli {
+    pub fn is_serving(&self) -> bool {
+        matches!(self.command, None | Some(Command::Serve))
+    }
+
+    /// Exits with a usage message if the command line is wrong.
+    pub fn from_command_line() -> Self {
+        let mut command = Self::command();
+        let matches = command.get_matches_mut();
+        let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        cli.given = given_flags(&command, &matches);
+        let mut conflict = None;
+        if let Some(name @ ("run" | "fetch")) = matches.subcommand_name() {
+            conflict = command
+                .get_arguments()
+                .filter(|arg| matches!(arg.get_help_heading(), Some(SERVING | SAVING)))
+                .find(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
+                .map(|arg| format!("{arg} is for serving and has no effect on `{name}`; leave it out"));
+        }
+        if let Some(asked) = cli.sandbox.max_memory.filter(|asked| !(LEAST_MEMORY..=MAX_MEMORY).contains(asked)) {
+            let problem = match asked < LEAST_MEMORY {
+                true => "--max-memory: Python needs at least 48MiB to start",
+                false => "--max-memory: Python in WebAssembly can use at most 4GiB",
+            };
+            if !cli.sandbox.tools.contains(&ToolSet::Eryx) {
+                command.error(clap::error::ErrorKind::ValueValidation, problem).exit();
+            }
+            // `eryx serve` starts with any value.
+            crate::cli::process::complain(format_args!("warning: {problem}, so that is the limit"));
+            cli.sandbox.max_memory = Some(asked.clamp(LEAST_MEMORY, MAX_MEMORY));
+        }
+        if let Some(message) = conflict {
+            command.error(clap::error::ErrorKind::ArgumentConflict, message).exit();
+        }
+        cli
+    }
+}
+
+fn given_flags(command: &clap::Command, matches: &clap::ArgMatches) -> Vec<Flag> {
+    let mut flags = Vec::new();
+    for argument in command.get_arguments().filter(|argument| argument.is_global_set()) {
+        let (id, name) = (argument.get_id().as_str(), argument.get_long().unwrap_or_default().to_owned());
+        if matches.value_source(id) != Some(ValueSource::CommandLine) {
+            continue;
+        }
+        match matches.get_raw(id).filter(|_| argument.get_action().takes_values()) {
+            Some(values) => flags.extend(values.map(|value| (name.clone(), Some(value.to_string_lossy().into())))),
+            None => flags.push((name, None)),
+        }
+    }
+    flags
+}

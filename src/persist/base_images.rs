@@ -1,0 +1,121 @@
+//! What a saved session rests on and shares with others: the clean image that it started from, and the guest bundle
+//! that made that. The store keeps both, as the next server may have neither.
+
+use std::collections::HashMap;
+use std::num::NonZeroUsize;
+use std::sync::{Arc, Weak};
+
+use lru::LruCache;
+use serde::{Deserialize, Serialize};
+use tokio::sync::Mutex;
+
+use super::segment_writer::SegmentWriter;
+use super::store::{Blob, BlobScope, SaveTransaction, Store};
+use super::stored_image::StoredImage;
+use crate::blocking::blocking;
+use crate::cache::Cache;
+use crate::image::{Bundle, Edition, Image};
+use crate::pool::{Templates, WorkerFactory};
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BaseImageRef {
+    /// See [`Image::id`].
+    id: String,
+    /// The JSON of a [`StoredImage`].
+    image: Blob,
+    /// The paths of that image's bales.
+    #[serde(rename = "bales")]
+    segments: Vec<String>,
+    bundle: Blob,
+    edition: Edition,
+}
+
+impl BaseImageRef {
+    /// Two builds could make the same image.
+    pub fn is_of(&self, base: &Image) -> bool {
+        self.id == base.id() && self.edition == base.edition()
+    }
+
+    pub fn paths(&self) -> Vec<String> {
+        [&self.image.path, &self.bundle.path].into_iter().chain(&self.segments).cloned().collect()
+    }
+}
+
+pub struct BaseImages {
+    factory: Arc<WorkerFactory>,
+    templates: Arc<Templates>,
+    cache: Cache,
+    /// Those that this server has written, by id. It is locked while one is, so that it is written once.
+    written: Mutex<LruCache<String, BaseImageRef>>,
+    /// The images that were read from the store and are in use, by id. It is locked while one is read.
+    loaded: Mutex<HashMap<String, Weak<Image>>>,
+}
+
+impl BaseImages {
+    const MAX_REMEMBERED: NonZeroUsize = NonZeroUsize::new(64).unwrap();
+
+    pub fn new(factory: Arc<WorkerFactory>, templates: Arc<Templates>, cache: Cache) -> Self {
+        Self {
+            factory,
+            templates,
+            cache,
+            written: LruCache::new(Self::MAX_REMEMBERED).into(),
+            loaded: Mutex::default(),
+        }
+    }
+
+    /// Makes sure that the store has `base` and its bundle.
+    pub async fn ensure_stored(
+        &self,
+        base: &Image,
+        transaction: &Arc<SaveTransaction>,
+    ) -> anyhow::Result<BaseImageRef> {
+        let (id, mut written) = (base.id(), self.written.lock().await);
+        if let Some(base_image) = written.get(&id).filter(|base_image| base_image.is_of(base))
+            && transaction.has_common(&base_image.paths()).await?
+        {
+            return Ok(base_image.clone());
+        }
+        let put_bundle = async {
+            let bundle = match base.foreign_bundle() {
+                Some(bundle) => bundle.clone(),
+                None => blocking(Bundle::of_this_build).await?.into(),
+            };
+            anyhow::Ok((transaction.put(BlobScope::Shared, bundle.zip.clone()).await?, bundle.edition.clone()))
+        };
+        let mut writer = SegmentWriter::for_clean_image(transaction.clone());
+        let ((bundle, edition), stored) = tokio::try_join!(put_bundle, writer.add_image(base))?;
+        let image = transaction.put(BlobScope::Shared, serde_json::to_vec(&stored)?.into()).await?;
+        let base_image = BaseImageRef { id: id.clone(), image, segments: stored.paths().collect(), bundle, edition };
+        written.put(id, base_image.clone());
+        Ok(base_image)
+    }
+
+    /// The image of `base_image`: one that is in memory, or else the store's.
+    pub async fn base(&self, base_image: &BaseImageRef, store: &Store) -> anyhow::Result<Arc<Image>> {
+        let is_ours = base_image.edition == Edition::of_this_build();
+        if is_ours {
+            if let Some(image) = self.templates.image_with_id(&base_image.id) {
+                return Ok(image);
+            }
+            let (plain, _) = self.factory.base_image().await?;
+            if plain.id() == base_image.id {
+                return Ok(plain);
+            }
+        }
+        let mut loaded = self.loaded.lock().await;
+        loaded.retain(|_, image| image.strong_count() > 0);
+        let name = format!("{} {}", base_image.id, base_image.bundle.sha256);
+        if let Some(image) = loaded.get(&name).and_then(Weak::upgrade) {
+            return Ok(image);
+        }
+        let bundle = match is_ours {
+            true => None,
+            false => Some(Bundle { edition: base_image.edition.clone(), zip: store.fetch(&base_image.bundle).await? }),
+        };
+        let mut stored: StoredImage = serde_json::from_slice(&store.fetch(&base_image.image).await?)?;
+        let image = Arc::new(stored.load(store, Image::clean_of(bundle.map(Arc::new), &self.cache)?).await?);
+        loaded.insert(name, Arc::downgrade(&image));
+        Ok(image)
+    }
+}

@@ -1,0 +1,148 @@
+//! A store on a disk, which only the server's user can read. Every method blocks.
+
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, ErrorKind, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use parking_lot::FairMutex;
+use tempfile::NamedTempFile;
+
+use super::backend::{Entry, Version};
+use crate::cache::key;
+
+/// The folder of files that are still being written.
+pub const PARTIAL: &str = "partial";
+pub const PARTIAL_PREFIX: &str = "pyodide-mcp-";
+/// It is locked for the instant between comparing an object and replacing it.
+const LOCK: &str = "lock";
+const LOCK_TIMEOUT: Duration = Duration::from_secs(5);
+
+pub struct Folder {
+    root: PathBuf,
+    /// This server's threads queue here for the lock file, which they could otherwise keep from one of them for long.
+    lock_queue: FairMutex<()>,
+}
+
+fn unless_missing<T>(outcome: io::Result<T>) -> io::Result<Option<T>> {
+    match outcome {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        outcome => outcome.map(Some),
+    }
+}
+
+fn locked_by_another() -> io::Error {
+    io::Error::other("another process keeps it locked")
+}
+
+fn make_folder(path: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+impl Folder {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.into(), lock_queue: FairMutex::default() }
+    }
+
+    pub fn get(&self, path: &str) -> io::Result<Option<Bytes>> {
+        unless_missing(fs::read(self.root.join(path)).map(Bytes::from))
+    }
+
+    pub fn read(&self, path: &str) -> io::Result<Option<(Bytes, Version)>> {
+        Ok(self.get(path)?.map(|content| (content.clone(), Version(key(content)))))
+    }
+
+    pub fn put(&self, path: &str, content: &[u8]) -> io::Result<()> {
+        self.move_into_place(self.partial_file(content)?, path)?;
+        self.sync_folder_of(path)
+    }
+
+    pub fn replace(&self, path: &str, content: &[u8], expected: Option<Version>) -> io::Result<Option<Version>> {
+        let file = self.partial_file(content)?;
+        let turn = self.lock_queue.try_lock_for(LOCK_TIMEOUT).ok_or_else(locked_by_another)?;
+        let lock = self.lock()?;
+        if self.read(path)?.map(|(_, version)| version) != expected {
+            return Ok(None);
+        }
+        self.move_into_place(file, path)?;
+        // Closing would not do: a child that is being started has a copy of the descriptor.
+        lock.unlock()?;
+        drop(turn);
+        self.sync_folder_of(path)?;
+        Ok(Some(Version(key(content))))
+    }
+
+    pub fn remove(&self, path: &str) -> io::Result<()> {
+        unless_missing(fs::remove_file(self.root.join(path))).map(drop)
+    }
+
+    pub fn remove_if_empty(&self, path: &str) -> io::Result<()> {
+        fs::remove_dir(self.root.join(path))
+    }
+
+    pub fn list(&self, path: &str) -> io::Result<Vec<Entry>> {
+        let mut entries = Vec::new();
+        for child in unless_missing(fs::read_dir(self.root.join(path)))?.into_iter().flatten() {
+            let child = child?;
+            let path = format!("{path}/{}", child.file_name().to_string_lossy());
+            match unless_missing(child.metadata())? {
+                Some(meta) if meta.is_dir() => entries.extend(self.list(&path)?),
+                Some(meta) => entries.push(Entry { path, len: meta.len(), modified: meta.modified()? }),
+                None => {}
+            }
+        }
+        Ok(entries)
+    }
+
+    pub fn create_locked(&self, path: &str) -> io::Result<File> {
+        let file = self.partial_file(&[])?;
+        file.as_file().lock()?;
+        self.move_into_place(file, path)
+    }
+
+    pub fn is_unlocked(&self, path: &str) -> io::Result<bool> {
+        match unless_missing(File::open(self.root.join(path)))?.map(|file| file.try_lock_shared()) {
+            None | Some(Ok(())) => Ok(true),
+            Some(Err(TryLockError::WouldBlock)) => Ok(false),
+            Some(Err(TryLockError::Error(error))) => Err(error),
+        }
+    }
+
+    /// A file of `content` that has reached the disk, and that vanishes unless it is moved into place.
+    fn partial_file(&self, content: &[u8]) -> io::Result<NamedTempFile> {
+        let folder = self.root.join(PARTIAL);
+        make_folder(&folder)?;
+        // Only the kind is kept of this error, since its text has the path, and clients are shown it.
+        let file = tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(folder).map_err(|error| error.kind())?;
+        file.as_file().write_all(content)?;
+        file.as_file().sync_data()?;
+        Ok(file)
+    }
+
+    fn move_into_place(&self, file: NamedTempFile, path: &str) -> io::Result<File> {
+        let path = self.root.join(path);
+        make_folder(path.parent().unwrap_or(&self.root))?;
+        Ok(file.persist(path)?)
+    }
+
+    fn sync_folder_of(&self, path: &str) -> io::Result<()> {
+        File::open(self.root.join(path).parent().unwrap_or(&self.root))?.sync_all()
+    }
+
+    fn lock(&self) -> io::Result<File> {
+        let file = File::options().append(true).create(true).mode(0o600).open(self.root.join(LOCK))?;
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        loop {
+            match file.try_lock() {
+                Ok(()) => return Ok(file),
+                Err(TryLockError::Error(error)) => return Err(error),
+                Err(TryLockError::WouldBlock) if Instant::now() > deadline => {
+                    return Err(locked_by_another());
+                }
+                Err(TryLockError::WouldBlock) => std::thread::sleep(Duration::from_millis(1)),
+            }
+        }
+    }
+}

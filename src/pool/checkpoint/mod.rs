@@ -1,0 +1,134 @@
+//! Copies of a session's worker: forks where the system has them, and otherwise images.
+
+pub mod frozen;
+
+use std::sync::Arc;
+
+use anyhow::{Context, bail};
+use bytes::Bytes;
+
+use super::packages::installer::Installer;
+use super::worker::CodeWorker;
+use super::worker::imaging::Restored;
+use crate::blocking::blocking;
+use crate::broker::Access;
+use crate::cache::Cache;
+use crate::config::PoolConfig;
+use crate::image::Image;
+use crate::wire::{Order, Role};
+use frozen::Frozen;
+
+/// A worker's state at the end of a call, to go back to.
+#[derive(Clone)]
+pub struct Checkpoint(pub CheckpointKind);
+
+#[derive(Clone)]
+pub enum CheckpointKind {
+    Fork(Frozen),
+    /// `access` holds the files that the worker had open.
+    Image {
+        image: Arc<Image>,
+        access: Arc<Access>,
+    },
+}
+
+/// A worker that goes on from another's state.
+pub struct WorkerCopy {
+    pub worker: CodeWorker,
+    /// None for a fork, which has all that the other had.
+    pub restored: Option<Restored>,
+}
+
+impl Checkpoint {
+    /// An image has none.
+    pub async fn death(&self) {
+        match &self.0 {
+            CheckpointKind::Fork(frozen) => frozen.death().await,
+            CheckpointKind::Image { .. } => std::future::pending().await,
+        }
+    }
+
+    /// Whether the worker that it was taken from must copy each page that it writes from now on.
+    pub fn shares_pages(&self) -> bool {
+        matches!(self.0, CheckpointKind::Fork(_))
+    }
+}
+
+/// In each method, the worker must be standing still.
+pub struct Copier {
+    installer: Arc<Installer>,
+    cache: Cache,
+    config: PoolConfig,
+}
+
+impl Copier {
+    pub(super) fn new(installer: Arc<Installer>, cache: Cache, config: PoolConfig) -> Self {
+        Self { installer, cache, config }
+    }
+
+    pub fn takes_checkpoints(&self) -> bool {
+        self.config.takes_checkpoints
+    }
+
+    /// Makes `checkpoint` one of `worker` as it is now. After a failure it is as it was.
+    pub async fn renew(&self, checkpoint: &mut Option<Checkpoint>, worker: &mut CodeWorker) -> anyhow::Result<()> {
+        if self.config.forks {
+            *checkpoint = Some(Checkpoint(CheckpointKind::Fork(Frozen::new(worker.fork(Role::Checkpoint).await?))));
+            return Ok(());
+        }
+        let base = worker.base();
+        let open_files = Arc::new(worker.access.fork(Role::Checkpoint));
+        if let Some(Checkpoint(CheckpointKind::Image { image, access })) = checkpoint
+            && image.is_worth_updating(&base)
+            && self.save(worker, Arc::make_mut(image)).await?
+        {
+            *access = open_files;
+            return Ok(());
+        }
+        for make in [Image::for_session, Image::for_session_in_memory] {
+            let (base, cache) = (base.clone(), self.cache.clone());
+            if let Ok(mut image) = blocking(move || make(base, &cache)).await
+                && self.save(worker, &mut image).await?
+            {
+                // What its start left behind is a large part of a process that is not a fork.
+                worker.process.send(&Order::Tidy, Bytes::new());
+                *checkpoint = Some(Checkpoint(CheckpointKind::Image { image: image.into(), access: open_files }));
+                return Ok(());
+            }
+        }
+        bail!("there is no room for its image")
+    }
+
+    /// False if the image's file could not be written.
+    async fn save(&self, worker: &mut CodeWorker, image: &mut Image) -> anyhow::Result<bool> {
+        match worker.save(image, self.config.max_memory).await {
+            Err(error) if error.is::<std::io::Error>() => Ok(false),
+            outcome => outcome.map(|_| true),
+        }
+    }
+
+    /// A worker in the state of `checkpoint`, which stays.
+    pub async fn revive(&self, checkpoint: &Checkpoint) -> anyhow::Result<WorkerCopy> {
+        let mut copy = match &checkpoint.0 {
+            CheckpointKind::Fork(frozen) => WorkerCopy { worker: frozen.fork(Role::Session).await?, restored: None },
+            CheckpointKind::Image { image, access } => {
+                let mut worker = self.installer.worker_to_restore(image).await?;
+                worker.access = access.fork(Role::Session);
+                let restored = worker.restore(image).await?;
+                WorkerCopy { worker, restored: Some(restored) }
+            }
+        };
+        copy.worker.access.compare_with_file_stamps().await;
+        Ok(copy)
+    }
+
+    /// A copy of `worker` for another session.
+    pub async fn duplicate(&self, worker: &mut CodeWorker) -> anyhow::Result<WorkerCopy> {
+        if self.config.forks {
+            return Ok(WorkerCopy { worker: worker.fork(Role::Session).await?, restored: None });
+        }
+        let mut checkpoint = None;
+        self.renew(&mut checkpoint, worker).await?;
+        self.revive(&checkpoint.context("no image was saved")?).await
+    }
+}

@@ -1,0 +1,195 @@
+//! The children of one worker: clean interpreters that each run one program, as `subprocess` asks.
+//!
+//! A child has no working folder, streams or packages of its own. It asks its parent for those, in *errands* that the
+//! server passes on unread. So pipes are in the parent's memory and count against it, and the server only bounds how many
+//! children there are, how long they run and what they hold. They end with their parent's worker.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use tokio::sync::{Notify, Semaphore, mpsc, oneshot};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::AbortOnDropHandle;
+
+use super::budget::{SubprocessBudget, SubprocessSlot};
+use crate::broker::{Access, Answer, Refusal, Work, answering};
+use crate::wire::{Order, Report, Role};
+
+/// Of one child at once.
+const MAX_PARENT_REQUESTS: usize = 16;
+const MAX_MESSAGE: usize = 64 << 10;
+/// For an errand's blob, and for a program's description.
+const MAX_BLOB: usize = 2 << 20;
+const MAX_UNREAD_REPORTS: usize = 4;
+
+/// A report with its blob.
+type ReportWithBlob = (Report, Bytes);
+
+pub struct Subprocesses {
+    pub budget: Arc<SubprocessBudget>,
+    /// How many ancestors their parent has.
+    depth: usize,
+    running: HashMap<u32, KillGuard>,
+    /// Errands that their parent has yet to answer, by id, each with its child's number.
+    parent_requests: HashMap<u32, (u32, oneshot::Sender<Answer>)>,
+    last_request_id: u32,
+    events: (mpsc::UnboundedSender<ChildMessage>, mpsc::UnboundedReceiver<ChildMessage>),
+    reports: (mpsc::Sender<ReportWithBlob>, mpsc::Receiver<ReportWithBlob>),
+}
+
+/// A child process that has been admitted, and is yet to be run.
+pub struct Subprocess {
+    pub slot: SubprocessSlot,
+    pub parent: ParentLink,
+    pub interrupt: Arc<Notify>,
+    pub access: Access,
+    /// 1 for a child of the session itself.
+    pub depth: usize,
+    /// What to run, in a form that only the parent and the child read.
+    pub program: Bytes,
+}
+
+/// A parent's hold on a child. Dropping it ends the child.
+struct KillGuard {
+    kill: CancellationToken,
+    interrupt: Arc<Notify>,
+    /// Whether the session's current call started it.
+    is_recent: bool,
+    _task: AbortOnDropHandle<()>,
+}
+
+/// A child's line to its parent.
+#[derive(Clone)]
+pub struct ParentLink {
+    child: u32,
+    events: mpsc::UnboundedSender<ChildMessage>,
+    pub reports: mpsc::Sender<ReportWithBlob>,
+    request_slots: Arc<Semaphore>,
+}
+
+enum ChildMessage {
+    ParentRequest { child: u32, message: String, blob: Bytes, reply: oneshot::Sender<Answer> },
+    Ended { child: u32, status: i32 },
+}
+
+/// What children have for their parent's worker to pass on.
+pub enum SubprocessEvent {
+    ForGuest(Order, Bytes),
+    /// A note, a picture or output, for the session's reply.
+    ForSession(Report, Bytes),
+}
+
+impl Subprocesses {
+    pub fn new(budget: Arc<SubprocessBudget>, depth: usize) -> Self {
+        let (events, reports) = (mpsc::unbounded_channel(), mpsc::channel(MAX_UNREAD_REPORTS));
+        Self {
+            budget,
+            depth,
+            running: HashMap::new(),
+            parent_requests: HashMap::new(),
+            last_request_id: 0,
+            events,
+            reports,
+        }
+    }
+
+    pub fn count(&self) -> usize {
+        self.running.len()
+    }
+
+    /// Starts the child numbered `child`. `access` is the parent's, and `run` runs a child to its exit status.
+    pub fn start(
+        &mut self,
+        child: u32,
+        program: Bytes,
+        access: &Access,
+        run: impl FnOnce(Subprocess) -> BoxFuture<'static, i32>,
+    ) -> Result<(), Refusal> {
+        if self.running.contains_key(&child) {
+            return Err(Refusal::new("EEXIST", "another child has that number"));
+        }
+        if program.len() > MAX_BLOB {
+            return Err(Refusal::new("E2BIG", "the arguments and variables are too long"));
+        }
+        let slot = self.budget.admit(self.depth + 1)?;
+        let (events, request_slots) = (self.events.0.clone(), Semaphore::new(MAX_PARENT_REQUESTS).into());
+        let (kill, interrupt) = (CancellationToken::new(), Arc::new(Notify::new()));
+        let run = run(Subprocess {
+            slot,
+            parent: ParentLink { child, events: events.clone(), reports: self.reports.0.clone(), request_slots },
+            interrupt: interrupt.clone(),
+            access: access.for_child(Role::Child),
+            depth: self.depth + 1,
+            program,
+        });
+        let run = kill.clone().run_until_cancelled_owned(run);
+        let task = tokio::spawn(async move {
+            let status = run.await.unwrap_or(-libc::SIGKILL);
+            let _ = events.send(ChildMessage::Ended { child, status });
+        });
+        self.running.insert(child, KillGuard { kill, interrupt, is_recent: true, _task: AbortOnDropHandle::new(task) });
+        Ok(())
+    }
+
+    pub fn kill(&self, child: u32) {
+        self.running.get(&child).into_iter().for_each(|guard| guard.kill.cancel());
+    }
+
+    pub fn interrupt(&self, child: u32) {
+        self.running.get(&child).into_iter().for_each(|guard| guard.interrupt.notify_one());
+    }
+
+    pub fn begin_call(&mut self) {
+        self.running.values_mut().for_each(|guard| guard.is_recent = false);
+    }
+
+    /// Kills those that the current call started.
+    pub fn kill_recent(&self) {
+        self.running.values().filter(|guard| guard.is_recent).for_each(|guard| guard.kill.cancel());
+    }
+
+    pub fn finish_parent_request(&mut self, id: u32, reply: String, blob: Bytes) {
+        if let Some((_, sender)) = self.parent_requests.remove(&id) {
+            let _ = sender.send(Answer { value: reply.into(), blob });
+        }
+    }
+
+    /// Safe to cancel.
+    pub async fn next(&mut self) -> SubprocessEvent {
+        let event = tokio::select! {
+            biased;
+            Some((report, blob)) = self.reports.1.recv() => return SubprocessEvent::ForSession(report, blob),
+            Some(event) = self.events.1.recv() => event,
+        };
+        match event {
+            ChildMessage::ParentRequest { child, message, blob, reply } => {
+                self.last_request_id = self.last_request_id.wrapping_add(1);
+                self.parent_requests.insert(self.last_request_id, (child, reply));
+                SubprocessEvent::ForGuest(Order::ParentRequest { child, id: self.last_request_id, message }, blob)
+            }
+            ChildMessage::Ended { child, status } => {
+                self.running.remove(&child);
+                self.parent_requests.retain(|_, (asker, _)| *asker != child);
+                SubprocessEvent::ForGuest(Order::ChildEnded { child, status }, Bytes::new())
+            }
+        }
+    }
+}
+
+impl ParentLink {
+    pub fn ask(&self, message: String, blob: Bytes) -> Result<Work, Refusal> {
+        if message.len() > MAX_MESSAGE || blob.len() > MAX_BLOB {
+            return Err(Refusal::new("E2BIG", "the request to the parent is too large"));
+        }
+        let slot = self.request_slots.clone().try_acquire_owned();
+        let slot = slot.map_err(|_| Refusal::new("EBUSY", "too many requests to the parent at once"))?;
+        let (reply, answer) = oneshot::channel();
+        let _ = self.events.send(ChildMessage::ParentRequest { child: self.child, message, blob, reply });
+        Ok(answering(async move {
+            let _slot = slot;
+            answer.await.map_err(|_| Refusal::new("EPIPE", "the parent has ended"))
+        }))
+    }
+}

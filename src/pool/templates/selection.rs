@@ -1,0 +1,215 @@
+//! Gives each session an interpreter that has made as many of its first imports as any has: a fork of a template, or
+//! one restored from an image. Asks for those that are missing, which `builder.rs` makes.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio_util::task::TaskTracker;
+use tokio_util::task::task_tracker::TaskTrackerToken;
+
+use super::image_cache::{CachedImage, ImageCache};
+use super::import_set::ImportSet;
+use super::template_cache::{BuildRequest, BuildTarget, Template, TemplateCache};
+use crate::broker::Downloads;
+use crate::broker::packages::catalogue;
+use crate::image::Image;
+use crate::pool::packages::installer::Installer;
+use crate::pool::packages::leading_imports::{LeadingImports, top};
+use crate::pool::packages::preloaded::Preloaded;
+use crate::pool::worker::CodeWorker;
+use crate::pool::worker::recorder::have_same_answers;
+use crate::process::ResourceShortage;
+use crate::wire::Role;
+
+/// How long a session waits to learn that an image is up to date. An ordinary import would at least show its progress.
+const CHECKING_TIMEOUT: Duration = Duration::from_secs(10);
+
+pub struct Templates {
+    pub installer: Arc<Installer>,
+    pub preloaded: Preloaded,
+    /// None if this server's imports could differ from another's, so that it must share no images.
+    pub image_cache: Option<ImageCache>,
+    pub template_cache: Mutex<TemplateCache>,
+    pub build_requested: Notify,
+    pub calls_in_progress: TaskTracker,
+}
+
+impl Templates {
+    pub fn new(installer: Arc<Installer>, preloaded: Preloaded, image_cache: Option<ImageCache>) -> Self {
+        let (template_cache, build_requested, calls_in_progress) = Default::default();
+        Self { installer, preloaded, image_cache, template_cache, build_requested, calls_in_progress }
+    }
+
+    /// Counts a call as in progress for as long as the result is kept. Building keeps out of its way.
+    pub fn count_call(&self) -> TaskTrackerToken {
+        self.calls_in_progress.token()
+    }
+
+    pub fn calls_in_progress(&self) -> usize {
+        self.calls_in_progress.len()
+    }
+
+    pub fn read_leading_imports(&self, source: &[u8]) -> LeadingImports {
+        LeadingImports::read(source, |name| self.is_package(name) || self.installer.broker.packages.is_standard(name))
+    }
+
+    /// A clean interpreter for a session that begins by importing `modules`.
+    pub async fn worker_for(&self, modules: &[String]) -> anyhow::Result<CodeWorker> {
+        let wanted = self.import_set(modules);
+        self.request_for_session(modules, &wanted);
+        let found = if wanted.is_empty() { None } else { self.session_from(|made| made.leads_to(&wanted)).await };
+        match found {
+            Some(worker) => Ok(worker),
+            None => self.installer.worker(Role::Session).await,
+        }
+    }
+
+    /// For a session that has only imported `done`, and now imports `next`: a clean interpreter that is further on.
+    pub async fn worker_further_on(&self, done: &[String], next: &[String]) -> Option<CodeWorker> {
+        let modules = [done, next].concat();
+        let (reached, wanted) = (self.import_set(done), self.import_set(&modules));
+        // Where a mount can stand in for a module, importing it again may not be harmless.
+        if reached == wanted || self.image_cache.is_none() {
+            return None;
+        }
+        self.request_for_session(&modules, &wanted);
+        self.session_from(|made| *made != reached && reached.leads_to(made) && made.leads_to(&wanted)).await
+    }
+
+    fn is_package(&self, name: &str) -> bool {
+        catalogue::provider(name).is_some() || self.preloaded.provider(name).is_some()
+    }
+
+    pub fn import_set(&self, modules: &[String]) -> ImportSet {
+        ImportSet::new(modules.iter().map(String::as_str).filter(|module| self.is_package(top(module))))
+    }
+
+    fn request_for_session(&self, modules: &[String], wanted: &ImportSet) {
+        // Cells differ most in their later imports and their submodules, so what is left without those gets an image.
+        let first = ImportSet::new(modules.iter().map(|module| top(module)).find(|name| self.is_package(name)));
+        for part in [first, wanted.core()].into_iter().filter(|part| part != wanted) {
+            self.request(part, BuildTarget::Image);
+        }
+        self.request(wanted.clone(), BuildTarget::Template);
+    }
+
+    pub fn request(&self, import_set: ImportSet, target: BuildTarget) {
+        if self.template_cache.lock().request(BuildRequest { import_set, target }) {
+            self.build_requested.notify_one();
+        }
+    }
+
+    async fn session_from(&self, fits: impl Fn(&ImportSet) -> bool) -> Option<CodeWorker> {
+        let (worker, cached) = self.furthest(fits, Role::Session).await?;
+        self.image_cache.iter().for_each(|image_cache| image_cache.count_use(&cached.import_set));
+        Some(worker)
+    }
+
+    /// A worker from the template or image that has made the most imports, of those that `fit`.
+    pub async fn furthest(
+        &self,
+        fits: impl Fn(&ImportSet) -> bool,
+        role: Role,
+    ) -> Option<(CodeWorker, Arc<CachedImage>)> {
+        let cached = self.cached_import_sets().await;
+        loop {
+            let (template, import_set) = {
+                let mut template_cache = self.template_cache.lock();
+                let usable = cached
+                    .iter()
+                    .filter(|import_set| fits(import_set) && !template_cache.unusable.contains(import_set));
+                let import_set = usable.max_by_key(|import_set| import_set.len());
+                let is_as_far = |made: &ImportSet| import_set.is_none_or(|import_set| made.len() >= import_set.len());
+                (template_cache.best(|made| fits(made) && is_as_far(made)), import_set)
+            };
+            if let Some(template) = template {
+                match self.copy_template(&template, role).await {
+                    Ok(worker) => return Some((worker, template.cached)),
+                    Err(error) if error.is::<ResourceShortage>() => return None,
+                    Err(error) => tracing::warn!("dropping a template that failed: {error:#}"),
+                }
+                self.template_cache.lock().remove(&template.cached.import_set);
+            } else {
+                let import_set = import_set?;
+                match self.restore_cached(import_set, role).await {
+                    Ok(found) => return Some(found),
+                    Err(error) => tracing::info!("not using the image for {}: {error:#}", import_set.top_names()),
+                }
+                self.template_cache.lock().unusable.insert(import_set.clone());
+            }
+        }
+    }
+
+    /// The most used comes first.
+    pub async fn cached_import_sets(&self) -> Vec<ImportSet> {
+        match &self.image_cache {
+            Some(image_cache) => image_cache.import_sets().await,
+            None => Vec::new(),
+        }
+    }
+
+    /// The image of a template, if one has that id.
+    pub fn image_with_id(&self, id: &str) -> Option<Arc<Image>> {
+        self.template_cache
+            .lock()
+            .images()
+            .into_iter()
+            .map(|cached| cached.image.clone())
+            .find(|image| image.id() == id)
+    }
+
+    /// A session's worker that has loaded the libraries of `base`, if a template has.
+    pub async fn worker_on(&self, base: &Arc<Image>) -> Option<CodeWorker> {
+        let template = {
+            let mut template_cache = self.template_cache.lock();
+            let cached = template_cache.images().into_iter().find(|cached| Arc::ptr_eq(&cached.image, base))?;
+            template_cache
+                .best(|import_set| *import_set == cached.import_set)
+                .filter(|template| template.parent.is_some())?
+        };
+        self.copy_template(&template, Role::Session).await.ok()
+    }
+
+    async fn copy_template(&self, template: &Template, role: Role) -> anyhow::Result<CodeWorker> {
+        match template.parent.clone() {
+            // A fork that was ordered must be seen through, even if this caller gives up.
+            Some(parent) => tokio::spawn(async move { parent.lock().await.fork(role).await }).await?,
+            None => self.restore(&template.cached, role).await,
+        }
+    }
+
+    pub async fn restore(&self, cached: &CachedImage, role: Role) -> anyhow::Result<CodeWorker> {
+        let mut worker = self.installer.worker(role).await?;
+        worker.restore(&cached.image).await?;
+        Ok(worker)
+    }
+
+    async fn restore_cached(
+        &self,
+        import_set: &ImportSet,
+        role: Role,
+    ) -> anyhow::Result<(CodeWorker, Arc<CachedImage>)> {
+        let image_cache = self.image_cache.as_ref().context("images are not shared")?;
+        let cached = image_cache.load(import_set).await.context("it is missing or damaged")?;
+        // This also opens the image's wheels, whose files its sessions will ask for.
+        let check = async {
+            let is_current = have_same_answers(
+                &cached.queries,
+                self.installer.broker.clone(),
+                self.installer.clone(),
+                &Downloads::default(),
+            );
+            let is_current = tokio::time::timeout(CHECKING_TIMEOUT, is_current);
+            ensure!(
+                is_current.await.context("its packages are slow to come")?,
+                "an import would install other releases"
+            );
+            Ok(())
+        };
+        let (worker, ()) = tokio::try_join!(self.restore(&cached, role), check)?;
+        Ok((worker, cached.into()))
+    }
+}

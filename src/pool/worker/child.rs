@@ -1,0 +1,153 @@
+//! Runs one child process of a session from its start to its exit status, and charges it to the session's limits.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep_until};
+
+use super::code_runner::{CodeRunner, CodeWorker};
+use super::serving::{RequestHandler, Worker};
+use crate::broker::{Access, Refusal, Work};
+use crate::os::Usage;
+use crate::pool::subprocess::budget::SubprocessSlot;
+use crate::pool::subprocess::table::{ParentLink, Subprocess, Subprocesses};
+use crate::process::{Broken, Death};
+use crate::wire::{EXIT_OUT_OF_MEMORY, Ending, MAX_OUTPUT, Order, Report, Request, Stream, Task};
+
+const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+const OUT_OF_MEMORY: &str = "was killed, as it and its session together ran out of memory (--max-memory)";
+
+/// The role of a child process, which can also make requests of its parent.
+struct ChildRole {
+    runner: CodeRunner,
+    parent: ParentLink,
+}
+
+impl RequestHandler for ChildRole {
+    fn start(&mut self, request: Request, blob: Bytes, access: &mut Access) -> Result<Work, Refusal> {
+        match request {
+            Request::ParentRequest { message } => self.parent.ask(message, blob),
+            _ => self.runner.start(request, blob, access),
+        }
+    }
+
+    fn subprocesses(&mut self) -> Option<&mut Subprocesses> {
+        self.runner.subprocesses()
+    }
+}
+
+/// Watches one running child process.
+struct ChildMonitor {
+    slot: SubprocessSlot,
+    parent: ParentLink,
+    interrupt: Arc<Notify>,
+}
+
+/// What has been charged to the household for one child.
+#[derive(Default)]
+struct Charged {
+    cpu: Duration,
+    time_installing: Duration,
+    /// What it had when it began, which it shares with its template.
+    first_resident_bytes: Option<u64>,
+}
+
+/// Runs `subprocess` in `worker`, which is clean. Returns the exit status, as [`Order::ChildEnded`] has it.
+pub async fn run(subprocess: Subprocess, worker: anyhow::Result<CodeWorker>) -> i32 {
+    let Subprocess { slot, parent, interrupt, access, depth, program } = subprocess;
+    let monitor = ChildMonitor { slot, parent, interrupt };
+    let mut worker = match worker {
+        Ok(worker) => worker.map_role(|runner| ChildRole { runner, parent: monitor.parent.clone() }),
+        Err(error) => return monitor.explain(format!("could not be started: {error:#}"), libc::SIGKILL),
+    };
+    worker.access = access;
+    worker.role.runner.subprocesses = Subprocesses::new(monitor.slot.budget.clone(), depth);
+    worker.process.begin_work();
+    worker.process.send(&Order::Task(Task::Program), program);
+    match monitor.watch(&mut worker).await {
+        Some(status) => status,
+        None => monitor.status_of(worker.process.end().await),
+    }
+}
+
+impl ChildMonitor {
+    /// None if the process has gone without a word.
+    async fn watch(&self, worker: &mut Worker<ChildRole>) -> Option<i32> {
+        let (mut may_run, mut charged) = (self.slot.budget.may_run.subscribe(), Charged::default());
+        may_run.mark_changed();
+        let mut next_watch = Instant::now();
+        loop {
+            let is_running = *may_run.borrow();
+            tokio::select! {
+                biased;
+                _ = may_run.changed() => match *may_run.borrow() {
+                    true => worker.process.thaw(),
+                    false => worker.process.freeze(),
+                },
+                () = self.interrupt.notified(), if is_running => worker.process.interrupt(),
+                () = sleep_until(next_watch), if is_running => {
+                    next_watch = Instant::now() + WATCH_INTERVAL;
+                    if !self.charge(worker, &mut charged) {
+                        return Some(self.explain(OUT_OF_MEMORY, libc::SIGKILL));
+                    }
+                }
+                report = worker.next() => match report {
+                    Ok((Report::Done { ending, .. }, _)) => {
+                        self.charge(worker, &mut charged);
+                        return Some(if let Ending::Exited { status } = ending { status } else { 1 });
+                    }
+                    Ok((Report::Fatal { out_of_memory: true, .. }, _)) => return Some(self.explain(OUT_OF_MEMORY, libc::SIGKILL)),
+                    Ok((Report::Fatal { message, .. }, _)) => {
+                        return Some(self.explain(format!("crashed ({message:.300})"), libc::SIGABRT));
+                    }
+                    Ok((report, blob)) => self.pass_on(report, blob).await,
+                    Err(Broken::Closed) => return None,
+                    Err(Broken::Malformed(fault)) => return Some(self.explain(format!("broke the protocol ({fault})"), libc::SIGKILL)),
+                },
+            }
+        }
+    }
+
+    /// False if it must be killed for its memory.
+    fn charge(&self, worker: &Worker<ChildRole>, charged: &mut Charged) -> bool {
+        let Usage { cpu, resident_bytes, .. } = worker.process.usage().unwrap_or_default();
+        let time_installing = worker.own_time_installing();
+        {
+            let mut usage = self.slot.budget.usage.lock();
+            usage.cpu += cpu.saturating_sub(std::mem::replace(&mut charged.cpu, cpu));
+            usage.time_installing +=
+                time_installing.saturating_sub(std::mem::replace(&mut charged.time_installing, time_installing));
+        }
+        self.slot
+            .record_memory(resident_bytes.saturating_sub(*charged.first_resident_bytes.get_or_insert(resident_bytes)))
+    }
+
+    /// What comes faster than the session takes it is dropped: a reply holds little of it anyway.
+    async fn pass_on(&self, report: Report, blob: Bytes) {
+        let is_for_reply = match report {
+            Report::Note { .. } | Report::Picture => true,
+            Report::Output { stream: Stream::Stdout | Stream::Stderr } => blob.len() <= MAX_OUTPUT,
+            _ => false,
+        };
+        if is_for_reply {
+            let _ = self.parent.reports.send_timeout((report, blob), WATCH_INTERVAL).await;
+        }
+    }
+
+    fn status_of(&self, death: Death) -> i32 {
+        match death {
+            Death::Exited(EXIT_OUT_OF_MEMORY) => self.explain(OUT_OF_MEMORY, libc::SIGKILL),
+            Death::Exited(status) => status,
+            Death::Signalled(signal) => -signal,
+            Death::OomKilled => self.explain(death, libc::SIGKILL),
+        }
+    }
+
+    /// Has the reply say why the child ended, and returns the status for `signal`.
+    fn explain(&self, what: impl std::fmt::Display, signal: i32) -> i32 {
+        let _ = self.parent.reports.try_send((Report::Note { text: format!("A child process {what}.") }, Bytes::new()));
+        -signal
+    }
+}

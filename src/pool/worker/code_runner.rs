@@ -1,0 +1,187 @@
+//! The role of a guest that runs a user's or a package's code, and so may install packages and start child processes.
+
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures::future::BoxFuture;
+
+use super::imaging::Restored;
+use super::roles::Helper;
+use super::serving::{RequestHandler, Worker};
+use crate::assets::{PACKAGE_ABI, RUNTIME_FINGERPRINT};
+use crate::broker::terminal::Terminal;
+use crate::broker::{Access, Answer, Downloads, Mounts, Refusal, TransferFile, Work, answering};
+use crate::image::{Bundle, Image};
+use crate::pool::subprocess::budget::SubprocessBudget;
+use crate::pool::subprocess::table::{Subprocess, Subprocesses};
+use crate::wire::{Request, Role, Wanted};
+
+/// The work for a guest that takes another, clean guest. `packages/installer.rs` does it.
+pub trait Services: Send + Sync {
+    /// Chooses and downloads wheels. The answer lists the files of each.
+    fn install(self: Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Work, Refusal>;
+    /// Compiles a module. `wheel` is a wheel's hash, or `None` for the standard library.
+    fn bytecode(self: Arc<Self>, wheel: Option<String>, path: String, downloads: Downloads) -> Work;
+    /// Fetches and unpacks Playwright's driver, unless that is done.
+    fn prepare_browser(self: Arc<Self>, downloads: Downloads) -> Work;
+    /// Runs a child process to its end, and returns its status as Python's `returncode`.
+    fn run_subprocess(self: Arc<Self>, subprocess: Subprocess) -> BoxFuture<'static, i32>;
+}
+
+pub struct CodeRunner {
+    /// The clean image that the interpreter started from.
+    base: Arc<Image>,
+    services: Arc<dyn Services>,
+    pub(super) subprocesses: Subprocesses,
+}
+
+pub type CodeWorker = Worker<CodeRunner>;
+
+impl CodeRunner {
+    fn new(base: Arc<Image>, services: Arc<dyn Services>) -> Self {
+        Self { base, services, subprocesses: Subprocesses::new(SubprocessBudget::new(), 0) }
+    }
+}
+
+impl RequestHandler for CodeRunner {
+    fn start(&mut self, request: Request, blob: Bytes, access: &mut Access) -> Result<Work, Refusal> {
+        let (services, downloads) = (self.services.clone(), access.downloads.clone());
+        // A resumed session may run the Python of the build that saved it.
+        let edition = self.base.foreign_bundle().map(|bundle| &bundle.edition);
+        let has_other_abi = edition.is_some_and(|edition| edition.abi != PACKAGE_ABI);
+        let done = |()| answering(std::future::ready(Ok(Answer::default())));
+        match request {
+            Request::StartChild { .. } if has_other_abi => {
+                Err(Refusal::new("ENOEXEC", "this server's Python does not fit the session's packages"))
+            }
+            Request::StartChild { child } => {
+                self.subprocesses.start(child, blob, access, |subprocess| services.run_subprocess(subprocess)).map(done)
+            }
+            Request::KillChild { child } => {
+                self.subprocesses.kill(child);
+                Ok(done(()))
+            }
+            Request::InterruptChild { child } => {
+                self.subprocesses.interrupt(child);
+                Ok(done(()))
+            }
+            Request::Install(_) if has_other_abi => {
+                let message = "this session was begun by an earlier version of the server, whose Python today's \
+                               packages do not fit; reset it, or use a new session, to install more";
+                Err(Refusal::new("EPERM", message))
+            }
+            Request::Install(wanted) => services.install(wanted, downloads),
+            // The guest then compiles the module for itself.
+            Request::Bytecode { .. } if edition.is_some_and(|edition| edition.runtime != RUNTIME_FINGERPRINT) => {
+                Err(Refusal::new("ENOENT", "this server's bytecode is for another Python"))
+            }
+            Request::Bytecode { wheel, path } => Ok(services.bytecode(wheel, path, downloads)),
+            Request::PrepareBrowser => Ok(services.prepare_browser(downloads)),
+            Request::StartBrowser => {
+                let start = access.start(request, blob)?;
+                Ok(Box::pin(async move {
+                    services.prepare_browser(downloads).await?;
+                    start.await
+                }))
+            }
+            _ => access.start(request, blob),
+        }
+    }
+
+    fn subprocesses(&mut self) -> Option<&mut Subprocesses> {
+        Some(&mut self.subprocesses)
+    }
+}
+
+impl Worker<Helper> {
+    pub fn into_code_runner(self, services: Arc<dyn Services>) -> CodeWorker {
+        self.map_role(|helper| CodeRunner::new(helper.base, services))
+    }
+}
+
+impl CodeWorker {
+    /// Takes the services away from a worker that has run no user's code.
+    pub fn into_helper(self) -> Worker<Helper> {
+        self.map_role(|runner| Helper { base: runner.base })
+    }
+
+    /// Forks the guest. The copy has no child processes.
+    pub async fn fork(&mut self, title: Role) -> anyhow::Result<Self> {
+        self.fork_as(title, CodeRunner::new(self.base(), self.role.services.clone())).await
+    }
+
+    /// See [`Worker::load_image`].
+    pub async fn restore(&mut self, image: &Arc<Image>) -> anyhow::Result<Restored> {
+        self.role.base = image.base();
+        self.load_image(image).await
+    }
+
+    /// The clean image that the interpreter started from.
+    pub fn base(&self) -> Arc<Image> {
+        self.role.base.clone()
+    }
+
+    /// The JavaScript and Python of another build, if the session's save brought them along.
+    pub fn stored_bundle(&self) -> Option<&Bundle> {
+        self.role.base.foreign_bundle().map(Arc::as_ref)
+    }
+
+    /// Gives a clean worker an owner's mounts. Its forks and child processes get them too.
+    pub fn with_mounts(mut self, mounts: Mounts) -> Self {
+        self.access.mounts = mounts;
+        self
+    }
+
+    /// Gives the guest what its next call needs: the shell for `!command`, and the file of an upload or download.
+    pub fn begin_call(&mut self, terminal: Option<Arc<Terminal>>, transfer_file: Weak<TransferFile>) {
+        (self.access.terminal, self.access.transfer_file) = (terminal, transfer_file);
+        self.role.subprocesses.begin_call();
+    }
+
+    /// Marks the guest as working for its session, and lets its child processes run.
+    pub fn begin_work(&self) {
+        self.process.begin_work();
+        self.budget().may_run.send_replace(true);
+    }
+
+    /// Marks the guest as idle, and stops its child processes.
+    pub fn end_work(&self) {
+        self.process.end_work();
+        self.budget().may_run.send_replace(false);
+    }
+
+    pub fn has_children(&self) -> bool {
+        self.role.subprocesses.count() > 0
+    }
+
+    /// Kills the child processes that the current call started.
+    pub fn kill_recent_children(&self) {
+        self.role.subprocesses.kill_recent();
+    }
+
+    /// Sets how much memory the child processes may have together.
+    pub fn limit_memory_of_children(&self, bytes: u64) {
+        self.budget().usage.lock().memory_left = Some(bytes);
+    }
+
+    /// The processor time of the guest and of all child processes that it has had.
+    pub fn cpu(&self) -> Option<Duration> {
+        Some(self.process.usage()?.cpu + self.budget().usage.lock().cpu)
+    }
+
+    /// How long the guest and its child processes have waited for packages, in all.
+    pub fn time_installing(&self) -> Duration {
+        self.own_time_installing() + self.budget().usage.lock().time_installing
+    }
+
+    /// Names the connections, browsers and child processes that a save of the guest would lack.
+    pub fn unsaveable_resources(&self) -> Vec<String> {
+        let children = self.has_children().then(|| format!("{} child process(es)", self.role.subprocesses.count()));
+        self.access.unsaveable_resources().into_iter().chain(children).collect()
+    }
+
+    fn budget(&self) -> &SubprocessBudget {
+        &self.role.subprocesses.budget
+    }
+}

@@ -1,0 +1,223 @@
+//! A guest process, and the loop that serves its requests while the server waits for its next report.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::bail;
+use bytes::Bytes;
+use futures::future::BoxFuture;
+use futures::stream::FuturesUnordered;
+use futures::{FutureExt, StreamExt};
+use tokio::sync::Semaphore;
+
+use crate::broker::{Access, Answer, Refusal, Served, Work, answering};
+use crate::image::Image;
+use crate::pool::subprocess::table::{SubprocessEvent, Subprocesses};
+use crate::process::{Broken, Process};
+use crate::wire::{Ending, Malformed, Order, Report, Request, Role, Stream, Task};
+
+/// The limit on one guest's requests in progress.
+const MAX_REQUESTS: usize = 1024;
+/// The limit on the blobs of one guest's requests in progress, together.
+const MAX_REQUEST_BYTES: usize = 64 << 20;
+/// Requests for files and packages hold memory and threads, so only this many are served at once.
+const MAX_HEAVY_REQUESTS: usize = 8;
+/// A guest that leaves this much of its answers unread, and asks for more, has broken the protocol.
+const MAX_UNREAD_ANSWER_BYTES: usize = 64 << 20;
+const CLEAN_TASK_TIMEOUT: Duration = Duration::from_secs(600);
+
+/// What a worker's role adds to the broker's services.
+pub trait RequestHandler: Send {
+    /// Begins to serve a request. `access` is the guest's share of the broker.
+    fn start(&mut self, request: Request, blob: Bytes, access: &mut Access) -> Result<Work, Refusal> {
+        access.start(request, blob)
+    }
+
+    /// The guest's child processes, if the role may start any.
+    fn subprocesses(&mut self) -> Option<&mut Subprocesses> {
+        None
+    }
+}
+
+/// A guest process in the role `R`. Dropping the worker kills the process.
+pub struct Worker<R> {
+    pub process: Process,
+    pub access: Access,
+    pub(super) role: R,
+    requests: Requests,
+}
+
+/// A guest's requests in progress.
+struct Requests {
+    in_progress: FuturesUnordered<BoxFuture<'static, (u32, Result<Served, Refusal>)>>,
+    heavy_slots: Arc<Semaphore>,
+    blob_bytes: Arc<Semaphore>,
+    /// The id of the request that is installing packages, and when it began.
+    installing: Option<(u32, Instant)>,
+    /// How long the installs that have ended took.
+    time_installing: Duration,
+}
+
+impl<R: RequestHandler> Worker<R> {
+    pub fn new(process: Process, access: Access, role: R) -> Self {
+        let requests = Requests {
+            in_progress: FuturesUnordered::new(),
+            heavy_slots: Semaphore::new(MAX_HEAVY_REQUESTS).into(),
+            blob_bytes: Semaphore::new(MAX_REQUEST_BYTES).into(),
+            installing: None,
+            time_installing: Duration::ZERO,
+        };
+        Self { process, access, role, requests }
+    }
+
+    /// Gives the same process another role, which `change` makes from the present one.
+    pub fn map_role<S>(self, change: impl FnOnce(R) -> S) -> Worker<S> {
+        Worker { process: self.process, access: self.access, role: change(self.role), requests: self.requests }
+    }
+
+    /// Forks the process. The copy shares the open files. Requests in progress are not copied, and fail in the copy.
+    pub(super) async fn fork_as(&mut self, title: Role, role: R) -> anyhow::Result<Self> {
+        Ok(Self::new(self.process.fork(title).await?, self.access.fork(title), role))
+    }
+
+    /// Returns the guest's next report that is not a request, and serves its requests meanwhile. Safe to cancel.
+    pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
+        self.next_while_restoring(None).await
+    }
+
+    /// Like [`Self::next`], but the guest may also read `image`, which it is restoring.
+    pub(super) async fn next_while_restoring(&mut self, image: Option<&Arc<Image>>) -> Result<(Report, Bytes), Broken> {
+        loop {
+            let subprocess_event = async {
+                match self.role.subprocesses() {
+                    Some(subprocesses) => subprocesses.next().await,
+                    None => std::future::pending().await,
+                }
+            };
+            tokio::select! {
+                biased;
+                Some((id, served)) = self.requests.in_progress.next() => self.answer(id, served),
+                event = subprocess_event => match event {
+                    SubprocessEvent::ForGuest(order, blob) => self.process.post(&order, blob),
+                    SubprocessEvent::ForSession(report, blob) => return Ok((report, blob)),
+                },
+                report = self.process.next() => match report? {
+                    (Report::Request { .. }, _) if self.process.backlog() > MAX_UNREAD_ANSWER_BYTES => {
+                        return Err(Malformed::Flood.into());
+                    }
+                    (Report::Request { id, request }, blob) => {
+                        if let Err(refusal) = self.admit(id, request, blob, image) {
+                            self.answer(id, Err(refusal));
+                        }
+                    }
+                    (Report::ParentReply { id, reply }, blob) => {
+                        if let Some(subprocesses) = self.role.subprocesses() {
+                            subprocesses.finish_parent_request(id, reply, blob);
+                        }
+                    }
+                    other => return Ok(other),
+                },
+            }
+        }
+    }
+
+    /// Has a clean guest run the code path of a call without running any cell, so that V8 compiles that path.
+    pub async fn rehearse(&mut self) -> anyhow::Result<()> {
+        self.process.send(&Order::Task(Task::Rehearsal), Bytes::new());
+        self.perform(Task::Pause, Bytes::new()).await.map(drop)
+    }
+
+    /// Has a clean guest do `task`, and returns the task's payload.
+    pub async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
+        // What an import shows or leaves running belongs to the session that makes it.
+        let must_be_quiet = matches!(task, Task::Warm { .. });
+        self.process.send(&Order::Task(task), input);
+        let mut payload = Bytes::new();
+        loop {
+            match tokio::time::timeout(CLEAN_TASK_TIMEOUT, self.next()).await?? {
+                (Report::Payload { .. }, blob) => payload = blob,
+                (Report::Output { stream: Stream::Stdout | Stream::Stderr } | Report::Done { busy: true, .. }, _)
+                    if must_be_quiet =>
+                {
+                    bail!("importing it prints, or leaves code running")
+                }
+                (Report::Note { text }, _) if must_be_quiet => bail!("importing it gives a note: {text}"),
+                (Report::Done { ending: Ending::Returned, .. }, _) => return Ok(payload),
+                (Report::Done { ending: Ending::Raised { message, .. }, .. } | Report::Fatal { message, .. }, _) => {
+                    bail!(message)
+                }
+                (Report::Done { ending, .. }, _) => bail!("a helper interpreter failed: {ending:?}"),
+                _ => {}
+            }
+        }
+    }
+
+    /// How long this guest has waited for packages, without its child processes.
+    pub(super) fn own_time_installing(&self) -> Duration {
+        let current = self.requests.installing.map_or(Duration::ZERO, |(_, since)| since.elapsed());
+        self.requests.time_installing + current
+    }
+
+    /// Stops counting the install in progress. A new call does not wait for it, though it may go on.
+    pub fn forget_installation(&mut self) {
+        self.requests.installing = None;
+    }
+
+    /// Describes the install that the guest is waiting for, if there is one.
+    pub fn activity(&self) -> Option<String> {
+        self.requests.installing.map(|_| match self.access.downloads.lock().first_key_value() {
+            Some((name, (done, _))) => format!("downloading {name} ({:.1} MB so far)", *done as f64 / 1e6),
+            None => "installing packages".into(),
+        })
+    }
+
+    fn answer(&mut self, id: u32, served: Result<Served, Refusal>) {
+        if let Some((_, since)) = self.requests.installing.take_if(|(request, _)| *request == id) {
+            self.requests.time_installing += since.elapsed();
+        }
+        match served {
+            Ok(served) => {
+                let Answer { value, blob } = self.access.finish(served);
+                self.process.post(&Order::Answer { id, value }, blob);
+            }
+            Err(Refusal { code, message }) => {
+                self.process.post(&Order::Refusal { id, code: code.into(), message }, Bytes::new())
+            }
+        }
+    }
+
+    /// Begins to serve a request, unless the guest has too many in progress.
+    fn admit(&mut self, id: u32, request: Request, blob: Bytes, image: Option<&Arc<Image>>) -> Result<(), Refusal> {
+        let too_many = || Refusal::new("EBUSY", format!("too many requests at once: the limit is {MAX_REQUESTS}"));
+        let bytes_permit = self.requests.blob_bytes.clone().try_acquire_many_owned(blob.len() as u32).ok();
+        let bytes_permit =
+            bytes_permit.filter(|_| self.requests.in_progress.len() < MAX_REQUESTS).ok_or_else(too_many)?;
+        let is_install = matches!(request, Request::Install(_) | Request::Bytecode { .. } | Request::PrepareBrowser);
+        let may_wait_long = matches!(
+            request,
+            Request::Connect { .. }
+                | Request::Socket { .. }
+                | Request::Listener { .. }
+                | Request::ParentRequest { .. }
+                | Request::CallTool { .. }
+                | Request::StartBrowser
+                | Request::Browser { .. }
+        );
+        let work = match (request, image.cloned()) {
+            (Request::ReadImage { offset, len }, Some(image)) => {
+                answering(async move { Ok(Answer::blob(image.read(offset, len).await?)) })
+            }
+            (request, _) => self.role.start(request, blob, &mut self.access)?,
+        };
+        if is_install {
+            self.requests.installing.get_or_insert((id, Instant::now()));
+        }
+        let slots = self.requests.heavy_slots.clone();
+        let serve = async move {
+            let _permits = (bytes_permit, if may_wait_long { None } else { slots.acquire().await.ok() });
+            (id, work.await)
+        };
+        self.requests.in_progress.push(serve.boxed());
+        Ok(())
+    }
+}

@@ -1,0 +1,175 @@
+//! One piece of work for a session, as shared between whoever asked for it and the session.
+
+use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
+
+use bytes::Bytes;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use crate::broker::TransferFile;
+use crate::broker::terminal::Terminal;
+use crate::config::Limits;
+use crate::session::lifecycle::state_note::StateNotePolicy;
+use crate::session::output::note::Note;
+use crate::session::output::requeued::RequeuedOutput;
+use crate::session::output::transcript::{Fault, Outcome, Transcript};
+use crate::wire::{Stream, Task};
+
+/// Who gets a call's output.
+#[derive(Clone, Copy)]
+pub enum Audience {
+    /// An MCP client, from the transcript.
+    Client,
+    /// The user of `pyodide-mcp run`. The function gets output as it comes, uncapped, and returns false once nobody
+    /// is listening.
+    CommandLine(fn(Stream, &[u8]) -> bool),
+}
+
+pub struct Call {
+    pub task: Task,
+    pub input: Bytes,
+    pub timeout: Duration,
+    pub audience: Audience,
+    /// See [`Transcript::interleaved`].
+    pub interleaved: bool,
+    /// See [`Transcript::timeline`].
+    pub keeps_timeline: bool,
+    /// Whether its caller does not wait for it. Calls behind it wait no longer than their own time limits.
+    pub is_background: bool,
+    /// Whether its reply must say what state the session already has.
+    pub state_note_policy: StateNotePolicy,
+    /// That note, if it is due. A background call has it in its transcript instead.
+    pub note_on_state: OnceLock<Note>,
+    /// The server makes it as part of another call, so it is not a call that a checkpoint can lack.
+    pub is_internal: bool,
+    /// Where its `!command` goes.
+    pub terminal: Option<Arc<Terminal>>,
+    /// For a task that moves a file in or out.
+    pub transfer_file: Weak<TransferFile>,
+    pub transcript: Mutex<Transcript>,
+    /// What its transcript began with, which came before it.
+    pub inherited: Mutex<RequeuedOutput>,
+    pub started: OnceLock<Instant>,
+    /// What the broker is doing for it, if that takes time.
+    pub activity: Mutex<Option<String>>,
+    stop: OnceLock<Stop>,
+    stop_asked: CancellationToken,
+    ended: CancellationToken,
+}
+
+/// Why a call was asked to stop.
+#[derive(Debug, Clone, Copy, PartialEq)]
+pub enum Stop {
+    Timeout,
+    Cancelled,
+    Interrupted,
+}
+
+impl Call {
+    pub fn new(task: Task, input: impl Into<Bytes>, limits: Limits) -> Self {
+        Self {
+            task,
+            input: input.into(),
+            timeout: limits.default_timeout(),
+            audience: Audience::Client,
+            interleaved: false,
+            keeps_timeline: false,
+            is_background: false,
+            state_note_policy: StateNotePolicy::Never,
+            note_on_state: OnceLock::new(),
+            is_internal: false,
+            terminal: None,
+            transfer_file: Weak::new(),
+            transcript: Mutex::new(Transcript::new(limits.max_output)),
+            inherited: Mutex::default(),
+            started: OnceLock::new(),
+            activity: Mutex::default(),
+            stop: OnceLock::new(),
+            stop_asked: CancellationToken::new(),
+            ended: CancellationToken::new(),
+        }
+    }
+
+    /// A call that the server makes as part of another.
+    pub fn internal(task: Task, input: impl Into<Bytes>, limits: Limits, timeout: Duration) -> Self {
+        Self { timeout, is_internal: true, ..Self::new(task, input, limits) }
+    }
+
+    /// The code that runs before anything else is done, if any does.
+    pub fn first_code(&self) -> Option<&[u8]> {
+        match &self.task {
+            Task::Cell { packages, .. } if packages.is_empty() => Some(&self.input),
+            Task::FreshCell | Task::RichCell | Task::Script { .. } => Some(&self.input),
+            _ => None,
+        }
+    }
+
+    /// A few words by which its author knows it again.
+    pub fn summary(&self) -> String {
+        match &self.task {
+            Task::ReadFile { path, .. } | Task::SendFile { path } => format!("reading {path:.60}"),
+            Task::WriteFile { path, .. } | Task::ReceiveFile { path, .. } => format!("writing {path:.60}"),
+            Task::Variables => "listing the variables".into(),
+            _ => {
+                let start = String::from_utf8_lossy(&self.input[..self.input.len().min(1000)]);
+                format!("`{:.60}`", start.trim().lines().next().unwrap_or_default())
+            }
+        }
+    }
+
+    /// False for a call that is the only one of its interpreter.
+    pub fn has_state_to_keep(&self) -> bool {
+        !matches!(self.task, Task::Script { .. } | Task::RichCell | Task::PdfPage { .. } | Task::Exit)
+    }
+
+    /// Interrupts the call, and kills it if it goes on. A call that is still queued never starts.
+    pub fn stop(&self, why: Stop) {
+        self.stop.get_or_init(|| why);
+        self.stop_asked.cancel();
+    }
+
+    pub fn stop_reason(&self) -> Option<Stop> {
+        self.stop.get().copied()
+    }
+
+    pub async fn stop_asked(&self) {
+        self.stop_asked.cancelled().await;
+    }
+
+    /// Only the first outcome counts.
+    pub fn finish(&self, outcome: Outcome) {
+        if !self.has_ended() {
+            self.transcript.lock().finish(outcome);
+            self.ended.cancel();
+        }
+    }
+
+    pub fn fail(&self, fault: Fault, message: &str) {
+        self.finish(Outcome::failed(fault, message));
+    }
+
+    pub fn has_started(&self) -> bool {
+        self.started.get().is_some()
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ended.is_cancelled()
+    }
+
+    pub async fn ended(self: &Arc<Self>) {
+        self.ended.cancelled().await;
+    }
+
+    /// What the call is doing, in a few words.
+    pub fn status(&self) -> String {
+        if let Some(activity) = self.activity.lock().clone() {
+            return activity;
+        }
+        match self.started.get() {
+            Some(started) => format!("running for {:.1} s", started.elapsed().as_secs_f64()),
+            None => "waiting for its turn".into(),
+        }
+    }
+}

@@ -1,0 +1,400 @@
+//! A session as its callers see it: they queue jobs on it, and read the output that no reply has shown yet.
+//!
+//! `runner/` does the jobs, and `state.rs` has the states that a session goes through.
+
+use std::any::Any;
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
+use tokio::time::Instant;
+use tokio_util::sync::CancellationToken;
+
+use super::job::{Job, Need, Reply, SleepReason};
+use super::queue::JobQueue;
+use super::state::{Event, State};
+use crate::broker::terminal::Terminal;
+use crate::broker::{Broker, Mounts};
+use crate::config::Limits;
+use crate::session::address::{Key, Scope};
+use crate::session::exec::call::{Call, Stop};
+use crate::session::output::note::Note;
+use crate::session::output::transcript::{Fault, Transcript};
+use crate::session::registry::quota::Quota;
+
+/// How long `reset` and `close` wait for the calls ahead of them before ending those.
+const EVICTION_GRACE: Duration = Duration::from_secs(1);
+/// The limit on background calls that have ended and whose output is kept until it is read.
+const MAX_UNREAD_CALLS: usize = 32;
+pub const SHELL_STATUS: &str = "running a shell command";
+/// How often the queue is searched for jobs that have waited too long.
+const WITHDRAWAL_INTERVAL: Duration = Duration::from_millis(100);
+const CLOSED: &str = "the session was closed";
+
+/// How long a session's state lasts.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Persistence {
+    /// The session is in the store, and in memory only while it is awake.
+    Saved,
+    /// The session ends when it leaves memory.
+    InMemory,
+    /// The session runs one call, so it takes no checkpoint.
+    OneCall,
+}
+
+/// What a set of tools keeps with a session, and for as long as the session.
+pub trait Attachment: Any + Send + Sync {
+    fn on_reset(&self);
+}
+
+pub struct Session {
+    pub key: Key,
+    pub persistence: Persistence,
+    /// The scope of the caller for whom the session came into memory.
+    pub caller_scope: Scope,
+    /// The mounts of the session's owner.
+    pub mounts: Mounts,
+    pub terminal: Arc<Terminal>,
+    attachment: OnceLock<Box<dyn Attachment>>,
+    quota: Arc<Quota>,
+    limits: Limits,
+    state: Mutex<State>,
+    pub queue: Mutex<JobQueue>,
+    pub usage: Mutex<SessionUsage>,
+    /// The background calls that have not ended or not been read, oldest first.
+    background: Mutex<VecDeque<Arc<Call>>>,
+    /// What has been printed and noted since the last reply, outside any call.
+    pub unread: Mutex<Transcript>,
+    /// Tells the runner that there may be something new for it to do.
+    pub wake_runner: Notify,
+    pub closed: CancellationToken,
+    /// Whether the last attempt to save the session failed. The saver sets it.
+    pub is_save_failing: Arc<AtomicBool>,
+}
+
+/// How much and how recently a session is used, which decides whether it may be put to sleep or ended to make room.
+pub struct SessionUsage {
+    /// How many calls have begun.
+    pub calls: u64,
+    pub last_used: Instant,
+    /// How many [`SessionGuard`]s exist.
+    guards: usize,
+    /// Set until a second request names the session, if its client may have gone for good after the first.
+    pub may_be_abandoned: bool,
+}
+
+/// Keeps a session in memory for a caller. While a guard exists, the session is not put to sleep to make room.
+pub struct SessionGuard(Arc<Session>);
+
+impl SessionGuard {
+    pub fn new(session: Arc<Session>) -> Self {
+        session.usage.lock().guards += 1;
+        Self(session)
+    }
+}
+
+impl Drop for SessionGuard {
+    fn drop(&mut self) {
+        self.0.usage.lock().guards -= 1;
+        if !self.0.state().has_slot() {
+            self.0.wake_runner.notify_one();
+        }
+    }
+}
+
+impl std::ops::Deref for SessionGuard {
+    type Target = Arc<Session>;
+
+    fn deref(&self) -> &Arc<Session> {
+        &self.0
+    }
+}
+
+impl Session {
+    pub fn new(
+        key: Key,
+        persistence: Persistence,
+        caller_scope: Scope,
+        limits: Limits,
+        quota: Arc<Quota>,
+        broker: &Broker,
+    ) -> Self {
+        let closed = CancellationToken::new();
+        let mounts = broker.mounts.of(&key.owner.id());
+        let launcher = broker.launcher.as_ref().map(|launcher| launcher.with_mounts(&mounts));
+        Self {
+            mounts,
+            key,
+            persistence,
+            caller_scope,
+            terminal: Terminal::new(launcher, closed.clone()),
+            attachment: OnceLock::new(),
+            quota,
+            limits,
+            state: Mutex::new(if persistence == Persistence::Saved { State::Asleep } else { State::New }),
+            queue: Mutex::default(),
+            usage: SessionUsage { calls: 0, last_used: Instant::now(), guards: 0, may_be_abandoned: false }.into(),
+            background: Mutex::default(),
+            unread: Mutex::new(Transcript::new(limits.max_output)),
+            wake_runner: Notify::new(),
+            closed,
+            is_save_failing: Arc::default(),
+        }
+    }
+
+    pub fn name(&self) -> &str {
+        &self.key.name
+    }
+
+    /// Where the session's name is looked up.
+    pub fn scope(&self) -> &Scope {
+        &self.key.scope
+    }
+
+    pub fn state(&self) -> State {
+        *self.state.lock()
+    }
+
+    /// The only way to change the session's state.
+    pub fn transition(&self, event: Event) {
+        let mut state = self.state.lock();
+        *state = state.after(event);
+    }
+
+    /// The session's attachment, made at its first use. A session has room for one, so all callers ask for one type.
+    pub fn attachment<T: Attachment>(&self, make: impl FnOnce() -> T) -> &T {
+        let attachment: &dyn Any = self.attachment.get_or_init(|| Box::new(make())).as_ref();
+        attachment.downcast_ref().expect("there is one type of attachment")
+    }
+
+    pub fn submit(&self, mut call: Call) -> anyhow::Result<Arc<Call>> {
+        call.terminal = self.terminal.is_on().then(|| self.terminal.clone());
+        let call = Arc::new(call);
+        self.enqueue(Job::Run(call.clone()))?;
+        Ok(call)
+    }
+
+    /// Wakes a sleeping session for work that needs no call: its shell, or its unread output. The job is queued at
+    /// once. If the session must exist and does not, the error is [`super::job::NoSuchSession`].
+    pub fn wake(&self, must_exist: bool) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let need = if must_exist { Need::Existing } else { Need::Any };
+        let (reply, answer) = oneshot::channel();
+        let answer = (!self.is_awake()).then(|| self.enqueue(Job::Wake(need, reply)).map(|()| answer));
+        async move {
+            match answer {
+                Some(answer) => answer?.await.context(CLOSED)?,
+                None => Ok(()),
+            }
+        }
+    }
+
+    /// Keeps the call's output for [`Self::background_calls`].
+    pub fn keep_in_background(&self, call: Arc<Call>) {
+        let mut background = self.background.lock();
+        background.push_back(call);
+        if background.len() > MAX_UNREAD_CALLS && background.pop_front_if(|oldest| oldest.has_ended()).is_some() {
+            self.note(Note::BackgroundOutputDropped { kept: MAX_UNREAD_CALLS });
+        }
+    }
+
+    /// The background calls that have not ended or not been read, oldest first.
+    pub fn background_calls(&self) -> Vec<Arc<Call>> {
+        self.background.lock().iter().cloned().collect()
+    }
+
+    /// Puts `calls` before the other background calls.
+    pub fn restore_background_calls(&self, calls: Vec<Arc<Call>>) {
+        let mut background = self.background.lock();
+        calls.into_iter().rev().for_each(|call| background.push_front(call));
+    }
+
+    pub fn forget_background_call(&self, call: &Arc<Call>) {
+        self.background.lock().retain(|other| !Arc::ptr_eq(other, call));
+    }
+
+    /// Takes what has been printed and noted since the last reply, outside any call.
+    pub fn take_unread(&self) -> Transcript {
+        self.unread.lock().take()
+    }
+
+    /// The notes that the session's next reply will have.
+    pub fn unread_notes(&self) -> Vec<String> {
+        self.unread.lock().notes.iter().map(Note::to_string).collect()
+    }
+
+    /// Adds a note to the session's next reply.
+    pub fn note(&self, note: impl Into<Note>) {
+        self.unread.lock().note(note);
+    }
+
+    /// Takes what the shell has written since the last time. Returns `None` if that is nothing.
+    pub fn take_shell_output(&self, budget: usize) -> Option<Transcript> {
+        let output = self.terminal.take()?;
+        let notes = output.notes.into_iter().map(Note::from).collect();
+        Some(Transcript { stdout: output.text, notes, ..Transcript::new(budget) })
+            .filter(|transcript| !transcript.is_empty())
+    }
+
+    /// The call that is running or about to.
+    pub fn current_call(&self) -> Option<Arc<Call>> {
+        self.queue.lock().current_call()
+    }
+
+    /// Stops `call`, or takes it out of the queue.
+    pub fn cancel(&self, call: &Arc<Call>, why: Stop) {
+        call.stop(why);
+        self.queue.lock().withdraw(call);
+    }
+
+    /// Runs beside a call, and fails the jobs that have waited too long behind a background call.
+    pub async fn withdraw_overdue_jobs(&self) -> Infallible {
+        loop {
+            tokio::time::sleep(WITHDRAWAL_INTERVAL).await;
+            self.queue.lock().withdraw_overdue();
+        }
+    }
+
+    /// Discards Python's state and the shell, after the calls ahead have ended or been ended.
+    pub async fn reset(&self) -> anyhow::Result<()> {
+        self.evict_for(Job::Reset).await
+    }
+
+    /// Does a job that discards the state, and so need not wait long for the jobs ahead.
+    pub async fn evict_for(&self, job: fn(Reply) -> Job) -> anyhow::Result<()> {
+        let ahead = self.queue.lock().abandon_signals();
+        let mut answer = self.ask(job);
+        let answer = match tokio::time::timeout(EVICTION_GRACE, &mut answer).await {
+            Ok(answer) => answer,
+            Err(_) => {
+                ahead.iter().for_each(CancellationToken::cancel);
+                answer.await
+            }
+        };
+        answer.context(CLOSED)?
+    }
+
+    /// Gives the new session `copy` this session's state, as it is after the calls ahead.
+    pub fn fork_into(&self, copy: &Self) -> impl Future<Output = anyhow::Result<()>> + use<> {
+        let (state_sender, state) = oneshot::channel();
+        let answer = self.enqueue(Job::Fork(state_sender)).map(|()| copy.ask(|reply| Job::Become(state, reply)));
+        async move { answer?.await.context(CLOSED)? }
+    }
+
+    /// Puts a saved session to sleep. The future ends when the session is asleep, or has failed to be.
+    pub fn sleep(&self, why: SleepReason) -> impl Future<Output = ()> + use<> {
+        let (done, is_done) = oneshot::channel();
+        self.push(Job::Sleep(why, done), None);
+        async move { drop(is_done.await) }
+    }
+
+    /// Ends a saved session's calls at once and has the session saved, as the server is shutting down.
+    pub fn sleep_for_shutdown(&self) {
+        self.queue.lock().abandon_signals().iter().for_each(CancellationToken::cancel);
+        self.push(Job::Sleep(SleepReason::Shutdown, oneshot::channel().0), None);
+        self.queue.lock().close();
+    }
+
+    pub fn is_shutting_down(&self) -> bool {
+        self.queue.lock().is_closed()
+    }
+
+    fn is_awake(&self) -> bool {
+        let state = self.state();
+        state.has_slot() && state != State::Resuming && !self.is_falling_asleep()
+    }
+
+    pub fn is_falling_asleep(&self) -> bool {
+        self.queue.lock().has_sleep()
+    }
+
+    /// Ends the session and its calls at once.
+    pub fn close(&self) {
+        self.closed.cancel();
+        self.transition(Event::Closed);
+        for call in self.queue.lock().drain() {
+            call.fail(Fault::Other, "The session was closed before this call ended.");
+        }
+    }
+
+    /// Forgets the shell, the attachment's state and unread output. The runner calls this when it discards Python.
+    pub async fn reset_shell_and_output(&self) {
+        self.terminal.reset().await;
+        if let Some(attachment) = self.attachment.get() {
+            attachment.on_reset();
+        }
+        self.take_unread();
+        self.background.lock().retain(|call| !call.has_ended());
+    }
+
+    /// What the session is doing, in a few words.
+    pub fn activity(&self) -> String {
+        match self.current_call() {
+            Some(call) => call.status(),
+            None if self.terminal.is_busy() => SHELL_STATUS.into(),
+            None => format!("idle for {} s", self.idle_for().unwrap_or_default().as_secs()),
+        }
+    }
+
+    /// How long the session has been unused, or `None` while it has work.
+    pub fn idle_for(&self) -> Option<Duration> {
+        (self.queue.lock().is_empty() && !self.terminal.is_busy()).then(|| self.usage.lock().last_used.elapsed())
+    }
+
+    /// Whether the session has no work, and no caller is about to give it any.
+    pub fn is_unused(&self) -> bool {
+        self.idle_for().is_some() && self.usage.lock().guards == 0
+    }
+
+    /// Whether the session would be the same after a sleep.
+    pub fn can_sleep_without_loss(&self) -> bool {
+        !self.terminal.has_live_shell() && !self.state().unsaved().resources
+    }
+
+    /// How many calls the session has begun or has waiting.
+    pub fn calls(&self) -> u64 {
+        self.usage.lock().calls + self.queue.lock().waiting_calls()
+    }
+
+    /// Counts a waiting call against its owner's limit, for as long as the result is kept.
+    pub fn queue_permit(&self) -> anyhow::Result<OwnedSemaphorePermit> {
+        self.quota.queue_permit()
+    }
+
+    /// Removes the job that has just been done from the queue.
+    pub fn end_job(&self) {
+        if self.queue.lock().end_job() {
+            self.usage.lock().last_used = Instant::now();
+        }
+    }
+
+    /// Whether any job has yet to start.
+    pub fn has_waiting_job(&self) -> bool {
+        self.queue.lock().has_waiting_job()
+    }
+
+    fn enqueue(&self, job: Job) -> anyhow::Result<()> {
+        anyhow::ensure!(!self.closed.is_cancelled() && !self.is_shutting_down(), CLOSED);
+        let must_wait = self.queue.lock().has_job_besides_sleep();
+        self.push(job, must_wait.then(|| self.queue_permit()).transpose()?);
+        Ok(())
+    }
+
+    /// Queues a job that `--max-queued` does not limit. The answer fails if the session is closed first.
+    fn ask(&self, job: impl FnOnce(Reply) -> Job) -> oneshot::Receiver<anyhow::Result<()>> {
+        let (reply, answer) = oneshot::channel();
+        self.push(job(reply), None);
+        answer
+    }
+
+    fn push(&self, job: Job, permit: Option<OwnedSemaphorePermit>) {
+        if !self.closed.is_cancelled() {
+            self.queue.lock().push(job, permit, self.limits.default_timeout());
+            self.wake_runner.notify_one();
+        }
+    }
+}

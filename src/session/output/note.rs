@@ -1,0 +1,249 @@
+//! The notes that a session adds to a reply, each in square brackets after the output. This file words all of them.
+
+use std::fmt::{self, Display, Formatter};
+use std::time::Duration;
+
+use crate::persist::store::CallEnd;
+use crate::session::address::{ConnectionId, Scope};
+
+/// How a note names the call whose reply it is in.
+pub const THIS_CALL: &str = "This call";
+const MAX_NAMED_RESOURCES: usize = 5;
+
+#[derive(Clone, PartialEq)]
+pub enum Note {
+    /// Text that was worded elsewhere: by the guest, the broker or a tool, or before the session was saved.
+    Verbatim(String),
+    /// The guest's list of the files that the call wrote, and how the user can get them.
+    FilesWritten {
+        list: String,
+        how_to_get: Option<String>,
+    },
+    /// The worker was lost during the call that `subject` names.
+    LostInCall {
+        subject: &'static str,
+        recovery: Recovery,
+    },
+    /// The worker was lost outside any call. `cause` completes "the interpreter ...".
+    LostBetweenCalls {
+        cause: String,
+        had_background_code: bool,
+        recovery: Recovery,
+    },
+    /// The call that `subject` names came to a session that had state. `description` completes "a session that ...".
+    JoinedSession {
+        subject: &'static str,
+        description: String,
+    },
+    /// A session's first call raised an exception, so its author may have counted on earlier state.
+    FirstCallRaised {
+        scope: Scope,
+        is_saved: bool,
+    },
+    /// The server ended an earlier session of this name.
+    EarlierSessionEnded(EndReason),
+    /// The session's last server did not end in good order.
+    ServerCrashed {
+        saved: Option<CallEnd>,
+    },
+    UnsavedAtShutdown {
+        error: String,
+        saved: Option<CallEnd>,
+    },
+    /// `summary` is the start of the call's code.
+    UndoneAtShutdown {
+        summary: String,
+    },
+    TakenOver,
+    /// Names the connections, processes and the like that a resumed session no longer has.
+    LostInSave(Vec<String>),
+    BackgroundCodePaused {
+        budget: Duration,
+    },
+    BackgroundOutputDropped {
+        kept: usize,
+    },
+    PicturesLostInSleep {
+        count: usize,
+    },
+    TooManyPictures {
+        limit: usize,
+    },
+    TooManyResults {
+        limit: usize,
+    },
+    /// The output was cut, and is whole in the file at `path`, or up to `limit_bytes`.
+    OutputKept {
+        path: String,
+        limit_bytes: Option<usize>,
+    },
+    OutputNotKept {
+        error: Option<String>,
+    },
+}
+
+/// The state that a session goes back to after the loss of its worker.
+#[derive(Clone, PartialEq)]
+pub enum Recovery {
+    /// The state at the end of the session's last call.
+    Whole,
+    /// An older checkpoint, which lacks this many finished calls.
+    Behind(u32),
+    /// The session's save, which was made after this call.
+    ToSave(CallEnd),
+    Lost,
+}
+
+/// Why the server ended a session that nobody had closed.
+#[derive(Clone, Copy, PartialEq)]
+pub enum EndReason {
+    /// The session was unused for this long.
+    Expired(Duration),
+    MadeRoom,
+    Failed,
+}
+
+impl Note {
+    /// Rewords the note for a later reply, in which `name` stands for the call that the note is about.
+    #[must_use]
+    pub fn about(mut self, name: &'static str) -> Self {
+        if let Self::LostInCall { subject, .. } | Self::JoinedSession { subject, .. } = &mut self {
+            *subject = name;
+        }
+        self
+    }
+
+    pub fn lists_files(&self) -> bool {
+        matches!(self, Self::FilesWritten { .. })
+    }
+}
+
+impl From<String> for Note {
+    fn from(text: String) -> Self {
+        Self::Verbatim(text)
+    }
+}
+
+impl From<&str> for Note {
+    fn from(text: &str) -> Self {
+        Self::Verbatim(text.into())
+    }
+}
+
+impl Display for Note {
+    fn fmt(&self, f: &mut Formatter) -> fmt::Result {
+        match self {
+            Self::Verbatim(text) | Self::FilesWritten { list: text, how_to_get: None } => f.write_str(text),
+            Self::FilesWritten { list, how_to_get: Some(how_to_get) } => write!(f, "{list}. {how_to_get}"),
+            Self::LostInCall { subject, recovery } => {
+                let undone = || {
+                    format!(
+                        "{subject} was undone: variables, imports, open files and the working folder are as they were \
+                         before it."
+                    )
+                };
+                let state = further_loss(recovery).unwrap_or_else(undone);
+                write!(f, "{state} Writes to mounts and requests already sent are not undone.")
+            }
+            Self::LostBetweenCalls { cause, had_background_code, recovery } => {
+                let when =
+                    if *had_background_code { "While running code left by an earlier call" } else { "Between calls" };
+                let restored = || "The session was restored to its state at the end of its last call.".into();
+                write!(f, "{when}, the interpreter {cause}. {}", further_loss(recovery).unwrap_or_else(restored))
+            }
+            Self::JoinedSession { subject, description } => write!(
+                f,
+                "{subject} joined a session that {description} Its settings and imports hold too. For an unrelated \
+                 task, pass a new name as `session`."
+            ),
+            Self::FirstCallRaised { scope, is_saved } => {
+                write!(f, "This session is new: this was its first call. {}", how_to_keep_state(scope, *is_saved))
+            }
+            Self::EarlierSessionEnded(reason) => {
+                let what = match reason {
+                    EndReason::Expired(unused) => format!("expired after {} s unused", unused.as_secs()),
+                    EndReason::MadeRoom => "was ended to make room for another (--max-sessions)".into(),
+                    EndReason::Failed => "was ended by a fault in the server".into(),
+                };
+                write!(f, "This session {what}, so its state is lost: it starts afresh.")
+            }
+            Self::ServerCrashed { saved } => {
+                write!(f, "The server that had this session stopped without warning. {}", going_on_from(saved))
+            }
+            Self::UnsavedAtShutdown { error, saved } => {
+                write!(f, "The session was not saved when its server shut down: {error}. {}", going_on_from(saved))
+            }
+            Self::UndoneAtShutdown { summary } => {
+                write!(f, "A call ({summary}) was still running when the server shut down, and was undone.")
+            }
+            Self::TakenOver => f.write_str(
+                "Another server took this session over while this one did not answer. The session goes on from there, \
+                 without the last calls that were made here.",
+            ),
+            Self::LostInSave(lost) => {
+                let (named, rest) = lost.split_at(lost.len().min(MAX_NAMED_RESOURCES));
+                let more = if rest.is_empty() { String::new() } else { format!(", {} more", rest.len()) };
+                write!(f, "The session was resumed from its save. These were lost: {}{more}.", named.join(", "))
+            }
+            Self::BackgroundCodePaused { budget } => write!(
+                f,
+                "Code left running used its {budget:?} of processor time between calls, and was paused until this one. \
+                 Use `background` for long work."
+            ),
+            Self::BackgroundOutputDropped { kept } => {
+                write!(f, "Only the last {kept} background calls' unread output is kept.")
+            }
+            Self::PicturesLostInSleep { count } => {
+                write!(f, "{count} unread picture(s) were lost when the session slept.")
+            }
+            Self::TooManyPictures { limit } => write!(f, "Some pictures were left out: a reply holds at most {limit}."),
+            Self::TooManyResults { limit } => write!(f, "Some results were left out: a reply holds {limit}."),
+            Self::OutputKept { path, limit_bytes: None } => write!(f, "The whole output is in {path:.200}"),
+            Self::OutputKept { path, limit_bytes: Some(limit) } => {
+                write!(f, "The first {} MiB of the output are in {path:.200}", limit >> 20)
+            }
+            Self::OutputNotKept { error: None } => f.write_str("The output that was cut could not be kept in a file."),
+            Self::OutputNotKept { error: Some(error) } => {
+                write!(f, "The output that was cut could not be kept in a file: {error:.300}")
+            }
+        }
+    }
+}
+
+/// Says what is lost besides the call that was running. Returns `None` if nothing is.
+fn further_loss(recovery: &Recovery) -> Option<String> {
+    match recovery {
+        Recovery::Whole => None,
+        Recovery::Behind(calls) => Some(format!(
+            "The session went back to an older checkpoint, which lacks its last {calls} finished call(s)."
+        )),
+        Recovery::ToSave(call) => {
+            Some(format!("The session has no checkpoint, so it goes back to its last save, from after {call}."))
+        }
+        Recovery::Lost => Some("The session's state is lost, as there is no checkpoint: it starts afresh.".into()),
+    }
+}
+
+fn how_to_keep_state(scope: &Scope, is_saved: bool) -> &'static str {
+    match (scope, is_saved) {
+        (Scope::Connection(ConnectionId::Stdio), _) => {
+            "It ends with this process. To keep state between connections, start the server with --workspace NAME."
+        }
+        (Scope::Connection(_), _) => {
+            "It ends with this connection. To keep state between connections, pass session \"new\" and then the \
+             handle that you get, or add ?workspace=NAME to the server's URL."
+        }
+        (_, true) => "Its state is kept from now on; any earlier state of that name is gone.",
+        (_, false) => {
+            "Any earlier state of that name is gone. To keep state through restarts, add ?workspace=NAME to the \
+             server's URL, or start the server with --state."
+        }
+    }
+}
+
+fn going_on_from(saved: &Option<CallEnd>) -> String {
+    match saved {
+        Some(call) => format!("The session goes on from its save after {call}; any later call is lost."),
+        None => "It had no save yet, so its state is lost: it starts afresh.".into(),
+    }
+}

@@ -1,0 +1,343 @@
+//! All sessions, and the rules for who reaches which.
+//!
+//! Only those that are awake, or that someone is asking for, are known here. One that sleeps is in the store alone.
+
+pub mod quota;
+pub mod table;
+pub mod total_memory;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail, ensure};
+use parking_lot::Mutex;
+use tokio::sync::Semaphore;
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+
+use super::address::{Address, Caller, ConnectionId, DEFAULT_NAME, Key, Owner, Scope};
+use super::lifecycle::job::{Job, NoSuchSession, SleepReason, name_is_taken};
+use super::lifecycle::runner::{Creation, Runner, SharedContext};
+use super::lifecycle::session::{Persistence, Session, SessionGuard};
+use crate::broker::Broker;
+use crate::config::{Limits, SessionConfig};
+use crate::persist::store::{Listed, SessionPath, Store};
+use crate::persist::{Backlog, Saves};
+use crate::pool::Pool;
+use crate::session::lifecycle::state_note::Uses;
+use crate::session::output::note::EndReason;
+use quota::Quota;
+use table::SessionTable;
+
+pub struct Registry {
+    /// Tool calls that await their reply. It is closed when the server starts to drain.
+    pub calls: TaskTracker,
+    shared: Arc<SharedContext>,
+    broker: Arc<Broker>,
+    config: SessionConfig,
+    quotas: Mutex<HashMap<Owner, Arc<Quota>>>,
+    /// The sessions' own tasks. It is closed when the server ends.
+    runners: TaskTracker,
+    ending: CancellationToken,
+}
+
+/// A session for one tool call, which nobody else can reach. It ends when this is dropped.
+pub struct TemporarySession {
+    pub session: SessionGuard,
+}
+
+impl TemporarySession {
+    /// Ends the session as CPython ends, so that the files which its call left open are complete before the reply.
+    pub async fn end(self) {
+        let _ = self.session.reset().await;
+    }
+}
+
+impl Drop for TemporarySession {
+    fn drop(&mut self) {
+        self.session.close();
+    }
+}
+
+/// Where a session is that has no call running on this server.
+pub enum SessionLocation {
+    Here,
+    Asleep,
+    OnAnotherServer,
+}
+
+impl Registry {
+    pub fn new(
+        pool: Arc<Pool>,
+        saves: Arc<Saves>,
+        store: Option<Arc<Store>>,
+        broker: Arc<Broker>,
+        limits: Limits,
+        config: SessionConfig,
+    ) -> Arc<Self> {
+        let (table, backlog, exits) = (SessionTable::new(config), Backlog::new(), Semaphore::new(config.max_sessions));
+        let shared = Arc::new(SharedContext { pool, store, limits, table, backlog, exits, saves, uses: Uses::new() });
+        let (calls, runners, quotas, ending) = Default::default();
+        let registry = Arc::new(Self { calls, shared, broker, config, quotas, runners, ending });
+        if let Some(limit) = config.idle_timeout {
+            tokio::spawn(registry.clone().clear_idle_sessions(limit));
+        }
+        if let Some(limit) = config.max_total_memory {
+            tokio::spawn(total_memory::keep_within(limit, registry.shared.clone()));
+        }
+        registry
+    }
+
+    /// Whether the last attempt to start an interpreter failed.
+    pub fn cannot_start_python(&self) -> bool {
+        self.shared.pool.factory.is_failing()
+    }
+
+    /// Whether the sessions that `caller` begins are saved, apart from those that belong to its connection.
+    pub fn saves_for(&self, caller: &Caller) -> bool {
+        self.shared.store.as_ref().is_some_and(|store| store.saves_all() || caller.workspace.is_some())
+    }
+
+    pub fn has_store(&self) -> bool {
+        self.shared.store.is_some()
+    }
+
+    /// Has every save begin at once from now on, as the server may soon be killed.
+    pub fn hurry_saves(&self) {
+        self.shared.backlog.urgent.cancel();
+    }
+
+    /// How many sessions are awake.
+    pub fn count(&self) -> usize {
+        self.table().all().iter().filter(|session| session.state().has_slot()).count()
+    }
+
+    pub fn count_call(&self, owner: Owner) -> anyhow::Result<()> {
+        self.quota(owner).count_call()
+    }
+
+    /// The session at `address`, made if need be, and whether it has a handle that the caller must be told.
+    pub fn open(&self, caller: &Caller, address: &Address) -> anyhow::Result<(SessionGuard, bool)> {
+        match address.key(caller) {
+            None => Ok((self.create(caller, Key::new_handle(caller.owner), Creation::NewHandle)?, true)),
+            Some(key) => {
+                Ok((self.find(caller, address)?.map_or_else(|| self.create(caller, key, Creation::Named), Ok)?, false))
+            }
+        }
+    }
+
+    pub fn create_temporary(&self, caller: &Caller) -> anyhow::Result<TemporarySession> {
+        let scope = caller.connection.map_or(Scope::Owner, Scope::Connection);
+        Ok(TemporarySession {
+            session: self.create(caller, Key { scope, ..Key::new_handle(caller.owner) }, Creation::TemporarySession)?,
+        })
+    }
+
+    /// The session at `address`. None if that is a name that is surely not in use. Whether a saved session exists is
+    /// found out by its first job, so that calls keep the order in which they came.
+    pub fn find(&self, caller: &Caller, address: &Address) -> anyhow::Result<Option<SessionGuard>> {
+        let key = address.key(caller).context("give `session`: the name or handle of an existing session")?;
+        match self.in_memory(&key) {
+            Some(session) => {
+                let mut usage = session.usage.lock();
+                (usage.may_be_abandoned, usage.last_used) = (false, tokio::time::Instant::now());
+                drop(usage);
+                Ok(Some(SessionGuard::new(session)))
+            }
+            None if self.place(&key).is_some() => self.create(caller, key, Creation::Named).map(Some),
+            None if key.is_handle() => bail!(NoSuchSession::Handle),
+            None => Ok(None),
+        }
+    }
+
+    /// Finds that out without waking the session. None if it does not exist.
+    pub async fn location(&self, session: &Session) -> anyhow::Result<Option<SessionLocation>> {
+        let is_awake = session.state().has_slot();
+        let Some((store, place)) =
+            self.place(&session.key).filter(|_| !is_awake && session.persistence == Persistence::Saved)
+        else {
+            return Ok(Some(SessionLocation::Here));
+        };
+        let listed = store.peek(&place).await?;
+        ensure!(listed.is_some() || !session.key.is_handle(), NoSuchSession::Handle);
+        Ok(listed.map(|listed| self.location_of(&listed)))
+    }
+
+    pub fn location_of(&self, listed: &Listed) -> SessionLocation {
+        match (&listed.record, &self.shared.store) {
+            (Ok(record), Some(store)) if store.is_held_elsewhere(record) => SessionLocation::OnAnotherServer,
+            _ => SessionLocation::Asleep,
+        }
+    }
+
+    /// Copies `source` to the unused `address`.
+    pub async fn fork(&self, caller: &Caller, source: SessionGuard, address: &Address) -> anyhow::Result<SessionGuard> {
+        let key = match address {
+            Address::Handle(_) => bail!("`name` looks like a handle; choose a name, or leave it out to get a handle"),
+            Address::Name(_) => address.key(caller),
+            Address::Absent | Address::New => None,
+        };
+        let creation = if key.is_some() { Creation::Named } else { Creation::NewHandle };
+        let key = key.unwrap_or_else(|| Key::new_handle(caller.owner));
+        let copy = match self.in_memory(&key) {
+            None => self.create(caller, key, creation)?,
+            // It is only being asked for, and may well not exist.
+            Some(session) if session.persistence == Persistence::Saved && !session.state().has_slot() => {
+                SessionGuard::new(session)
+            }
+            Some(_) => return Err(name_is_taken(&key)),
+        };
+        if copy.persistence != Persistence::Saved {
+            copy.take_unread();
+        }
+        // The copy may have a process for a while before it has a seat.
+        let _place = (copy.persistence == Persistence::Saved).then(|| copy.queue_permit()).transpose()?;
+        let copied = source.fork_into(&copy);
+        // The source may have to sleep, to make room for its copy.
+        drop(source);
+        let outcome = copied.await;
+        if outcome.is_err() && copy.persistence != Persistence::Saved {
+            self.end(&copy);
+        }
+        outcome.map(|()| copy)
+    }
+
+    /// Ends the session after the calls ahead. Later ones find its name unused.
+    pub async fn close(&self, session: &Session) -> anyhow::Result<()> {
+        if session.persistence == Persistence::Saved {
+            return session.evict_for(Job::Delete).await;
+        }
+        self.table().remove(session);
+        let _ = session.reset().await;
+        session.close();
+        Ok(())
+    }
+
+    pub fn close_connection(&self, connection: ConnectionId) {
+        let of_connection = |session: &Arc<Session>| session.key.scope == Scope::Connection(connection);
+        self.table().all().into_iter().filter(of_connection).for_each(|session| self.end(&session));
+    }
+
+    /// Ends every call and session, and has those saved that can be. [`Self::all_ended`] waits for that.
+    pub fn close_all(&self) {
+        self.ending.cancel();
+        self.runners.close();
+        for session in self.table().all() {
+            if session.persistence == Persistence::Saved { session.sleep_for_shutdown() } else { self.end(&session) }
+        }
+    }
+
+    pub async fn all_ended(&self) {
+        self.runners.wait().await;
+    }
+
+    /// The sessions that `caller` may know of and that are awake here. Without tokens, a handle is all that keeps one
+    /// client from another's session, so only the one in `given` is shown.
+    pub fn list(&self, caller: &Caller, given: &Address) -> Vec<Arc<Session>> {
+        let visible = |key: &Key| match key.is_handle() {
+            true => caller.owner != Owner::Local || given.key(caller).as_ref() == Some(key),
+            false => key.scope == caller.scope(),
+        };
+        self.awake_of(caller.owner).into_iter().filter(|session| visible(&session.key)).collect()
+    }
+
+    /// All of `owner`'s sessions that are awake here.
+    pub fn awake_of(&self, owner: Owner) -> Vec<Arc<Session>> {
+        let mut sessions = self.table().all();
+        sessions.retain(|session| session.key.owner == owner);
+        sessions.retain(|session| session.persistence != Persistence::OneCall);
+        sessions.retain(|session| session.current_call().is_some() || session.state().has_slot());
+        sessions.sort_by(|a, b| a.name().cmp(b.name()));
+        sessions
+    }
+
+    /// The `most` sessions of `owner` that were saved last, awake or not.
+    pub async fn saved_of(&self, owner: Owner, most: usize) -> anyhow::Result<Vec<Listed>> {
+        match &self.shared.store {
+            Some(store) => store.list(&owner.id(), most).await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    /// Of the sessions that `caller` may know of, the `most` names and the `most` handles that were saved last, awake or not.
+    pub async fn list_saved(&self, caller: &Caller, given: &Address, most: usize) -> anyhow::Result<Vec<Listed>> {
+        let (Some(store), mut listed) = (&self.shared.store, Vec::new()) else { return Ok(Vec::new()) };
+        if !self.saves_for(caller) {
+            return Ok(listed);
+        }
+        if let Some(names) = caller.scope().group(caller.owner) {
+            listed.extend(store.list(&names, most).await?);
+        }
+        if caller.owner != Owner::Local {
+            listed.extend(store.list(&SessionPath::handles(&caller.owner.id()), most).await?);
+        } else if let Some(place) = given.key(caller).filter(Key::is_handle).and_then(|key| key.place()) {
+            listed.extend(store.peek(&place).await?);
+        }
+        Ok(listed)
+    }
+
+    fn table(&self) -> &SessionTable {
+        &self.shared.table
+    }
+
+    fn in_memory(&self, key: &Key) -> Option<Arc<Session>> {
+        self.table().sessions.lock().get(key).filter(|session| !session.closed.is_cancelled()).cloned()
+    }
+
+    /// None if a session of that key is not saved.
+    fn place(&self, key: &Key) -> Option<(&Arc<Store>, SessionPath)> {
+        // A handle may have been given out in a workspace.
+        let may_hold = |store: &&Arc<Store>| store.saves_all() || key.scope != Scope::Owner || key.is_handle();
+        self.shared.store.as_ref().filter(may_hold).zip(key.place())
+    }
+
+    fn create(&self, caller: &Caller, key: Key, creation: Creation) -> anyhow::Result<SessionGuard> {
+        ensure!(!self.ending.is_cancelled(), "the server is shutting down");
+        let persistence = match creation {
+            Creation::TemporarySession => Persistence::OneCall,
+            Creation::NewHandle if !self.saves_for(caller) => Persistence::InMemory,
+            _ if self.place(&key).is_some() => Persistence::Saved,
+            _ => Persistence::InMemory,
+        };
+        let quota = self.quota(key.owner);
+        let session =
+            Arc::new(Session::new(key.clone(), persistence, caller.scope(), self.shared.limits, quota, &self.broker));
+        // If it has to wait for a seat, its first job does that. A saved session needs its lease first.
+        match (persistence, creation) {
+            (Persistence::Saved, Creation::Named) => {}
+            (Persistence::Saved, _) => drop(self.table().find_room(&session)?),
+            _ => drop(self.table().try_acquire_slot(&session)?),
+        }
+        session.usage.lock().may_be_abandoned =
+            creation == Creation::NewHandle || (persistence == Persistence::InMemory && key.scope.may_be_abandoned());
+        self.table().note_on_ending(&key).into_iter().for_each(|note| session.note(note));
+        self.table().sessions.lock().insert(key, session.clone());
+        self.runners.spawn(Runner::run(session.clone(), self.shared.clone(), creation));
+        Ok(SessionGuard::new(session))
+    }
+
+    fn quota(&self, owner: Owner) -> Arc<Quota> {
+        self.quotas.lock().entry(owner).or_insert_with(|| Arc::new(Quota::new(self.config))).clone()
+    }
+
+    fn end(&self, session: &Session) {
+        self.table().remove(session);
+        session.close();
+    }
+
+    /// Puts them to sleep, or if they are not saved, ends them.
+    async fn clear_idle_sessions(self: Arc<Self>, limit: Duration) {
+        loop {
+            tokio::time::sleep((limit / 4).min(Duration::from_secs(10))).await;
+            for session in self.table().all().into_iter().filter(|session| session.idle_for() > Some(limit)) {
+                let key = &session.key;
+                if session.persistence == Persistence::Saved {
+                    drop(session.sleep(SleepReason::Unused));
+                } else if key.scope != Scope::Connection(ConnectionId::Stdio) || key.name != DEFAULT_NAME {
+                    self.table().end(&session, EndReason::Expired(limit));
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,50 @@
+//! One owner's limits on calls: how many a second (`--max-rate`), and how many may wait in queues (`--max-queued`).
+
+use std::num::NonZeroU32;
+use std::sync::Arc;
+
+use anyhow::{Context, ensure};
+use governor::{DefaultDirectRateLimiter, RateLimiter};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::config::SessionConfig;
+
+/// The rate is averaged over this many seconds, so that bursts pass.
+const WINDOW_SECONDS: NonZeroU32 = NonZeroU32::new(10).unwrap();
+/// The limiter counts in whole nanoseconds, and its burst in 32 bits. No client comes near this rate.
+const MAX_RATE: usize = 100_000_000;
+
+pub struct Quota {
+    rate: NonZeroU32,
+    limiter: DefaultDirectRateLimiter,
+    queue: Arc<Semaphore>,
+    max_queued: usize,
+}
+
+impl Quota {
+    pub fn new(config: SessionConfig) -> Self {
+        let rate = NonZeroU32::new(config.max_rate.min(MAX_RATE) as u32).unwrap_or(NonZeroU32::MIN);
+        let limiter =
+            RateLimiter::direct(governor::Quota::per_second(rate).allow_burst(rate.saturating_mul(WINDOW_SECONDS)));
+        Self { rate, limiter, queue: Arc::new(Semaphore::new(config.max_queued)), max_queued: config.max_queued }
+    }
+
+    pub fn count_call(&self) -> anyhow::Result<()> {
+        let rate = self.rate;
+        ensure!(
+            self.limiter.check().is_ok(),
+            "too many calls: the limit is {rate} a second (--max-rate); try again shortly"
+        );
+        Ok(())
+    }
+
+    /// Counts a waiting call for as long as the permit is kept.
+    pub fn queue_permit(&self) -> anyhow::Result<OwnedSemaphorePermit> {
+        self.queue.clone().try_acquire_owned().ok().with_context(|| {
+            format!(
+                "too many calls are waiting: the limit is {} (--max-queued); let some finish first",
+                self.max_queued
+            )
+        })
+    }
+}

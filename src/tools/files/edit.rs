@@ -1,0 +1,165 @@
+//! `edit_file`. It works on bytes, so all that is not replaced stays as it was, whatever the encoding and line ends.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Weak};
+
+use anyhow::{Context, Result, bail, ensure};
+use parking_lot::Mutex;
+use regex::bytes::{NoExpand, RegexBuilder};
+use rmcp::model::CallToolResult;
+use sha2::{Digest, Sha256};
+use tokio::task::spawn_blocking;
+
+use super::{PATH_HELP, in_session, load};
+use crate::broker::{Content, WriteMode};
+use crate::session::Address;
+use crate::tools::hints::Effect;
+use crate::tools::invocation::Invocation;
+use crate::tools::python::session_help;
+use crate::tools::schema::{Kind, Schema};
+use crate::tools::{Tool, reply};
+use crate::wire::{MAX_BLOB, Task};
+
+/// Of `old`.
+const LONGEST: usize = 256 << 10;
+const MAX_LINES_NAMED: usize = 10;
+
+pub const EDIT_FILE: Tool = Tool {
+    name: "edit_file",
+    title: "Edit a file",
+    effect: Effect::Overwrites,
+    describe: |_, caller| {
+        Schema::new("Replaces exact text in a file. Unless `old` occurs just once, or `all` is set, nothing changes.")
+            .required("path", Kind::Text, PATH_HELP)
+            .required("old", Kind::Text, "The text to replace, with its indentation and enough around it to be unique.")
+            .required("new", Kind::Text, "What takes its place.")
+            .optional("all", Kind::Flag, "Replace every occurrence.")
+            .optional("session", Kind::Text, session_help(caller))
+    },
+    call: |call| Box::pin(edit_file(call)),
+};
+
+/// Models send several edits of one file at once. These take turns, in the order in which they came.
+#[derive(Default)]
+pub struct Edits(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+
+impl Edits {
+    fn turnstile(&self, file: String) -> Arc<tokio::sync::Mutex<()>> {
+        let mut all = self.0.lock();
+        all.retain(|_, turnstile| turnstile.upgrade().is_some());
+        let turnstile = all.get(&file).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(file, Arc::downgrade(&turnstile));
+        turnstile
+    }
+}
+
+struct Edit {
+    old: String,
+    new: String,
+    all: bool,
+}
+
+async fn edit_file(invocation: &mut Invocation) -> Result<CallToolResult> {
+    let arguments = &mut invocation.arguments;
+    let path = arguments.required_text("path")?;
+    let edit = Edit {
+        old: arguments.required_text("old")?,
+        new: arguments.required_text("new")?,
+        all: arguments.flag("all")?,
+    };
+    let address = arguments.address("session")?;
+    invocation.refuse_unknown_arguments()?;
+    let done = edit_at(invocation, &address, &path, edit).await.with_context(|| format!("{path} was not changed"))?;
+    Ok(reply::text(format!("Replaced {done} of {path}.")))
+}
+
+/// Returns what was replaced, in words.
+async fn edit_at(invocation: &mut Invocation, address: &Address, path: &str, edit: Edit) -> Result<String> {
+    let mounted = invocation.mounts().locate(path);
+    let file = match &mounted {
+        Some((mount, inner)) => mount.source.join(inner).display().to_string(),
+        None => format!("{:?}", (&invocation.caller, address)),
+    };
+    let turnstile = invocation.toolbox.edits.turnstile(file);
+    let _turn = invocation.attend(turnstile.lock(), || "waiting for another edit".into()).await.context("cancelled")?;
+
+    let Content::File(before, size) = load(invocation, address, path, 0).await?.content else {
+        bail!("it is a folder")
+    };
+    ensure!(size == before.len() as u64, "it is over 16 MiB; change it with run_python");
+    let (edited, sha256) = spawn_blocking(move || (edit.apply(&before), hex::encode(Sha256::digest(&before)))).await?;
+    let (after, done) = edited?;
+    match mounted {
+        Some((mount, inner)) => {
+            spawn_blocking(move || mount.write(&inner, &after, WriteMode::ReplaceIfUnchanged(sha256))).await??
+        }
+        None => {
+            let task = Task::WriteFile { path: path.into(), append: false, replaces: Some(sha256) };
+            in_session(invocation, address, task, after).await?;
+        }
+    }
+    Ok(done)
+}
+
+fn line_breaks(bytes: &[u8]) -> usize {
+    bytes.iter().filter(|byte| **byte == b'\n').count()
+}
+
+/// The lines that `offsets`, which are in order, are on.
+fn name_lines(content: &[u8], offsets: &[usize]) -> String {
+    let shown = offsets.iter().take(MAX_LINES_NAMED).map(|offset| (line_breaks(&content[..*offset]) + 1).to_string());
+    let more = if offsets.len() > MAX_LINES_NAMED { " and more" } else { "" };
+    format!("{} {}{more}", if offsets.len() == 1 { "line" } else { "lines" }, Vec::from_iter(shown).join(", "))
+}
+
+impl Edit {
+    /// The new content, and what was replaced, in words.
+    fn apply(&self, content: &[u8]) -> Result<(Vec<u8>, String)> {
+        ensure!(!self.old.is_empty(), "`old` is empty; to add to a file, use write_file with `append`");
+        ensure!(self.old.len() <= LONGEST, "`old` may hold 256 KiB; use write_file");
+        ensure!(!content.contains(&0), "it is binary or UTF-16, and not UTF-8 text; change it with run_python");
+        ensure!(
+            (self.old.is_ascii() && self.new.is_ascii()) || str::from_utf8(content).is_ok(),
+            "it is not UTF-8, so `old` and `new` may hold only ASCII; change it with run_python"
+        );
+        // A model cannot tell which line ends a file has, so either kind matches the other.
+        let lines: Vec<_> = self.old.replace("\r\n", "\n").split('\n').map(regex::escape).collect();
+        let pattern = RegexBuilder::new(&lines.join(r"\r?\n")).size_limit(64 << 20).build()?;
+        let Some(first) = pattern.find(content) else { bail!("`old` is not in it{}", self.hint(content)) };
+
+        let mut starts: Vec<_> = pattern.find_iter(content).map(|found| found.start()).collect();
+        let next_character = first.start() + if first.as_bytes().starts_with(b"\r\n") { 2 } else { 1 };
+        if let (false, 1, Some(overlapping)) = (self.all, starts.len(), pattern.find_at(content, next_character)) {
+            starts.push(overlapping.start());
+        }
+        let found = format!("{} occurrence(s), at {}", starts.len(), name_lines(content, &starts));
+        ensure!(self.all || starts.len() == 1, "`old` has {found}; add more of the text around it, or set `all`");
+
+        let new = self.new.replace("\r\n", "\n").replace('\n', line_end_near(content, first.start()));
+        let largest = content.len() + starts.len().saturating_mul(new.len().saturating_sub(first.len()));
+        ensure!(largest <= MAX_BLOB, "it would be over 16 MiB; change it with run_python");
+        Ok((pattern.replace_all(content, NoExpand(new.as_bytes())).into(), found))
+    }
+
+    /// For an `old` that was not found.
+    fn hint(&self, content: &[u8]) -> String {
+        let first_line = self.old.lines().map(str::trim).find(|line| !line.is_empty());
+        let mut lines = content.split(|byte| *byte == b'\n');
+        match first_line.and_then(|wanted| lines.position(|line| line.trim_ascii() == wanted.as_bytes())) {
+            Some(index) => {
+                format!("; it begins like line {}, so check the spaces and the rest with read_file", index + 1)
+            }
+            None => "; read_file shows what is".into(),
+        }
+    }
+}
+
+/// That of the line at `offset`, or if that has none, of the line before.
+fn line_end_near(content: &[u8], offset: usize) -> &'static str {
+    let is_break = |byte: &u8| *byte == b'\n';
+    let after = content[offset..].iter().position(is_break).map(|distance| offset + distance);
+    match after.or_else(|| content[..offset].iter().rposition(is_break)) {
+        Some(place) if content[..place].ends_with(b"\r") => "\r\n",
+        _ => "\n",
+    }
+}

@@ -1,0 +1,45 @@
+//! `read_file` of a PDF. A guest of its own draws the page, so neither the server nor the user's session parses the file.
+
+use std::sync::Arc;
+
+use anyhow::{Context, Result, anyhow, bail};
+use rmcp::model::CallToolResult;
+
+use crate::blocking::blocking;
+use crate::broker::TransferFile;
+use crate::session::{Address, Call, Outcome};
+use crate::text::capped::Capped;
+use crate::tools::invocation::Invocation;
+use crate::tools::reply;
+use crate::wire::Task;
+
+pub fn is_pdf(start: &[u8]) -> bool {
+    start.starts_with(b"%PDF-")
+}
+
+/// `path` is absolute, and `page` counts from 1.
+pub async fn show(invocation: &mut Invocation, address: &Address, path: &str, page: u64) -> Result<CallToolResult> {
+    let transfer_file = match invocation.mounts().locate(path) {
+        // With no room to write, it is safe to give the guest the file itself.
+        Some((mount, inner)) => {
+            blocking(move || anyhow::Ok(Arc::new(TransferFile { file: mount.open_to_read(&inner)?, limit: 0 }))).await?
+        }
+        None => {
+            let taken =
+                invocation.toolbox.take_from_session(&invocation.caller, address, path.trim_start_matches('/').into());
+            taken.await.map_err(|refusal| anyhow!(refusal.message))?
+        }
+    };
+    let loan = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
+    let mut call = Call::new(Task::PdfPage { page }, Vec::new(), invocation.limits());
+    call.transfer_file = Arc::downgrade(&transfer_file);
+    let mut transcript = invocation.run(&loan.session, call).await?;
+    if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = &transcript.outcome {
+        bail!("{message:.500}");
+    }
+    invocation.notes.extend(transcript.take_notes());
+    let budget = invocation.limits().max_output;
+    let mut text = Capped::new(budget);
+    text.push(&transcript.payload.take().context("the page gave no answer")?.0);
+    Ok(reply::with_pictures(text.render(budget), &[transcript]).await)
+}

@@ -1,0 +1,80 @@
+//! Moves a whole file into or out of a session's own file system, for the routes under `/files`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use crate::blocking::blocking;
+use crate::broker::{Refusal, TransferFile};
+use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, SessionGuard};
+use crate::tools::Toolbox;
+use crate::wire::Task;
+
+/// For copying between the disk and the session, however short the limit of calls is.
+const PATIENCE: Duration = Duration::from_secs(120);
+
+fn unavailable(error: anyhow::Error) -> Refusal {
+    match error.downcast_ref::<NoSuchSession>() {
+        Some(_) => Refusal::new("ENOENT", "that session does not exist, or has ended with its files"),
+        None => Refusal::new("EBUSY", format!("{error:#}")),
+    }
+}
+
+impl Toolbox {
+    /// An empty one.
+    pub async fn transfer_file(&self) -> Result<Arc<TransferFile>, Refusal> {
+        let (cache, limit) = (self.cache.clone(), self.limits.max_memory);
+        blocking(move || Ok(TransferFile { file: cache.scratch()?.into_file(), limit }.into())).await
+    }
+
+    /// The session is made if need be. Returns its name. `path` is as for [`Task::ReceiveFile`].
+    pub async fn put_in_session(
+        &self,
+        caller: &Caller,
+        address: &Address,
+        path: String,
+        (transfer_file, size): (Arc<TransferFile>, u64),
+    ) -> Result<String, Refusal> {
+        let (session, _) = self.registry.open(caller, address).map_err(unavailable)?;
+        let name = session.name().to_owned();
+        self.transfer(session, Task::ReceiveFile { path, size }, transfer_file).await.map(|()| name)
+    }
+
+    pub async fn take_from_session(
+        &self,
+        caller: &Caller,
+        address: &Address,
+        path: String,
+    ) -> Result<Arc<TransferFile>, Refusal> {
+        let session = self.registry.find(caller, address).and_then(|found| Ok(found.ok_or(NoSuchSession::Handle)?));
+        let session = session.map_err(unavailable)?;
+        session.wake(true).await.map_err(unavailable)?;
+        let transfer_file = self.transfer_file().await?;
+        self.transfer(session, Task::SendFile { path }, transfer_file.clone()).await.map(|()| transfer_file)
+    }
+
+    async fn transfer(
+        &self,
+        session: SessionGuard,
+        task: Task,
+        transfer_file: Arc<TransferFile>,
+    ) -> Result<(), Refusal> {
+        let mut call = Call::new(task, Vec::new(), self.limits);
+        (call.timeout, call.transfer_file) = (PATIENCE, Arc::downgrade(&transfer_file));
+        let _in_progress = self.registry.calls.token();
+        match session.run_aside(call, "The transfer of a file").await.map_err(unavailable)?.outcome {
+            Some(Outcome::Raised { name, message }) => Err(Refusal::new(errno_of(&name), format!("{message:.300}"))),
+            Some(Outcome::Failed { fault: Fault::OutOfMemory, message }) => Err(Refusal::new("ENOSPC", message)),
+            Some(Outcome::Failed { message, .. }) => Err(Refusal::new("EBUSY", message)),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn errno_of(exception: &str) -> &'static str {
+    match exception {
+        "FileNotFoundError" => "ENOENT",
+        "PermissionError" => "EACCES",
+        "IsADirectoryError" | "NotADirectoryError" | "FileExistsError" => "EISDIR",
+        _ => "EIO",
+    }
+}

@@ -1,0 +1,159 @@
+//! The checks of where an HTTP request comes from: `Host` and `Origin`. `admission.rs` then finds out whose it is.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use axum::Json;
+use axum::extract::{Request, State};
+use axum::http::{HeaderMap, HeaderName, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use rmcp::model::ErrorCode;
+use serde_json::Value;
+use tower_http::cors::{AllowHeaders, AllowOrigin, CorsLayer};
+use url::{Host, Url};
+
+use crate::config::HttpConfig;
+use crate::metrics::METRICS;
+use crate::transport::files;
+use crate::transport::mcp::inbound;
+
+pub struct Guard {
+    /// Without a port, any port matches.
+    hosts: Vec<(Host, Option<u16>)>,
+    origins: Vec<String>,
+    public_url: Option<PublicUrl>,
+}
+
+/// Where a request's client reaches the server's root, with no last `/`. Each request that passes has it as an extension.
+#[derive(Clone)]
+pub struct PublicUrl(pub Arc<str>);
+
+impl From<&Url> for PublicUrl {
+    fn from(url: &Url) -> Self {
+        Self(url.as_str().trim_end_matches('/').into())
+    }
+}
+
+/// An HTTP error with a JSON-RPC error for its body, so that any client can show the cause.
+pub fn refuse(status: StatusCode, message: impl AsRef<str>) -> Response {
+    METRICS.refusals.get_or_create(&[("status", status.as_u16())]).inc();
+    (status, Json(inbound::error(&Value::Null, ErrorCode::INVALID_REQUEST, message))).into_response()
+}
+
+fn authority(text: &str) -> Option<(Host, Option<u16>)> {
+    match text.rsplit_once(':') {
+        Some((host, port)) if !text.ends_with(']') => Some((Host::parse(host).ok()?, Some(port.parse().ok()?))),
+        _ => Some((Host::parse(text).ok()?, None)),
+    }
+}
+
+pub fn is_loopback(host: &Host<impl AsRef<str>>) -> bool {
+    match host {
+        Host::Domain(name) => name.as_ref() == "localhost",
+        Host::Ipv4(address) => address.is_loopback(),
+        Host::Ipv6(address) => address.is_loopback(),
+    }
+}
+
+/// `scheme://host[:port]` in its usual spelling, and whether it is a page on this machine.
+fn origin(text: &str) -> Option<(String, bool)> {
+    let url = Url::parse(text).ok().filter(|url| matches!(url.path(), "" | "/") && url.username().is_empty())?;
+    let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
+    let local = matches!(url.scheme(), "http" | "https") && is_loopback(&url.host()?);
+    Some((format!("{}://{}{port}", url.scheme(), url.host_str()?), local))
+}
+
+impl Guard {
+    pub fn new(config: &HttpConfig, bound_to: &str) -> anyhow::Result<Self> {
+        let mut hosts = Vec::from_iter(authority(bound_to).filter(|_| !matches!(bound_to, "0.0.0.0" | "[::]")));
+        for text in &config.public_hosts {
+            let host = authority(text).filter(|_| !text.contains('*'));
+            hosts.push(host.with_context(|| {
+                format!("--public-host {text}: give a name such as mcp.example.com, with or without a port")
+            })?);
+        }
+        let mut origins = Vec::new();
+        for text in &config.allowed_origins {
+            ensure!(
+                !text.contains('*'),
+                "--allow-origin {text}: a wildcard would let any web page run code; name each origin"
+            );
+            origins.push(
+                origin(text)
+                    .with_context(|| format!("--allow-origin {text}: give an origin such as https://app.example.com"))?
+                    .0,
+            );
+        }
+        if let Some(url) = &config.public_url {
+            hosts.extend(url.host().map(|host| (host.to_owned(), None)));
+            origins.push(url.origin().ascii_serialization());
+        }
+        Ok(Self { hosts, origins, public_url: config.public_url.as_ref().map(PublicUrl::from) })
+    }
+
+    /// `host` has passed the check.
+    fn public_url(&self, host: &str, headers: &HeaderMap) -> PublicUrl {
+        let is_secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
+        let as_asked = || PublicUrl(format!("{}://{host}", if is_secure { "https" } else { "http" }).into());
+        self.public_url.clone().unwrap_or_else(as_asked)
+    }
+
+    fn allows_host(&self, text: &str) -> bool {
+        authority(text).is_some_and(|(host, port)| {
+            is_loopback(&host)
+                || self.hosts.iter().any(|(name, only)| *name == host && (only.is_none() || *only == port))
+        })
+    }
+
+    fn allows_origin(&self, value: &HeaderValue) -> bool {
+        value.to_str().ok().and_then(origin).is_some_and(|(origin, local)| local || self.origins.contains(&origin))
+    }
+
+    pub fn cors(self: Arc<Self>) -> CorsLayer {
+        CorsLayer::new()
+            .allow_origin(AllowOrigin::predicate(move |origin, _| self.allows_origin(origin)))
+            .allow_credentials(true)
+            .allow_methods([Method::GET, Method::POST, Method::PUT, Method::DELETE])
+            .allow_headers(AllowHeaders::mirror_request())
+            .expose_headers([
+                HeaderName::from_static("mcp-session-id"),
+                header::WWW_AUTHENTICATE,
+                header::CONTENT_DISPOSITION,
+            ])
+            .max_age(Duration::from_secs(600))
+    }
+}
+
+/// Keeps out web pages that are not allowed, DNS rebinding included. Comes before CORS.
+pub async fn check_source(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
+    let headers = request.headers();
+    let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
+    // A load balancer's probe knows only an address. Rebinding needs a name.
+    let is_probe = request.uri().path() == "/healthz" && !matches!(authority(host), None | Some((Host::Domain(_), _)));
+    if !is_probe && !guard.allows_host(host) {
+        return refuse(
+            StatusCode::FORBIDDEN,
+            format!("the Host {host:.200} is not allowed; name it with --public-host"),
+        );
+    }
+    if let Some(origin) = headers.get_all(header::ORIGIN).iter().find(|origin| !guard.allows_origin(origin)) {
+        let origin = String::from_utf8_lossy(origin.as_bytes());
+        return refuse(
+            StatusCode::FORBIDDEN,
+            format!("the Origin {origin:.200} is not allowed; name it with --allow-origin"),
+        );
+    }
+    // A page's frames and images are fetched without an Origin. So is a link that the user clicks.
+    if !headers.contains_key(header::ORIGIN)
+        && headers.get("sec-fetch-site").is_some_and(|site| site == "cross-site")
+        && request.uri().path() != "/"
+        && !files::is_link(request.method(), request.uri())
+    {
+        return refuse(StatusCode::FORBIDDEN, "a request from another site must carry an allowed Origin");
+    }
+    let public_url = guard.public_url(host, headers);
+    request.extensions_mut().insert(public_url);
+    next.run(request).await
+}

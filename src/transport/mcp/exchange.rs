@@ -1,0 +1,104 @@
+//! One request of streamable HTTP, from its parsed message to its response.
+
+use axum::Json;
+use axum::http::StatusCode;
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use futures::{StreamExt, stream};
+use rmcp::RoleServer;
+use rmcp::model::{
+    ClientJsonRpcMessage, ClientRequest, ErrorCode, GetMeta, InitializeRequestParams, JsonRpcRequest, ProtocolVersion,
+    ServerJsonRpcMessage,
+};
+use rmcp::transport::OneshotTransport;
+use tokio::sync::mpsc;
+use tokio_util::sync::{CancellationToken, DropGuard};
+
+use super::headers::STATELESS;
+use crate::tools::Server;
+use crate::transport::auth::guard::refuse;
+
+/// Dropping this, as a client's disconnect does, fires rmcp's signal that the request is cancelled.
+pub struct Exchange {
+    /// Any notifications, and then the reply.
+    messages: mpsc::Receiver<ServerJsonRpcMessage>,
+    style: Style,
+    _cancel: DropGuard,
+}
+
+/// How an error shows in the HTTP status.
+#[derive(Clone, Copy)]
+enum Style {
+    /// In the revisions that begin with `initialize` it does not.
+    Handshake,
+    Stateless {
+        has_whole_meta: bool,
+    },
+}
+
+impl Exchange {
+    /// `version` is the revision that the request's headers name.
+    pub fn start(server: Server, request: JsonRpcRequest<ClientRequest>, version: ProtocolVersion) -> Self {
+        let meta = request.request.get_meta();
+        let style = match meta.protocol_version() {
+            Some(_) => Style::Stateless { has_whole_meta: meta.missing_required_keys(&STATELESS).is_empty() },
+            None => Style::Handshake,
+        };
+        // Nothing of a handshake is kept, so the request itself is all that tells of the client.
+        let client = match &request.request {
+            ClientRequest::InitializeRequest(initialize) => initialize.params.clone(),
+            _ => InitializeRequestParams::new(
+                meta.client_capabilities().unwrap_or_default(),
+                meta.client_info().unwrap_or_default(),
+            )
+            .with_protocol_version(version),
+        };
+        let (transport, messages) = OneshotTransport::<RoleServer>::new(ClientJsonRpcMessage::Request(request));
+        let cancel = CancellationToken::new();
+        tokio::spawn(rmcp::service::serve_directly_with_ct(server, transport, Some(client), cancel.clone()).waiting());
+        Self { messages, style, _cancel: cancel.drop_guard() }
+    }
+
+    /// The reply alone, for a batch.
+    pub async fn reply(mut self) -> Option<ServerJsonRpcMessage> {
+        loop {
+            let message = self.messages.recv().await?;
+            if is_reply(&message) {
+                return Some(message);
+            }
+        }
+    }
+
+    /// Plain JSON, unless a notification comes before the reply: that takes an event stream.
+    pub async fn respond(mut self) -> Response {
+        match self.messages.recv().await {
+            None => refuse(StatusCode::INTERNAL_SERVER_ERROR, "the request ended without a reply"),
+            Some(reply) if is_reply(&reply) => (self.style.status(&reply), Json(reply)).into_response(),
+            Some(first) => {
+                let rest = stream::unfold(self, async |mut exchange| Some((exchange.messages.recv().await?, exchange)));
+                let events = stream::iter([first]).chain(rest).map(|message| Event::default().json_data(message));
+                ([("x-accel-buffering", "no")], Sse::new(events).keep_alive(KeepAlive::default())).into_response()
+            }
+        }
+    }
+}
+
+fn is_reply(message: &ServerJsonRpcMessage) -> bool {
+    matches!(message, ServerJsonRpcMessage::Response(_) | ServerJsonRpcMessage::Error(_))
+}
+
+impl Style {
+    fn status(self, reply: &ServerJsonRpcMessage) -> StatusCode {
+        let (Self::Stateless { has_whole_meta }, ServerJsonRpcMessage::Error(reply)) = (self, reply) else {
+            return StatusCode::OK;
+        };
+        match reply.error.code {
+            ErrorCode::METHOD_NOT_FOUND => StatusCode::NOT_FOUND,
+            ErrorCode::UNSUPPORTED_PROTOCOL_VERSION | ErrorCode::MISSING_REQUIRED_CLIENT_CAPABILITY => {
+                StatusCode::BAD_REQUEST
+            }
+            ErrorCode::INVALID_PARAMS if !has_whole_meta => StatusCode::BAD_REQUEST,
+            _ => StatusCode::OK,
+        }
+    }
+}

@@ -1,0 +1,269 @@
+//! Streamable HTTP.
+//!
+//! `Mcp-Session-Id` is kept here, and each request is served on its own. rmcp's HTTP service is not used: it would
+//! not tie an id to its owner or tell of its end, and it refuses batches and the headers that plain curl sends.
+
+use std::collections::HashMap;
+use std::convert::Infallible;
+use std::sync::Arc;
+use std::time::Instant;
+
+use axum::body::Bytes;
+use axum::extract::State;
+use axum::http::{HeaderMap, StatusCode, header};
+use axum::response::sse::{Event, KeepAlive, Sse};
+use axum::response::{IntoResponse, Response};
+use axum::routing::post;
+use axum::{Extension, Json, Router};
+use futures::StreamExt;
+use futures::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use rmcp::model::{ClientJsonRpcMessage, ErrorCode, RequestId};
+use serde_json::{Value, json};
+use tokio_util::sync::CancellationToken;
+
+use super::batch::BatchReplies;
+use super::exchange::Exchange;
+use super::{headers, inbound};
+use crate::random::random_id;
+use crate::session::{Caller, ConnectionId, Owner, Workspace};
+use crate::tools::{Origin, Pace, Server, Toolbox, reconnects_for_each_call};
+use crate::transport::auth::guard::{PublicUrl, refuse};
+use crate::transport::choice::NamedWorkspace;
+
+const SESSION_ID: &str = "mcp-session-id";
+/// Ids never expire with time, as many clients do not recover from that. An owner's oldest makes room.
+const MAX_CONNECTIONS: usize = 10_000;
+/// Past this, the oldest of the owner who has most makes room.
+const MAX_CONNECTIONS_IN_ALL: usize = 200_000;
+const MAX_ID: usize = 128;
+
+pub struct Endpoint {
+    toolbox: Arc<Toolbox>,
+    connections: Mutex<HashMap<Owner, HashMap<String, Arc<Connection>>>>,
+    stop: CancellationToken,
+}
+
+struct Connection {
+    id: ConnectionId,
+    /// The one that it began with, for requests that name none.
+    workspace: Option<Workspace>,
+    closed: CancellationToken,
+    last_used: Mutex<Instant>,
+    /// Running requests, so that a notification can cancel one.
+    requests: Mutex<HashMap<RequestId, std::sync::Weak<CancellationToken>>>,
+}
+
+/// What became of one message of a POST.
+enum Started {
+    Request(Exchange),
+    /// It needs no reply.
+    Notification,
+    /// It was not started, and this is the error to reply with.
+    Refused(Value),
+}
+
+pub fn routes(endpoint: Arc<Endpoint>) -> Router {
+    Router::new().route("/mcp", post(receive).get(listen).delete(close)).with_state(endpoint)
+}
+
+fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
+    headers.get(name).map(|value| value.to_str().unwrap_or_default())
+}
+
+fn unknown_session() -> Response {
+    refuse(StatusCode::NOT_FOUND, "that Mcp-Session-Id is unknown and its sessions are gone: initialize again")
+}
+
+fn needs_session() -> Response {
+    let refusal =
+        refuse(StatusCode::METHOD_NOT_ALLOWED, "POST JSON-RPC messages here; GET and DELETE need an Mcp-Session-Id");
+    ([(header::ALLOW, "POST")], refusal).into_response()
+}
+
+fn caller_on(connection: Option<&Connection>, owner: Owner, workspace: Option<Workspace>) -> Caller {
+    let workspace = workspace.or_else(|| connection?.workspace.clone());
+    Caller { owner, connection: connection.map(|connection| connection.id), workspace }
+}
+
+async fn receive(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(owner): Extension<Owner>,
+    Extension(PublicUrl(url)): Extension<PublicUrl>,
+    NamedWorkspace(workspace): NamedWorkspace,
+    headers: HeaderMap,
+    body: Bytes,
+) -> Response {
+    let (mut messages, is_batch) = match inbound::split(&body) {
+        Ok(split) => split,
+        Err(reply) => return (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
+    };
+    drop(body);
+    let initializes = !is_batch && messages[0]["method"] == "initialize";
+    let connection = match header_text(&headers, SESSION_ID).filter(|_| !initializes) {
+        None => None,
+        Some(id) => match endpoint.find(owner, id, &workspace) {
+            None => return unknown_session(),
+            known => known,
+        },
+    };
+    let streams = !is_batch && header_text(&headers, "accept").is_some_and(|types| types.contains("text/event-stream"));
+    let caller = caller_on(connection.as_deref(), owner, workspace.clone());
+    let client = messages[0]["params"]["clientInfo"]["name"].as_str();
+    let gets_connection = initializes && !client.is_some_and(reconnects_for_each_call);
+    let origin = Origin { caller, public_url: Some(url), streams, pace: Pace::new(), cancelled: None };
+    let start = |message| endpoint.start(message, &headers, &origin, connection.as_deref());
+    if is_batch {
+        let started: Vec<_> = messages.into_iter().map(start).collect();
+        return answer_batch(started).await;
+    }
+
+    let mut response = match start(messages.remove(0)) {
+        Started::Request(exchange) => exchange.respond().await,
+        Started::Notification => StatusCode::ACCEPTED.into_response(),
+        Started::Refused(reply) => (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
+    };
+    if gets_connection && response.status().is_success() {
+        let id = random_id();
+        endpoint.connect(owner, &id, workspace);
+        response.headers_mut().insert(SESSION_ID, id.try_into().expect("hexadecimal digits fit a header"));
+    }
+    response
+}
+
+async fn answer_batch(batch: Vec<Started>) -> Response {
+    let reply_to = async |started| match started {
+        Started::Request(exchange) => exchange.reply().await.map(|reply| json!(reply)),
+        Started::Notification => None,
+        Started::Refused(reply) => Some(reply),
+    };
+    // Each is taken as it comes, so that none is held outside the batch's limit.
+    let (mut waiting, mut replies) =
+        (FuturesUnordered::from_iter(batch.into_iter().map(reply_to)), BatchReplies::default());
+    while let Some(reply) = waiting.next().await {
+        reply.iter().for_each(|reply| replies.add(&reply["id"], reply));
+    }
+    match replies.into_json() {
+        Some(json) => ([(header::CONTENT_TYPE, "application/json")], json).into_response(),
+        None => StatusCode::ACCEPTED.into_response(),
+    }
+}
+
+/// The server sends nothing unasked, so this stream only stays open, as clients expect.
+async fn listen(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(owner): Extension<Owner>,
+    NamedWorkspace(workspace): NamedWorkspace,
+    headers: HeaderMap,
+) -> Response {
+    let Some(id) = header_text(&headers, SESSION_ID) else { return needs_session() };
+    let Some(connection) = endpoint.find(owner, id, &workspace) else { return unknown_session() };
+    let opening = futures::stream::iter([Ok::<_, Infallible>(Event::default().comment("open"))]);
+    let silence = futures::stream::pending().take_until(connection.closed.clone().cancelled_owned());
+    Sse::new(opening.chain(silence)).keep_alive(KeepAlive::default()).into_response()
+}
+
+async fn close(
+    State(endpoint): State<Arc<Endpoint>>,
+    Extension(owner): Extension<Owner>,
+    NamedWorkspace(workspace): NamedWorkspace,
+    headers: HeaderMap,
+) -> Response {
+    let Some(id) = header_text(&headers, SESSION_ID) else { return needs_session() };
+    let Some(connection) = endpoint.connections.lock().entry(owner).or_default().remove(id) else {
+        return if workspace.is_some() { StatusCode::OK.into_response() } else { unknown_session() };
+    };
+    endpoint.disconnect(&connection);
+    StatusCode::OK.into_response()
+}
+
+impl Endpoint {
+    pub fn new(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Arc<Self> {
+        Arc::new(Self { toolbox, connections: Mutex::default(), stop })
+    }
+
+    /// For a request to another route, which may name a connection too.
+    pub fn caller(&self, owner: Owner, headers: &HeaderMap, workspace: Option<Workspace>) -> Result<Caller, Response> {
+        let find = |id| self.find(owner, id, &workspace).ok_or_else(unknown_session);
+        let connection = header_text(headers, SESSION_ID).map(find).transpose()?;
+        Ok(caller_on(connection.as_deref(), owner, workspace))
+    }
+
+    fn connect(&self, owner: Owner, id: &str, workspace: Option<Workspace>) -> Arc<Connection> {
+        let mut connections = self.connections.lock();
+        let is_full = connections.values().map(HashMap::len).sum::<usize>() >= MAX_CONNECTIONS_IN_ALL;
+        let crowded = match connections.get_mut(&owner).filter(|owned| owned.len() >= MAX_CONNECTIONS) {
+            None if is_full => connections.values_mut().max_by_key(|owned| owned.len()),
+            own => own,
+        };
+        if let Some(owned) = crowded {
+            let oldest =
+                owned.iter().min_by_key(|(_, connection)| *connection.last_used.lock()).map(|(id, _)| id.clone());
+            if let Some(connection) = oldest.and_then(|id| owned.remove(&id)) {
+                self.disconnect(&connection);
+            }
+        }
+        let (closed, last_used, requests) = (self.stop.child_token(), Mutex::new(Instant::now()), Mutex::default());
+        let connection = Arc::new(Connection {
+            id: ConnectionId::unique(ConnectionId::Streamable),
+            workspace,
+            closed,
+            last_used,
+            requests,
+        });
+        connections.entry(owner).or_default().insert(id.into(), connection.clone());
+        connection
+    }
+
+    /// In a workspace no state hangs on the connection, so an id from before a restart, or from another replica, is
+    /// as good as one of ours.
+    fn find(&self, owner: Owner, id: &str, workspace: &Option<Workspace>) -> Option<Arc<Connection>> {
+        let known = self.connections.lock().get(&owner).and_then(|owned| owned.get(id).cloned());
+        let can_adopt = workspace.is_some() && id.len() <= MAX_ID;
+        let connection = known.or_else(|| can_adopt.then(|| self.connect(owner, id, workspace.clone())))?;
+        *connection.last_used.lock() = Instant::now();
+        Some(connection)
+    }
+
+    fn disconnect(&self, connection: &Connection) {
+        connection.closed.cancel();
+        self.toolbox.registry.close_connection(connection.id);
+    }
+
+    fn start(&self, mut raw: Value, headers: &HeaderMap, origin: &Origin, connection: Option<&Connection>) -> Started {
+        let checked =
+            inbound::parse(&mut raw).and_then(|message| Ok((headers::check(headers, &message, &raw)?, message)));
+        let (version, message) = match checked {
+            Ok(checked) => checked,
+            Err(reply) => return Started::Refused(reply),
+        };
+        let cancelled = connection.and_then(|connection| connection.track(&message));
+        match message {
+            ClientJsonRpcMessage::Request(request) => {
+                let server = Server::new(self.toolbox.clone(), Origin { cancelled, ..origin.clone() });
+                Started::Request(Exchange::start(server, request, version))
+            }
+            ClientJsonRpcMessage::Notification(_) => Started::Notification,
+            ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_) => Started::Refused(inbound::error(
+                &Value::Null,
+                ErrorCode::INVALID_REQUEST,
+                "this server sends no requests, so it takes no responses",
+            )),
+        }
+    }
+}
+
+impl Connection {
+    /// Returns the signal that cancels a request, or fires the one that a notification names.
+    fn track(&self, message: &ClientJsonRpcMessage) -> Option<Arc<CancellationToken>> {
+        let mut requests = self.requests.lock();
+        if let Some(id) = inbound::cancelled_request(message) {
+            requests.remove(id)?.upgrade()?.cancel();
+        }
+        let ClientJsonRpcMessage::Request(request) = message else { return None };
+        let signal = Arc::new(CancellationToken::new());
+        requests.retain(|_, signal| signal.upgrade().is_some());
+        requests.insert(request.id.clone(), Arc::downgrade(&signal));
+        Some(signal)
+    }
+}
