@@ -1,7 +1,8 @@
-//! Holds the JSON of the store and of the wire to the examples in tests/golden/.
+//! Unit tests that check the JSON of the store, and of the wire (the messages between the server and its guests),
+//! against the examples in tests/golden/.
 //!
-//! Users' saves hold this JSON, and their stored bundles speak it. So an example is never edited or removed: a new field
-//! or message gets a new example.
+//! Users' saves hold this JSON, and the guest code that is stored with those saves sends and expects it. So an example
+//! is never edited or removed: a new field or message gets a new example.
 
 use std::collections::BTreeSet;
 
@@ -9,48 +10,50 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::persist::saves::Manifest;
-use crate::persist::store::Record;
+use crate::persist::Manifest;
+use crate::persist::store::{Mailbox, Record};
 use crate::wire::*;
 
 fn parse<T: DeserializeOwned>(json: &str) -> T {
     serde_json::from_str(json).expect("the examples are JSON")
 }
 
-/// Whether `written` has every field of `example`, with the same value.
-fn keeps(written: &Value, example: &Value) -> bool {
+/// Returns whether `written` has every field of `example`, with the same value.
+fn has_all_fields_of(written: &Value, example: &Value) -> bool {
     match (written, example) {
         (Value::Object(written), Value::Object(example)) => {
-            example.iter().all(|(key, value)| written.get(key).is_some_and(|written| keeps(written, value)))
+            example.iter().all(|(key, value)| written.get(key).is_some_and(|written| has_all_fields_of(written, value)))
         }
         (Value::Array(written), Value::Array(example)) => {
-            written.len() == example.len() && written.iter().zip(example).all(|(written, value)| keeps(written, value))
+            written.len() == example.len()
+                && written.iter().zip(example).all(|(written, value)| has_all_fields_of(written, value))
         }
         _ => written == example,
     }
 }
 
-/// Each example must be read, and written again with nothing lost. What is written must have no field that is in no
-/// example of its kind.
+/// Checks that each example can be read as a `T` and written again with nothing lost. For each kind that `kind_of`
+/// names, one example must also have every field that is written.
 fn check<T: Serialize + DeserializeOwned>(examples: &[Value], kind_of: impl Fn(&Value) -> String) {
-    let mut complete = BTreeSet::new();
+    let mut kinds_with_full_example = BTreeSet::new();
     for example in examples {
         let read: T = serde_json::from_value(example.clone()).unwrap_or_else(|error| panic!("{example}: {error}"));
         let written = serde_json::to_value(read).expect("it has string keys only");
-        assert!(keeps(&written, example), "{example} is now written as {written}");
-        complete.extend((written == *example).then(|| kind_of(example)));
+        assert!(has_all_fields_of(&written, example), "{example} is now written as {written}");
+        kinds_with_full_example.extend((written == *example).then(|| kind_of(example)));
     }
-    assert_eq!(complete, examples.iter().map(kind_of).collect(), "a new field needs a new example");
+    assert_eq!(kinds_with_full_example, examples.iter().map(kind_of).collect(), "a new field needs a new example");
 }
 
-/// `tag` is the field that names the variant, if the enum has one.
+/// Runs [`check`] on an enum's examples, and checks that each variant has one. `tag` is the field that names the
+/// variant, if the enum has such a field.
 fn check_enum<T: Serialize + DeserializeOwned>(examples: &[Value], tag: Option<&str>) {
     let variant_of = |example: &Value| match (tag.map_or(example, |tag| &example[tag]), example.as_object()) {
         (Value::String(name), _) => name.clone(),
         (_, fields) => fields.and_then(|fields| fields.keys().next().cloned()).unwrap_or_default(),
     };
     check::<T>(examples, variant_of);
-    // serde's error for an unknown variant lists those that exist.
+    // serde's error for an unknown variant lists the variants that exist.
     let unknown = tag.map_or(json!("?"), |tag| json!({tag: "?"}));
     let error = serde_json::from_value::<T>(unknown).err().expect("no variant has that name").to_string();
     let variants: BTreeSet<_> = error.split('`').skip(3).step_by(2).map(String::from).collect();
@@ -65,6 +68,11 @@ fn records_keep_their_json() {
 #[test]
 fn manifests_keep_their_json() {
     check::<Manifest>(&parse::<Vec<_>>(include_str!("../tests/golden/manifest.json")), |_| String::new());
+}
+
+#[test]
+fn mailboxes_keep_their_json() {
+    check::<Mailbox>(&parse::<Vec<_>>(include_str!("../tests/golden/mailbox.json")), |_| String::new());
 }
 
 #[test]

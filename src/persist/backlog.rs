@@ -1,7 +1,9 @@
-//! The saves that all sessions are waiting for, and how long one more would take.
+//! Counts the saves that all sessions are waiting for, and estimates how long one more would take. The server has one
+//! [`Backlog`], which each session's `Saver` (`saver.rs`) consults.
 //!
 //! No answered call may stay unsaved for more than five seconds. A reply goes out before its save only while that save
-//! is expected well within that time. Otherwise the reply waits for the save, which slows the calls to the store's pace.
+//! is expected well within that time. Otherwise the reply waits for the save, which slows the calls to the store's
+//! pace.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,32 +12,36 @@ use parking_lot::Mutex;
 use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio_util::sync::CancellationToken;
 
-/// A save begins this long after a reply, so that a burst of calls costs one.
+/// A save begins this long after a reply, so that a burst of calls costs only one save.
 pub const SAVE_DELAY: Duration = Duration::from_millis(500);
-/// The longest expected wait for a save with which a reply still goes first. A call may have to wait for the save in
-/// progress and then for its own, and a desktop client kills the server four seconds after it quits.
+/// A reply goes out before its save only if the save is expected within this time. The limit is low because a call may
+/// have to wait for the save in progress and then for its own, and because a desktop client kills the server four
+/// seconds after the client quits.
 pub const MAX_EXPECTED_LAG: Duration = Duration::from_secs(2);
 /// Each save in progress takes a process, and some tens of megabytes in the server.
 const MAX_CONCURRENT_SAVES: u32 = 4;
 /// A low estimate of how fast changed memory is hashed, compressed and written.
 const BYTES_PER_SECOND: f64 = 100e6;
 
+/// The saves of all sessions that are waiting or in progress.
 pub struct Backlog {
-    totals: Mutex<Totals>,
-    turns: Semaphore,
+    totals: Mutex<BacklogTotals>,
+    /// Has one permit for each save that may run at once.
+    permits: Semaphore,
     cores: usize,
     /// Cancelled once the server may be killed at any moment. Saves then begin without delay.
     pub urgent: CancellationToken,
 }
 
-struct Totals {
+struct BacklogTotals {
     saves: u32,
     changed_bytes: u64,
-    /// What recent saves took apart from their changed bytes. It rises at once and falls slowly.
+    /// How long recent saves took, apart from the time for their changed bytes. This estimate rises at once and falls
+    /// slowly.
     fixed_cost: Duration,
 }
 
-/// Counts one save in the backlog, for as long as it is kept.
+/// Counts one save in the backlog until the ticket is dropped.
 pub struct Ticket {
     backlog: Arc<Backlog>,
     changed_bytes: u64,
@@ -47,16 +53,17 @@ fn time_to_write(bytes: u64) -> Duration {
 
 impl Backlog {
     pub fn new() -> Arc<Self> {
-        // A server's first save also writes the clean image.
-        let totals = Totals { saves: 0, changed_bytes: 0, fixed_cost: Duration::from_millis(500) }.into();
+        // The first estimate is high because a server's first save also writes the base image.
+        let totals = BacklogTotals { saves: 0, changed_bytes: 0, fixed_cost: Duration::from_millis(500) }.into();
         Arc::new(Self {
             totals,
             cores: std::thread::available_parallelism().map_or(1, usize::from),
-            turns: Semaphore::new(MAX_CONCURRENT_SAVES as usize),
+            permits: Semaphore::new(MAX_CONCURRENT_SAVES as usize),
             urgent: CancellationToken::new(),
         })
     }
 
+    /// Adds a save of about `changed_bytes` to the backlog.
     pub fn ticket(self: &Arc<Self>, changed_bytes: u64) -> Ticket {
         let mut totals = self.totals.lock();
         totals.saves += 1;
@@ -64,7 +71,7 @@ impl Backlog {
         Ticket { backlog: self.clone(), changed_bytes }
     }
 
-    /// How long it will be until the newest ticket's save has ended. Saves share the cores with the running calls.
+    /// Estimates the time until the newest ticket's save has ended. Saves share the cores with the running calls.
     pub fn expected_lag(&self, running_calls: usize) -> Duration {
         let totals = self.totals.lock();
         let work =
@@ -72,24 +79,24 @@ impl Backlog {
         SAVE_DELAY + work * (1 + running_calls / self.cores) as u32
     }
 
-    /// Whether a save could skip its delay without overtaking others.
+    /// Returns whether so few saves are waiting that one could skip [`SAVE_DELAY`] without overtaking the others.
     pub fn is_short(&self) -> bool {
         self.totals.lock().saves <= MAX_CONCURRENT_SAVES
     }
 
-    /// Saves get their turns in the order in which they ask.
-    pub async fn turn(&self) -> SemaphorePermit<'_> {
-        self.turns.acquire().await.expect("the semaphore is never closed")
+    /// Waits until another save may run. Saves get their permits in the order in which they ask.
+    pub async fn acquire_permit(&self) -> SemaphorePermit<'_> {
+        self.permits.acquire().await.expect("the semaphore is never closed")
     }
 }
 
 impl Ticket {
-    /// Makes this the ticket of one save that covers the changes of both.
-    pub fn absorb(&mut self, mut other: Self) {
+    /// Makes `self` the ticket of a single save that covers the changes of both tickets.
+    pub fn merge(&mut self, mut other: Self) {
         self.changed_bytes += std::mem::take(&mut other.changed_bytes);
     }
 
-    /// Ends the ticket of a save that succeeded.
+    /// Ends the ticket of a save that succeeded, and updates the backlog's estimate with the time that the save `took`.
     pub fn finish(self, took: Duration) {
         let cost = took.saturating_sub(time_to_write(self.changed_bytes));
         let mut totals = self.backlog.totals.lock();

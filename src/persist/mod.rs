@@ -1,4 +1,8 @@
-//! Saving sessions to the store, and resuming them from it. docs/store.md has the format.
+//! Saving sessions to the store, and resuming them from it. `src/session/` is the main caller, and docs/store.md has
+//! the stored format.
+//!
+//! A save is one session's image (its interpreter as data) in the store. `saver.rs` decides when a session is saved,
+//! `saves.rs` writes and resumes one save, and `store/` holds the bytes and the leases.
 
 mod backlog;
 mod base_images;

@@ -1,4 +1,8 @@
-//! Keeps the store up with a session whose lease this server holds, in the background while that is quick enough.
+//! Keeps the store up to date with one session whose lease (the right to run and save it) this server holds.
+//!
+//! The session's runner (`src/session/lifecycle/runner/`) offers each new state to its [`Saver`]. A background task
+//! writes the newest state that was offered, and tries again after a failure. Replies wait for that task only when
+//! saves lag too far behind.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -16,112 +20,121 @@ use crate::broker::Mounts;
 use crate::metrics::METRICS;
 use crate::pool::WorkerCopy;
 
-/// The pause after a failure doubles up to this.
-const MAX_PAUSE: Duration = Duration::from_secs(8);
+/// The delay before the next attempt doubles after each failure, up to this limit.
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(8);
 /// Replies say that the session is not saved once a save is this late.
-const OVERDUE: Duration = Duration::from_secs(4);
+const SAVE_OVERDUE_AFTER: Duration = Duration::from_secs(4);
 /// How long a reply waits for its save while the store answers. Many clients give up after a minute.
 const MAX_REPLY_DELAY: Duration = Duration::from_secs(30);
-/// How long a call waits to learn that the lease holds, and how long if the store is known to be failing.
-const CONFIRMING_TIMEOUT: Duration = Duration::from_secs(3);
-const SHORT_TIMEOUT: Duration = Duration::from_millis(200);
+/// How long a call waits to learn that the lease holds.
+const CONFIRM_TIMEOUT: Duration = Duration::from_secs(3);
+/// Replaces [`CONFIRM_TIMEOUT`] while the store is known to be failing.
+const CONFIRM_TIMEOUT_WHILE_FAILING: Duration = Duration::from_millis(200);
+/// The reason that replies give for an unsaved session if its checkpoint failed.
 pub const NO_CHECKPOINT: &str = "no checkpoint of it could be taken";
 
+/// Saves one session in the background. Dropping the saver stops its task.
 pub struct Saver {
     save_loop: Arc<SaveLoop>,
-    _writer: AbortOnDropHandle<()>,
+    _task: AbortOnDropHandle<()>,
 }
 
+/// The state that a [`Saver`] shares with its background task.
 struct SaveLoop {
     lease: Arc<Lease>,
     saves: Arc<Saves>,
     backlog: Arc<Backlog>,
-    progress: watch::Sender<Progress>,
-    hurry: Notify,
-    /// That of the save which the store has. It is locked while another is written.
+    progress: watch::Sender<SaveProgress>,
+    /// Makes the task begin its next attempt without waiting out the delay.
+    skip_delay: Notify,
+    /// The manifest of the save that the store has. The lock is held while a save is written or resumed.
     manifest: tokio::sync::Mutex<Option<Manifest>>,
-    /// Tells others whether there is a failure.
+    /// Tells the rest of the server whether [`SaveProgress::unsaved_reason`] has a reason.
     is_save_failing: Arc<AtomicBool>,
 }
 
 #[derive(Default)]
-struct Progress {
-    /// None if the store has all that was offered.
-    pending: Option<Pending>,
-    /// Counts the pending change in the backlog, until an attempt takes it up.
+struct SaveProgress {
+    /// `None` if the store has every state that was offered.
+    pending: Option<UnsavedChange>,
+    /// Counts the pending change in the backlog, until an attempt takes the ticket.
     ticket: Option<Ticket>,
     attempts_begun: u64,
     attempts_ended: u64,
     /// Why the store is behind, or could not be reached.
     failure: Option<String>,
-    /// The session has a state that could not be offered.
+    /// Whether the session has a state that could not be offered, because its checkpoint failed.
     lacks_checkpoint: bool,
 }
 
-impl Progress {
-    fn trouble(&self) -> Option<String> {
+impl SaveProgress {
+    fn unsaved_reason(&self) -> Option<String> {
         self.failure.clone().or(self.lacks_checkpoint.then(|| NO_CHECKPOINT.into()))
     }
 }
 
+/// The newest change that the store lacks, and how long the store has been behind.
 #[derive(Clone)]
-struct Pending {
+struct UnsavedChange {
     change: PendingWrite,
     /// When the oldest state that the store lacks was offered.
     since: Instant,
-    /// When the newest was, unless an attempt has taken that up.
+    /// When the first state since the start of the last attempt was offered. `None` if no state has been offered since
+    /// then.
     offered: Option<Instant>,
 }
 
+/// A change that a [`Saver`] is to make in the store.
 #[derive(Clone)]
 pub enum PendingWrite {
     Save(PendingSave),
-    /// The session was reset.
+    /// Removes the session's save, because the session was reset.
     Clear,
 }
 
 impl Saver {
     pub fn start(lease: Lease, saves: Arc<Saves>, backlog: Arc<Backlog>, is_save_failing: Arc<AtomicBool>) -> Self {
         is_save_failing.store(false, Relaxed);
-        let (progress, hurry, manifest) = Default::default();
+        let (progress, skip_delay, manifest) = Default::default();
         let save_loop =
-            Arc::new(SaveLoop { lease: lease.into(), saves, backlog, progress, hurry, manifest, is_save_failing });
-        Self { _writer: AbortOnDropHandle::new(tokio::spawn(save_loop.clone().keep_saving())), save_loop }
+            Arc::new(SaveLoop { lease: lease.into(), saves, backlog, progress, skip_delay, manifest, is_save_failing });
+        Self { _task: AbortOnDropHandle::new(tokio::spawn(save_loop.clone().run())), save_loop }
     }
 
     pub fn lease(&self) -> &Lease {
         &self.save_loop.lease
     }
 
-    /// Has `change` written soon, in place of any that is waiting.
+    /// Schedules `change` to be written soon, in place of any change that is waiting.
     pub fn offer(&self, change: PendingWrite, ticket: Option<Ticket>) {
         self.save_loop.update(|progress| {
             match (&mut progress.ticket, ticket) {
-                (Some(waiting), Some(ticket)) => waiting.absorb(ticket),
+                (Some(waiting), Some(ticket)) => waiting.merge(ticket),
                 (waiting @ None, ticket) => *waiting = ticket,
                 (Some(_), None) => {}
             }
             progress.lacks_checkpoint = false;
             let now = Instant::now();
             let (since, offered) = progress.pending.take().map_or((now, None), |last| (last.since, last.offered));
-            progress.pending = Some(Pending { change, since, offered: offered.or(Some(now)) });
+            progress.pending = Some(UnsavedChange { change, since, offered: offered.or(Some(now)) });
         });
     }
 
+    /// Returns whether the store lacks a change that was offered.
     pub fn is_behind(&self) -> bool {
         self.save_loop.progress.borrow().pending.is_some()
     }
 
-    /// Counts the save of a call that has just ended in the backlog. None while saves are failing, as one session's
-    /// trouble must not slow the others.
+    /// Counts the save of a call that has just ended in the backlog. Returns `None` while this session's saves are
+    /// failing, as one session's failures must not slow the others.
     pub fn ticket(&self, changed_bytes: u64) -> Option<Ticket> {
         self.save_loop.progress.borrow().failure.is_none().then(|| self.save_loop.backlog.ticket(changed_bytes))
     }
 
-    /// Whether a reply must wait for its save, as that would otherwise come too late.
+    /// Returns whether a reply must wait for its save, because the save would otherwise come too late.
     pub fn is_lagging(&self) -> bool {
-        let (progress, running_calls) =
-            (self.save_loop.progress.borrow(), self.save_loop.saves.pool.templates.calls_in_progress());
+        let progress = self.save_loop.progress.borrow();
+        let running_calls = self.save_loop.saves.pool.templates.calls_in_progress();
         let lag = progress.pending.as_ref().map(|pending| pending.since.elapsed()).unwrap_or_default();
         progress.failure.is_none() && lag.max(self.save_loop.backlog.expected_lag(running_calls)) > MAX_EXPECTED_LAG
     }
@@ -129,11 +142,12 @@ impl Saver {
     /// Waits until all that was offered is saved, unless the store fails or stops answering. Safe to cancel.
     pub async fn catch_up(&self) {
         if self.is_behind() && self.save_loop.backlog.is_short() {
-            self.save_loop.hurry.notify_one();
+            self.save_loop.skip_delay.notify_one();
         }
         let (mut progress, deadline) = (self.save_loop.progress.subscribe(), Instant::now() + MAX_REPLY_DELAY);
-        let mut has_ended = std::pin::pin!(progress.wait_for(|now| now.pending.is_none() || now.failure.is_some()));
-        while timeout(OVERDUE, &mut has_ended).await.is_err() {
+        let mut has_ended =
+            std::pin::pin!(progress.wait_for(|state| state.pending.is_none() || state.failure.is_some()));
+        while timeout(SAVE_OVERDUE_AFTER, &mut has_ended).await.is_err() {
             if !self.lease().store.is_answering() || Instant::now() >= deadline {
                 return;
             }
@@ -145,26 +159,28 @@ impl Saver {
         self.save_loop.update(|progress| progress.lacks_checkpoint = true);
     }
 
-    /// For a failure of the store that was not the writer's. It stands until the writer has reached the store.
+    /// Records a failure of the store that happened outside the background task. The failure stands until that task has
+    /// reached the store.
     pub fn fail(&self, error: &anyhow::Error) {
         self.save_loop.update(|progress| progress.failure = Some(format!("{error:#}")));
     }
 
-    /// Writes what is waiting now. Safe to cancel.
+    /// Writes the waiting change without delay. Safe to cancel.
     pub async fn flush(&self) -> anyhow::Result<()> {
         let mut progress = self.save_loop.progress.subscribe();
-        let earlier = progress.borrow().attempts_begun;
+        let attempts_before = progress.borrow().attempts_begun;
         if self.is_behind() {
-            self.save_loop.hurry.notify_one();
+            self.save_loop.skip_delay.notify_one();
         }
-        let progress = progress.wait_for(|now| now.pending.is_none() || now.attempts_ended > earlier).await?;
+        let progress =
+            progress.wait_for(|state| state.pending.is_none() || state.attempts_ended > attempts_before).await?;
         match (&progress.pending, &progress.failure) {
             (Some(_), Some(failure)) => bail!(failure.clone()),
             _ => Ok(()),
         }
     }
 
-    /// Whether the store still has what was last written, which someone may have removed.
+    /// Returns whether the store still has the session's own blobs of the last save, which someone may have removed.
     pub async fn is_intact(&self) -> anyhow::Result<bool> {
         let Some(mut paths) = self.save_loop.manifest.lock().await.as_ref().map(Manifest::own_paths) else {
             return Ok(true);
@@ -173,10 +189,12 @@ impl Saver {
         self.lease().has_blobs(&paths).await
     }
 
-    /// False if another server has taken the session over. If the store cannot tell, the session goes on.
+    /// Returns `false` if another server has taken the session over. If the store cannot tell, returns `true`, so that
+    /// the session goes on.
     pub async fn is_still_ours(&self) -> bool {
         let is_failing = self.save_loop.is_save_failing.load(Relaxed);
-        match timeout(if is_failing { SHORT_TIMEOUT } else { CONFIRMING_TIMEOUT }, self.lease().confirm()).await {
+        let time_limit = if is_failing { CONFIRM_TIMEOUT_WHILE_FAILING } else { CONFIRM_TIMEOUT };
+        match timeout(time_limit, self.lease().confirm()).await {
             Ok(Ok(())) => {}
             Ok(Err(error)) if error.is::<LeaseLost>() => return false,
             Ok(Err(error)) => self.fail(&error),
@@ -186,14 +204,17 @@ impl Saver {
         true
     }
 
-    /// What a reply must say if the session is not safe.
+    /// Returns the warning that a reply must carry if the session's saves are failing or overdue.
     pub fn warning(&self) -> Option<String> {
         let progress = self.save_loop.progress.borrow();
-        let waited =
-            progress.pending.as_ref().map(|pending| pending.since.elapsed()).filter(|waited| *waited > OVERDUE);
+        let waited = progress
+            .pending
+            .as_ref()
+            .map(|pending| pending.since.elapsed())
+            .filter(|waited| *waited > SAVE_OVERDUE_AFTER);
         let slow =
             waited.map(|waited| format!("the store is slow, and saving has taken {} s so far", waited.as_secs()));
-        let cause = progress.trouble().or(slow)?;
+        let cause = progress.unsaved_reason().or(slow)?;
         let fallback = match self.last_saved() {
             Some(last_call_end) => format!("take it back to {last_call_end}"),
             None => "lose it".into(),
@@ -201,15 +222,17 @@ impl Saver {
         Some(format!("This session is not saved: {cause}. It goes on, but a restart would {fallback}."))
     }
 
+    /// Returns the call that the session's save is from, or `None` if the session has no save.
     pub fn last_saved(&self) -> Option<CallEnd> {
         self.lease().record().save.map(|save| save.after)
     }
 
     fn is_clearing(&self) -> bool {
-        matches!(self.save_loop.progress.borrow().pending, Some(Pending { change: PendingWrite::Clear, .. }))
+        matches!(self.save_loop.progress.borrow().pending, Some(UnsavedChange { change: PendingWrite::Clear, .. }))
     }
 
-    /// For a session that has lost its processes: gives up what can no longer be saved. Returns what was.
+    /// Makes a last attempt to save a session that has lost its processes, and discards the change if that attempt
+    /// fails. Returns the call that the session's save is from, or `None` if the session has no save or was reset.
     pub async fn fall_back(&self) -> Option<CallEnd> {
         if self.is_clearing() {
             return None;
@@ -220,7 +243,7 @@ impl Saver {
         self.last_saved()
     }
 
-    /// A worker in the state of the session's save. None if it has none.
+    /// Returns a worker in the state of the session's save, or `None` if the session has no save.
     pub async fn resume(&self, mounts: Mounts) -> anyhow::Result<Option<WorkerCopy>> {
         if self.is_clearing() || self.last_saved().is_none() {
             return Ok(None);
@@ -236,18 +259,20 @@ impl Saver {
 }
 
 impl SaveLoop {
-    async fn keep_saving(self: Arc<Self>) {
-        let (mut progress, mut pause) = (self.progress.subscribe(), SAVE_DELAY);
-        while progress.wait_for(|now| now.pending.is_some() || now.failure.is_some()).await.is_ok() {
+    /// Writes each offered change after a delay, and tries again after each failure, until the lease is released.
+    async fn run(self: Arc<Self>) {
+        let (mut progress, mut delay) = (self.progress.subscribe(), SAVE_DELAY);
+        while progress.wait_for(|state| state.pending.is_some() || state.failure.is_some()).await.is_ok() {
             let offered = progress.borrow().pending.as_ref().and_then(|pending| pending.offered);
-            let start = offered.filter(|_| pause == SAVE_DELAY).unwrap_or_else(Instant::now) + pause;
+            let start = offered.filter(|_| delay == SAVE_DELAY).unwrap_or_else(Instant::now) + delay;
             tokio::select! {
                 () = tokio::time::sleep_until(start) => {}
-                () = self.hurry.notified() => {}
-                () = self.backlog.urgent.cancelled(), if pause == SAVE_DELAY => {}
+                () = self.skip_delay.notified() => {}
+                () = self.backlog.urgent.cancelled(), if delay == SAVE_DELAY => {}
             }
-            let is_save = matches!(progress.borrow().pending, Some(Pending { change: PendingWrite::Save(_), .. }));
-            let turn = if is_save { Some(self.backlog.turn().await) } else { None };
+            let is_save =
+                matches!(progress.borrow().pending, Some(UnsavedChange { change: PendingWrite::Save(_), .. }));
+            let permit = if is_save { Some(self.backlog.acquire_permit().await) } else { None };
             let (mut change, mut ticket, began) = (None, None, Instant::now());
             self.progress.send_modify(|progress| {
                 ticket = progress.ticket.take();
@@ -257,7 +282,7 @@ impl SaveLoop {
                 }
             });
             let outcome = self.write(change).await;
-            drop(turn);
+            drop(permit);
             if self.lease.is_released() {
                 // The session was closed meanwhile, so a failure of its save is no loss.
                 return;
@@ -265,20 +290,21 @@ impl SaveLoop {
             if let Some(ticket) = ticket.filter(|_| outcome.is_ok()) {
                 ticket.finish(began.elapsed());
             }
-            pause = if outcome.is_ok() { SAVE_DELAY } else { (pause * 2).min(MAX_PAUSE) };
+            delay = if outcome.is_ok() { SAVE_DELAY } else { (delay * 2).min(MAX_RETRY_DELAY) };
             METRICS.saves.get_or_create(&[("outcome", if outcome.is_ok() { "ok" } else { "error" })]).inc();
             self.update(|progress| {
                 progress.failure = outcome.as_ref().err().map(|error| format!("{error:#}"));
                 progress.attempts_ended += 1;
                 if outcome.is_ok() {
-                    // What was offered meanwhile is still to be written.
-                    let newer = |pending: Pending| Some(Pending { since: pending.offered?, ..pending });
+                    // A change that was offered during this attempt is still to be written.
+                    let newer = |pending: UnsavedChange| Some(UnsavedChange { since: pending.offered?, ..pending });
                     progress.pending = progress.pending.take().and_then(newer);
                 }
             });
         }
     }
 
+    /// Writes `change`. Without a change, only confirms the lease, which shows whether a failure has passed.
     async fn write(&self, change: Option<PendingWrite>) -> anyhow::Result<()> {
         let mut manifest = self.manifest.lock().await;
         match change {
@@ -294,12 +320,13 @@ impl SaveLoop {
         Ok(())
     }
 
-    fn update(&self, change: impl FnOnce(&mut Progress)) {
+    /// Changes the progress, updates `is_save_failing`, and logs a warning when saves begin to fail.
+    fn update(&self, change: impl FnOnce(&mut SaveProgress)) {
         self.progress.send_modify(change);
-        let trouble = self.progress.borrow().trouble();
-        let was_unsaved = self.is_save_failing.swap(trouble.is_some(), Relaxed);
-        if let (Some(trouble), false) = (trouble, was_unsaved) {
-            tracing::warn!("a session is not saved: {trouble}");
+        let reason = self.progress.borrow().unsaved_reason();
+        let was_unsaved = self.is_save_failing.swap(reason.is_some(), Relaxed);
+        if let (Some(reason), false) = (reason, was_unsaved) {
+            tracing::warn!("a session is not saved: {reason}");
         }
     }
 }

@@ -1,4 +1,5 @@
-//! Writes a session's checkpoint to the store, and makes a worker of what was written.
+//! Writes a session's checkpoint (its state after a call) to the store as a save, and restores a worker from a save.
+//! Each session's `Saver` (`saver.rs`) decides when.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -17,38 +18,41 @@ use crate::image::Image;
 use crate::pool::{Checkpoint, CheckpointKind, CodeWorker, Part, Pool, WorkerCopy};
 use crate::wire::Role;
 
-const LACKS_WHEELS: &str = "Some installed packages could not be saved with the session, so their modules that are not \
-                            imported yet may fail with OSError. A new session can install them again.";
+const LACKS_WHEELS_NOTE: &str = "Some installed packages could not be saved with the session, so their modules that \
+                                 are not imported yet may fail with OSError. A new session can install them again.";
 
-/// All that a save holds.
+/// Lists all that a save holds. A manifest is stored as a blob of JSON, which the session's record points to.
 #[derive(Serialize, Deserialize)]
 pub struct Manifest {
-    /// It has only the chunks that the foundation lacks.
+    /// The session's image. Its segments hold only the chunks that the base image lacks.
     image: StoredImage,
     #[serde(rename = "foundation")]
     base_image: BaseImageRef,
     wheels: Vec<Blob>,
-    /// Whether it uses other wheels, which could not be had when it was saved.
+    /// Whether the session also uses wheels that could not be obtained when it was saved.
     lacks_wheels: bool,
+    /// The files of mounts that the session had open.
     files: SavedFiles,
 }
 
 impl Manifest {
+    /// Fetches the manifest of `save`.
     pub async fn of(save: &Save, store: &Store) -> anyhow::Result<Self> {
         serde_json::from_slice(&store.fetch(&save.manifest).await?).context("its manifest is malformed")
     }
 
-    /// Whether the session has a file of a mount open for writing.
+    /// Returns whether the session has a file of a mount open for writing.
     pub fn has_writable_files(&self) -> bool {
         self.files.any_is_writable()
     }
 
-    /// The paths of the blobs that only this session needs, apart from the manifest's own.
+    /// Returns the paths of the blobs that only this session needs, apart from the manifest's own blob.
     pub fn own_paths(&self) -> Vec<String> {
         self.image.paths().collect()
     }
 }
 
+/// Writes and resumes saves. All sessions of the server share one.
 pub struct Saves {
     pub(super) pool: Arc<Pool>,
     base_images: BaseImages,
@@ -56,12 +60,13 @@ pub struct Saves {
     max_memory: u64,
 }
 
-/// A state to save.
+/// A state of a session that is yet to be saved.
 #[derive(Clone)]
 pub struct PendingSave {
     pub checkpoint: Checkpoint,
+    /// The call after which the checkpoint was taken.
     pub after: CallEnd,
-    /// What the session has that will not come back.
+    /// Names the session's resources that a save cannot hold, such as child processes.
     pub lost: Vec<String>,
 }
 
@@ -71,7 +76,8 @@ impl Saves {
         Self { pool, base_images, cache, max_memory }
     }
 
-    /// Makes `pending_save` the session's save. `last` is the manifest of the one that it has, which a failure leaves whole.
+    /// Makes `pending_save` the session's save, and returns the new manifest. `last` is the manifest of the current
+    /// save, which stays intact if this function fails.
     pub async fn write(
         &self,
         pending_save: PendingSave,
@@ -80,7 +86,7 @@ impl Saves {
     ) -> anyhow::Result<Manifest> {
         let last_blob = lease.record().save.map(|save| save.manifest);
         let transaction = SaveTransaction::begin(lease).await?;
-        // If its manifest has gone, so may have all else.
+        // If the last save's manifest has gone from the store, its other blobs may have gone too.
         let last = last.filter(|_| last_blob.is_some_and(|blob| transaction.has_own(&blob)));
         let written = async {
             let manifest = self.write_blobs(pending_save.checkpoint, last, &transaction).await?;
@@ -107,7 +113,8 @@ impl Saves {
             SegmentWriter::for_session(transaction.clone(), base.clone(), last.map(|last| &last.image))
         };
         let (base, files, mut writer, image) = match checkpoint.0 {
-            // A copy does the work, so that the checkpoint stays as it is and can be gone back to meanwhile.
+            // A fork of the checkpoint writes the image, so that the checkpoint stays as it is and the session can go
+            // back to it meanwhile.
             CheckpointKind::Fork(frozen) => {
                 let mut snapshotter = frozen.fork(Role::Snapshotter).await?;
                 drop(frozen);
@@ -122,7 +129,7 @@ impl Saves {
                 (image.base(), files, writer, stored)
             }
         };
-        writer.settle().await;
+        writer.wait_for_writes().await;
         let (image, wheels) = image?;
         let base_image = match last.filter(|last| last.base_image.is_of(&base)) {
             Some(last) => last.base_image.clone(),
@@ -132,13 +139,14 @@ impl Saves {
         Ok(Manifest { image, base_image, wheels, lacks_wheels, files })
     }
 
-    /// Also returns the hashes of the wheels that the scribe names.
+    /// Streams the snapshotter's image into `writer`. Returns the stored image, and the hashes of the wheels that the
+    /// snapshotter says the session uses.
     async fn write_image(
         &self,
         snapshotter: &mut CodeWorker,
         writer: &mut SegmentWriter,
     ) -> anyhow::Result<(StoredImage, Vec<String>)> {
-        let digests = writer.known().into_keys().flat_map(u128::to_le_bytes).collect();
+        let digests = writer.known_chunks().into_keys().flat_map(u128::to_le_bytes).collect();
         let mut stream = snapshotter.stream_image(digests, self.max_memory);
         loop {
             match stream.next().await? {
@@ -148,7 +156,7 @@ impl Saves {
         }
     }
 
-    /// Also returns whether any could not be had.
+    /// Stores the wheels that have these `hashes`. Returns their blobs, and whether any wheel could not be obtained.
     async fn put_wheels(
         &self,
         hashes: Vec<String>,
@@ -156,7 +164,7 @@ impl Saves {
         transaction: &SaveTransaction,
     ) -> anyhow::Result<(Vec<Blob>, bool)> {
         let (packages, mut blobs, mut lacks_any) = (&self.pool.installer.broker.packages, Vec::new(), false);
-        // The list is the guest's claim.
+        // The hashes come from the guest, which is not trusted, so only wheels that the server knows are stored.
         for sha256 in BTreeSet::from_iter(hashes).into_iter().filter(|sha256| packages.knows(sha256)) {
             if let Some(blob) = last.and_then(|last| last.wheels.iter().find(|blob| blob.sha256 == sha256)) {
                 blobs.push(blob.clone());
@@ -164,7 +172,7 @@ impl Saves {
             }
             match packages.file(&sha256).await {
                 Ok(content) => blobs.push(transaction.put(BlobScope::Wheels, content).await?),
-                // The live session cannot read its files either, and the variables matter more.
+                // The live session cannot read this wheel's files either, and saving the variables matters more.
                 Err(error) => {
                     tracing::warn!("a session is saved without one of its wheels: {error:#}");
                     lacks_any = true;
@@ -174,7 +182,7 @@ impl Saves {
         Ok((blobs, lacks_any))
     }
 
-    /// A worker in the state of `save`.
+    /// Returns a worker in the state of `save`, and the manifest of `save`.
     pub async fn resume(
         &self,
         save: &Save,
@@ -182,7 +190,7 @@ impl Saves {
         mounts: Mounts,
     ) -> anyhow::Result<(WorkerCopy, Manifest)> {
         let mut manifest = Manifest::of(save, store).await?;
-        let base = self.base_images.base(&manifest.base_image, store).await?;
+        let base = self.base_images.load(&manifest.base_image, store).await?;
         let start = async {
             match self.pool.templates.worker_on(&base).await {
                 Some(worker) => Ok(worker),
@@ -205,11 +213,11 @@ impl Saves {
         let mut restored = restored.context(
             "Python could not be restored from it (is there room for it, under --max-memory and --max-total-memory?)",
         )?;
-        restored.notes.extend(lost_files.into_iter().chain(manifest.lacks_wheels.then(|| LACKS_WHEELS.into())));
+        restored.notes.extend(lost_files.into_iter().chain(manifest.lacks_wheels.then(|| LACKS_WHEELS_NOTE.into())));
         Ok((WorkerCopy { worker, restored: Some(restored) }, manifest))
     }
 
-    /// It is needed only for the length of the restore, so it is held in memory.
+    /// Reads a session's image from the store. The image is needed only during the restore, so it is held in memory.
     async fn load(&self, stored: &mut StoredImage, base: &Arc<Image>, store: &Store) -> anyhow::Result<Image> {
         stored.load(store, Image::for_session_in_memory(base.clone(), &self.cache)?).await
     }

@@ -1,7 +1,9 @@
-//! An image in the store: the digests of its pieces' chunks, and the bales that hold those chunks.
+//! The stored form of an image (an interpreter as data), and how it is read back. `segment_writer.rs` writes this form,
+//! and `saves.rs` and `base_images.rs` load it.
 //!
-//! A bale is a blob of chunks, one after another, each whole or as a patch. What a patch is of is always whole: a chunk
-//! of the base, or of another bale.
+//! An image consists of pieces, which are cut into chunks of 64 KiB. A segment is a blob of chunks, one after another,
+//! each whole or as a patch against another chunk, its original. An original is always whole: a chunk of the base
+//! image, or of another segment. The stored JSON and the error messages call a segment a "bale".
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -12,14 +14,15 @@ use futures::{StreamExt, stream};
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use tokio::task::spawn_blocking;
 
-use super::patch::{self, Blocks, Fingerprint};
+use super::patch::{self, BlockMask, Fingerprint};
 use super::store::{Blob, Store};
 use crate::image::{Image, Outline, Piece};
 use crate::wire::{CHUNK, Digest};
 
+/// How many segments of one image are read or written concurrently.
 pub const MAX_SEGMENTS_AT_ONCE: usize = 4;
-pub const CHUNKS_IN_A_BALE: usize = 64;
-const NO_ROOM: &str = "there is no room to unpack it";
+pub const CHUNKS_PER_SEGMENT: usize = 64;
+const NO_ROOM_MESSAGE: &str = "there is no room to unpack it";
 
 /// A number written as text, since not every reader of JSON has integers this large.
 #[derive(Clone, Copy)]
@@ -37,6 +40,7 @@ impl<'de> Deserialize<'de> for Hex {
     }
 }
 
+/// The digests of the chunks of an image's pieces, and the segments that hold those chunks.
 #[derive(Serialize, Deserialize)]
 pub struct StoredImage {
     pub pieces: Vec<StoredPiece>,
@@ -50,6 +54,7 @@ pub struct StoredPiece {
     pub chunks: Vec<Hex>,
 }
 
+/// A blob of chunks, and the list of those chunks in order.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Segment {
     pub blob: Blob,
@@ -58,66 +63,69 @@ pub struct Segment {
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SegmentChunk {
+    /// The digest of the complete chunk, even if the segment holds only a patch.
     pub digest: Hex,
-    /// What it takes up in the bale.
+    /// How many bytes the chunk or its patch takes up in the segment.
     pub len: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub patch: Option<Patch>,
-    /// For a session's chunk that is whole, once it has been written or read.
+    /// Set for a whole chunk of a session's image, once the chunk has been written or read.
     #[serde(skip)]
     pub fingerprint: Option<Arc<Fingerprint>>,
 }
 
+/// Says how a chunk is rebuilt from the blocks that its segment holds.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Patch {
+    /// The digest of the original.
     pub of: Hex,
-    /// See [`Blocks`].
+    /// The [`BlockMask`] of the original's blocks that are replaced.
     pub blocks: Hex,
 }
 
 impl StoredImage {
-    /// Leaves out the bales that `outline` does not need.
+    /// Describes the image of `outline`, leaving out the segments that `outline` does not need.
     pub fn new(outline: &Outline, segments: Vec<Segment>) -> Self {
         let piece =
             |piece: &Piece| StoredPiece { len: piece.len, chunks: piece.chunks.iter().copied().map(Hex).collect() };
         let mut image = Self { pieces: outline.pieces.iter().map(piece).collect(), segments };
         let needed = image.needed();
         image.segments.retain(|segment| segment.chunks.iter().any(|chunk| needed.contains(&chunk.digest.0)));
-        // Bales are finished in any order, and a clean image must give the same manifest each time.
+        // Segments are finished in any order, and a base image must give the same JSON each time.
         image.segments.sort_by(|a, b| a.blob.path.cmp(&b.blob.path));
         image
     }
 
-    /// Those of its bales.
+    /// Returns the paths of the image's segments.
     pub fn paths(&self) -> impl Iterator<Item = String> {
         self.segments.iter().map(|segment| segment.blob.path.clone())
     }
 
-    fn in_pieces(&self) -> HashSet<Digest> {
+    fn piece_digests(&self) -> HashSet<Digest> {
         self.pieces.iter().flat_map(|piece| &piece.chunks).map(|hex| hex.0).collect()
     }
 
-    /// What each of its patches is of, by the digest of the result.
+    /// Maps the digest of each patched chunk to the digest of its original.
     pub fn originals(&self) -> HashMap<Digest, Digest> {
         let chunks = self.segments.iter().flat_map(|segment| &segment.chunks);
         chunks.filter_map(|chunk| Some((chunk.digest.0, chunk.patch?.of.0))).collect()
     }
 
-    /// The chunks of its pieces, and those that they are patches of.
+    /// Returns the digests of the chunks in the image's pieces, and of those chunks' originals.
     pub fn needed(&self) -> HashSet<Digest> {
-        let in_pieces = self.in_pieces();
+        let piece_digests = self.piece_digests();
         let in_use = self
             .segments
             .iter()
             .flat_map(|segment| &segment.chunks)
-            .filter(|chunk| in_pieces.contains(&chunk.digest.0));
+            .filter(|chunk| piece_digests.contains(&chunk.digest.0));
         let originals: Vec<_> = in_use.filter_map(|chunk| Some(chunk.patch?.of.0)).collect();
-        in_pieces.into_iter().chain(originals).collect()
+        piece_digests.into_iter().chain(originals).collect()
     }
 
-    /// Fills `image`, which must be empty.
+    /// Fetches the segments and fills `image`, which must be empty.
     pub async fn load(&mut self, store: &Store, mut image: Image) -> anyhow::Result<Image> {
-        let (in_pieces, mut patches) = (self.in_pieces(), Vec::new());
+        let (piece_digests, mut patches) = (self.piece_digests(), Vec::new());
         let blobs: Vec<_> = self.segments.iter().map(|segment| segment.blob.clone()).collect();
         let fetches: Vec<_> = blobs.iter().map(|blob| store.fetch(blob)).collect();
         let mut contents = stream::iter(fetches).buffered(MAX_SEGMENTS_AT_ONCE);
@@ -130,22 +138,22 @@ impl StoredImage {
                 let bytes = content.split_to(chunk.len as usize);
                 match chunk.patch {
                     None => whole.push(bytes),
-                    Some(patch) if in_pieces.contains(&chunk.digest.0) => patches.push((patch, bytes.to_vec())),
+                    Some(patch) if piece_digests.contains(&chunk.digest.0) => patches.push((patch, bytes.to_vec())),
                     Some(_) => {}
                 }
             }
             if image.is_of_session() {
-                segment.take_fingerprints(whole.clone()).await?;
+                segment.compute_fingerprints(whole.clone()).await?;
             }
-            image.pack.append(whole).await.context(NO_ROOM)?;
+            image.pack.append(whole).await.context(NO_ROOM_MESSAGE)?;
         }
         while !patches.is_empty() {
-            let batch = patches.split_off(patches.len().saturating_sub(CHUNKS_IN_A_BALE));
+            let batch = patches.split_off(patches.len().saturating_sub(CHUNKS_PER_SEGMENT));
             let patched;
-            (patched, image) = spawn_blocking(move || (apply_all(batch, &image), image)).await?;
-            image.pack.append(patched?).await.context(NO_ROOM)?;
+            (patched, image) = spawn_blocking(move || (apply_patches(batch, &image), image)).await?;
+            image.pack.append(patched?).await.context(NO_ROOM_MESSAGE)?;
         }
-        // The pack has worked out each chunk's digest for itself, so this checks the patches too.
+        // The pack has computed each chunk's digest for itself, so `adopt` checks the patches too.
         let piece =
             |piece: &StoredPiece| Piece { len: piece.len, chunks: piece.chunks.iter().map(|hex| hex.0).collect() };
         image.adopt(Outline { pieces: self.pieces.iter().map(piece).collect(), wheels: Vec::new() })?;
@@ -154,21 +162,23 @@ impl StoredImage {
 }
 
 impl Segment {
-    /// `whole` is those of its chunks that are no patches.
-    async fn take_fingerprints(&mut self, whole: Vec<Bytes>) -> anyhow::Result<()> {
-        let take = move || whole.iter().map(|chunk| Fingerprint::of(chunk).map(Arc::new)).collect::<Vec<_>>();
+    /// Computes the fingerprints of the segment's chunks that are not patches. `whole` is the content of those chunks,
+    /// in order.
+    async fn compute_fingerprints(&mut self, whole: Vec<Bytes>) -> anyhow::Result<()> {
+        let compute = move || whole.iter().map(|chunk| Fingerprint::of(chunk).map(Arc::new)).collect::<Vec<_>>();
         let chunks = self.chunks.iter_mut().filter(|chunk| chunk.patch.is_none());
-        chunks.zip(spawn_blocking(take).await?).for_each(|(chunk, fingerprint)| chunk.fingerprint = fingerprint);
+        chunks.zip(spawn_blocking(compute).await?).for_each(|(chunk, fingerprint)| chunk.fingerprint = fingerprint);
         Ok(())
     }
 }
 
-/// A patch whose original has gone is passed over: another bale then has its chunk. Blocks.
-fn apply_all(patches: Vec<(Patch, Vec<u8>)>, image: &Image) -> anyhow::Result<Vec<Bytes>> {
+/// Returns the chunks that `patches` make of their originals in `image`. A patch whose original has gone is skipped, as
+/// another segment then has the patched chunk. Blocks the thread.
+fn apply_patches(patches: Vec<(Patch, Vec<u8>)>, image: &Image) -> anyhow::Result<Vec<Bytes>> {
     let mut chunks = Vec::new();
     for (Patch { of, blocks }, bytes) in patches {
         if let Some(mut chunk) = image.chunk(of.0)?.filter(|chunk| chunk.len() == CHUNK) {
-            patch::apply(&bytes, blocks.0 as Blocks, &mut chunk)?;
+            patch::apply(&bytes, blocks.0 as BlockMask, &mut chunk)?;
             chunks.push(chunk.into());
         }
     }

@@ -1,4 +1,5 @@
-//! The few operations that a store needs, on a folder or on a bucket. Each has a time limit, and each write is atomic.
+//! The few operations on objects that the rest of `src/persist/store/` needs, on a folder (`folder.rs`) or on a bucket
+//! (`bucket.rs`). Each operation has a time limit, and each write is atomic.
 
 use std::io;
 use std::sync::Arc;
@@ -11,9 +12,9 @@ use super::bucket::Bucket;
 use super::folder::Folder;
 use crate::config::StoreLocation;
 
-/// For records and mailboxes.
+/// The time limit for operations on small objects, such as records and mailboxes, and for removals.
 const SHORT_TIMEOUT: Duration = Duration::from_secs(10);
-/// For blobs and listings.
+/// The time limit for reading or writing a blob, and for a listing.
 pub const LONG_TIMEOUT: Duration = Duration::from_secs(120);
 
 pub enum Backend {
@@ -21,31 +22,32 @@ pub enum Backend {
     Bucket(Bucket),
 }
 
-/// Changes when an object's content does.
+/// Changes when an object's content does: a hash of the content in a folder, and the ETag in a bucket.
 #[derive(Clone, PartialEq)]
-pub struct Version(pub String);
+pub struct ObjectVersion(pub String);
 
+/// One object in a listing.
 #[derive(Clone)]
-pub struct Entry {
+pub struct ObjectInfo {
     pub path: String,
     pub len: u64,
     pub modified: SystemTime,
 }
 
-impl Entry {
+impl ObjectInfo {
     pub fn age(&self) -> Duration {
         self.modified.elapsed().unwrap_or_default()
     }
 
-    /// The last part of its path.
+    /// Returns the last part of the object's path.
     pub fn name(&self) -> &str {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 }
 
-async fn within<T>(patience: Duration, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
-    let outcome = tokio::time::timeout(patience, work).await;
-    outcome.map_err(|_| anyhow!("the store did not answer in {} s", patience.as_secs()))?
+async fn with_timeout<T>(timeout: Duration, work: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+    let outcome = tokio::time::timeout(timeout, work).await;
+    outcome.map_err(|_| anyhow!("the store did not answer in {} s", timeout.as_secs()))?
 }
 
 /// Runs `work` off the server's one thread.
@@ -72,84 +74,91 @@ impl Backend {
         })
     }
 
-    /// How often it is asked whether something has changed.
+    /// Returns how often a server polls the store for changes, such as requests in its mailbox.
     pub fn polling_interval(&self) -> Duration {
         Duration::from_millis(if let Self::Folder(_) = self { 100 } else { 500 })
     }
 
-    /// A small object, if it exists.
-    pub async fn read(&self, path: &str) -> anyhow::Result<Option<(Bytes, Version)>> {
+    /// Returns the content and the version of a small object, or `None` if the object does not exist.
+    pub async fn read(&self, path: &str) -> anyhow::Result<Option<(Bytes, ObjectVersion)>> {
         match self {
-            Self::Folder(folder) => within(SHORT_TIMEOUT, on_disk(folder, path, Folder::read)).await,
-            Self::Bucket(bucket) => within(SHORT_TIMEOUT, bucket.read(path)).await,
+            Self::Folder(folder) => with_timeout(SHORT_TIMEOUT, on_disk(folder, path, Folder::read)).await,
+            Self::Bucket(bucket) => with_timeout(SHORT_TIMEOUT, bucket.read(path)).await,
         }
     }
 
-    /// Writes a small object if it is as `expected`, where None means that it does not exist. None if it is not.
+    /// Writes a small object only if its version is `expected`, where `None` means that the object must not exist.
+    /// Returns the new version, or `None` if that condition failed.
     pub async fn replace(
         &self,
         path: &str,
         content: Bytes,
-        expected: Option<&Version>,
-    ) -> anyhow::Result<Option<Version>> {
+        expected: Option<&ObjectVersion>,
+    ) -> anyhow::Result<Option<ObjectVersion>> {
         let expected = expected.cloned();
         match self {
             Self::Folder(folder) => {
                 let replace = move |folder: &Folder, path: &str| folder.replace(path, &content, expected);
-                within(SHORT_TIMEOUT, on_disk(folder, path, replace)).await
+                with_timeout(SHORT_TIMEOUT, on_disk(folder, path, replace)).await
             }
-            Self::Bucket(bucket) => within(SHORT_TIMEOUT, bucket.replace(path, content, expected)).await,
+            Self::Bucket(bucket) => with_timeout(SHORT_TIMEOUT, bucket.replace(path, content, expected)).await,
         }
     }
 
+    /// Returns the content of an object that may be large, or `None` if the object does not exist.
     pub async fn get(&self, path: &str) -> anyhow::Result<Option<Bytes>> {
         match self {
-            Self::Folder(folder) => within(LONG_TIMEOUT, on_disk(folder, path, Folder::get)).await,
-            Self::Bucket(bucket) => Ok(within(LONG_TIMEOUT, bucket.read(path)).await?.map(|(content, _)| content)),
+            Self::Folder(folder) => with_timeout(LONG_TIMEOUT, on_disk(folder, path, Folder::get)).await,
+            Self::Bucket(bucket) => {
+                Ok(with_timeout(LONG_TIMEOUT, bucket.read(path)).await?.map(|(content, _)| content))
+            }
         }
     }
 
+    /// Writes an object that may be large, unconditionally.
     pub async fn put(&self, path: &str, content: Bytes) -> anyhow::Result<()> {
         match self {
             Self::Folder(folder) => {
-                within(LONG_TIMEOUT, on_disk(folder, path, move |folder, path| folder.put(path, &content))).await
+                with_timeout(LONG_TIMEOUT, on_disk(folder, path, move |folder, path| folder.put(path, &content))).await
             }
-            Self::Bucket(bucket) => within(LONG_TIMEOUT, bucket.put(path, content)).await,
+            Self::Bucket(bucket) => with_timeout(LONG_TIMEOUT, bucket.put(path, content)).await,
         }
     }
 
-    /// It is no error if the object does not exist.
+    /// Removes an object. An object that does not exist is no error.
     pub async fn remove(&self, path: &str) -> anyhow::Result<()> {
         match self {
-            Self::Folder(folder) => within(SHORT_TIMEOUT, on_disk(folder, path, Folder::remove)).await,
-            Self::Bucket(bucket) => within(SHORT_TIMEOUT, bucket.remove(path)).await,
+            Self::Folder(folder) => with_timeout(SHORT_TIMEOUT, on_disk(folder, path, Folder::remove)).await,
+            Self::Bucket(bucket) => with_timeout(SHORT_TIMEOUT, bucket.remove(path)).await,
         }
     }
 
-    /// Removes a folder if it is empty. A bucket has none.
-    pub async fn tidy(&self, path: &str) {
+    /// Removes a folder if it is empty. A bucket has no folders.
+    pub async fn remove_empty_folder(&self, path: &str) {
         if let Self::Folder(folder) = self {
-            let _ = within(SHORT_TIMEOUT, on_disk(folder, path, Folder::remove_if_empty)).await;
+            let _ = with_timeout(SHORT_TIMEOUT, on_disk(folder, path, Folder::remove_if_empty)).await;
         }
     }
 
-    /// All objects beneath `path`.
-    pub async fn list(&self, path: &str) -> anyhow::Result<Vec<Entry>> {
+    /// Lists all objects beneath `path`, at any depth.
+    pub async fn list(&self, path: &str) -> anyhow::Result<Vec<ObjectInfo>> {
         match self {
-            Self::Folder(folder) => within(LONG_TIMEOUT, on_disk(folder, path, Folder::list)).await,
-            Self::Bucket(bucket) => within(LONG_TIMEOUT, bucket.list(path)).await,
+            Self::Folder(folder) => with_timeout(LONG_TIMEOUT, on_disk(folder, path, Folder::list)).await,
+            Self::Bucket(bucket) => with_timeout(LONG_TIMEOUT, bucket.list(path)).await,
         }
     }
 
-    /// Makes a file that stays locked until the result is dropped or the process dies. A bucket has no such thing.
-    pub async fn show_life(&self, path: &str) -> anyhow::Result<Option<std::fs::File>> {
+    /// Makes a file that stays locked until the result is dropped or the process dies. Returns `None` for a bucket,
+    /// which has no locks.
+    pub async fn hold_liveness_lock(&self, path: &str) -> anyhow::Result<Option<std::fs::File>> {
         let Self::Folder(folder) = self else { return Ok(None) };
-        within(SHORT_TIMEOUT, on_disk(folder, path, Folder::create_locked)).await.map(Some)
+        with_timeout(SHORT_TIMEOUT, on_disk(folder, path, Folder::create_locked)).await.map(Some)
     }
 
-    /// Whether the process that called [`Self::show_life`] on `path` has surely ended.
-    pub async fn shows_death(&self, path: &str) -> anyhow::Result<bool> {
+    /// Returns whether the process that called [`Self::hold_liveness_lock`] on `path` has surely ended. A bucket cannot
+    /// tell, so the answer there is `false`.
+    pub async fn is_liveness_lock_free(&self, path: &str) -> anyhow::Result<bool> {
         let Self::Folder(folder) = self else { return Ok(false) };
-        within(SHORT_TIMEOUT, on_disk(folder, path, Folder::is_unlocked)).await
+        with_timeout(SHORT_TIMEOUT, on_disk(folder, path, Folder::is_unlocked)).await
     }
 }

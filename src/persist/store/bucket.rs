@@ -1,4 +1,5 @@
-//! A store in S3, or in anything that speaks its protocol and has conditional writes.
+//! A store in S3, or in any service that speaks S3's protocol and has conditional writes. `backend.rs` is the caller,
+//! and documents the operations.
 
 use std::time::Duration;
 
@@ -12,26 +13,28 @@ use object_store::{
     ClientConfigKey, ClientOptions, Error, ObjectStore, ObjectStoreExt, PutMode, RetryConfig, UpdateVersion,
 };
 
-use super::backend::{Entry, LONG_TIMEOUT, Version};
+use super::backend::{LONG_TIMEOUT, ObjectInfo, ObjectVersion};
 use crate::config::BucketConfig;
 
-const NO_ETAG: &str = "the store gives no ETag, on which leases rest";
+const NO_ETAG_MESSAGE: &str = "the store gives no ETag, on which leases rest";
 
 pub struct Bucket {
+    /// The client that reuses its connections.
     pooled: PrefixStore<AmazonS3>,
-    /// For conditional writes, which cannot be tried again. MinIO closes a connection unannounced after it has refused
-    /// one, so each gets a new connection.
+    /// The client for conditional writes, which cannot be tried again. MinIO closes a connection unannounced after it
+    /// has refused such a write, so each write gets a new connection. This client can go once MinIO stops doing that.
     unpooled: PrefixStore<AmazonS3>,
 }
 
-/// The innermost cause, which is the one that says something.
-fn explain(error: Error) -> anyhow::Error {
+/// Reduces `error` to its innermost cause, which is the informative one, or to the `<Message>` in that cause.
+fn concise_error(error: Error) -> anyhow::Error {
     let cause = anyhow::Error::from(error).root_cause().to_string();
     let message = cause.split_once("<Message>").and_then(|(_, rest)| rest.split_once("</Message>"));
     anyhow!("the store's bucket failed: {:.300}", message.map_or(cause.as_str(), |(message, _)| message))
 }
 
-/// S3 answers 404 for a missing bucket too, which must not pass for a session that was never saved.
+/// Returns whether `error` says that the object does not exist. S3 answers 404 for a missing bucket too, which must not
+/// pass for a session that was never saved.
 fn is_missing_object(error: &Error) -> bool {
     matches!(error, Error::NotFound { source, .. } if !source.to_string().contains("NoSuchBucket"))
 }
@@ -60,49 +63,49 @@ impl Bucket {
         Ok(Self { pooled: open(builder.clone())?, unpooled: open(builder.with_config(idle_connections, "0"))? })
     }
 
-    pub async fn read(&self, path: &str) -> anyhow::Result<Option<(Bytes, Version)>> {
+    pub async fn read(&self, path: &str) -> anyhow::Result<Option<(Bytes, ObjectVersion)>> {
         let object = match self.pooled.get(&path.into()).await {
             Err(error) if is_missing_object(&error) => return Ok(None),
-            outcome => outcome.map_err(explain)?,
+            outcome => outcome.map_err(concise_error)?,
         };
-        let version = Version(object.meta.e_tag.clone().context(NO_ETAG)?);
-        Ok(Some((object.bytes().await.map_err(explain)?, version)))
+        let version = ObjectVersion(object.meta.e_tag.clone().context(NO_ETAG_MESSAGE)?);
+        Ok(Some((object.bytes().await.map_err(concise_error)?, version)))
     }
 
     pub async fn put(&self, path: &str, content: Bytes) -> anyhow::Result<()> {
-        self.pooled.put(&path.into(), content.into()).await.map(drop).map_err(explain)
+        self.pooled.put(&path.into(), content.into()).await.map(drop).map_err(concise_error)
     }
 
     pub async fn replace(
         &self,
         path: &str,
         content: Bytes,
-        expected: Option<Version>,
-    ) -> anyhow::Result<Option<Version>> {
+        expected: Option<ObjectVersion>,
+    ) -> anyhow::Result<Option<ObjectVersion>> {
         let mode = match expected {
-            Some(Version(e_tag)) => PutMode::Update(UpdateVersion { e_tag: Some(e_tag), version: None }),
+            Some(ObjectVersion(e_tag)) => PutMode::Update(UpdateVersion { e_tag: Some(e_tag), version: None }),
             None => PutMode::Create,
         };
         match self.unpooled.put_opts(&path.into(), content.into(), mode.into()).await {
-            Ok(written) => Ok(Some(Version(written.e_tag.context(NO_ETAG)?))),
+            Ok(written) => Ok(Some(ObjectVersion(written.e_tag.context(NO_ETAG_MESSAGE)?))),
             Err(Error::Precondition { .. } | Error::AlreadyExists { .. }) => Ok(None),
-            Err(error) => Err(explain(error)),
+            Err(error) => Err(concise_error(error)),
         }
     }
 
     pub async fn remove(&self, path: &str) -> anyhow::Result<()> {
         match self.pooled.delete(&path.into()).await {
             Err(error) if is_missing_object(&error) => Ok(()),
-            outcome => outcome.map_err(explain),
+            outcome => outcome.map_err(concise_error),
         }
     }
 
-    pub async fn list(&self, path: &str) -> anyhow::Result<Vec<Entry>> {
-        let entries = self.pooled.list(Some(&path.into())).map_ok(|object| Entry {
+    pub async fn list(&self, path: &str) -> anyhow::Result<Vec<ObjectInfo>> {
+        let objects = self.pooled.list(Some(&path.into())).map_ok(|object| ObjectInfo {
             path: object.location.into(),
             len: object.size,
             modified: object.last_modified.into(),
         });
-        entries.try_collect().await.map_err(explain)
+        objects.try_collect().await.map_err(concise_error)
     }
 }

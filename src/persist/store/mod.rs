@@ -1,17 +1,21 @@
-//! Where sessions are saved: a folder, or a bucket that many servers share. docs/store.md has the format.
+//! The store, where sessions are saved: a folder, or a bucket that many servers share. docs/store.md has the format.
 //!
-//! This knows which server holds a session and which bytes belong to it. What those bytes mean is the pool's business.
+//! This module knows which server holds a session's lease (the right to run and save it) and which blobs belong to the
+//! session. The rest of `src/persist/` knows what the blobs mean. `src/session/` takes the leases, and `src/cli/` opens
+//! the store.
 
 mod backend;
 mod blob;
 mod bucket;
 mod folder;
-pub mod heartbeat;
+mod heartbeat;
 mod lease;
+#[cfg(test)]
+mod lease_tests;
 mod record;
 mod sweep;
 mod takeover;
-pub mod transaction;
+mod transaction;
 mod usage;
 
 use std::collections::HashSet;
@@ -27,65 +31,72 @@ use crate::random::random_id;
 use backend::Backend;
 pub use blob::Blob;
 use heartbeat::Heartbeat;
+#[cfg(test)]
+pub use heartbeat::Mailbox;
 pub use lease::{Lease, LeaseLost};
 pub use record::{CallEnd, Record, Save, SessionPath, StoredOutput, UnreadCall, Unreadable};
 pub use takeover::{Absent, Intent, PreviousLease, Taken};
 pub use transaction::{BlobScope, SaveTransaction};
-use usage::Usage;
+use usage::StorageUsage;
 
 const MAX_READS_AT_ONCE: usize = 16;
-const LINK_KEY: &str = "keys/links";
+const LINK_KEY_PATH: &str = "keys/links";
 
+/// One server's access to a store.
 pub struct Store {
     backend: Arc<Backend>,
     heartbeat: Arc<Heartbeat>,
-    usage: Usage,
+    usage: StorageUsage,
     config: StoreConfig,
-    /// Blobs that did not read as they were written. A save that needs one writes it again.
+    /// The paths of the blobs that did not match their hash when read. A save that needs such a blob writes it again.
     damaged: Mutex<HashSet<String>>,
 }
 
-/// A session in the store.
+/// A session that was found in the store, and its record.
 pub struct Listed {
     pub place: SessionPath,
     pub record: Result<Record, Unreadable>,
 }
 
 impl Store {
-    /// Touches nothing until it is used.
+    /// Makes a `Store` without touching the folder or the bucket.
     pub fn new(config: &StoreConfig) -> anyhow::Result<Arc<Self>> {
         let backend = Arc::new(Backend::new(&config.location)?);
-        let (heartbeat, usage) = (Heartbeat::new(backend.clone()), Usage::new(backend.clone()));
+        let (heartbeat, usage) = (Heartbeat::new(backend.clone()), StorageUsage::new(backend.clone()));
         Ok(Arc::new(Self { backend, heartbeat, usage, config: config.clone(), damaged: Mutex::default() }))
     }
 
-    /// Whether the store has answered this server in the last five seconds.
+    /// Returns whether the store has answered this server in the last five seconds.
     pub fn is_answering(&self) -> bool {
         self.heartbeat.current_epoch().is_some()
     }
 
-    /// If not, only the sessions of workspaces are saved in it.
+    /// Returns whether all sessions are saved in the store. If not, only the sessions of workspaces are.
     pub fn saves_all(&self) -> bool {
         self.config.saves_all
     }
 
-    /// The session at `place`, without taking it from whoever holds it.
-    pub async fn peek(&self, place: &SessionPath) -> anyhow::Result<Option<Listed>> {
-        let record = self.backend.read(&place.record_path()).await?.map(|(json, _)| Record::parse(&json));
+    /// Reads a session's record without taking the lease. Returns `None` if the session does not exist or was deleted.
+    pub async fn peek(&self, session_path: &SessionPath) -> anyhow::Result<Option<Listed>> {
+        let record = self.backend.read(&session_path.record_path()).await?.map(|(json, _)| Record::parse(&json));
         let is_deleted = matches!(&record, Some(Ok(record)) if record.is_deleted);
-        Ok(record.filter(|_| !is_deleted).map(|record| Listed { place: place.clone(), record }))
+        Ok(record.filter(|_| !is_deleted).map(|record| Listed { place: session_path.clone(), record }))
     }
 
-    /// The `most` sessions under `group` that were written last. See [`SessionPath::group`]; "" stands for all.
-    pub async fn list(&self, group: &str, most: usize) -> anyhow::Result<Vec<Listed>> {
-        let mut entries = self.backend.list(&SessionPath::records_of(group)).await?;
-        entries.sort_by_key(|entry| std::cmp::Reverse(entry.modified));
-        let places: Vec<_> = entries.iter().filter_map(|entry| SessionPath::from_record_path(&entry.path)).collect();
-        let found = stream::iter(places).map(async |place| self.peek(&place).await).buffered(MAX_READS_AT_ONCE);
-        found.try_filter_map(|listed| std::future::ready(Ok(listed))).take(most).try_collect().await
+    /// Returns up to `limit` sessions under `group`, the most recently written first. See [`SessionPath::group`]; the
+    /// group "" stands for all sessions.
+    pub async fn list(&self, group: &str, limit: usize) -> anyhow::Result<Vec<Listed>> {
+        let mut objects = self.backend.list(&SessionPath::records_of(group)).await?;
+        objects.sort_by_key(|object| std::cmp::Reverse(object.modified));
+        let session_paths: Vec<_> =
+            objects.iter().filter_map(|object| SessionPath::from_record_path(&object.path)).collect();
+        let found = stream::iter(session_paths)
+            .map(async |session_path| self.peek(&session_path).await)
+            .buffered(MAX_READS_AT_ONCE);
+        found.try_filter_map(|listed| std::future::ready(Ok(listed))).take(limit).try_collect().await
     }
 
-    /// Whether `record` names a holder that is not this server.
+    /// Returns whether `record` names a lease holder other than this server.
     pub fn is_held_elsewhere(&self, record: &Record) -> bool {
         record.holder.as_ref().is_some_and(|holder| *holder != self.heartbeat.id)
     }
@@ -95,30 +106,31 @@ impl Store {
         self.heartbeat.leave().await;
     }
 
-    /// A random key that all servers of this store share. The first to ask makes it.
+    /// Returns the random key that all servers of this store sign links to files with. The first server to ask makes
+    /// the key.
     pub async fn link_key(&self) -> anyhow::Result<Bytes> {
         loop {
-            if let Some((key, _)) = self.backend.read(LINK_KEY).await? {
-                ensure!(key.len() >= 64, "the store's {LINK_KEY} is damaged; delete it");
+            if let Some((key, _)) = self.backend.read(LINK_KEY_PATH).await? {
+                ensure!(key.len() >= 64, "the store's {LINK_KEY_PATH} is damaged; delete it");
                 return Ok(key);
             }
-            self.backend.replace(LINK_KEY, (random_id() + &random_id()).into(), None).await?;
+            self.backend.replace(LINK_KEY_PATH, (random_id() + &random_id()).into(), None).await?;
         }
     }
 
-    /// Tries all that saving relies on.
+    /// Tries the operations that saving relies on: conditional writes, listing and removal.
     pub async fn check(&self) -> anyhow::Result<()> {
         let (backend, path) = (&self.backend, heartbeat::mailbox_path(&random_id()));
         let trial = async {
             let first = backend.replace(&path, Bytes::from("{}"), None).await?;
             let second = backend.replace(&path, Bytes::from("{ }"), first.as_ref()).await?;
-            let on_nothing = backend.replace(&path, Bytes::from("{  }"), None).await?;
-            let on_old = backend.replace(&path, Bytes::from("{  }"), first.as_ref()).await?;
+            let create_over_existing = backend.replace(&path, Bytes::from("{  }"), None).await?;
+            let write_over_stale = backend.replace(&path, Bytes::from("{  }"), first.as_ref()).await?;
             ensure!(
-                second.is_some() && on_nothing.is_none() && on_old.is_none(),
+                second.is_some() && create_over_existing.is_none() && write_over_stale.is_none(),
                 "it does not honour conditional writes (If-Match and If-None-Match), on which leases rest"
             );
-            backend.list(heartbeat::SERVERS).await
+            backend.list(heartbeat::SERVERS_FOLDER).await
         };
         trial.await.and(backend.remove(&path).await)
     }

@@ -1,4 +1,5 @@
-//! A session's record: the one object that says who holds the session and which save is its current one.
+//! A session's record, and its path in the store. The record is the one object that says which server holds the
+//! session's lease and which save is the current one. `lease.rs` writes records, and docs/store.md lists their fields.
 
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
@@ -7,10 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::Blob;
 use crate::cache::key;
 
-/// The version of all that a record leads to. docs/store.md says when it must change.
+/// The version of the stored format: of a record and of all that it refers to. docs/store.md says when the version must
+/// change.
 const FORMAT: u64 = 1;
-const RECORDS: &str = "records";
-pub const DATA: &str = "data";
+const RECORDS_FOLDER: &str = "records";
+pub const DATA_FOLDER: &str = "data";
 
 /// Where a session is in the store. Names are hashed, so that any text can be one.
 #[derive(Clone, PartialEq)]
@@ -20,23 +22,24 @@ pub struct SessionPath {
     name: String,
 }
 
+/// Returns whether `text` is exactly `len` hexadecimal digits.
 pub fn is_hex(text: &str, len: usize) -> bool {
     text.len() == len && text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
 impl SessionPath {
-    /// `group` is one that [`Self::group`] or [`Self::handles`] gave.
+    /// Returns the path of the session called `name`. `group` comes from [`Self::group`] or [`Self::handles`].
     pub fn new(group: &str, name: &str) -> Self {
         let (owner, group) = group.split_once('/').unwrap_or_default();
         Self { owner: owner.into(), group: group.into(), name: key(name) }
     }
 
-    /// The group of an owner's named sessions, in a workspace or outside any.
+    /// Returns the group of an owner's named sessions, in a workspace or outside any.
     pub fn group(owner: &str, workspace: Option<&str>) -> String {
         format!("{owner}/{}", workspace.map_or("names".into(), key))
     }
 
-    /// The group of an owner's sessions that have a handle.
+    /// Returns the group of an owner's sessions that have a handle (a random name that the server gave).
     pub fn handles(owner: &str) -> String {
         format!("{owner}/handles")
     }
@@ -45,62 +48,66 @@ impl SessionPath {
         self.group == key(workspace)
     }
 
-    /// A short name for it, by which a person can pick it from a list.
+    /// Returns a short id of the session, by which a person can pick it from a list.
     pub fn id(&self) -> String {
         key(self.record_path())[..12].into()
     }
 
+    /// Returns the folder of the records of `group`, or of all records if `group` is empty.
     pub(super) fn records_of(group: &str) -> String {
-        format!("{RECORDS}/{group}").trim_end_matches('/').into()
+        format!("{RECORDS_FOLDER}/{group}").trim_end_matches('/').into()
     }
 
     pub(super) fn record_path(&self) -> String {
-        format!("{RECORDS}/{}/{}/{}", self.owner, self.group, self.name)
+        format!("{RECORDS_FOLDER}/{}/{}/{}", self.owner, self.group, self.name)
     }
 
-    /// None for a file that is not ours.
+    /// Returns `None` if `path` does not have the form of a record's path.
     pub(super) fn from_record_path(path: &str) -> Option<Self> {
-        let [RECORDS, owner, group, name] = path.split('/').collect::<Vec<_>>()[..] else { return None };
+        let [RECORDS_FOLDER, owner, group, name] = path.split('/').collect::<Vec<_>>()[..] else { return None };
         is_hex(name, 32).then(|| Self { owner: owner.into(), group: group.into(), name: name.into() })
     }
 
+    /// Returns the folder of the session's own blobs.
     pub(super) fn data_folder(&self) -> String {
-        format!("{DATA}/{}/{}-{}", self.owner, self.group, self.name)
+        format!("{DATA_FOLDER}/{}/{}-{}", self.owner, self.group, self.name)
     }
 }
 
-/// Times are in milliseconds since 1970.
+/// A session's record, which is stored as JSON. Times are in milliseconds since 1970.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Record {
     format: u64,
-    /// The server that has the lease. One that is named here though it is gone did not end in good order.
+    /// The server that has the lease. A server that is gone but still named here did not end in good order.
     pub(super) holder: Option<String>,
     /// A random name for the latest lease.
     pub(super) claim: String,
-    /// Greater with each lease.
+    /// A number that grows with each lease.
     pub(super) term: u64,
-    /// Makes each write differ from the last, as a version is a hash of the content.
+    /// Makes each write differ from the last, as an object's version is a hash of its content.
     pub(super) revision: u64,
-    /// A record outlasts its session for a while, so that a server which lost the lease cannot write it anew.
+    /// A record outlasts its deleted session for a while, so that a server which lost the lease cannot write the record
+    /// anew.
     pub(super) is_deleted: bool,
     pub workspace: Option<String>,
     pub name: String,
-    /// When the session began, or was last reset. Records of release 398a0d9 lack it.
+    /// When the session began, or was last reset. Records of release 398a0d9 lack this field.
     pub created: Option<u64>,
+    /// When the session was last used.
     pub used: u64,
-    /// How long the session is kept unused, where 0 is for ever. A record of release 398a0d9 lacks it, and is kept too,
-    /// as it may have been saved with `--keep 0`.
+    /// How long the session is kept unused, where 0 is for ever. A record of release 398a0d9 lacks this field. Its
+    /// session is kept for ever too, as the session may have been saved with `--keep 0`.
     pub(super) keep: Option<u64>,
     pub calls: u64,
-    /// None for a session that is as a new one.
+    /// `None` if the session has no saved state, and so resumes as a new session would.
     pub save: Option<Save>,
     #[serde(rename = "untold")]
     pub stored_output: StoredOutput,
 }
 
-/// The fields that every format has, so that a lease works between any two versions.
+/// The fields of a record that every format has, so that leases work between any two versions of the server.
 #[derive(Default, Deserialize)]
-pub(super) struct Envelope {
+pub(super) struct LeaseFields {
     format: u64,
     pub holder: Option<String>,
     #[serde(default)]
@@ -109,43 +116,50 @@ pub(super) struct Envelope {
     pub term: u64,
 }
 
+/// A record's reference to the session's current save.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Save {
+    /// The call after which the saved state was taken.
     pub after: CallEnd,
     pub manifest: Blob,
-    /// The paths of the blobs that it needs and that other sessions may need too.
+    /// The paths of the common blobs that the save needs: wheels, the base image and the guest bundle, which other
+    /// sessions may need too.
     pub common: Vec<String>,
-    /// What its own blobs take up.
+    /// How many bytes the session's own blobs take up in the store.
     pub bytes: u64,
 }
 
-/// The end of a call.
+/// Identifies the end of a call, and so a state of the session.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct CallEnd {
     /// The session's first call is number 1.
     pub call: u64,
-    /// How the call's code begins, or what else it did.
+    /// How the call's code begins, or what the call did if it ran no code.
     pub summary: String,
+    /// When the call ended, in milliseconds since 1970.
     pub time: u64,
 }
 
-/// What the session's client has yet to hear.
+/// The output and notes that the session's client has yet to read.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct StoredOutput {
     /// Output from between calls.
     pub output: String,
     pub notes: Vec<String>,
+    /// The calls that ended in the background, and whose results the client has not read.
     pub background: Vec<UnreadCall>,
-    /// What the session had that no save can hold.
+    /// Names the session's resources that a save cannot hold, such as child processes.
     pub lost: Vec<String>,
 }
 
+/// The result of a call that ended in the background.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct UnreadCall {
     pub output: String,
     pub failed: bool,
 }
 
+/// Why a record cannot be read.
 #[derive(Debug, thiserror::Error)]
 pub enum Unreadable {
     #[error("it was saved in format {0} by a later version of this server, and this one reads format {FORMAT}")]
@@ -167,14 +181,14 @@ impl std::fmt::Display for CallEnd {
     }
 }
 
-impl Envelope {
+impl LeaseFields {
     pub fn parse(json: &[u8]) -> Option<Self> {
         serde_json::from_slice(json).ok()
     }
 }
 
 impl Record {
-    /// That of a session which has done nothing.
+    /// Returns the record of a session that has done nothing.
     pub fn new(workspace: Option<String>, name: String) -> Self {
         Self {
             format: FORMAT,
@@ -195,13 +209,14 @@ impl Record {
     }
 
     pub(super) fn parse(json: &[u8]) -> Result<Self, Unreadable> {
-        match Envelope::parse(json).ok_or(Unreadable::Damaged)?.format {
+        match LeaseFields::parse(json).ok_or(Unreadable::Damaged)?.format {
             FORMAT => serde_json::from_slice(json).map_err(|_| Unreadable::Damaged),
             0 => Err(Unreadable::Damaged),
             later => Err(Unreadable::NewerFormat(later)),
         }
     }
 
+    /// Converts `time` to milliseconds since 1970.
     pub(super) fn time(time: SystemTime) -> u64 {
         time.duration_since(UNIX_EPOCH).unwrap_or_default().as_millis() as u64
     }
