@@ -1,5 +1,8 @@
-//! Files that can be made again. Each is named for what it was made from and appears whole or not
-//! at all, so servers can share the folder without locks.
+//! The cache folder (`--cache-dir`), for files that can be made again: wheels, index pages, bytecode, resolutions and
+//! images. `broker/packages/` and `pool/` are its main users.
+//!
+//! Each file, called an entry, is named for what it was made from, and appears whole or not at all. So servers can
+//! share the folder without locks.
 
 mod pruning;
 
@@ -18,20 +21,22 @@ use tokio::task::spawn_blocking;
 
 use crate::config::CacheConfig;
 
-const CHECKSUM_LEN: u64 = 4;
-const MAX_BUFFER: u64 = 256 << 10;
+/// The length of the CRC-32 that [`Cache::write_with`] puts at the end of an entry.
+const CHECKSUM_BYTES: u64 = 4;
+const MAX_BUFFER_BYTES: u64 = 256 << 10;
+/// Begins the name of a file that is still being written.
 const PARTIAL_PREFIX: &str = ".partial-";
 /// A file's time of modification says when it was last used, to within this.
-const USE_RESOLUTION: Duration = Duration::from_secs(1);
+const LAST_USED_RESOLUTION: Duration = Duration::from_secs(1);
 
-/// Every method blocks, unless it is async.
+/// A handle on the cache folder. Every method blocks, unless it is async.
 #[derive(Clone)]
 pub struct Cache {
-    /// None if the user has no cache folder.
+    /// `None` if the user has no cache folder.
     pruner: Option<Arc<Pruner>>,
 }
 
-/// A file name for an entry that is about `text`.
+/// Returns a hash of `text` that is fit for a file name.
 pub fn key(text: impl AsRef<[u8]>) -> String {
     hex::encode(&Sha256::digest(text)[..16])
 }
@@ -50,24 +55,24 @@ impl Cache {
         Ok(&self.pruner()?.dir)
     }
 
-    /// A new file in the cache, which vanishes when dropped.
+    /// Makes a temporary file in the cache, which is deleted when dropped unless it is given to [`Self::keep`].
     pub fn scratch(&self) -> io::Result<NamedTempFile> {
         let dir = self.dir()?;
         DirBuilder::new().recursive(true).mode(0o700).create(dir)?;
         tempfile::Builder::new().prefix(PARTIAL_PREFIX).tempfile_in(dir)
     }
 
-    /// Entry `name` as it is on disk. This counts as a use of it.
+    /// Opens entry `name` as it is on disk, without checking it. This counts as a use of the entry.
     pub fn open(&self, name: &str) -> io::Result<File> {
         let file = File::open(self.dir()?.join(name))?;
-        if file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > USE_RESOLUTION) {
+        if file.metadata()?.modified()?.elapsed().is_ok_and(|age| age > LAST_USED_RESOLUTION) {
             // The cache may be read-only.
             let _ = file.set_modified(SystemTime::now());
         }
         Ok(file)
     }
 
-    /// The content of entry `name`, unless it is missing or damaged.
+    /// Returns the content of entry `name`, or `None` if the entry is missing or damaged.
     pub fn read(&self, name: &str) -> Option<Vec<u8>> {
         self.read_with(name, |reader| {
             let mut content = Vec::new();
@@ -75,13 +80,14 @@ impl Cache {
         })
     }
 
-    /// What `parse` makes of all of entry `name`, unless that is missing or damaged. `parse` may be given damaged bytes.
+    /// Returns the result of `parse`, which must read all of entry `name`, or `None` if the entry is missing or
+    /// damaged. The checksum is compared afterwards, so `parse` may be given damaged bytes.
     pub fn read_with<T>(&self, name: &str, parse: impl FnOnce(&mut dyn BufRead) -> io::Result<T>) -> Option<T> {
         let file = self.open(name).ok()?;
-        let len = file.metadata().ok()?.len().checked_sub(CHECKSUM_LEN).filter(|&len| len > 0)?;
-        let mut checksum = [0; CHECKSUM_LEN as usize];
+        let len = file.metadata().ok()?.len().checked_sub(CHECKSUM_BYTES).filter(|&len| len > 0)?;
+        let mut checksum = [0; CHECKSUM_BYTES as usize];
         file.read_exact_at(&mut checksum, len).ok()?;
-        let mut reader = BufReader::with_capacity(len.min(MAX_BUFFER) as usize, CrcReader::new(file.take(len)));
+        let mut reader = BufReader::with_capacity(len.min(MAX_BUFFER_BYTES) as usize, CrcReader::new(file.take(len)));
         let parsed = parse(&mut reader).ok()?;
         (reader.get_ref().crc().sum().to_le_bytes() == checksum).then_some(parsed)
     }
@@ -90,13 +96,13 @@ impl Cache {
         self.write_with(name, |writer| writer.write_all(content))
     }
 
-    /// [`Self::read`], off the server's one thread.
+    /// Runs [`Self::read`] on the blocking pool, off the server's one thread.
     pub async fn read_aside(&self, name: &str) -> Option<Vec<u8>> {
         let (cache, name) = (self.clone(), name.to_owned());
         spawn_blocking(move || cache.read(&name)).await.ok()?
     }
 
-    /// [`Self::write`], off the server's one thread, for an entry that can be done without.
+    /// Runs [`Self::write`] on the blocking pool, off the server's one thread, and ignores a failure.
     pub async fn write_aside(&self, name: &str, content: impl AsRef<[u8]> + Send + 'static) {
         let (cache, name) = (self.clone(), name.to_owned());
         let _ = spawn_blocking(move || cache.write(&name, content.as_ref())).await;
@@ -104,16 +110,16 @@ impl Cache {
 
     /// Stores what `fill` writes, followed by its CRC-32.
     pub fn write_with(&self, name: &str, fill: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> io::Result<()> {
-        let mut writer = BufWriter::with_capacity(MAX_BUFFER as usize, CrcWriter::new(self.scratch()?));
+        let mut writer = BufWriter::with_capacity(MAX_BUFFER_BYTES as usize, CrcWriter::new(self.scratch()?));
         fill(&mut writer)?;
-        let summed = writer.into_inner()?;
-        let checksum = summed.crc().sum().to_le_bytes();
-        let mut file = summed.into_inner();
+        let crc_writer = writer.into_inner()?;
+        let checksum = crc_writer.crc().sum().to_le_bytes();
+        let mut file = crc_writer.into_inner();
         file.write_all(&checksum)?;
         self.keep(file, name)
     }
 
-    /// Makes a scratch file the entry `name`.
+    /// Renames a file from [`Self::scratch`] to be the entry `name`.
     pub fn keep(&self, file: NamedTempFile, name: &str) -> io::Result<()> {
         let path = self.dir()?.join(name);
         fs::create_dir_all(path.parent().unwrap_or(&path))?;
@@ -126,7 +132,7 @@ impl Cache {
         let _ = self.dir().and_then(|dir| fs::remove_file(dir.join(name)));
     }
 
-    /// Whether an entry of `len` bytes would leave room for those that it was made from.
+    /// Whether an entry of `len` bytes would leave room for the entries that it was made from.
     pub fn has_room_for(&self, len: u64) -> bool {
         self.pruner().is_ok_and(|pruner| len <= pruner.limit / 2)
     }
@@ -137,12 +143,12 @@ impl Cache {
         entries.filter_map(|entry| entry.file_name().into_string().ok()).collect()
     }
 
-    /// Brings the cache within its limit. That also happens in the background as it grows.
+    /// Brings the cache within its limit. Pruning also happens in the background as the cache grows.
     pub fn prune(&self) {
         self.pruner.iter().for_each(|pruner| pruner.prune());
     }
 
-    /// The same, if this process may have taken it past the limit.
+    /// Like [`Self::prune`], but only if this process may have taken the cache past its limit.
     pub fn prune_if_grown(&self) {
         self.pruner.iter().for_each(|pruner| pruner.prune_if_grown());
     }

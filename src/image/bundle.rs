@@ -1,5 +1,7 @@
-//! A guest bundle: the JavaScript, Python and Pyodide of one build, as a zip file. An image fits only the bundle that
-//! made it.
+//! A guest bundle: the JavaScript, Python and Pyodide of one build of the server, as a zip file.
+//!
+//! An image (an interpreter as data) can be restored only by the bundle that made it. So `persist/base_images.rs`
+//! stores the bundle with saved sessions, and `pool/factory.rs` starts guests from a stored bundle.
 
 use std::io::{Cursor, Write};
 
@@ -10,7 +12,7 @@ use zip::{CompressionMethod, DateTime, ZipWriter};
 
 use crate::assets;
 
-/// What tells bundles apart.
+/// Identifies the build that a bundle comes from. It is stored with saved sessions.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Edition {
     /// See [`assets::GUEST_FINGERPRINT`].
@@ -19,7 +21,8 @@ pub struct Edition {
     pub runtime: String,
     /// See [`assets::PACKAGE_ABI`].
     pub abi: String,
-    /// Whether its JavaScript is right for addresses past 2 GiB. That of release 398a0d9 reads other memory there.
+    /// Whether the bundle's JavaScript is right for addresses past 2 GiB. Stored sessions of release 398a0d9 lack this
+    /// field, and their JavaScript reads the wrong memory there.
     #[serde(default)]
     pub has_unsigned_addresses: bool,
 }
@@ -41,7 +44,8 @@ impl Edition {
 }
 
 impl Bundle {
-    /// It is the same bytes each time, so that all servers of one build share a copy. Blocks.
+    /// Zips this build's files. The bytes are the same each time, so that all servers of one build share a stored copy.
+    /// Blocks.
     pub fn of_this_build() -> anyhow::Result<Self> {
         let options = SimpleFileOptions::default().compression_method(CompressionMethod::Stored);
         let mut zip = ZipWriter::new(Cursor::new(Vec::new()));

@@ -1,6 +1,11 @@
-//! An interpreter as data. The server moves an image's bytes and checks their digests and sizes, and interprets none.
+//! An [`Image`] is an interpreter as data. `pool/` makes and restores images, and `persist/` stores them. The server
+//! moves an image's bytes and checks their digests and sizes, but never interprets them.
 //!
-//! See [`crate::wire::Layout`] for how one travels, and js/image/ for what it means.
+//! An image is a list of *pieces*, which are strings of bytes. Each piece is cut into *chunks*, which are known by
+//! their digests and kept in a file called a *pack*. A *clean* image is of an interpreter that has run no user's code.
+//! A session's image has a clean image as its *base*, and holds only the chunks that the base lacks.
+//!
+//! See [`crate::wire::Layout`] for how an image travels to a guest, and js/image/ for what its pieces mean.
 
 mod bundle;
 mod cache_file;
@@ -20,38 +25,38 @@ use crate::wire::{CHUNK, Digest, Layout, PieceLayout, Run, digest};
 pub use bundle::{Bundle, Edition};
 use pack::Pack;
 
-/// A chunk of zeros is never stored.
+/// The digest of a chunk of zeros, which is never stored.
 pub static ZEROS: LazyLock<Digest> = LazyLock::new(|| digest(&[0; CHUNK]));
-/// How much of a pack may be chunks that are no longer used, beyond as much as is used.
-const SLACK: u64 = 32 << 20;
+/// A pack may hold as many bytes of unused chunks as of used ones, and this many more.
+const PACK_SLACK_BYTES: u64 = 32 << 20;
 
-/// A clone shares the file of its chunks, so only one of the two may be updated.
+/// An interpreter as data. A clone shares the pack's file, so only one of the two may be updated.
 #[derive(Clone)]
 pub struct Image {
     pub outline: Outline,
     pub pack: Pack,
-    kind: Kind,
+    kind: ImageKind,
 }
 
 #[derive(Clone)]
-enum Kind {
-    /// Of an interpreter that has run no user's code. It has all its chunks, and guests may read them through
-    /// `lendable`. It has a bundle only if another build made it.
-    Clean { lendable: Arc<File>, bundle: Option<Arc<Bundle>> },
-    /// Of a session. It has only the chunks that its base lacks.
+enum ImageKind {
+    /// An image of an interpreter that has run no user's code. It has all its chunks, and guests may read them through
+    /// `shared_file`. `bundle` is set only if another build made the image.
+    Clean { shared_file: Arc<File>, bundle: Option<Arc<Bundle>> },
+    /// An image of a session. It has only the chunks that `base` lacks.
     Session { base: Arc<Image> },
 }
 
-/// What an image is made of.
+/// What an image is made of, without the bytes of its chunks.
 #[derive(Clone, Default)]
 pub struct Outline {
     pub pieces: Vec<Piece>,
-    /// The hashes of the wheels that hold its packages' files, as the guest tells them.
+    /// The hashes of the wheels that hold the files of the image's packages, as the guest reports them.
     pub wheels: Vec<String>,
 }
 
 impl Outline {
-    /// From a [`crate::wire::Report::Saved`], whose blob is `list`.
+    /// Parses a [`crate::wire::Report::Saved`], whose blob is `list`.
     pub fn parse(mut list: Bytes, wheels: Vec<String>) -> anyhow::Result<Self> {
         let mut pieces = Vec::new();
         while list.has_remaining() {
@@ -66,16 +71,18 @@ impl Outline {
         self.pieces.iter().map(|piece| piece.len).sum()
     }
 
-    /// Makes sure that each of its chunks is at hand. `stored` gives the length of one that is.
-    pub fn check(&self, stored: impl Fn(Digest) -> Option<u64>) -> anyhow::Result<()> {
+    /// Fails unless every chunk is available and has the right length. `stored_len` returns the length of an available
+    /// chunk.
+    pub fn check(&self, stored_len: impl Fn(Digest) -> Option<u64>) -> anyhow::Result<()> {
         for (_, len, digest) in self.pieces.iter().flat_map(Piece::spans) {
-            let known = stored(digest).or((digest == *ZEROS).then_some(CHUNK as u64));
+            let known = stored_len(digest).or((digest == *ZEROS).then_some(CHUNK as u64));
             ensure!(known == Some(len), "the image names a chunk that it does not have");
         }
         Ok(())
     }
 }
 
+/// One string of bytes in an image: its length, and the digests of its chunks in order.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Piece {
     pub len: u64,
@@ -83,7 +90,7 @@ pub struct Piece {
 }
 
 impl Piece {
-    /// Each chunk's place in the piece, its length and its digest.
+    /// Returns each chunk's offset in the piece, its length and its digest.
     pub fn spans(&self) -> impl Iterator<Item = (u64, u64, Digest)> {
         let starts = (0..).step_by(CHUNK);
         starts.zip(&self.chunks).map(|(at, &digest)| (at, (self.len - at).min(CHUNK as u64), digest))
@@ -91,57 +98,58 @@ impl Piece {
 }
 
 impl Image {
-    /// An empty one for a clean interpreter. It is held apart from the cache, whose files others could change under
-    /// the guests that have them mapped.
+    /// Returns an empty image for a clean interpreter. The image is held apart from the cache, whose files others could
+    /// change under the guests that have them mapped.
     pub fn clean(cache: &Cache) -> io::Result<Self> {
         Self::clean_of(None, cache)
     }
 
-    /// The same for one that was made by `bundle`, if that is another build's.
+    /// Like [`Self::clean`], for an image that `bundle` made. `None` stands for this build's bundle.
     pub fn clean_of(bundle: Option<Arc<Bundle>>, cache: &Cache) -> io::Result<Self> {
-        let (file, lendable) = os::memory_file(|| cache.scratch())?;
-        let kind = Kind::Clean { lendable: lendable.into(), bundle };
+        let (file, shared_file) = os::memory_file(|| cache.scratch())?;
+        let kind = ImageKind::Clean { shared_file: shared_file.into(), bundle };
         Ok(Self { outline: Outline::default(), pack: Pack::new(file), kind })
     }
 
-    /// An empty one for a session that was restored from `base`. It is on disk, in a file that has no name.
+    /// Returns an empty image for a session that was restored from `base`. The image is on disk, in a file with no
+    /// name.
     pub fn for_session(base: Arc<Image>, cache: &Cache) -> io::Result<Self> {
         let file = cache.dir().and_then(tempfile::tempfile_in).or_else(|_| tempfile::tempfile())?;
-        Ok(Self { outline: Outline::default(), pack: Pack::new(file), kind: Kind::Session { base } })
+        Ok(Self { outline: Outline::default(), pack: Pack::new(file), kind: ImageKind::Session { base } })
     }
 
-    /// The same in memory, for when the disk is full.
+    /// Like [`Self::for_session`], but in memory, for when the disk is full.
     pub fn for_session_in_memory(base: Arc<Image>, cache: &Cache) -> io::Result<Self> {
-        Ok(Self { kind: Kind::Session { base }, ..Self::clean(cache)? })
+        Ok(Self { kind: ImageKind::Session { base }, ..Self::clean(cache)? })
     }
 
-    /// The clean image that this is, or that it builds on.
+    /// Returns the base of a session's image, or the image itself if it is clean.
     pub fn base(self: &Arc<Self>) -> Arc<Self> {
         match &self.kind {
-            Kind::Clean { .. } => self.clone(),
-            Kind::Session { base } => base.clone(),
+            ImageKind::Clean { .. } => self.clone(),
+            ImageKind::Session { base } => base.clone(),
         }
     }
 
     /// Whether the image is of a session, and so has a base image.
     pub fn is_of_session(&self) -> bool {
-        matches!(self.kind, Kind::Session { .. })
+        matches!(self.kind, ImageKind::Session { .. })
     }
 
-    /// The bundle that it needs, unless that is this build's.
+    /// Returns the bundle that can restore the image, or `None` if that is this build's bundle.
     pub fn foreign_bundle(&self) -> Option<&Arc<Bundle>> {
         match &self.kind {
-            Kind::Clean { bundle, .. } => bundle.as_ref(),
-            Kind::Session { base } => base.foreign_bundle(),
+            ImageKind::Clean { bundle, .. } => bundle.as_ref(),
+            ImageKind::Session { base } => base.foreign_bundle(),
         }
     }
 
-    /// That of the build which made it.
+    /// Returns the edition of the build that made the image.
     pub fn edition(&self) -> Edition {
         self.foreign_bundle().map_or_else(Edition::of_this_build, |bundle| bundle.edition.clone())
     }
 
-    /// The same for two images that hold the same.
+    /// Returns a hash of the contents, which is equal for two images that hold the same bytes.
     pub fn id(&self) -> String {
         let mut summary = Vec::new();
         for Piece { len, chunks } in &self.outline.pieces {
@@ -153,12 +161,12 @@ impl Image {
 
     fn base_pack(&self) -> &Pack {
         match &self.kind {
-            Kind::Clean { .. } => &self.pack,
-            Kind::Session { base } => &base.pack,
+            ImageKind::Clean { .. } => &self.pack,
+            ImageKind::Session { base } => &base.pack,
         }
     }
 
-    /// The bytes that it stores itself.
+    /// The bytes in the image's own pack, without those of its base.
     pub fn size(&self) -> u64 {
         self.pack.len()
     }
@@ -168,95 +176,99 @@ impl Image {
         let spans = self.outline.pieces.iter().flat_map(Piece::spans);
         let used = spans.filter(|(_, _, digest)| self.pack.find(*digest).is_some());
         let used: u64 = used.map(|(_, len, _)| len).sum();
-        matches!(&self.kind, Kind::Session { base: own } if Arc::ptr_eq(own, base)) && self.size() <= 2 * used + SLACK
+        matches!(&self.kind, ImageKind::Session { base: own } if Arc::ptr_eq(own, base))
+            && self.size() <= 2 * used + PACK_SLACK_BYTES
     }
 
-    /// Those of the chunks that a guest need not send.
+    /// Returns the digests of the chunks that a guest need not send, as the blob of a [`crate::wire::Order::Save`].
     pub fn digests(&self) -> Bytes {
-        let of_base = matches!(self.kind, Kind::Session { .. }).then(|| self.base_pack().digests());
+        let of_base = matches!(self.kind, ImageKind::Session { .. }).then(|| self.base_pack().digests());
         let all = self.pack.digests().chain(of_base.into_iter().flatten()).chain([*ZEROS]);
         all.flat_map(Digest::to_le_bytes).collect()
     }
 
-    /// Begins to replace the image. It stays as it was unless [`Update::finish`] succeeds.
-    pub fn update(&mut self) -> Update<'_> {
-        Update { image: self, waiting: Vec::new(), written: Ok(()) }
+    /// Begins to replace the image's contents. They are unchanged unless [`ImageUpdate::finish`] succeeds.
+    pub fn update(&mut self) -> ImageUpdate<'_> {
+        ImageUpdate { image: self, unwritten: Vec::new(), write_result: Ok(()) }
     }
 
-    /// Makes it the image that `outline` describes, if it has all the chunks for that.
+    /// Makes this the image that `outline` describes. Fails if neither the image nor its base has one of the chunks.
     pub fn adopt(&mut self, outline: Outline) -> anyhow::Result<()> {
-        outline.check(|digest| self.pack.find(digest).or(self.base_pack().find(digest)).map(|place| place.len))?;
+        outline.check(|digest| self.pack.find(digest).or(self.base_pack().find(digest)).map(|entry| entry.len))?;
         self.outline = outline;
         Ok(())
     }
 
-    /// What to lend to a guest that restores it, and the length of that.
-    pub fn lend(&self) -> io::Result<(File, usize)> {
+    /// Returns the file of the base's chunks, which is passed to a guest that restores the image, and the file's
+    /// length.
+    pub fn shared_file(&self) -> io::Result<(File, usize)> {
         match &self.kind {
-            Kind::Clean { lendable, .. } => Ok((lendable.try_clone()?, self.size() as usize)),
-            Kind::Session { base } => base.lend(),
+            ImageKind::Clean { shared_file, .. } => Ok((shared_file.try_clone()?, self.size() as usize)),
+            ImageKind::Session { base } => base.shared_file(),
         }
     }
 
+    /// Tells a guest where to find each piece: in [`Self::shared_file`], or by requests that [`Self::read`] serves.
     pub fn layout(&self) -> Layout {
-        let place = |piece: &Piece| {
+        let layout_of = |piece: &Piece| {
             let mut layout = PieceLayout { len: piece.len, ..PieceLayout::default() };
             for (at, len, digest) in piece.spans() {
                 match (self.base_pack().find(digest), self.pack.find(digest)) {
-                    (Some(place), _) => extend(&mut layout.lent, Run { at, offset: place.offset, len }),
-                    (None, Some(place)) => extend(&mut layout.kept, Run { at, offset: place.offset, len }),
+                    (Some(entry), _) => push_run(&mut layout.lent, Run { at, offset: entry.offset, len }),
+                    (None, Some(entry)) => push_run(&mut layout.kept, Run { at, offset: entry.offset, len }),
                     (None, None) => {}
                 }
             }
             layout
         };
-        self.outline.pieces.iter().map(place).collect()
+        self.outline.pieces.iter().map(layout_of).collect()
     }
 
-    /// The chunk with that digest, if it or its base has one. Blocks.
+    /// Returns the chunk with that digest, if the image or its base has it. Blocks.
     pub fn chunk(&self, digest: Digest) -> io::Result<Option<Vec<u8>>> {
         [&self.pack, self.base_pack()].into_iter().find_map(|pack| pack.chunk(digest)).transpose()
     }
 
-    /// Bytes that its layout calls kept.
+    /// Reads bytes of the image's own pack, at an offset that [`Self::layout`] gave.
     pub async fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
         self.pack.read(offset, len).await
     }
 }
 
-fn extend(runs: &mut Vec<Run>, next: Run) {
+/// Appends `next`, or merges it into the last run if it continues that run.
+fn push_run(runs: &mut Vec<Run>, next: Run) {
     match runs.last_mut() {
         Some(last) if last.at + last.len == next.at && last.offset + last.len == next.offset => last.len += next.len,
         _ => runs.push(next),
     }
 }
 
-/// An image that a guest is sending.
-pub struct Update<'a> {
+/// Receives the chunks of an image that a guest is sending, and writes them in batches.
+pub struct ImageUpdate<'a> {
     image: &'a mut Image,
     /// Chunks that are yet to be written.
-    waiting: Vec<Bytes>,
-    /// After a failure, as on a full disk, the rest is still taken, so that the guest can go on.
-    written: io::Result<()>,
+    unwritten: Vec<Bytes>,
+    /// The first failure to write, as on a full disk. Later chunks are still accepted, so that the guest can go on.
+    write_result: io::Result<()>,
 }
 
-impl Update<'_> {
-    const BATCH: usize = 64;
+impl ImageUpdate<'_> {
+    const CHUNKS_PER_WRITE: usize = 64;
 
     pub async fn add(&mut self, chunk: Bytes) {
-        self.waiting.push(chunk);
-        if self.waiting.len() == Self::BATCH {
-            let batch = std::mem::take(&mut self.waiting);
-            if self.written.is_ok() {
-                self.written = self.image.pack.append(batch).await;
+        self.unwritten.push(chunk);
+        if self.unwritten.len() == Self::CHUNKS_PER_WRITE {
+            let batch = std::mem::take(&mut self.unwritten);
+            if self.write_result.is_ok() {
+                self.write_result = self.image.pack.append(batch).await;
             }
         }
     }
 
     pub async fn finish(self, outline: Outline) -> anyhow::Result<()> {
-        let Self { image, waiting, written } = self;
-        written?;
-        image.pack.append(waiting).await?;
+        let Self { image, unwritten, write_result } = self;
+        write_result?;
+        image.pack.append(unwritten).await?;
         image.adopt(outline)
     }
 }

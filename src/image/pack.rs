@@ -1,4 +1,5 @@
-//! A file of chunks, one after another. It is only ever added to.
+//! A pack: the append-only file that holds the chunks of an image (an interpreter as data), with an index in memory by
+//! digest. Each [`super::Image`] has one.
 
 use std::collections::HashMap;
 use std::fs::File;
@@ -12,16 +13,19 @@ use tokio::task::spawn_blocking;
 
 use crate::wire::{Digest, digest};
 
-const MAX_READ: usize = 4 << 20;
+/// The most that one [`Pack::read`] returns.
+const MAX_READ_BYTES: usize = 4 << 20;
 
-/// A clone shares the file, so only one of the two may be added to.
+/// A file of chunks. A clone shares the file, so only one of the two may be appended to.
 #[derive(Clone)]
 pub struct Pack {
     pub(super) file: Arc<File>,
+    /// Where each chunk is in the file.
     pub places: HashMap<Digest, PackEntry>,
     pub(super) len: u64,
 }
 
+/// The position of one chunk in a pack's file.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct PackEntry {
     pub offset: u64,
@@ -45,14 +49,14 @@ impl Pack {
         self.places.keys().copied()
     }
 
-    /// Blocks.
+    /// Reads the chunk with that digest, or returns `None` if the pack lacks it. Blocks.
     pub fn chunk(&self, digest: Digest) -> Option<io::Result<Vec<u8>>> {
         let PackEntry { offset, len } = self.find(digest)?;
         let mut chunk = vec![0; len as usize];
         Some(self.file.read_exact_at(&mut chunk, offset).map(|()| chunk))
     }
 
-    /// Adds all of them or none.
+    /// Appends all of `chunks`, or after a failure none of them.
     pub async fn append(&mut self, chunks: Vec<Bytes>) -> io::Result<()> {
         let (file, start) = (self.file.clone(), self.len);
         let write = move || {
@@ -67,7 +71,7 @@ impl Pack {
     }
 
     pub async fn read(&self, offset: u64, len: usize) -> io::Result<Vec<u8>> {
-        let (file, mut bytes) = (self.file.clone(), vec![0; len.min(MAX_READ)]);
+        let (file, mut bytes) = (self.file.clone(), vec![0; len.min(MAX_READ_BYTES)]);
         spawn_blocking(move || file.read_exact_at(&mut bytes, offset).map(|()| bytes)).await?
     }
 }

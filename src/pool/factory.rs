@@ -1,4 +1,8 @@
-//! Where clean interpreters come from: the base image, a template restored from it, and forks of that.
+//! Makes clean workers, which have run no user's code, for the rest of the pool.
+//!
+//! The factory loads or makes the base image (a Python that has only just started, as data), restores that image in one
+//! process, the base template, and forks the base template for each new worker. Where the system cannot fork, each
+//! worker is a new process that restores the base image.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
@@ -9,7 +13,7 @@ use bytes::Bytes;
 use tokio::sync::{Mutex, Notify};
 use tokio::task::spawn_blocking;
 
-use super::worker::{Helper, ImageMaker, Worker};
+use super::worker::{BrokerOnly, ImageMaker, Worker};
 use crate::broker::{Access, Broker};
 use crate::cache::{Cache, key};
 use crate::config::PoolConfig;
@@ -17,22 +21,24 @@ use crate::image::{Bundle, Image};
 use crate::process::{MemoryMonitor, Process, ProcessGroup, ResourceShortage, TEMPLATE_ENTRY, WORKER_ENTRY};
 use crate::wire::{Gap, Order, Report, Role};
 
-/// The maker's limit is not the server's, as servers with other limits share its image.
-const MAKERS_MEMORY: u64 = 1 << 30;
-const FIRST_RETRY: Duration = Duration::from_secs(1);
-const MAX_RETRY: Duration = Duration::from_secs(16);
+/// The image maker's memory limit. It is not `--max-memory`, as servers with other limits share the base image.
+const IMAGE_MAKER_MEMORY_BYTES: u64 = 1 << 30;
+const FIRST_RETRY_DELAY: Duration = Duration::from_secs(1);
+const MAX_RETRY_DELAY: Duration = Duration::from_secs(16);
 const BOOT_TIMEOUT: Duration = Duration::from_secs(600);
 
 pub struct WorkerFactory {
-    family: Arc<ProcessGroup>,
+    process_group: Arc<ProcessGroup>,
     cache: Cache,
     config: PoolConfig,
     broker: Arc<Broker>,
-    /// What the others are forked from. Where there is no forking, this is instead a spare for the next session.
-    first: Mutex<Option<Worker<Helper>>>,
-    booted_cold: Notify,
-    /// A Python that has only just started. It is locked while it is loaded or made.
+    /// The base template. Where there is no forking, this is instead a spare worker for the next session.
+    first_worker: Mutex<Option<Worker<BrokerOnly>>>,
+    /// Notified when a base template has been booted. It is cold, which means that V8 has not optimised it yet.
+    cold_template_booted: Notify,
+    /// The base image. The lock is held while the image is loaded or made.
     base: Mutex<Option<Arc<Image>>>,
+    /// The layers of confinement that the first guest reported missing.
     gaps: OnceLock<Vec<Gap>>,
     is_failing: AtomicBool,
 }
@@ -40,21 +46,21 @@ pub struct WorkerFactory {
 impl WorkerFactory {
     pub fn new(config: PoolConfig, cache: Cache, broker: Arc<Broker>) -> anyhow::Result<Arc<Self>> {
         Ok(Arc::new(Self {
-            family: ProcessGroup::new().context("cannot start a process")?,
+            process_group: ProcessGroup::new().context("cannot start a process")?,
             cache,
             config,
             broker,
-            first: Mutex::default(),
-            booted_cold: Notify::new(),
+            first_worker: Mutex::default(),
+            cold_template_booted: Notify::new(),
             base: Mutex::default(),
             gaps: OnceLock::new(),
             is_failing: AtomicBool::new(false),
         }))
     }
 
-    /// An interpreter that has run no user's code, and that cannot install packages.
-    pub(super) async fn worker(self: &Arc<Self>, role: Role) -> anyhow::Result<Worker<Helper>> {
-        // Others may be waiting for the same boot, so it goes on if this caller gives up.
+    /// Returns a worker that has run no user's code, and that cannot install packages.
+    pub(super) async fn worker(self: &Arc<Self>, role: Role) -> anyhow::Result<Worker<BrokerOnly>> {
+        // Other callers may be waiting for the same boot, so the boot goes on if this caller gives up.
         let factory = self.clone();
         let worker = tokio::spawn(async move { factory.make_worker(role).await }).await?;
         let failure = worker.as_ref().err().filter(|error| !error.is::<ResourceShortage>());
@@ -67,35 +73,41 @@ impl WorkerFactory {
         worker
     }
 
-    /// After a failure, tries until Python starts again. A proxy sends no session to a server that is failing.
+    /// Runs for ever. After a failure, tries to make a worker until Python starts again. No session would cause such a
+    /// try, as a proxy sends none to a server that is failing.
     pub async fn keep_retrying(self: Arc<Self>) {
-        let mut pause = FIRST_RETRY;
+        let mut delay = FIRST_RETRY_DELAY;
         loop {
-            tokio::time::sleep(pause).await;
+            tokio::time::sleep(delay).await;
             let is_failing = self.is_failing() && self.worker(Role::Compiler).await.is_err();
-            pause = if is_failing { (pause * 2).min(MAX_RETRY) } else { FIRST_RETRY };
+            delay = if is_failing { (delay * 2).min(MAX_RETRY_DELAY) } else { FIRST_RETRY_DELAY };
         }
     }
 
     pub fn memory_monitor(&self) -> MemoryMonitor {
-        MemoryMonitor::new(self.family.clone())
+        MemoryMonitor::new(self.process_group.clone())
     }
 
-    /// A new process that runs another build's bundle. It has no Python until an image of that build is restored.
-    pub(super) async fn worker_of_bundle(&self, bundle: &Bundle, base: Arc<Image>) -> anyhow::Result<Worker<Helper>> {
+    /// Starts a new process that runs `bundle`, the JavaScript and Python of another build. The process has no
+    /// interpreter until an image of that build is restored in it.
+    pub(super) async fn worker_of_bundle(
+        &self,
+        bundle: &Bundle,
+        base: Arc<Image>,
+    ) -> anyhow::Result<Worker<BrokerOnly>> {
         let entry = if self.forks() { TEMPLATE_ENTRY } else { WORKER_ENTRY };
-        let order = self.order_to_boot(Role::Session, self.max_memory_for(Some(bundle)), true);
+        let order = self.boot_order(Role::Session, self.max_memory_for(Some(bundle)), true);
         let (process, _, _) = self.spawn(entry, order, bundle.zip.clone()).await?;
-        Ok(Worker::new(process, Access::new(self.broker.clone(), Role::Session), Helper { base }))
+        Ok(Worker::new(process, Access::new(self.broker.clone(), Role::Session), BrokerOnly { base }))
     }
 
     /// Boots the first interpreter before any session asks for one.
-    pub(super) async fn prepare(&self) -> anyhow::Result<()> {
-        let mut first = self.first.lock().await;
-        if first.is_none() {
+    pub(super) async fn boot_first_worker(&self) -> anyhow::Result<()> {
+        let mut first_worker = self.first_worker.lock().await;
+        if first_worker.is_none() {
             let booted = if self.forks() { self.boot_template().await } else { self.boot(Role::Session).await };
             self.is_failing.store(booted.is_err(), Ordering::Relaxed);
-            *first = Some(booted?);
+            *first_worker = Some(booted?);
         }
         Ok(())
     }
@@ -105,36 +117,37 @@ impl WorkerFactory {
         self.is_failing.load(Ordering::Relaxed)
     }
 
-    async fn make_worker(&self, role: Role) -> anyhow::Result<Worker<Helper>> {
-        let mut first = self.first.lock().await;
+    async fn make_worker(&self, role: Role) -> anyhow::Result<Worker<BrokerOnly>> {
+        let mut first_worker = self.first_worker.lock().await;
         if !self.forks() {
-            let spare = first.take_if(|_| role == Role::Session);
-            drop(first);
+            let spare = first_worker.take_if(|_| role == Role::Session);
+            drop(first_worker);
             return if let Some(spare) = spare { Ok(spare) } else { self.boot(role).await };
         }
-        if let Some(template) = first.as_mut() {
+        if let Some(template) = first_worker.as_mut() {
             match template.fork(role).await {
                 Ok(worker) => return Ok(worker),
                 Err(error) if error.is::<ResourceShortage>() => return Err(error),
                 Err(error) => tracing::warn!("starting a new template, as the old one failed: {error:#}"),
             }
         }
-        *first = None;
-        first.insert(self.boot_template().await?).fork(role).await
+        *first_worker = None;
+        first_worker.insert(self.boot_template().await?).fork(role).await
     }
 
+    /// Whether workers are made by forking, and not as new processes.
     pub fn forks(&self) -> bool {
         self.config.forks
     }
 
-    /// Ends once for each template that is booted.
-    pub(super) async fn booted_cold(&self) {
-        self.booted_cold.notified().await;
+    /// Waits until a base template has been booted. Returns once for each boot.
+    pub(super) async fn cold_template_booted(&self) {
+        self.cold_template_booted.notified().await;
     }
 
-    /// Makes a clean worker the template that the others are forked from.
-    pub(super) async fn promote(&self, worker: Worker<Helper>) {
-        *self.first.lock().await = Some(worker);
+    /// Makes a clean worker the base template, which later workers are forked from.
+    pub(super) async fn replace_base_template(&self, worker: Worker<BrokerOnly>) {
+        *self.first_worker.lock().await = Some(worker);
     }
 
     /// The layers of confinement that are missing. Known once a worker has started.
@@ -144,22 +157,25 @@ impl WorkerFactory {
 
     /// Ends every guest.
     pub fn shut_down(&self) {
-        self.family.end();
+        self.process_group.kill_all();
     }
 
-    async fn boot_template(&self) -> anyhow::Result<Worker<Helper>> {
+    async fn boot_template(&self) -> anyhow::Result<Worker<BrokerOnly>> {
         let mut template = self.boot(Role::Template).await?;
-        // V8 compiles what every call needs, which each of the first sessions would otherwise do for itself.
+        // The rehearsal has V8 compile the code path of a call, which each of the first sessions would otherwise
+        // compile for itself.
         template.rehearse().await?;
-        self.booted_cold.notify_one();
+        self.cold_template_booted.notify_one();
         Ok(template)
     }
 
-    async fn boot(&self, role: Role) -> anyhow::Result<Worker<Helper>> {
+    /// Starts a process and restores the base image in it. If an image from the cache fails, makes the image anew and
+    /// tries once more.
+    async fn boot(&self, role: Role) -> anyhow::Result<Worker<BrokerOnly>> {
         let start = || self.start(role, self.config.max_memory);
         let restore = async |process, base: Arc<Image>| {
             let mut worker =
-                Worker::new(process, Access::new(self.broker.clone(), role), Helper { base: base.clone() });
+                Worker::new(process, Access::new(self.broker.clone(), role), BrokerOnly { base: base.clone() });
             worker.load_image(&base).await.context("Python did not start").map(|_| worker)
         };
         let (process, (base, is_from_cache)) = tokio::try_join!(start(), self.base_image())?;
@@ -172,24 +188,25 @@ impl WorkerFactory {
         }
     }
 
-    /// A new process, confined. Only the image maker has a Python.
+    /// Starts a confined process. The process has no interpreter yet, unless it is the image maker.
     async fn start(&self, role: Role, max_memory: u64) -> anyhow::Result<Process> {
         let entry = if self.forks() && role == Role::Template { TEMPLATE_ENTRY } else { WORKER_ENTRY };
-        // V8 takes a cache only with the flags that it was made under, and the limit is one of those.
-        let code_entry = format!("{}/{}.code", Image::folder(), key(max_memory.to_string()));
-        let code_cache = self.cache.read_aside(&code_entry).await.unwrap_or_default();
-        let order = self.order_to_boot(role, max_memory, false);
+        // V8 accepts a code cache only under the flags that made it, and the memory limit is one of those flags.
+        let code_cache_name = format!("{}/{}.code", Image::folder(), key(max_memory.to_string()));
+        let code_cache = self.cache.read_aside(&code_cache_name).await.unwrap_or_default();
+        let order = self.boot_order(role, max_memory, false);
         let (process, gaps, code_cache) = self.spawn(entry, order, code_cache.into()).await?;
         if role != Role::ImageMaker {
-            self.note_gaps(gaps);
+            self.record_gaps(gaps);
             if !code_cache.is_empty() {
-                self.cache.write_aside(&code_entry, code_cache).await;
+                self.cache.write_aside(&code_cache_name, code_cache).await;
             }
         }
         Ok(process)
     }
 
-    /// The memory limit of a guest that runs the stored `bundle`, or this build's.
+    /// Returns the memory limit of a guest that runs the stored `bundle`, or this build's bundle for `None`. Stored
+    /// sessions whose bundle can address only 2 GiB need a limit of their own.
     pub fn max_memory_for(&self, bundle: Option<&Bundle>) -> u64 {
         match bundle.is_none_or(|bundle| bundle.edition.has_unsigned_addresses) {
             true => self.config.max_memory,
@@ -197,15 +214,16 @@ impl WorkerFactory {
         }
     }
 
-    fn order_to_boot(&self, role: Role, max_memory: u64, brings_bundle: bool) -> Order {
+    fn boot_order(&self, role: Role, max_memory: u64, brings_bundle: bool) -> Order {
         let mounts = self.broker.mounts.points();
         let (timezone, environment) = (self.config.timezone.clone(), self.config.environment.clone());
         Order::Boot { role, max_memory, mounts, timezone, environment, brings_bundle }
     }
 
-    /// Also returns what its [`Report::Ready`] holds.
+    /// Starts a process and sends it the `boot` order. Returns the process and the contents of its [`Report::Ready`]:
+    /// the missing layers of confinement, and any new code cache of V8's.
     async fn spawn(&self, entry: &str, boot: Order, blob: Bytes) -> anyhow::Result<(Process, Vec<Gap>, Bytes)> {
-        let mut process = Process::spawn(&self.family, entry).await?;
+        let mut process = Process::spawn(&self.process_group, entry).await?;
         process.send(&boot, blob);
         let report =
             tokio::time::timeout(BOOT_TIMEOUT, process.next()).await.context("Python did not start in time")?;
@@ -216,7 +234,8 @@ impl WorkerFactory {
         }
     }
 
-    fn note_gaps(&self, gaps: Vec<Gap>) {
+    /// Records and logs the missing layers of confinement, the first time only.
+    fn record_gaps(&self, gaps: Vec<Gap>) {
         self.gaps.get_or_init(|| {
             for Gap { layer, reason } in &gaps {
                 tracing::warn!("workers run without {layer}: {reason}; see `pyodide-mcp doctor`");
@@ -225,14 +244,14 @@ impl WorkerFactory {
         });
     }
 
-    /// Also returns whether it has just come from the cache.
+    /// Returns the base image, and whether this call read it from the cache. Makes the image if the cache lacks it.
     pub async fn base_image(&self) -> anyhow::Result<(Arc<Image>, bool)> {
         let mut base = self.base.lock().await;
         if let Some(image) = base.clone() {
             return Ok((image, false));
         }
         let cache = self.cache.clone();
-        Ok(match spawn_blocking(move || Image::load::<()>(&cache, &base_name())).await? {
+        Ok(match spawn_blocking(move || Image::load::<()>(&cache, &base_image_name())).await? {
             Some((image, ())) => (base.insert(image.into()).clone(), true),
             None => (base.insert(self.make_base_image().await?).clone(), false),
         })
@@ -241,13 +260,13 @@ impl WorkerFactory {
     async fn make_base_image(&self) -> anyhow::Result<Arc<Image>> {
         tracing::info!("making an image of Python; later starts reuse it");
         let mut image = Image::clean(&self.cache).context("cannot make a file for Python's image")?;
-        let process = self.start(Role::ImageMaker, MAKERS_MEMORY).await?;
+        let process = self.start(Role::ImageMaker, IMAGE_MAKER_MEMORY_BYTES).await?;
         let mut maker = Worker::new(process, Access::new(self.broker.clone(), Role::ImageMaker), ImageMaker);
-        maker.save(&mut image, MAKERS_MEMORY).await.context("Python made no image")?;
+        maker.save(&mut image, IMAGE_MAKER_MEMORY_BYTES).await.context("Python made no image")?;
 
         let (cache, image) = (self.cache.clone(), Arc::new(image));
         let stored = image.clone();
-        if let Err(error) = spawn_blocking(move || stored.store(&cache, &base_name(), ())).await? {
+        if let Err(error) = spawn_blocking(move || stored.store(&cache, &base_image_name(), ())).await? {
             tracing::warn!(
                 "cannot write to the cache, so every start is slow: {error}; choose another with --cache-dir"
             );
@@ -256,6 +275,7 @@ impl WorkerFactory {
     }
 }
 
-fn base_name() -> String {
+/// The base image's name in the cache.
+fn base_image_name() -> String {
     format!("{}.base", key("base"))
 }

@@ -1,4 +1,8 @@
-//! Clean interpreters: where sessions get theirs, and the work that clean ones do for all sessions.
+//! The pool of clean interpreters, which are those that have run no user's code. It gives sessions their workers
+//! (handles on confined guest processes), copies those workers, and does the work that all sessions share: resolving
+//! packages, compiling bytecode and building templates.
+//!
+//! `cli/app.rs` makes the one [`Pool`]. `session/` and `persist/` use it.
 
 mod checkpoint;
 mod factory;
@@ -23,7 +27,7 @@ pub use templates::selection::Templates;
 pub use worker::CodeWorker;
 pub use worker::imaging::Part;
 
-/// Each of these refers only to those before it.
+/// The parts of the pool. Each field refers only to the fields before it.
 pub struct Pool {
     pub factory: Arc<WorkerFactory>,
     pub installer: Arc<Installer>,
@@ -36,8 +40,8 @@ impl Pool {
     pub fn new(config: &PoolConfig, cache: Cache, broker: Arc<Broker>) -> anyhow::Result<Self> {
         let preloaded = Preloaded::new(&config.preload)?;
         let shares_images = !broker.mounts.can_affect_imports();
-        let settings = key(serde_json::json!([config.timezone, config.environment]).to_string());
-        let image_cache = shares_images.then(|| ImageCache::new(cache.clone(), settings));
+        let settings_key = key(serde_json::json!([config.timezone, config.environment]).to_string());
+        let image_cache = shares_images.then(|| ImageCache::new(cache.clone(), settings_key));
         let factory = WorkerFactory::new(config.clone(), cache.clone(), broker.clone())?;
         let installer = Arc::new(Installer::new(factory.clone(), broker, cache.clone(), preloaded.clone()));
         let templates = Arc::new(Templates::new(installer.clone(), preloaded, image_cache));

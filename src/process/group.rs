@@ -1,6 +1,10 @@
-//! All of the server's guests: one process group, in which each is a child of the server.
+//! The process group that holds all of the server's guests (the confined processes that run V8). `pool/factory.rs`
+//! makes the group, and `handle.rs` adds and removes its members.
 //!
-//! Only the server reaps them, so an id that it knows cannot be reused and is safe to signal.
+//! Every guest, even a fork, is a child of the server, and only the server reaps them. So a process id that the server
+//! knows cannot be reused, and is safe to signal.
+//!
+//! The group also holds a *keeper*: a small process that kills the whole group when the server dies.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -20,27 +24,30 @@ use tokio::io::AsyncReadExt;
 use super::reaper;
 use crate::os::{GUEST_STACK, monitor};
 
-/// A guest writes its role over its command line, which is made this much longer for the purpose.
-const TITLE_ROOM: usize = 40;
+/// A guest writes its role over its command line, which is padded with this many spaces to make room.
+const TITLE_PADDING_BYTES: usize = 40;
 
 pub struct ProcessGroup {
-    group: Pid,
+    /// The first keeper's process id, which is also the group's id.
+    leader: Pid,
+    /// The members that the server has started or adopted, and not yet reaped.
     known: Mutex<HashMap<Pid, Arc<ProcessState>>>,
-    /// Processes that were ordered to fork and have not yet.
-    permits: Mutex<HashSet<Pid>>,
+    /// The processes that were ordered to fork and have not yet forked.
+    fork_permits: Mutex<HashSet<Pid>>,
 }
 
-/// What is known of one process.
+/// The state of one process, shared by its handle and the memory monitor.
 #[derive(Default)]
 pub struct ProcessState {
-    /// Taken before the process is reaped, after which the id could be another's.
+    /// Set to `None` before the process is reaped, after which the id could be another process's.
     pid: Mutex<Option<Pid>>,
+    /// Whether [`super::Process::freeze`] has stopped the process.
     pub is_frozen: AtomicBool,
-    /// Whether a session's code is running in it.
+    /// Whether a session's code is running in the process.
     pub is_at_work: AtomicBool,
-    /// Counts the times that it was set to work.
+    /// Counts the calls of [`super::Process::begin_work`], so that one period of work can be told from the next.
     pub epoch: AtomicU64,
-    /// It was killed for `--max-total-memory`.
+    /// Whether the process was killed for `--max-total-memory`.
     pub is_oom_killed: AtomicBool,
 }
 
@@ -60,7 +67,7 @@ impl ProcessState {
     }
 }
 
-/// The keeper's whole life: when the server's end of its input closes, it kills the group.
+/// The keeper's main function: waits until the server's end of its standard input closes, and then kills the group.
 ///
 /// `PDEATHSIG` cannot do this job, because a fork clears it and a hostile child would not set it again.
 pub fn keep() -> anyhow::Result<ExitCode> {
@@ -73,14 +80,15 @@ pub fn keep() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::SUCCESS)
 }
 
-/// Starts this program at `entry`, with an empty environment and a socket for its input.
-fn start(entry: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStream)> {
+/// Starts this program at `entry`, with an empty environment and a socket for its standard input. The process joins
+/// `group`, or leads a new group. Returns its id and the server's end of the socket.
+fn spawn_own_executable(entry: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixStream)> {
     let (ours, theirs) = socket_pair()?;
     let mut command = Command::new(monitor::own_executable()?);
     command
         .arg0("pyodide-mcp")
         .arg(entry)
-        .arg(" ".repeat(TITLE_ROOM))
+        .arg(" ".repeat(TITLE_PADDING_BYTES))
         .env_clear()
         .current_dir("/")
         .process_group(Pid::as_raw(group));
@@ -96,7 +104,7 @@ fn start(entry: &str, group: Option<Pid>) -> io::Result<(Pid, tokio::net::UnixSt
     Ok((Pid::from_child(&command.spawn()?), ours))
 }
 
-/// The server's end and the guest's.
+/// Returns the two ends of a new socket: the server's, and then the guest's.
 pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
     let (ours, theirs) = UnixStream::pair()?;
     monitor::expect_greeting(&ours)?;
@@ -104,16 +112,17 @@ pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
     Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
 }
 
-/// A process group for a program other than a guest. Dropping this kills the group, and so does the server's death.
+/// A process group, with a keeper of its own, for a program other than a guest. Dropping the guard kills the group, and
+/// so does the server's death.
 pub struct KillGuard {
     pub group: Pid,
-    _lifeline: tokio::net::UnixStream,
+    _keeper_socket: tokio::net::UnixStream,
 }
 
 impl KillGuard {
     pub fn new() -> io::Result<Self> {
-        let (group, lifeline) = start(super::KEEPER_ENTRY, None)?;
-        Ok(Self { group, _lifeline: lifeline })
+        let (group, keeper_socket) = spawn_own_executable(super::KEEPER_ENTRY, None)?;
+        Ok(Self { group, _keeper_socket: keeper_socket })
     }
 }
 
@@ -129,31 +138,33 @@ impl ProcessGroup {
     pub fn new() -> io::Result<Arc<Self>> {
         reaper::start()?;
         // The first keeper leads the group and is reaped last, so the group exists even if it dies.
-        let (group, lifeline) = start(super::KEEPER_ENTRY, None)?;
-        let known = Mutex::new([(group, ProcessState::new(group))].into());
-        let group = Arc::new(Self { group, known, permits: Mutex::default() });
-        tokio::spawn(group.clone().replace_keepers(lifeline));
+        let (leader, keeper_socket) = spawn_own_executable(super::KEEPER_ENTRY, None)?;
+        let known = Mutex::new([(leader, ProcessState::new(leader))].into());
+        let group = Arc::new(Self { leader, known, fork_permits: Mutex::default() });
+        tokio::spawn(group.clone().replace_keepers(keeper_socket));
         Ok(group)
     }
 
-    async fn replace_keepers(self: Arc<Self>, mut lifeline: tokio::net::UnixStream) {
+    /// Starts a new keeper whenever the present one dies, which closes `keeper_socket`.
+    async fn replace_keepers(self: Arc<Self>, mut keeper_socket: tokio::net::UnixStream) {
         loop {
-            let _ = lifeline.read_u8().await;
+            let _ = keeper_socket.read_u8().await;
             tokio::time::sleep(Duration::from_millis(50)).await;
             if let Ok((_, next)) = self.spawn(super::KEEPER_ENTRY) {
-                lifeline = next;
+                keeper_socket = next;
             }
         }
     }
 
+    /// Starts this program at `entry` as a member of the group.
     pub fn spawn(&self, entry: &str) -> io::Result<(Arc<ProcessState>, tokio::net::UnixStream)> {
-        let (pid, socket) = start(entry, Some(self.group))?;
+        let (pid, socket) = spawn_own_executable(entry, Some(self.leader))?;
         let state = ProcessState::new(pid);
         self.known.lock().insert(pid, state.clone());
         Ok((state, socket))
     }
 
-    /// Takes in a fork. None if `pid` is no new process.
+    /// Registers a fork as a member. Returns `None` if `pid` is already known.
     pub fn adopt(&self, pid: Pid) -> Option<Arc<ProcessState>> {
         let mut known = self.known.lock();
         (!known.contains_key(&pid)).then(|| known.entry(pid).or_insert(ProcessState::new(pid)).clone())
@@ -163,50 +174,56 @@ impl ProcessGroup {
         self.known.lock().iter().map(|(pid, state)| (*pid, state.clone())).collect()
     }
 
+    /// Allows `parent` to fork once.
     pub fn permit_fork(&self, parent: Pid) {
-        self.permits.lock().insert(parent);
+        self.fork_permits.lock().insert(parent);
     }
 
+    /// Removes the permit of `parent`, and returns whether it had one.
     pub fn withdraw_permit(&self, parent: Pid) -> bool {
-        self.permits.lock().remove(&parent)
+        self.fork_permits.lock().remove(&parent)
     }
 
-    /// Lets the processes behind `gate` fork once for each permit.
-    pub fn guard(self: &Arc<Self>, gate: OwnedFd) -> io::Result<()> {
+    /// Starts a thread that lets a process fork only by using up its permit. `gate` is the seccomp descriptor on which
+    /// the kernel asks about each fork of one guest and its descendants.
+    pub fn serve_fork_gate(self: &Arc<Self>, gate: OwnedFd) -> io::Result<()> {
         let group = self.clone();
-        let guard = move || monitor::guard_forks(gate, |pid| group.withdraw_permit(pid));
-        std::thread::Builder::new().spawn(guard).map(drop)
+        let serve = move || monitor::guard_forks(gate, |pid| group.withdraw_permit(pid));
+        std::thread::Builder::new().spawn(serve).map(drop)
     }
 
-    /// Kills the process at once, unless that was done. `then` is told how it ended.
-    pub fn reap(self: &Arc<Self>, state: &ProcessState, then: impl FnOnce(Option<WaitStatus>) + Send + 'static) {
+    /// Kills and reaps the process, unless that was done. `on_exit` is told how the process ended.
+    pub fn reap(self: &Arc<Self>, state: &ProcessState, on_exit: impl FnOnce(Option<WaitStatus>) + Send + 'static) {
         state.signal(Signal::KILL);
         let (Some(pid), group) = (state.pid.lock().take(), self.clone()) else { return };
         reaper::reap(pid, move |status| {
             group.known.lock().remove(&pid);
-            then(status);
+            on_exit(status);
         });
     }
 
-    /// After a fork whose child never greeted: kills whoever stays unknown for longer than a fork may take.
-    pub async fn hunt_strays(self: Arc<Self>, patience: Duration) {
-        let strangers = async || -> HashSet<Pid> {
-            let group = self.group;
+    /// Kills the members of the group that stay unknown to the server for `timeout`, the longest that a fork may take.
+    /// This is for after a fork whose new process never sent its handshake.
+    pub async fn kill_unknown_members(self: Arc<Self>, timeout: Duration) {
+        let unknown_members = async || -> HashSet<Pid> {
+            let group = self.leader;
             let members = tokio::task::spawn_blocking(move || monitor::members(group)).await.unwrap_or_default();
             members.into_iter().filter(|pid| !self.known.lock().contains_key(pid)).collect()
         };
-        let suspects = strangers().await;
-        if !suspects.is_empty() {
-            tokio::time::sleep(patience).await;
-            for stray in suspects.intersection(&strangers().await).filter_map(|stray| self.adopt(*stray)) {
-                self.reap(&stray, drop);
+        let unknown_before = unknown_members().await;
+        if !unknown_before.is_empty() {
+            tokio::time::sleep(timeout).await;
+            for unknown in
+                unknown_before.intersection(&unknown_members().await).filter_map(|unknown| self.adopt(*unknown))
+            {
+                self.reap(&unknown, drop);
             }
         }
     }
 
     /// Kills and reaps every guest and the keeper.
-    pub fn end(&self) {
-        let _ = process::kill_process_group(self.group, Signal::KILL);
-        while retry_on_intr(|| process::waitpgid(self.group, WaitOptions::empty())).is_ok() {}
+    pub fn kill_all(&self) {
+        let _ = process::kill_process_group(self.leader, Signal::KILL);
+        while retry_on_intr(|| process::waitpgid(self.leader, WaitOptions::empty())).is_ok() {}
     }
 }

@@ -1,4 +1,5 @@
-//! One guest process. Dropping it kills it.
+//! [`Process`], the server's handle on one guest (a confined process that runs V8). Each worker of `pool/` owns one. An
+//! order is a message to the guest, and a report is a message from it.
 
 use std::fmt;
 use std::os::fd::OwnedFd;
@@ -11,34 +12,38 @@ use bytes::Bytes;
 use rustix::process::{Pid, Signal};
 
 use super::group::{ProcessGroup, ProcessState, socket_pair};
-use super::link::{Broken, Link};
+use super::link::{Broken, GuestLink};
 use crate::os::{Usage, monitor};
 use crate::wire::{self, Order, Report, Role};
 
 /// Forking takes milliseconds. This allows for a machine that is badly overloaded.
 const FORK_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long after one of its sockets the other may close, when a process dies.
-const DYING: Duration = Duration::from_millis(50);
+/// When a process dies, its two sockets may close this far apart.
+const SOCKET_CLOSE_TIMEOUT: Duration = Duration::from_millis(50);
 
+/// One guest process and its socket. Dropping the handle kills the process.
 pub struct Process {
-    child: Child,
-    link: Link,
+    guard: ReapGuard,
+    link: GuestLink,
 }
 
-struct Child {
+/// Kills and reaps the process when dropped.
+struct ReapGuard {
     state: Arc<ProcessState>,
     group: Arc<ProcessGroup>,
 }
 
+/// How a process ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Death {
     Exited(i32),
     Signalled(i32),
-    /// It was killed for `--max-total-memory`.
+    /// The server killed the process for `--max-total-memory`.
     OomKilled,
 }
 
-/// A failure that says nothing against the process which was to fork, and that may pass.
+/// The system could not make another process. The process that was to fork is not at fault, and a later try may
+/// succeed.
 #[derive(Debug, thiserror::Error)]
 #[error("the system has no room for another process; raise `ulimit -u` or `ulimit -n`, or close some sessions")]
 pub struct ResourceShortage;
@@ -47,134 +52,140 @@ impl Process {
     /// Starts a new process, which waits for the order to boot.
     pub async fn spawn(group: &Arc<ProcessGroup>, entry: &str) -> anyhow::Result<Self> {
         let (state, socket) = group.spawn(entry).context("cannot start a process")?;
-        let process = Self::new(group, state, Link::new(socket));
-        if let (_, Some(gate)) = process.link.greeting().await.context("a new process ended at once")? {
-            group.guard(gate).context(ResourceShortage)?;
+        let process = Self::new(group, state, GuestLink::new(socket));
+        if let (_, Some(gate)) = process.link.handshake().await.context("a new process ended at once")? {
+            group.serve_fork_gate(gate).context(ResourceShortage)?;
         }
         Ok(process)
     }
 
-    fn new(group: &Arc<ProcessGroup>, state: Arc<ProcessState>, link: Link) -> Self {
-        Self { child: Child { state, group: group.clone() }, link }
+    fn new(group: &Arc<ProcessGroup>, state: Arc<ProcessState>, link: GuestLink) -> Self {
+        Self { guard: ReapGuard { state, group: group.clone() }, link }
     }
 
-    /// Orders a copy of this process, which must have nothing to report meanwhile. It is left thawed.
+    /// Orders this process to fork, and returns the copy. This process must have nothing to report meanwhile, and is
+    /// left thawed.
     pub async fn fork(&mut self, role: Role) -> anyhow::Result<Self> {
-        let (group, parent) = (self.child.group.clone(), self.child.state.pid().context("the process is gone")?);
+        let (group, parent) = (self.guard.group.clone(), self.guard.state.pid().context("the process is gone")?);
         let (socket, theirs) = socket_pair().context(ResourceShortage)?;
-        let link = Link::new(socket);
-        let mut birth = PendingFork { group: group.clone(), parent, accounted_for: false };
+        let link = GuestLink::new(socket);
+        let mut pending_fork = PendingFork { group: group.clone(), parent, is_adopted: false };
         group.permit_fork(parent);
-        self.give(&Order::Fork { role }, Bytes::new(), theirs);
-        let greeting = tokio::select! {
+        self.send_with_fd(&Order::Fork { role }, Bytes::new(), theirs);
+        let handshake = tokio::select! {
             biased;
-            greeting = link.greeting() => greeting,
-            report = self.link.next() => bail!(report.map_or_else(|e| e.to_string(), |_| "it spoke out of turn".into())),
+            handshake = link.handshake() => handshake,
+            report = self.link.next() => {
+                bail!(report.map_or_else(|error| error.to_string(), |_| "it spoke out of turn".into()))
+            }
             () = tokio::time::sleep(FORK_TIMEOUT) => bail!("the process did not fork in time"),
         };
-        let Ok((pid, _)) = greeting else {
-            let has_ended = tokio::time::timeout(DYING, self.link.next()).await.is_ok();
+        let Ok((pid, _)) = handshake else {
+            let has_ended = tokio::time::timeout(SOCKET_CLOSE_TIMEOUT, self.link.next()).await.is_ok();
             return Err(if has_ended { Broken::Closed.into() } else { ResourceShortage.into() });
         };
         let pid = pid.context("the kernel did not name the fork")?;
         let state = group.adopt(pid).context("the process posed as its own fork")?;
-        birth.accounted_for = true;
+        pending_fork.is_adopted = true;
         Ok(Self::new(&group, state, link))
     }
 
-    /// Also thaws the process.
+    /// Sends an order, and thaws the process.
     pub fn send(&mut self, order: &Order, blob: Bytes) {
-        self.post(order, blob);
+        self.send_without_thawing(order, blob);
         self.thaw();
     }
 
-    /// Sends an order with a descriptor.
-    pub fn give(&mut self, order: &Order, blob: Bytes, gift: OwnedFd) {
-        self.link.send(order, blob, Some(gift));
+    /// Sends an order with a file descriptor, and thaws the process.
+    pub fn send_with_fd(&mut self, order: &Order, blob: Bytes, fd: OwnedFd) {
+        self.link.send(order, blob, Some(fd));
         self.thaw();
     }
 
-    /// The next report. Safe to cancel.
+    /// Returns the next report and its blob. Safe to cancel.
     pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
         self.link.next().await
     }
 
-    /// How many bytes of orders the process has yet to take.
-    pub fn backlog(&self) -> usize {
-        self.link.backlog()
+    /// How many bytes of orders are waiting for room in the socket.
+    pub fn unsent_bytes(&self) -> usize {
+        self.link.unsent_bytes()
     }
 
-    /// Sends without thawing the process.
-    pub fn post(&mut self, order: &Order, blob: Bytes) {
+    /// Sends an order, and leaves a frozen process frozen.
+    pub fn send_without_thawing(&mut self, order: &Order, blob: Bytes) {
         self.link.send(order, blob, None);
     }
 
+    /// Raises `KeyboardInterrupt` in the guest, and wakes the guest if it sleeps.
     pub fn interrupt(&mut self) {
         self.signal(wire::INTERRUPT);
         self.send(&Order::Nudge, Bytes::new());
     }
 
-    /// Stops the process from using any processor time, whatever it does, until the next order.
+    /// Stops the process from using any processor time, whatever it does, until it is thawed.
     pub fn freeze(&mut self) {
-        self.child.state.is_frozen.store(true, Relaxed);
+        self.guard.state.is_frozen.store(true, Relaxed);
         self.signal(Signal::STOP);
     }
 
     pub fn thaw(&mut self) {
-        if self.child.state.is_frozen.swap(false, Relaxed) {
+        if self.guard.state.is_frozen.swap(false, Relaxed) {
             self.signal(Signal::CONT);
         }
     }
 
     fn signal(&self, signal: Signal) {
-        self.child.state.signal(signal);
+        self.guard.state.signal(signal);
     }
 
-    /// Says that what it takes from now on is for a session, and may be refused by killing it.
+    /// Marks the process as working for a session. If the memory that it takes from here on breaks
+    /// `--max-total-memory`, the process may be killed.
     pub fn begin_work(&self) {
-        self.child.state.epoch.fetch_add(1, Relaxed);
-        self.child.state.is_at_work.store(true, Relaxed);
+        self.guard.state.epoch.fetch_add(1, Relaxed);
+        self.guard.state.is_at_work.store(true, Relaxed);
     }
 
     pub fn end_work(&self) {
-        self.child.state.is_at_work.store(false, Relaxed);
+        self.guard.state.is_at_work.store(false, Relaxed);
     }
 
     pub fn usage(&self) -> Option<Usage> {
-        monitor::usage(self.child.state.pid()?)
+        monitor::usage(self.guard.state.pid()?)
     }
 
-    /// Kills the process unless it is dead, and says how it ended.
+    /// Kills the process unless it is dead, and returns how it ended.
     pub async fn end(self) -> Death {
         let (sender, status) = tokio::sync::oneshot::channel();
-        self.child.group.reap(&self.child.state, |status| sender.send(status).unwrap_or(()));
+        self.guard.group.reap(&self.guard.state, |status| sender.send(status).unwrap_or(()));
         let status = status.await.ok().flatten();
         match status.and_then(|status| status.exit_status()) {
-            None if self.child.state.is_oom_killed.load(Relaxed) => Death::OomKilled,
+            None if self.guard.state.is_oom_killed.load(Relaxed) => Death::OomKilled,
             Some(code) => Death::Exited(code),
             None => Death::Signalled(status.and_then(|status| status.terminating_signal()).unwrap_or(libc::SIGKILL)),
         }
     }
 }
 
-impl Drop for Child {
+impl Drop for ReapGuard {
     fn drop(&mut self) {
         self.group.reap(&self.state, drop);
     }
 }
 
-/// A fork that was ordered. However the order ends, it leaves no permit and no unknown process.
+/// A fork that was ordered. However the order ends, dropping this leaves no permit to fork and no unknown process.
 struct PendingFork {
     group: Arc<ProcessGroup>,
     parent: Pid,
-    accounted_for: bool,
+    /// Whether the new process has been registered with the group.
+    is_adopted: bool,
 }
 
 impl Drop for PendingFork {
     fn drop(&mut self) {
         self.group.withdraw_permit(self.parent);
-        if let (false, Ok(runtime)) = (self.accounted_for, tokio::runtime::Handle::try_current()) {
-            runtime.spawn(self.group.clone().hunt_strays(FORK_TIMEOUT));
+        if let (false, Ok(runtime)) = (self.is_adopted, tokio::runtime::Handle::try_current()) {
+            runtime.spawn(self.group.clone().kill_unknown_members(FORK_TIMEOUT));
         }
     }
 }

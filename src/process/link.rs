@@ -1,4 +1,5 @@
-//! The server's end of a guest's socket. Nothing here waits on a guest that does not read.
+//! The server's end of a guest's socket, which carries orders to the guest and reports from it. `handle.rs` owns one
+//! for each guest process. Sending never blocks, so a guest that does not read cannot hold up the server.
 
 use std::collections::VecDeque;
 use std::io::{self, IoSlice};
@@ -14,21 +15,26 @@ use tokio::net::UnixStream;
 use crate::os::monitor;
 use crate::wire::{self, Malformed, Order, Report};
 
-const READ_SIZE: usize = 16 << 10;
+const READ_BUFFER_BYTES: usize = 16 << 10;
 
-pub struct Link {
+pub struct GuestLink {
     socket: UnixStream,
+    /// Bytes that were read and are not yet a whole report.
     inbox: BytesMut,
-    outbox: VecDeque<Outgoing>,
-    reads: u32,
+    /// Orders that the socket has not yet taken in full.
+    outbox: VecDeque<OutgoingFrame>,
+    /// How many reads have succeeded since the socket was last empty.
+    consecutive_reads: u32,
 }
 
-struct Outgoing {
+/// The unsent part of one order.
+struct OutgoingFrame {
     head: Bytes,
     blob: Bytes,
-    gift: Option<OwnedFd>,
+    fd: Option<OwnedFd>,
 }
 
+/// Why no more reports can be read from a guest.
 #[derive(Debug, thiserror::Error)]
 pub enum Broken {
     #[error("the process ended")]
@@ -37,68 +43,72 @@ pub enum Broken {
     Malformed(#[from] Malformed),
 }
 
-impl Link {
+impl GuestLink {
     pub fn new(socket: UnixStream) -> Self {
-        Self { socket, inbox: BytesMut::new(), outbox: VecDeque::new(), reads: 0 }
+        Self { socket, inbox: BytesMut::new(), outbox: VecDeque::new(), consecutive_reads: 0 }
     }
 
-    /// Who is at the other end, by the kernel's word, and the descriptor that it sent.
-    pub async fn greeting(&self) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
+    /// Waits for the first byte that a new process sends. Returns the sender's process id, as the kernel gives it, and
+    /// any file descriptor that came with the byte.
+    pub async fn handshake(&self) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
         self.socket.async_io(Interest::READABLE, || monitor::read_greeting(&self.socket)).await
     }
 
-    /// Sends what the socket takes now. [`Self::next`] sends the rest.
-    pub fn send(&mut self, order: &Order, blob: Bytes, gift: Option<OwnedFd>) {
-        self.outbox.push_back(Outgoing { head: wire::head(order, blob.len()).into(), blob, gift });
+    /// Queues an order, and sends as much as the socket takes at once. [`Self::next`] sends the rest.
+    pub fn send(&mut self, order: &Order, blob: Bytes, fd: Option<OwnedFd>) {
+        self.outbox.push_back(OutgoingFrame { head: wire::head(order, blob.len()).into(), blob, fd });
         // The runtime may not yet know that a new socket is writable.
         let _ = Self::flush(&self.socket, &mut self.outbox);
     }
 
-    /// How many bytes the guest has yet to take.
-    pub fn backlog(&self) -> usize {
+    /// How many bytes of orders are waiting for room in the socket.
+    pub fn unsent_bytes(&self) -> usize {
         self.outbox.iter().map(|frame| frame.head.len() + frame.blob.len()).sum()
     }
 
-    /// The next report. Safe to cancel.
+    /// Returns the next report and its blob, and sends queued orders meanwhile. Safe to cancel.
     pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
         loop {
             if let Some(frame) = wire::decode(&mut self.inbox)? {
-                if frame.1.len() > READ_SIZE {
-                    // Lets the grown buffer go with the blob.
+                if frame.1.len() > READ_BUFFER_BYTES {
+                    // Moves the rest to a new buffer, so that the large one is freed with the blob.
                     self.inbox = BytesMut::from(&self.inbox[..]);
                 }
                 return Ok(frame);
             }
             let Self { socket, outbox, .. } = self;
             tokio::select! {
-                _ = socket.async_io(Interest::WRITABLE, || Self::flush(socket, outbox)), if !outbox.is_empty() => continue,
+                _ = socket.async_io(Interest::WRITABLE, || Self::flush(socket, outbox)), if !outbox.is_empty() => {
+                    continue;
+                }
                 ready = socket.readable() => ready.map_err(|_| Broken::Closed)?,
             }
-            self.inbox.reserve(READ_SIZE);
+            self.inbox.reserve(READ_BUFFER_BYTES);
             match self.socket.try_read_buf(&mut self.inbox) {
-                Ok(1..) => self.reads += 1,
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.reads = 0,
+                Ok(1..) => self.consecutive_reads += 1,
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.consecutive_reads = 0,
                 Ok(0) | Err(_) => return Err(Broken::Closed),
             }
             // A guest that never stops writing must not starve the others.
-            if self.reads % 4 == 3 {
+            if self.consecutive_reads % 4 == 3 {
                 tokio::task::yield_now().await;
             }
         }
     }
 
-    fn flush(socket: &UnixStream, outbox: &mut VecDeque<Outgoing>) -> io::Result<()> {
+    /// Sends queued orders until none is left or the socket is full.
+    fn flush(socket: &UnixStream, outbox: &mut VecDeque<OutgoingFrame>) -> io::Result<()> {
         while let Some(next) = outbox.front_mut() {
-            let gifts: Vec<_> = next.gift.iter().map(AsFd::as_fd).collect();
+            let fds: Vec<_> = next.fd.iter().map(AsFd::as_fd).collect();
             let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
             let mut control = SendAncillaryBuffer::new(&mut space);
-            if !gifts.is_empty() {
-                control.push(SendAncillaryMessage::ScmRights(&gifts));
+            if !fds.is_empty() {
+                control.push(SendAncillaryMessage::ScmRights(&fds));
             }
             let slices = [IoSlice::new(&next.head), IoSlice::new(&next.blob)];
             match rustix::net::sendmsg(socket, &slices, &mut control, SendFlags::empty()) {
                 Ok(sent) => {
-                    next.gift = None;
+                    next.fd = None;
                     (&mut next.head).chain(&mut next.blob).advance(sent);
                     if next.head.is_empty() && next.blob.is_empty() {
                         outbox.pop_front();

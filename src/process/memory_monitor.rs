@@ -1,7 +1,9 @@
-//! How much memory all guests have, and which of them are taking more.
+//! Measures how much memory all guest processes have, and which of them are taking more.
+//! `session/registry/total_memory.rs` polls this to enforce `--max-total-memory`.
 //!
 //! Forks share most of their pages, so only the proportional set size adds up, and that is slow to measure. But every
-//! new page costs a fault, and those are quick to count. So it is measured only when the faults say that it may be high.
+//! new page costs a page fault, and faults are quick to count. So the total is measured only when the faults say that
+//! it may be high.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -13,29 +15,33 @@ use rustix::process::{Pid, Signal};
 use super::group::{ProcessGroup, ProcessState};
 use crate::os::{Usage, monitor};
 
-/// A measure is made again when this much may have been added, or when it is this old.
-const SIGNIFICANT: u64 = 4 << 20;
-const FRESH: Duration = Duration::from_secs(1);
+/// A total that may be high is measured again once this much may have been added.
+const REMEASURE_AFTER_BYTES: u64 = 4 << 20;
+/// A total that may be high is also measured again once the last measurement is this old.
+const REMEASURE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct MemoryMonitor {
     group: Arc<ProcessGroup>,
-    entries: HashMap<Pid, Entry>,
+    guests: HashMap<Pid, TrackedGuest>,
+    /// When the total was last measured, and its bytes.
     measured: (Instant, u64),
-    /// The most that has been added since.
+    /// An upper bound on the bytes that have been added since the last measurement.
     added: u64,
 }
 
-struct Entry {
+/// What the monitor knows of one guest, as of the last count of faults.
+struct TrackedGuest {
     state: Arc<ProcessState>,
     usage: Usage,
-    /// Its spell of work, and the most that it has added in that.
+    /// The guest's [`ProcessState::epoch`], and an upper bound on the bytes that it has added in that period of work.
     growth: (u64, u64),
 }
 
 pub struct MemoryReading {
-    /// It may be too high, unless it is above the threshold that was asked for.
+    /// The bytes that all guests have. This may be an overestimate, unless it is above the threshold that was asked
+    /// for.
     pub total: u64,
-    /// Given only when the total has just been measured.
+    /// The guests that are working for a session. Empty unless the total has just been measured.
     pub growing: Vec<GrowingGuest>,
 }
 
@@ -43,28 +49,30 @@ pub struct MemoryReading {
 pub struct GrowingGuest {
     state: Arc<ProcessState>,
     epoch: u64,
-    /// What that work has taken.
+    /// The bytes that the guest has taken in its current period of work.
     pub growth: u64,
 }
 
-/// The guest goes on when this is dropped.
+/// Keeps a guest stopped. Dropping the guard lets the guest go on, unless it has been frozen meanwhile.
 pub struct PauseGuard(Arc<ProcessState>);
 
 impl MemoryMonitor {
     pub fn new(group: Arc<ProcessGroup>) -> Self {
-        Self { group, entries: HashMap::new(), measured: (Instant::now(), 0), added: 0 }
+        Self { group, guests: HashMap::new(), measured: (Instant::now(), 0), added: 0 }
     }
 
-    /// Blocks.
+    /// Returns the present reading. The total is measured only if it may be above `threshold`, and is estimated
+    /// otherwise. Blocks.
     pub fn take(&mut self, threshold: u64) -> MemoryReading {
         let has_any_gone = self.count_faults();
-        let (when, measured) = self.measured;
-        let may_have_changed = has_any_gone || self.added > SIGNIFICANT || when.elapsed() > FRESH;
+        let (measured_at, measured) = self.measured;
+        let may_have_changed =
+            has_any_gone || self.added > REMEASURE_AFTER_BYTES || measured_at.elapsed() > REMEASURE_INTERVAL;
         if measured + self.added <= threshold || !may_have_changed {
             return MemoryReading { total: measured + self.added, growing: Vec::new() };
         }
         let (mut total, mut growing) = (0, Vec::new());
-        for (pid, Entry { state, growth: (epoch, growth), .. }) in &self.entries {
+        for (pid, TrackedGuest { state, growth: (epoch, growth), .. }) in &self.guests {
             let Some(share) = monitor::memory_share(*pid) else { continue };
             total += share.proportional_bytes;
             let guest = GrowingGuest { state: state.clone(), epoch: *epoch, growth: share.private_bytes.min(*growth) };
@@ -74,21 +82,21 @@ impl MemoryMonitor {
         MemoryReading { total, growing }
     }
 
-    /// Returns whether any guest has gone.
+    /// Adds each guest's new page faults to the estimates. Returns whether any guest has ended since the last count.
     fn count_faults(&mut self) -> bool {
-        let mut earlier = std::mem::take(&mut self.entries);
+        let mut earlier = std::mem::take(&mut self.guests);
         for (pid, state) in self.group.members() {
             let Some(usage) = monitor::usage(pid) else { continue };
             // A new fork has its parent's pages, and no faults.
             let new = (Usage { faulted_bytes: 0, ..usage }, (0, 0));
-            let (before, (epoch, growth)) = earlier.remove(&pid).map_or(new, |entry| (entry.usage, entry.growth));
+            let (before, (epoch, growth)) = earlier.remove(&pid).map_or(new, |guest| (guest.usage, guest.growth));
             // One fault may bring a huge page.
             let added = (usage.faulted_bytes.saturating_sub(before.faulted_bytes))
                 .max(usage.resident_bytes.saturating_sub(before.resident_bytes));
             self.added += added;
             let current_epoch = state.epoch.load(Relaxed);
             let growth = (current_epoch, if epoch == current_epoch { growth + added } else { added });
-            self.entries.insert(pid, Entry { state, usage, growth });
+            self.guests.insert(pid, TrackedGuest { state, usage, growth });
         }
         !earlier.is_empty()
     }
@@ -105,7 +113,7 @@ impl GrowingGuest {
         PauseGuard(self.state.clone())
     }
 
-    /// Kills it, unless its work has ended meanwhile.
+    /// Kills the guest, unless its work has ended since the reading.
     pub fn oom_kill(&self) {
         if self.is_still_at_work() {
             self.state.is_oom_killed.store(true, Relaxed);

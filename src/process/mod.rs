@@ -1,4 +1,5 @@
-//! The server's hold on guest processes: starting, forking, talking to and ending them.
+//! Starts, forks, talks to, measures and ends guests, the confined processes that run V8. `pool/` builds its workers on
+//! [`Process`], and `broker/` uses [`KillGuard`] for the other programs that it starts.
 
 mod group;
 mod handle;
@@ -11,7 +12,8 @@ pub use handle::{Death, Process, ResourceShortage};
 pub use link::Broken;
 pub use memory_monitor::{GrowingGuest, MemoryMonitor, MemoryReading};
 
-// The first argument by which this program knows that the server started it, and as what.
+// The server starts its own executable with one of these as the first argument, which tells `main.rs` what to run: a
+// keeper (see `group.rs`), a guest that can fork, or a guest that cannot.
 pub const KEEPER_ENTRY: &str = "__keeper";
 pub const TEMPLATE_ENTRY: &str = "__template";
 pub const WORKER_ENTRY: &str = "__worker";

@@ -1,5 +1,5 @@
-//! The thread that waits for killed processes. It is started once, early, as by the time that it is needed the system may
-//! allow no more threads, and the blocking pool may be busy with a slow mount.
+//! The thread that waits for killed processes, for `group.rs`. The thread is started once, early, because by the time
+//! that it is needed the system may allow no more threads, and the blocking pool may be busy with a slow mount.
 
 use std::io;
 use std::sync::OnceLock;
@@ -8,25 +8,26 @@ use std::sync::mpsc::{Sender, channel};
 use rustix::io::retry_on_intr;
 use rustix::process::{Pid, WaitOptions, WaitStatus, waitpid};
 
-type Wait = (Pid, Box<dyn FnOnce(Option<WaitStatus>) + Send>);
+/// A process to wait for, and the function to call with its status.
+type ReapRequest = (Pid, Box<dyn FnOnce(Option<WaitStatus>) + Send>);
 
-static WAITS: OnceLock<Sender<Wait>> = OnceLock::new();
+static REAP_REQUESTS: OnceLock<Sender<ReapRequest>> = OnceLock::new();
 
 pub fn start() -> io::Result<()> {
-    let (sender, waits) = channel::<Wait>();
+    let (sender, requests) = channel::<ReapRequest>();
     std::thread::Builder::new().spawn(move || {
-        for (pid, then) in waits {
+        for (pid, on_exit) in requests {
             let ended = retry_on_intr(|| waitpid(Some(pid), WaitOptions::empty()));
-            then(ended.ok().flatten().map(|(_, status)| status));
+            on_exit(ended.ok().flatten().map(|(_, status)| status));
         }
     })?;
-    WAITS.get_or_init(|| sender);
+    REAP_REQUESTS.get_or_init(|| sender);
     Ok(())
 }
 
-/// `pid` must be a child that has been killed.
-pub fn reap(pid: Pid, then: impl FnOnce(Option<WaitStatus>) + Send + 'static) {
-    if let Some(waits) = WAITS.get() {
-        let _ = waits.send((pid, Box::new(then)));
+/// Has the thread wait for `pid` and then call `on_exit`. `pid` must be a child that has been killed.
+pub fn reap(pid: Pid, on_exit: impl FnOnce(Option<WaitStatus>) + Send + 'static) {
+    if let Some(requests) = REAP_REQUESTS.get() {
+        let _ = requests.send((pid, Box::new(on_exit)));
     }
 }

@@ -1,4 +1,5 @@
-//! A stream of text of which only the head and the tail are kept.
+//! [`Capped`], a buffer that keeps only the head and the tail of a stream of text, and a UTF-8 decoder for such
+//! streams. Sessions, the terminal and tools use it to fit output of any length into a reply.
 
 /// Appends `section` on a line of its own.
 pub fn append(text: &mut String, section: &str) {
@@ -16,6 +17,7 @@ pub struct Decoder {
 }
 
 impl Decoder {
+    /// Returns the text of `bytes`. An incomplete character at the end is held back for the next call.
     pub fn decode(&mut self, bytes: &[u8]) -> String {
         let mut bytes = [&std::mem::take(&mut self.unfinished), bytes].concat();
         if let Some(last) = bytes.utf8_chunks().last()
@@ -26,18 +28,20 @@ impl Decoder {
         String::from_utf8_lossy(&bytes).into_owned()
     }
 
-    /// What is left at the end of the stream.
+    /// Ends the stream. Returns U+FFFD if an incomplete character was held back, and otherwise nothing.
     pub fn finish(&mut self) -> &'static str {
         if std::mem::take(&mut self.unfinished).is_empty() { "" } else { "\u{fffd}" }
     }
 }
 
+/// A stream of text, of which the first and the last `limit` characters are kept.
 pub struct Capped {
     limit: usize,
     /// The first `limit` characters.
     head: String,
     /// What follows the head, or at least its last `limit` characters.
     tail: String,
+    /// How many characters were pushed in all, including those that were dropped.
     chars: usize,
     decoder: Decoder,
 }
@@ -47,7 +51,7 @@ impl Capped {
         Self { limit, head: String::new(), tail: String::new(), chars: 0, decoder: Decoder::default() }
     }
 
-    /// Takes UTF-8 that may be split anywhere.
+    /// Appends UTF-8 that may be split anywhere.
     pub fn push(&mut self, bytes: &[u8]) {
         let text = self.decoder.decode(bytes);
         self.push_str(&text);
@@ -59,7 +63,7 @@ impl Capped {
         self.push_str(rest);
     }
 
-    /// The text so far. A character that is cut in two stays, to be completed.
+    /// Returns the text so far, and leaves the buffer empty. An incomplete character stays behind, to be completed.
     pub fn take(&mut self) -> Self {
         let rest = Self { decoder: std::mem::take(&mut self.decoder), ..Self::new(self.limit) };
         std::mem::replace(self, rest)

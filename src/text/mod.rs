@@ -1,4 +1,5 @@
-//! Helpers for text: bounded buffers, terminal escape codes, and JSON that is not parsed.
+//! Utilities for text, used by `session/output/`, `broker/`, `tools/` and `transport/`: bounded buffers, terminal
+//! escape codes, and checks on JSON that is not parsed.
 
 pub mod capped;
 pub mod json;

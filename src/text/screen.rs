@@ -1,21 +1,24 @@
-//! Plays carriage returns and escape codes as a terminal would, and leaves the plain text that it would show.
+//! Applies carriage returns and escape codes as a terminal would, and leaves the plain text that the terminal would
+//! show. `session/output/printed.rs` and `broker/terminal/screen.rs` feed a [`Screen`] through a `vte` parser.
+//!
+//! Text is *settled* once the cursor can no longer reach it, so that it cannot change.
 
 use std::collections::VecDeque;
 
-/// A longer line can no longer be overwritten from its start.
-const MAX_LINE: usize = 4096;
+/// A line that grows longer than this is settled, and can no longer be overwritten from its start.
+const MAX_LINE_CHARS: usize = 4096;
 /// The most blanks that a move of the cursor adds. Without a limit, a few bytes could become thousands.
-const MAX_GAP: usize = 32;
+const MAX_GAP_CHARS: usize = 32;
 
 pub struct Screen {
     /// How many lines can still be redrawn.
     height: usize,
-    /// Never empty. All but the last have ended.
+    /// The lines that can still change. There is always at least one, and all but the last have ended.
     lines: VecDeque<Line>,
     row: usize,
     column: usize,
     /// Whether the last thing that came was a carriage return.
-    has_returned: bool,
+    is_after_carriage_return: bool,
     /// Text that can no longer change.
     settled: String,
 }
@@ -23,25 +26,25 @@ pub struct Screen {
 #[derive(Default)]
 struct Line {
     characters: Vec<char>,
-    /// As it was written, since CSV and mail end their lines with `\r\n` on purpose.
+    /// The line's ending as it was written, since CSV and mail end their lines with `\r\n` on purpose.
     ending: &'static str,
 }
 
 impl Screen {
     pub fn new(height: usize) -> Self {
         let lines = VecDeque::from([Line::default()]);
-        Self { height, lines, row: 0, column: 0, has_returned: false, settled: String::new() }
+        Self { height, lines, row: 0, column: 0, is_after_carriage_return: false, settled: String::new() }
     }
 
-    /// The text that has become final since the last time.
+    /// Returns the text that has settled since the last call.
     pub fn take_settled(&mut self) -> String {
         std::mem::take(&mut self.settled)
     }
 
-    /// Makes all the text final.
+    /// Settles all the text.
     pub fn settle(&mut self) {
         for line in std::mem::replace(&mut self.lines, VecDeque::from([Line::default()])) {
-            self.keep(line);
+            self.settle_line(line);
         }
         (self.row, self.column) = (0, 0);
     }
@@ -51,25 +54,26 @@ impl Screen {
         self.lines.iter().flat_map(|line| line.characters.iter().copied().chain(line.ending.chars())).collect()
     }
 
+    /// The text of the line that the cursor is on.
     pub fn current_line(&self) -> String {
         String::from_iter(&self.lines[self.row].characters)
     }
 
-    fn keep(&mut self, line: Line) {
+    fn settle_line(&mut self, line: Line) {
         self.settled.extend(line.characters);
         self.settled.push_str(line.ending);
     }
 
     fn begin_next_line(&mut self) {
         if self.row + 1 == self.lines.len() {
-            self.lines[self.row].ending = if self.has_returned { "\r\n" } else { "\n" };
+            self.lines[self.row].ending = if self.is_after_carriage_return { "\r\n" } else { "\n" };
             self.lines.push_back(Line::default());
         }
         (self.row, self.column) = (self.row + 1, 0);
         if self.lines.len() > self.height
             && let Some(oldest) = self.lines.pop_front()
         {
-            self.keep(oldest);
+            self.settle_line(oldest);
             self.row -= 1;
         }
     }
@@ -77,17 +81,17 @@ impl Screen {
 
 impl vte::Perform for Screen {
     fn print(&mut self, character: char) {
-        if self.column >= MAX_LINE {
+        if self.column >= MAX_LINE_CHARS {
             self.settle();
         }
         let line = &mut self.lines[self.row].characters;
-        self.column = self.column.min(line.len() + MAX_GAP);
+        self.column = self.column.min(line.len() + MAX_GAP_CHARS);
         if line.len() <= self.column {
             line.resize(self.column + 1, ' ');
         }
         line[self.column] = character;
         self.column += 1;
-        self.has_returned = false;
+        self.is_after_carriage_return = false;
     }
 
     fn execute(&mut self, control: u8) {
@@ -97,12 +101,13 @@ impl vte::Perform for Screen {
             0x08 => self.column = self.column.saturating_sub(1),
             _ => self.print(control.into()),
         }
-        self.has_returned = control == b'\r';
+        self.is_after_carriage_return = control == b'\r';
     }
 
-    /// Clearing the whole screen is left out on purpose: a reader can scroll back, and a model could not.
+    /// Handles the codes that move the cursor or erase text. Clearing the whole screen is left out on purpose: a person
+    /// can scroll back, and a model could not.
     fn csi_dispatch(&mut self, parameters: &vte::Params, _: &[u8], _: bool, action: char) {
-        let number = usize::from(parameters.iter().next().map_or(0, |parameter| parameter[0])).min(MAX_LINE);
+        let number = usize::from(parameters.iter().next().map_or(0, |parameter| parameter[0])).min(MAX_LINE_CHARS);
         let steps = number.max(1);
         let (up, down) = (self.row.saturating_sub(steps), (self.row + steps).min(self.lines.len() - 1));
         match (action, number) {

@@ -1,4 +1,5 @@
-//! A worker that stands still for good, and is only ever copied.
+//! A checkpoint as a process: a fork of a session's worker that is stopped with `SIGSTOP`, and runs only to be forked
+//! again. `checkpoint/mod.rs` makes one, and forks it to undo a call. `persist/saves.rs` forks it to write a save.
 
 use anyhow::Context;
 use tokio::sync::{mpsc, oneshot};
@@ -8,25 +9,27 @@ use crate::wire::Role;
 
 type ForkRequest = (Role, oneshot::Sender<anyhow::Result<CodeWorker>>);
 
-/// The process ends with the last clone of this.
+/// A handle on a stopped worker. The process ends when the last clone of the handle is dropped.
 #[derive(Clone)]
-pub struct Frozen(mpsc::Sender<ForkRequest>);
+pub struct FrozenWorker(mpsc::Sender<ForkRequest>);
 
-impl Frozen {
+impl FrozenWorker {
     pub fn new(mut worker: CodeWorker) -> Self {
         worker.process.freeze();
         let (sender, requests) = mpsc::channel(1);
-        // A task of its own, so that a fork that was ordered is seen through even if its caller gives up.
+        // The worker gets a task of its own, so that a fork that was ordered is completed even if its caller gives up.
         tokio::spawn(serve(worker, requests));
         Self(sender)
     }
 
+    /// Returns a running copy of the worker.
     pub async fn fork(&self, role: Role) -> anyhow::Result<CodeWorker> {
         let (reply, copy) = oneshot::channel();
         let _ = self.0.send((role, reply)).await;
         copy.await.ok().context("the checkpoint's process has ended")?
     }
 
+    /// Waits until the process has ended.
     pub async fn death(&self) {
         self.0.closed().await;
     }
@@ -39,7 +42,7 @@ async fn serve(mut worker: CodeWorker, mut requests: mpsc::Receiver<ForkRequest>
                 Some(request) => request,
                 None => return,
             },
-            // It reports nothing, so anything on its socket is its end.
+            // A frozen guest reports nothing, so any event on its socket means that it has ended.
             _ = worker.process.next() => return,
         };
         let copy = worker.fork(role).await;

@@ -1,4 +1,7 @@
-//! Copies of a session's worker: forks where the system has them, and otherwise images.
+//! Checkpoints and other copies of a session's worker, for `session/exec/`. A checkpoint is the state that a session
+//! goes back to when a call is undone.
+//!
+//! A copy is a fork where the system can fork, and otherwise goes through an image (an interpreter as data).
 
 pub mod frozen;
 
@@ -9,14 +12,14 @@ use bytes::Bytes;
 
 use super::packages::installer::Installer;
 use super::worker::CodeWorker;
-use super::worker::imaging::Restored;
+use super::worker::imaging::RestoreOutcome;
 use crate::blocking::blocking;
 use crate::broker::Access;
 use crate::cache::Cache;
 use crate::config::PoolConfig;
 use crate::image::Image;
 use crate::wire::{Order, Role};
-use frozen::Frozen;
+use frozen::FrozenWorker;
 
 /// A worker's state at the end of a call, to go back to.
 #[derive(Clone)]
@@ -24,7 +27,7 @@ pub struct Checkpoint(pub CheckpointKind);
 
 #[derive(Clone)]
 pub enum CheckpointKind {
-    Fork(Frozen),
+    Fork(FrozenWorker),
     /// `access` holds the files that the worker had open.
     Image {
         image: Arc<Image>,
@@ -32,15 +35,15 @@ pub enum CheckpointKind {
     },
 }
 
-/// A worker that goes on from another's state.
+/// A worker that goes on from the state of another worker or of an image.
 pub struct WorkerCopy {
     pub worker: CodeWorker,
-    /// None for a fork, which has all that the other had.
-    pub restored: Option<Restored>,
+    /// The result of restoring the image. `None` for a fork, which has all that the original had.
+    pub restored: Option<RestoreOutcome>,
 }
 
 impl Checkpoint {
-    /// An image has none.
+    /// Waits until the checkpoint's process has ended. Never returns for an image, which has no process.
     pub async fn death(&self) {
         match &self.0 {
             CheckpointKind::Fork(frozen) => frozen.death().await,
@@ -48,13 +51,15 @@ impl Checkpoint {
         }
     }
 
-    /// Whether the worker that it was taken from must copy each page that it writes from now on.
+    /// Whether the checkpoint shares memory with the worker that it was taken from, so that the worker must copy each
+    /// page that it writes.
     pub fn shares_pages(&self) -> bool {
         matches!(self.0, CheckpointKind::Fork(_))
     }
 }
 
-/// In each method, the worker must be standing still.
+/// Takes checkpoints of workers, and makes workers from checkpoints. The guest of a worker that is passed to a method
+/// must be running no code.
 pub struct Copier {
     installer: Arc<Installer>,
     cache: Cache,
@@ -70,10 +75,11 @@ impl Copier {
         self.config.takes_checkpoints
     }
 
-    /// Makes `checkpoint` one of `worker` as it is now. After a failure it is as it was.
+    /// Replaces `checkpoint` with one of `worker`'s present state. After a failure `checkpoint` is unchanged.
     pub async fn renew(&self, checkpoint: &mut Option<Checkpoint>, worker: &mut CodeWorker) -> anyhow::Result<()> {
         if self.config.forks {
-            *checkpoint = Some(Checkpoint(CheckpointKind::Fork(Frozen::new(worker.fork(Role::Checkpoint).await?))));
+            *checkpoint =
+                Some(Checkpoint(CheckpointKind::Fork(FrozenWorker::new(worker.fork(Role::Checkpoint).await?))));
             return Ok(());
         }
         let base = worker.base();
@@ -90,7 +96,7 @@ impl Copier {
             if let Ok(mut image) = blocking(move || make(base, &cache)).await
                 && self.save(worker, &mut image).await?
             {
-                // What its start left behind is a large part of a process that is not a fork.
+                // The garbage from starting up is a large part of a process that is not a fork.
                 worker.process.send(&Order::Tidy, Bytes::new());
                 *checkpoint = Some(Checkpoint(CheckpointKind::Image { image: image.into(), access: open_files }));
                 return Ok(());
@@ -99,7 +105,7 @@ impl Copier {
         bail!("there is no room for its image")
     }
 
-    /// False if the image's file could not be written.
+    /// Writes `worker`'s state into `image`. Returns false if the image's file could not be written.
     async fn save(&self, worker: &mut CodeWorker, image: &mut Image) -> anyhow::Result<bool> {
         match worker.save(image, self.config.max_memory).await {
             Err(error) if error.is::<std::io::Error>() => Ok(false),
@@ -107,7 +113,7 @@ impl Copier {
         }
     }
 
-    /// A worker in the state of `checkpoint`, which stays.
+    /// Returns a new worker in the state of `checkpoint`, which stays usable.
     pub async fn revive(&self, checkpoint: &Checkpoint) -> anyhow::Result<WorkerCopy> {
         let mut copy = match &checkpoint.0 {
             CheckpointKind::Fork(frozen) => WorkerCopy { worker: frozen.fork(Role::Session).await?, restored: None },
@@ -122,7 +128,7 @@ impl Copier {
         Ok(copy)
     }
 
-    /// A copy of `worker` for another session.
+    /// Returns a copy of `worker` for another session.
     pub async fn duplicate(&self, worker: &mut CodeWorker) -> anyhow::Result<WorkerCopy> {
         if self.config.forks {
             return Ok(WorkerCopy { worker: worker.fork(Role::Session).await?, restored: None });

@@ -1,5 +1,8 @@
-//! Bytecode for the standard library and for wheels. A clean worker compiles each module when it
-//! is first imported, so nothing that a session touched is shared.
+//! Compiles modules of the standard library and of wheels to bytecode, and caches the result. `installer.rs` calls this
+//! when a guest first imports a module.
+//!
+//! The compiling is done by a clean worker, which has run no user's code, so sessions share nothing that a session has
+//! touched.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -12,11 +15,11 @@ use crate::assets::{PYTHON_VERSION, RUNTIME_FINGERPRINT};
 use crate::broker::{Broker, Downloads};
 use crate::cache::{Cache, key};
 use crate::pool::factory::WorkerFactory;
-use crate::pool::worker::{Helper, Worker};
+use crate::pool::worker::{BrokerOnly, Worker};
 use crate::wire::{Role, Task};
 
-/// How long the compiler's worker is kept unused.
-const LINGER: Duration = Duration::from_secs(10);
+/// How long the compiler's worker is kept after its last job.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Compiler {
     factory: Arc<WorkerFactory>,
@@ -28,7 +31,7 @@ pub struct Compiler {
 
 #[derive(Default)]
 struct CompilerState {
-    worker: Option<Worker<Helper>>,
+    worker: Option<Worker<BrokerOnly>>,
     jobs_done: u64,
 }
 
@@ -37,7 +40,8 @@ impl Compiler {
         Self { factory, broker, cache, state: Mutex::default() }
     }
 
-    /// `wheel` is a hash, or None for the standard library.
+    /// Returns the bytecode of the module at `path`. `wheel` is the SHA-256 of the module's wheel, or `None` for the
+    /// standard library.
     pub async fn bytecode(
         self: &Arc<Self>,
         wheel: Option<String>,
@@ -52,13 +56,14 @@ impl Compiler {
             }
             None => format!("/lib/python{}.zip/{path}", PYTHON_VERSION.replace('.', "")),
         };
-        let entry = format!("bytecode-{RUNTIME_FINGERPRINT}/{}/{}", wheel.as_deref().unwrap_or("stdlib"), key(&path));
-        if let Some(bytecode) = self.cache.read_aside(&entry).await {
+        let cache_name =
+            format!("bytecode-{RUNTIME_FINGERPRINT}/{}/{}", wheel.as_deref().unwrap_or("stdlib"), key(&path));
+        if let Some(bytecode) = self.cache.read_aside(&cache_name).await {
             return Ok(bytecode.into());
         }
         ensure!(path.ends_with(".py"), "it is not Python source");
 
-        // A task of its own, so that the worker is never left in mid-job.
+        // The job gets a task of its own, so that a caller who gives up never leaves the worker in mid-job.
         let compiler = self.clone();
         let job = async move {
             let packages = &compiler.broker.packages;
@@ -66,34 +71,35 @@ impl Compiler {
                 Some(sha256) => packages.member(&sha256, &path, &downloads).await?,
                 None => packages.standard_module(path).await?,
             };
-            compiler.compile(filename, source, entry).await
+            compiler.compile(filename, source, cache_name).await
         };
         tokio::spawn(job).await.context("the compiler failed")?
     }
 
-    /// Also keeps the result in the cache, as `entry`.
-    async fn compile(self: &Arc<Self>, filename: String, source: Vec<u8>, entry: String) -> anyhow::Result<Bytes> {
+    /// Compiles `source`, and also writes the bytecode to the cache as `cache_name`.
+    async fn compile(self: &Arc<Self>, filename: String, source: Vec<u8>, cache_name: String) -> anyhow::Result<Bytes> {
         let mut state = self.state.lock().await;
-        // The job before may have been the same.
-        if let Some(bytecode) = self.cache.read_aside(&entry).await {
+        // The job that held the lock before may have compiled the same module.
+        if let Some(bytecode) = self.cache.read_aside(&cache_name).await {
             return Ok(bytecode.into());
         }
         let mut worker = match state.worker.take() {
             Some(worker) => worker,
-            // It gets no installer: a request for bytecode would wait for the very job that made it.
+            // The worker gets no installer: its request for bytecode would wait for the very job that made the request.
             None => self.factory.worker(Role::Compiler).await?,
         };
         let bytecode = worker.perform(Task::Compile { filename }, source.into()).await?;
         state.worker = Some(worker);
         state.jobs_done += 1;
-        tokio::spawn(self.clone().dismiss_unless_used(state.jobs_done));
+        tokio::spawn(self.clone().end_worker_if_idle(state.jobs_done));
 
-        self.cache.write_aside(&entry, bytecode.clone()).await;
+        self.cache.write_aside(&cache_name, bytecode.clone()).await;
         Ok(bytecode)
     }
 
-    async fn dismiss_unless_used(self: Arc<Self>, jobs_done: u64) {
-        tokio::time::sleep(LINGER).await;
+    /// Ends the worker after [`IDLE_TIMEOUT`], unless it has done another job meanwhile.
+    async fn end_worker_if_idle(self: Arc<Self>, jobs_done: u64) {
+        tokio::time::sleep(IDLE_TIMEOUT).await;
         let mut state = self.state.lock().await;
         if state.jobs_done == jobs_done {
             state.worker = None;

@@ -1,4 +1,8 @@
-//! Serves the requests of a guest that may need another, clean interpreter: for packages, and for their bytecode.
+//! Serves the requests of a guest that may need a second, clean guest (one that has run no user's code): installs,
+//! bytecode, the browser's driver and child processes.
+//!
+//! `worker/code_runner.rs` calls the [`Installer`] through [`PoolServices`]. Templates, checkpoints and saves also get
+//! their new workers here, so that those workers can install packages.
 
 use std::sync::Arc;
 
@@ -16,7 +20,7 @@ use crate::cache::Cache;
 use crate::image::Image;
 use crate::pool::factory::WorkerFactory;
 use crate::pool::subprocess::table::Subprocess;
-use crate::pool::worker::{CodeWorker, Services, child};
+use crate::pool::worker::{CodeWorker, PoolServices, child};
 use crate::wire::{Resolution, Role, Wanted};
 
 const MAX_REQUIREMENTS: usize = 200;
@@ -47,17 +51,18 @@ impl Installer {
         Ok(self.factory.worker_of_bundle(bundle, image.base()).await?.into_code_runner(self.clone()))
     }
 
-    /// Chooses wheels, and leaves each of them open in the store.
+    /// Chooses wheels for `wanted`, and leaves each of them open in the broker's wheel store. The resolver is used only
+    /// if Pyodide's lock file cannot decide.
     pub async fn resolve(self: &Arc<Self>, wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Resolution> {
-        let wanted = self.spell_out(wanted)?;
+        let wanted = self.expand_requirements(wanted)?;
         match self.broker.packages.resolve_in_lock(&wanted, downloads).await? {
             Some(resolution) => Ok(resolution),
             None => self.resolver.resolve(self.clone(), wanted, downloads).await,
         }
     }
 
-    /// Turns imports into requirements, and adds the packages that go with those.
-    fn spell_out(&self, mut wanted: Wanted) -> anyhow::Result<Wanted> {
+    /// Turns imports into requirements, and adds the companion packages that the catalogue lists for the requirements.
+    fn expand_requirements(&self, mut wanted: Wanted) -> anyhow::Result<Wanted> {
         ensure!(wanted.requirements.len() + wanted.imports.len() <= MAX_REQUIREMENTS, "too many requirements at once");
         if let Some(advice) = wanted.imports.iter().find_map(|module| catalogue::advice_on_import(module)) {
             bail!(advice);
@@ -68,14 +73,14 @@ impl Installer {
         }
         if !wanted.no_deps {
             let companions: Vec<_> =
-                wanted.requirements.iter().flat_map(|text| catalogue::companions(&name_in(text))).collect();
+                wanted.requirements.iter().flat_map(|text| catalogue::companions(&package_name_in(text))).collect();
             wanted.requirements.extend(companions.into_iter().cloned());
         }
         Ok(wanted)
     }
 }
 
-impl Services for Installer {
+impl PoolServices for Installer {
     fn install(self: Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Work, Refusal> {
         self.broker.browsers.check_imports(&wanted)?;
         Ok(answering(async move {
@@ -106,7 +111,7 @@ impl Services for Installer {
 }
 
 /// The canonical name at the start of a requirement.
-fn name_in(requirement: &str) -> String {
+fn package_name_in(requirement: &str) -> String {
     let ends_name = |c: char| !c.is_ascii_alphanumeric() && !"-_.".contains(c);
     catalogue::canonical(requirement.trim().split(ends_name).next().unwrap_or_default())
 }

@@ -1,31 +1,34 @@
-//! The imports with which a cell begins.
+//! Reads the imports with which a cell begins, so that `templates/selection.rs` can choose an interpreter that has
+//! already made them.
 //!
-//! An interpreter that made some of them first is in the state that the cell would reach by itself, which is
-//! why it cannot be told from a plain one. So the reading stops at anything that is not an import.
+//! An interpreter that made some of those imports first is in the state that the cell would reach by itself, so the
+//! cell cannot tell it from a plain interpreter. That holds only up to the first statement that is not an import, so
+//! the reading stops there.
 
-/// More than any cell's imports take.
-const MAX_HEAD: usize = 8 << 10;
-/// These are often written between imports, and change nothing here.
-const HARMLESS: &[&str] = &["%matplotlib inline", "matplotlib.use('agg')", "matplotlib.use(\"agg\")"];
+/// How much of a cell is read. This is more than any cell's imports take.
+const MAX_HEAD_BYTES: usize = 8 << 10;
+/// Statements that are often written between imports, and that change nothing in this sandbox.
+const HARMLESS_STATEMENTS: &[&str] = &["%matplotlib inline", "matplotlib.use('agg')", "matplotlib.use(\"agg\")"];
 
 #[derive(Default)]
 pub struct LeadingImports {
-    /// In order. `from a import b` counts as `a.b` where `b` may be a module.
+    /// The imported modules, in order. `from a import b` also counts as `a.b` where `b` may be a module.
     pub modules: Vec<String>,
-    /// Whether the cell does nothing else.
+    /// Whether the cell does nothing but these imports.
     pub is_whole_cell: bool,
 }
 
 impl LeadingImports {
-    /// The reading also stops at a top-level module that is not `known`: that may be the user's own, or missing.
+    /// Reads the start of `source`. The reading also stops at a top-level module that `is_known` rejects, as that
+    /// module may be the user's own, or missing.
     pub fn read(source: &[u8], is_known: impl Fn(&str) -> bool) -> Self {
         let mut leading_imports = Self::default();
-        // A PEP 723 header, wherever it stands, may pin any of them.
+        // A PEP 723 header, wherever it stands, may pin the version of any imported package.
         if source.windows(12).any(|text| text == b"# /// script") {
             return leading_imports;
         }
-        let is_cut = source.len() > MAX_HEAD;
-        let head = String::from_utf8_lossy(&source[..source.len().min(MAX_HEAD)]);
+        let is_truncated = source.len() > MAX_HEAD_BYTES;
+        let head = String::from_utf8_lossy(&source[..source.len().min(MAX_HEAD_BYTES)]);
         let mut in_brackets = false;
         for line in without_docstring(head.trim_start_matches('\u{feff}')).split_inclusive('\n') {
             let code = line.split('#').next().unwrap_or_default().trim_end();
@@ -36,29 +39,30 @@ impl LeadingImports {
                 }
                 continue;
             }
-            if code.starts_with(char::is_whitespace) || (is_cut && !line.ends_with('\n')) {
+            if code.starts_with(char::is_whitespace) || (is_truncated && !line.ends_with('\n')) {
                 return leading_imports;
             }
             for statement in code.split(';').map(str::trim).filter(|statement| !statement.is_empty()) {
                 match imported_by(statement) {
                     Some(modules) => {
                         for module in modules {
-                            if !is_known(top(&module)) {
+                            if !is_known(top_level(&module)) {
                                 return leading_imports;
                             }
                             leading_imports.modules.push(module);
                         }
                     }
-                    None if HARMLESS.contains(&statement.to_ascii_lowercase().as_str()) => {}
+                    None if HARMLESS_STATEMENTS.contains(&statement.to_ascii_lowercase().as_str()) => {}
                     None => return leading_imports,
                 }
                 in_brackets = statement.contains('(') && !statement.contains(')');
             }
         }
-        Self { is_whole_cell: !is_cut, ..leading_imports }
+        Self { is_whole_cell: !is_truncated, ..leading_imports }
     }
 }
 
+/// Whether `text` is a dotted ASCII name in which each part begins with a letter.
 pub fn is_module_name(text: &str) -> bool {
     text.split('.').all(|part| {
         part.starts_with(|c: char| c.is_ascii_alphabetic())
@@ -66,11 +70,12 @@ pub fn is_module_name(text: &str) -> bool {
     })
 }
 
-pub fn top(module: &str) -> &str {
+/// Returns the first part of a dotted module name.
+pub fn top_level(module: &str) -> &str {
     module.split('.').next().unwrap_or(module)
 }
 
-/// What follows the docstring, if there is a plain one after no more than comments.
+/// Returns what follows the docstring, if only comments precede it and it has no backslash. Otherwise returns `source`.
 fn without_docstring(source: &str) -> &str {
     let is_comment = |line: &&str| line.trim().is_empty() || line.trim_start().starts_with('#');
     let code = &source[source.split_inclusive('\n').take_while(is_comment).map(str::len).sum()..];
@@ -81,6 +86,7 @@ fn without_docstring(source: &str) -> &str {
     }
 }
 
+/// Returns the modules that `statement` imports, or `None` if it is not a plain import.
 fn imported_by(statement: &str) -> Option<Vec<String>> {
     let first_word = |text: &str| text.split_whitespace().next().unwrap_or_default().to_owned();
     let modules: Vec<_> = match statement.split_once(' ')? {
@@ -94,7 +100,7 @@ fn imported_by(statement: &str) -> Option<Vec<String>> {
         }
         _ => return None,
     };
-    let is_plain = |module: &String| top(module) == "__future__" || is_module_name(module);
+    let is_plain = |module: &String| top_level(module) == "__future__" || is_module_name(module);
     (!statement.ends_with('\\') && modules.iter().all(is_plain)).then_some(modules)
 }
 

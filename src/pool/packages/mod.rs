@@ -1,4 +1,5 @@
-//! The work that clean interpreters do so that a session can install and import packages.
+//! The work that clean interpreters (those that have run no user's code) do so that a session can install and import
+//! packages. [`installer::Installer`] is the entry point.
 
 pub mod compiler;
 pub mod installer;

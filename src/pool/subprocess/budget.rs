@@ -1,4 +1,5 @@
-//! What all children of one session share, however deep they are: their bounds, and the count of what they have taken.
+//! The limits that all child processes of one session share, however deeply nested, and the count of what those
+//! children have used. `table.rs` admits each child here, and `worker/child.rs` charges its usage.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -10,32 +11,34 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 use crate::broker::Refusal;
 
 const MAX_CHILDREN: usize = 32;
-const DEEPEST: usize = 8;
+const MAX_DEPTH: usize = 8;
 
 pub struct SubprocessBudget {
+    /// One permit for each of [`MAX_CHILDREN`].
     slots: Arc<Semaphore>,
-    /// Children run only while their session's own worker is at work.
+    /// Whether the children may run. They run only while their session's own worker is working.
     pub may_run: watch::Sender<bool>,
     pub usage: Mutex<SubprocessUsage>,
 }
 
 #[derive(Default)]
 pub struct SubprocessUsage {
-    /// These two include children that have ended.
+    /// The processor time of all children, including those that have ended.
     pub cpu: Duration,
+    /// How long children have waited for packages, including children that have ended.
     pub time_installing: Duration,
-    /// What the session's own worker leaves of its memory. None until that is measured.
+    /// The bytes of the session's memory limit that its own worker leaves for children. `None` until that is measured.
     pub memory_left: Option<u64>,
-    /// What each living child has taken since it began, by the number of its place.
+    /// The bytes that each living child has taken since it began, by the number of its slot.
     memory: HashMap<u64, u64>,
-    last_slot: u64,
+    last_slot_number: u64,
 }
 
-/// A child's place in the household, for as long as it is kept.
+/// One child's share of the budget. Dropping the slot frees it for another child.
 pub struct SubprocessSlot {
     pub budget: Arc<SubprocessBudget>,
     number: u64,
-    _slot: OwnedSemaphorePermit,
+    _permit: OwnedSemaphorePermit,
 }
 
 impl SubprocessBudget {
@@ -44,18 +47,21 @@ impl SubprocessBudget {
         Arc::new(Self { slots, may_run: watch::Sender::new(false), usage: Mutex::default() })
     }
 
-    /// `depth` is 1 for a child of the session itself.
+    /// Returns a slot for a new child, unless there are too many or `depth` is too great. `depth` is 1 for a child of
+    /// the session itself.
     pub fn admit(self: &Arc<Self>, depth: usize) -> Result<SubprocessSlot, Refusal> {
-        let refusal = || Refusal::new("EAGAIN", format!("a session may have {MAX_CHILDREN} children, {DEEPEST} deep"));
-        let slot = self.slots.clone().try_acquire_owned().ok().filter(|_| depth <= DEEPEST).ok_or_else(refusal)?;
+        let refusal =
+            || Refusal::new("EAGAIN", format!("a session may have {MAX_CHILDREN} children, {MAX_DEPTH} deep"));
+        let permit = self.slots.clone().try_acquire_owned().ok().filter(|_| depth <= MAX_DEPTH).ok_or_else(refusal)?;
         let mut usage = self.usage.lock();
-        usage.last_slot += 1;
-        Ok(SubprocessSlot { budget: self.clone(), number: usage.last_slot, _slot: slot })
+        usage.last_slot_number += 1;
+        Ok(SubprocessSlot { budget: self.clone(), number: usage.last_slot_number, _permit: permit })
     }
 }
 
 impl SubprocessSlot {
-    /// Notes that this child has `bytes`. False if all together have too much, and this one has most.
+    /// Records that this child has `bytes`. Returns false if this child must be killed: all children together have too
+    /// much, and this one has the most.
     pub fn record_memory(&self, bytes: u64) -> bool {
         let mut usage = self.budget.usage.lock();
         usage.memory.insert(self.number, bytes);

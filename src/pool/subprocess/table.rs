@@ -1,8 +1,10 @@
-//! The children of one worker: clean interpreters that each run one program, as `subprocess` asks.
+//! The table of one worker's child processes. Each child is a clean interpreter that runs one program, as Python's
+//! `subprocess` asks. `worker/code_runner.rs` starts and signals children, and `worker/serving.rs` polls their events.
 //!
-//! A child has no working folder, streams or packages of its own. It asks its parent for those, in *errands* that the
-//! server passes on unread. So pipes are in the parent's memory and count against it, and the server only bounds how many
-//! children there are, how long they run and what they hold. They end with their parent's worker.
+//! A child has no working folder, streams or packages of its own. It asks its parent for those, in *parent requests*
+//! that the server passes on unread. So pipes are in the parent's memory and count against the parent, and the server
+//! only bounds how many children there are, how long they run and what they hold. Children end with their parent's
+//! worker.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,25 +19,29 @@ use super::budget::{SubprocessBudget, SubprocessSlot};
 use crate::broker::{Access, Answer, Refusal, Work, answering};
 use crate::wire::{Order, Report, Role};
 
-/// Of one child at once.
+/// The limit on one child's parent requests in progress.
 const MAX_PARENT_REQUESTS: usize = 16;
-const MAX_MESSAGE: usize = 64 << 10;
-/// For an errand's blob, and for a program's description.
-const MAX_BLOB: usize = 2 << 20;
+/// The limit on the text of a parent request.
+const MAX_MESSAGE_BYTES: usize = 64 << 10;
+/// The limit on a parent request's blob, and on a program's description.
+const MAX_BLOB_BYTES: usize = 2 << 20;
 const MAX_UNREAD_REPORTS: usize = 4;
 
 /// A report with its blob.
 type ReportWithBlob = (Report, Bytes);
 
+/// The running children of one worker, which is called the parent below.
 pub struct Subprocesses {
     pub budget: Arc<SubprocessBudget>,
-    /// How many ancestors their parent has.
+    /// How many ancestors the parent has.
     depth: usize,
-    running: HashMap<u32, KillGuard>,
-    /// Errands that their parent has yet to answer, by id, each with its child's number.
+    /// The children, by the number that the parent gave each.
+    running: HashMap<u32, RunningChild>,
+    /// The requests that the parent has yet to answer, by id, each with its child's number.
     parent_requests: HashMap<u32, (u32, oneshot::Sender<Answer>)>,
     last_request_id: u32,
     events: (mpsc::UnboundedSender<ChildMessage>, mpsc::UnboundedReceiver<ChildMessage>),
+    /// The children's notes, pictures and output, on their way to the session's reply.
     reports: (mpsc::Sender<ReportWithBlob>, mpsc::Receiver<ReportWithBlob>),
 }
 
@@ -51,16 +57,16 @@ pub struct Subprocess {
     pub program: Bytes,
 }
 
-/// A parent's hold on a child. Dropping it ends the child.
-struct KillGuard {
+/// The parent's handle on a child. Dropping the handle ends the child.
+struct RunningChild {
     kill: CancellationToken,
     interrupt: Arc<Notify>,
-    /// Whether the session's current call started it.
+    /// Whether the session's current call started the child.
     is_recent: bool,
     _task: AbortOnDropHandle<()>,
 }
 
-/// A child's line to its parent.
+/// A child's channels to its parent.
 #[derive(Clone)]
 pub struct ParentLink {
     child: u32,
@@ -110,7 +116,7 @@ impl Subprocesses {
         if self.running.contains_key(&child) {
             return Err(Refusal::new("EEXIST", "another child has that number"));
         }
-        if program.len() > MAX_BLOB {
+        if program.len() > MAX_BLOB_BYTES {
             return Err(Refusal::new("E2BIG", "the arguments and variables are too long"));
         }
         let slot = self.budget.admit(self.depth + 1)?;
@@ -129,34 +135,37 @@ impl Subprocesses {
             let status = run.await.unwrap_or(-libc::SIGKILL);
             let _ = events.send(ChildMessage::Ended { child, status });
         });
-        self.running.insert(child, KillGuard { kill, interrupt, is_recent: true, _task: AbortOnDropHandle::new(task) });
+        self.running
+            .insert(child, RunningChild { kill, interrupt, is_recent: true, _task: AbortOnDropHandle::new(task) });
         Ok(())
     }
 
     pub fn kill(&self, child: u32) {
-        self.running.get(&child).into_iter().for_each(|guard| guard.kill.cancel());
+        self.running.get(&child).into_iter().for_each(|running| running.kill.cancel());
     }
 
     pub fn interrupt(&self, child: u32) {
-        self.running.get(&child).into_iter().for_each(|guard| guard.interrupt.notify_one());
+        self.running.get(&child).into_iter().for_each(|running| running.interrupt.notify_one());
     }
 
+    /// Marks all running children as started by an earlier call.
     pub fn begin_call(&mut self) {
-        self.running.values_mut().for_each(|guard| guard.is_recent = false);
+        self.running.values_mut().for_each(|running| running.is_recent = false);
     }
 
-    /// Kills those that the current call started.
+    /// Kills the children that the current call started.
     pub fn kill_recent(&self) {
-        self.running.values().filter(|guard| guard.is_recent).for_each(|guard| guard.kill.cancel());
+        self.running.values().filter(|running| running.is_recent).for_each(|running| running.kill.cancel());
     }
 
+    /// Passes the parent's reply to the child that made request `id`.
     pub fn finish_parent_request(&mut self, id: u32, reply: String, blob: Bytes) {
         if let Some((_, sender)) = self.parent_requests.remove(&id) {
             let _ = sender.send(Answer { value: reply.into(), blob });
         }
     }
 
-    /// Safe to cancel.
+    /// Waits for the next event of any child. Safe to cancel.
     pub async fn next(&mut self) -> SubprocessEvent {
         let event = tokio::select! {
             biased;
@@ -171,7 +180,7 @@ impl Subprocesses {
             }
             ChildMessage::Ended { child, status } => {
                 self.running.remove(&child);
-                self.parent_requests.retain(|_, (asker, _)| *asker != child);
+                self.parent_requests.retain(|_, (requester, _)| *requester != child);
                 SubprocessEvent::ForGuest(Order::ChildEnded { child, status }, Bytes::new())
             }
         }
@@ -179,8 +188,9 @@ impl Subprocesses {
 }
 
 impl ParentLink {
+    /// Sends a parent request. The returned work ends with the parent's reply.
     pub fn ask(&self, message: String, blob: Bytes) -> Result<Work, Refusal> {
-        if message.len() > MAX_MESSAGE || blob.len() > MAX_BLOB {
+        if message.len() > MAX_MESSAGE_BYTES || blob.len() > MAX_BLOB_BYTES {
             return Err(Refusal::new("E2BIG", "the request to the parent is too large"));
         }
         let slot = self.request_slots.clone().try_acquire_owned();

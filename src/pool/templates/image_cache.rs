@@ -1,4 +1,5 @@
-//! The cache's images of interpreters that have made imports, and how much each is used.
+//! The disk cache of images (interpreters as data) that have made imports but run no user's code, with a count of how
+//! much each is used. `builder.rs` stores images here, and `selection.rs` loads them.
 
 use std::collections::HashMap;
 use std::io;
@@ -14,36 +15,39 @@ use crate::cache::{Cache, key};
 use crate::image::Image;
 use crate::pool::worker::recorder::RecordedQuery;
 
-/// Sessions choose what is imported, and must not be able to push all else out of the cache.
+/// The limit on cached images. Sessions choose what is imported, and must not be able to push all else out of the
+/// cache.
 const MAX_IMAGES: usize = 16;
 /// A use counts half as much after this long.
 const HALF_LIFE: Duration = Duration::from_secs(7 * 24 * 3600);
 /// Uses that are closer together than this count as one.
 const USE_INTERVAL: Duration = Duration::from_secs(60);
-/// The end of the name of the small entry that is kept beside each image.
+/// Added to an image's file name to give the name of its [`ImageMeta`].
 const META_SUFFIX: &str = ".card";
 
-/// A clean image, and how it came about.
+/// An image, the imports that it has made, and the queries about packages that those imports led to.
 pub struct CachedImage {
     pub import_set: ImportSet,
     pub image: Arc<Image>,
     pub queries: Vec<RecordedQuery>,
 }
 
-/// Lets an image be found and ranked without being read.
+/// A small file beside each image, which lets the image be found and ranked without being read.
 #[derive(Serialize, Deserialize)]
 struct ImageMeta {
     import_set: ImportSet,
-    /// A key of the zone and the variables.
+    /// A hash of the time zone and the environment variables.
     settings: String,
-    /// How many uses it was worth at `counted`. Its making counts as one.
+    /// The image's decayed count of uses at the time `counted`. Making the image counts as one use.
     uses: f64,
     counted: SystemTime,
+    /// Whether no session has started from the image yet.
     is_unused: bool,
 }
 
 impl ImageMeta {
-    /// Libraries note the local zone and the variables as they are imported.
+    /// Returns the image's file name. The name depends on `settings` because libraries read the time zone and the
+    /// environment variables as they are imported.
     fn name(import_set: &ImportSet, settings: &str) -> String {
         key(serde_json::json!([import_set, settings]).to_string())
     }
@@ -52,31 +56,33 @@ impl ImageMeta {
         self.counted.elapsed().unwrap_or_default()
     }
 
-    fn worth(&self) -> f64 {
+    /// The count of uses, decayed to the present by [`HALF_LIFE`].
+    fn decayed_uses(&self) -> f64 {
         self.uses * 0.5_f64.powf(self.age().div_duration_f64(HALF_LIFE))
     }
 
     fn write(&self, cache: &Cache) -> io::Result<()> {
-        cache.write(&entry(&Self::name(&self.import_set, &self.settings), META_SUFFIX), &serde_json::to_vec(self)?)
+        cache.write(&cache_name(&Self::name(&self.import_set, &self.settings), META_SUFFIX), &serde_json::to_vec(self)?)
     }
 }
 
-fn entry(name: &str, ending: &str) -> String {
-    format!("{}/{name}{ending}", Image::folder())
+/// Returns the cache's name for the image `name`, or with a `suffix`, for a file beside it.
+fn cache_name(name: &str, suffix: &str) -> String {
+    format!("{}/{name}{suffix}", Image::folder())
 }
 
-/// The most used comes first. Blocks.
+/// Reads the metadata of every cached image, the most used first. Blocks.
 fn read_all_meta(cache: &Cache) -> Vec<ImageMeta> {
     let files = cache.list(&Image::folder());
     let names =
         files.iter().filter_map(|file| file.strip_suffix(META_SUFFIX)).filter(|name| files.iter().any(|f| f == name));
-    let mut cards: Vec<ImageMeta> = names.filter_map(|name| read_meta(cache, name)).collect();
-    cards.sort_by(|a, b| b.worth().total_cmp(&a.worth()));
-    cards
+    let mut all_meta: Vec<ImageMeta> = names.filter_map(|name| read_meta(cache, name)).collect();
+    all_meta.sort_by(|a, b| b.decayed_uses().total_cmp(&a.decayed_uses()));
+    all_meta
 }
 
 fn read_meta(cache: &Cache, name: &str) -> Option<ImageMeta> {
-    let meta: ImageMeta = serde_json::from_slice(&cache.read(&entry(name, META_SUFFIX))?).ok()?;
+    let meta: ImageMeta = serde_json::from_slice(&cache.read(&cache_name(name, META_SUFFIX))?).ok()?;
     (ImageMeta::name(&meta.import_set, &meta.settings) == name).then_some(meta)
 }
 
@@ -84,8 +90,10 @@ type LoadedImage = (Weak<Image>, Vec<RecordedQuery>);
 
 pub struct ImageCache {
     cache: Cache,
+    /// This server's value for [`ImageMeta::settings`].
     settings: String,
-    /// Those that are in memory, so that all who restore one share its pages. It is locked while one is loaded.
+    /// The images that are in memory, so that all guests that restore one share its pages. The lock is held while an
+    /// image is loaded.
     loaded: Mutex<HashMap<ImportSet, LoadedImage>>,
 }
 
@@ -94,30 +102,31 @@ impl ImageCache {
         Self { cache, settings, loaded: Mutex::default() }
     }
 
-    /// The most used comes first.
+    /// Lists the import sets that have an image for this server's settings, the most used first.
     pub async fn import_sets(&self) -> Vec<ImportSet> {
         let cache = self.cache.clone();
-        let cards = blocking(move || io::Result::Ok(read_all_meta(&cache))).await.unwrap_or_default();
-        cards.into_iter().filter(|meta| meta.settings == self.settings).map(|meta| meta.import_set).collect()
+        let all_meta = blocking(move || io::Result::Ok(read_all_meta(&cache))).await.unwrap_or_default();
+        all_meta.into_iter().filter(|meta| meta.settings == self.settings).map(|meta| meta.import_set).collect()
     }
 
-    /// None if it is missing, damaged or foreign.
+    /// Returns `None` if the image is missing, damaged or another build's.
     pub async fn load(&self, import_set: &ImportSet) -> Option<CachedImage> {
         let mut loaded = self.loaded.lock().await;
         loaded.retain(|_, (image, _)| image.strong_count() > 0);
-        let in_memory = loaded.get(import_set).and_then(|(image, told)| Some((image.upgrade()?, told.clone())));
+        let in_memory = loaded.get(import_set).and_then(|(image, queries)| Some((image.upgrade()?, queries.clone())));
         let (image, queries) = match in_memory {
             Some(found) => found,
             None => {
                 let (cache, name) = (self.cache.clone(), ImageMeta::name(import_set, &self.settings));
-                let (image, told) = blocking(move || io::Result::Ok(Image::load(&cache, &name))).await.ok()??;
-                (Arc::new(image), told)
+                let (image, queries) = blocking(move || io::Result::Ok(Image::load(&cache, &name))).await.ok()??;
+                (Arc::new(image), queries)
             }
         };
         loaded.insert(import_set.clone(), (Arc::downgrade(&image), queries.clone()));
         Some(CachedImage { import_set: import_set.clone(), image, queries })
     }
 
+    /// Writes an image to the cache, and removes the least used images beyond [`MAX_IMAGES`].
     pub async fn store(&self, cached: &Arc<CachedImage>) -> io::Result<()> {
         let in_memory = (Arc::downgrade(&cached.image), cached.queries.clone());
         self.loaded.lock().await.insert(cached.import_set.clone(), in_memory);
@@ -128,7 +137,7 @@ impl ImageCache {
             let others =
                 read_all_meta(&cache).into_iter().map(|meta| ImageMeta::name(&meta.import_set, &meta.settings));
             for least_used in others.filter(|other| *other != name).skip(MAX_IMAGES - 1) {
-                [META_SUFFIX, ""].into_iter().for_each(|ending| cache.remove(&entry(&least_used, ending)));
+                [META_SUFFIX, ""].into_iter().for_each(|suffix| cache.remove(&cache_name(&least_used, suffix)));
             }
             let new = ImageMeta {
                 import_set: cached.import_set.clone(),
@@ -142,13 +151,13 @@ impl ImageCache {
         .await
     }
 
-    /// Notes, in the background, that a session has started from the image or from its template.
+    /// Records, in the background, that a session has started from the image or from its template.
     pub fn count_use(&self, import_set: &ImportSet) {
         let (cache, name) = (self.cache.clone(), ImageMeta::name(import_set, &self.settings));
         tokio::task::spawn_blocking(move || {
             let meta = read_meta(&cache, &name).filter(|meta| meta.is_unused || meta.age() > USE_INTERVAL)?;
-            cache.open(&entry(&name, "")).ok()?;
-            ImageMeta { uses: meta.worth() + 1.0, counted: SystemTime::now(), is_unused: false, ..meta }
+            cache.open(&cache_name(&name, "")).ok()?;
+            ImageMeta { uses: meta.decayed_uses() + 1.0, counted: SystemTime::now(), is_unused: false, ..meta }
                 .write(&cache)
                 .ok()
         });

@@ -1,27 +1,31 @@
-//! What an image or a template is known by: the imports of packages that it has made.
+//! [`ImportSet`], the imports of packages that an interpreter has made. The other files of this folder use it as the
+//! key of each template and cached image.
 
 use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
 use crate::broker::packages::catalogue;
-use crate::pool::packages::leading_imports::top;
+use crate::pool::packages::leading_imports::top_level;
 
-/// A library looks for others as it is imported, so in general the order of imports matters. It does not among the
-/// packages that pyodide-packages/imports.toml lists as `any_order`.
+/// A sequence of imports, in a form that is equal for sequences with the same effect.
+///
+/// A library looks for others as it is imported, so in general the order of imports matters. Order does not matter
+/// among the packages that pyodide-packages/imports.toml lists as `any_order`.
 #[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct ImportSet {
-    /// The first imports, for as long as they are of those packages, and what they import in turn.
+    /// The first imports, for as long as they are of `any_order` packages, and the modules that they import in turn.
     any_order: BTreeSet<String>,
+    /// The later imports, in order.
     in_order: Vec<String>,
 }
 
 impl ImportSet {
-    /// `modules` are of packages, and not of the standard library.
+    /// `modules` must belong to packages, and not to the standard library.
     pub fn new<'a>(modules: impl IntoIterator<Item = &'a str>) -> Self {
         let mut import_set = Self::default();
-        for step in modules.into_iter().flat_map(|module| [top(module), module]) {
-            if import_set.in_order.is_empty() && catalogue::imported_with(top(step)).is_some() {
+        for step in modules.into_iter().flat_map(|module| [top_level(module), module]) {
+            if import_set.in_order.is_empty() && catalogue::imported_with(top_level(step)).is_some() {
                 import_set.add_in_any_order(step);
             } else if !import_set.steps().any(|known| known == step) {
                 import_set.in_order.push(step.into());
@@ -32,7 +36,7 @@ impl ImportSet {
 
     fn add_in_any_order(&mut self, module: &str) {
         if self.any_order.insert(module.into()) {
-            self.add_in_any_order(top(module));
+            self.add_in_any_order(top_level(module));
             catalogue::imported_with(module).into_iter().flatten().for_each(|other| self.add_in_any_order(other));
         }
     }
@@ -58,14 +62,15 @@ impl ImportSet {
         }
     }
 
-    /// The part that other cells are likeliest to share: the well-known modules that it begins with.
+    /// Returns the part that other cells are likeliest to share: the first imports that imports.toml lists by name.
     pub fn core(&self) -> Self {
         let known = self.any_order.iter().filter(|module| catalogue::imported_with(module).is_some());
         Self { any_order: known.cloned().collect(), in_order: Vec::new() }
     }
 
-    /// For the log. The rest of a module's name is a session's text, which the log must not hold.
-    pub fn top_names(&self) -> String {
+    /// Lists the top-level modules, for the log. The rest of a module's name is a session's text, which the log must
+    /// not hold.
+    pub fn top_level_names(&self) -> String {
         self.steps().filter(|step| !step.contains('.')).collect::<Vec<_>>().join(", ")
     }
 }

@@ -1,4 +1,6 @@
-//! What the server has in memory for sessions that begin with imports, and what it has been asked to make.
+//! The templates that the server has in memory, and the queue of requests to build more. A template is an interpreter
+//! that has made some imports but run no user's code. `selection.rs` looks templates up and queues requests, and
+//! `builder.rs` serves the queue.
 
 use std::collections::{HashSet, VecDeque};
 use std::sync::Arc;
@@ -11,30 +13,31 @@ use super::image_cache::CachedImage;
 use super::import_set::ImportSet;
 use crate::pool::worker::CodeWorker;
 
-/// Those of `--preload` do not count, and are never dropped.
+/// The limit on templates. The templates of `--preload` do not count, and are never dropped.
 const MAX_TEMPLATES: usize = 6;
 const MAX_BUILD_REQUESTS: usize = 16;
-pub const MAX_UNUSED: Duration = Duration::from_secs(30 * 60);
+/// A template that has not been used for this long is dropped.
+pub const TEMPLATE_IDLE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
-/// A template's worker. It is locked while it forks.
+/// A template's worker. The lock is held while the worker forks.
 pub type TemplateWorker = Arc<Mutex<CodeWorker>>;
 
 #[derive(Default)]
 pub struct TemplateCache {
     ready: Vec<Template>,
-    /// The front one is being granted.
+    /// The queue. The request at the front stays there while it is built.
     requests: VecDeque<BuildRequest>,
-    /// Those that could not be built, or would add nothing to another.
+    /// The import sets that could not be built, or that would add nothing to another.
     declined: HashSet<ImportSet>,
-    /// Those whose image in the cache is damaged, out of date or too large for this server.
+    /// The import sets whose image in the cache is damaged, out of date or too large for this server.
     pub unusable: HashSet<ImportSet>,
 }
 
 #[derive(Clone)]
 pub struct Template {
     pub cached: Arc<CachedImage>,
-    /// With none, each session restores the image for itself.
-    pub parent: Option<TemplateWorker>,
+    /// The worker to fork. `None` where there is no forking: each session then restores the image for itself.
+    pub worker: Option<TemplateWorker>,
     last_used: Instant,
 }
 
@@ -48,23 +51,24 @@ pub struct BuildRequest {
 pub enum BuildTarget {
     /// An image in the cache.
     Image,
-    /// That, and a place on the shelf.
+    /// An image in the cache, and a template in memory.
     Template,
 }
 
 impl TemplateCache {
-    /// False if there is no need or no room for the wish.
+    /// Queues `request`. Returns false if the request is needless or the queue is full.
     pub fn request(&mut self, request: BuildRequest) -> bool {
         let is_built = |template: &Template| template.cached.import_set == request.import_set;
         let is_known = self.ready.iter().any(is_built) || self.requests.contains(&request);
         let is_new = !is_known && !request.import_set.is_empty() && !self.declined.contains(&request.import_set);
-        let is_taken = is_new && self.requests.len() < MAX_BUILD_REQUESTS;
-        if is_taken {
+        let is_queued = is_new && self.requests.len() < MAX_BUILD_REQUESTS;
+        if is_queued {
             self.requests.push_back(request);
         }
-        is_taken
+        is_queued
     }
 
+    /// Returns the oldest request, which stays queued until [`Self::end_request`].
     pub fn next_request(&self) -> Option<BuildRequest> {
         self.requests.front().cloned()
     }
@@ -73,6 +77,7 @@ impl TemplateCache {
         self.requests.pop_front();
     }
 
+    /// Refuses requests for `import_set` until [`Self::forget_failures`].
     pub fn decline(&mut self, import_set: ImportSet) {
         self.declined.insert(import_set);
     }
@@ -83,14 +88,14 @@ impl TemplateCache {
         self.unusable.clear();
     }
 
-    /// Replaces any template with the same recipe.
+    /// Adds a template, in place of any with the same import set.
     pub fn put(&mut self, cached: Arc<CachedImage>, worker: Option<CodeWorker>) {
         self.remove(&cached.import_set);
-        let parent = worker.map(|worker| Arc::new(worker.into()));
-        self.ready.push(Template { cached, parent, last_used: Instant::now() });
+        let worker = worker.map(|worker| Arc::new(worker.into()));
+        self.ready.push(Template { cached, worker, last_used: Instant::now() });
     }
 
-    /// Of the templates that `fit`, the one that has made the most imports.
+    /// Returns the template that has made the most imports, among those that `fits` accepts, and marks it as used.
     pub fn best(&mut self, fits: impl Fn(&ImportSet) -> bool) -> Option<Template> {
         let fitting = self.ready.iter_mut().filter(|template| fits(&template.cached.import_set));
         let template = fitting.max_by_key(|template| template.cached.import_set.len())?;
@@ -106,11 +111,11 @@ impl TemplateCache {
         self.ready.retain(|template| template.cached.import_set != *import_set);
     }
 
-    /// Keeps the `standing` templates, and the most recently used of the others.
-    pub fn drop_unused(&mut self, standing: &[ImportSet]) {
+    /// Keeps the templates of the `pinned` import sets, and the most recently used of the others.
+    pub fn drop_unused(&mut self, pinned: &[ImportSet]) {
         let (kept, mut others): (Vec<_>, Vec<_>) =
-            self.ready.drain(..).partition(|template| standing.contains(&template.cached.import_set));
-        others.retain(|template| template.last_used.elapsed() < MAX_UNUSED);
+            self.ready.drain(..).partition(|template| pinned.contains(&template.cached.import_set));
+        others.retain(|template| template.last_used.elapsed() < TEMPLATE_IDLE_TIMEOUT);
         others.sort_by_key(|template| std::cmp::Reverse(template.last_used));
         others.truncate(MAX_TEMPLATES);
         self.ready = kept.into_iter().chain(others).collect();

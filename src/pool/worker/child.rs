@@ -1,4 +1,5 @@
-//! Runs one child process of a session from its start to its exit status, and charges it to the session's limits.
+//! Runs one child process of a session from its start to its exit status, and charges what the child uses to the
+//! session's limits. A child is a guest of its own. `packages/installer.rs` calls [`run`].
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,7 +17,8 @@ use crate::pool::subprocess::table::{ParentLink, Subprocess, Subprocesses};
 use crate::process::{Broken, Death};
 use crate::wire::{EXIT_OUT_OF_MEMORY, Ending, MAX_OUTPUT, Order, Report, Request, Stream, Task};
 
-const WATCH_INTERVAL: Duration = Duration::from_millis(50);
+/// How often a running child's processor time and memory are measured.
+const MEASURE_INTERVAL: Duration = Duration::from_millis(50);
 const OUT_OF_MEMORY: &str = "was killed, as it and its session together ran out of memory (--max-memory)";
 
 /// The role of a child process, which can also make requests of its parent.
@@ -45,22 +47,23 @@ struct ChildMonitor {
     interrupt: Arc<Notify>,
 }
 
-/// What has been charged to the household for one child.
+/// What has been charged to the session's budget for one child so far.
 #[derive(Default)]
-struct Charged {
+struct ChargedUsage {
     cpu: Duration,
     time_installing: Duration,
-    /// What it had when it began, which it shares with its template.
-    first_resident_bytes: Option<u64>,
+    /// The child's memory when it began. It shares that with the template it was forked from, so that is not charged.
+    initial_resident_bytes: Option<u64>,
 }
 
-/// Runs `subprocess` in `worker`, which is clean. Returns the exit status, as [`Order::ChildEnded`] has it.
+/// Runs `subprocess` in `worker`, which has run no user's code. Returns the exit status, as [`Order::ChildEnded`] has
+/// it.
 pub async fn run(subprocess: Subprocess, worker: anyhow::Result<CodeWorker>) -> i32 {
     let Subprocess { slot, parent, interrupt, access, depth, program } = subprocess;
     let monitor = ChildMonitor { slot, parent, interrupt };
     let mut worker = match worker {
         Ok(worker) => worker.map_role(|runner| ChildRole { runner, parent: monitor.parent.clone() }),
-        Err(error) => return monitor.explain(format!("could not be started: {error:#}"), libc::SIGKILL),
+        Err(error) => return monitor.report_end(format!("could not be started: {error:#}"), libc::SIGKILL),
     };
     worker.access = access;
     worker.role.runner.subprocesses = Subprocesses::new(monitor.slot.budget.clone(), depth);
@@ -73,11 +76,12 @@ pub async fn run(subprocess: Subprocess, worker: anyhow::Result<CodeWorker>) -> 
 }
 
 impl ChildMonitor {
-    /// None if the process has gone without a word.
+    /// Serves the child until it ends, and returns its exit status. Returns `None` if the process closed its socket
+    /// without reporting an end.
     async fn watch(&self, worker: &mut Worker<ChildRole>) -> Option<i32> {
-        let (mut may_run, mut charged) = (self.slot.budget.may_run.subscribe(), Charged::default());
+        let (mut may_run, mut charged) = (self.slot.budget.may_run.subscribe(), ChargedUsage::default());
         may_run.mark_changed();
-        let mut next_watch = Instant::now();
+        let mut next_measurement = Instant::now();
         loop {
             let is_running = *may_run.borrow();
             tokio::select! {
@@ -87,10 +91,10 @@ impl ChildMonitor {
                     false => worker.process.freeze(),
                 },
                 () = self.interrupt.notified(), if is_running => worker.process.interrupt(),
-                () = sleep_until(next_watch), if is_running => {
-                    next_watch = Instant::now() + WATCH_INTERVAL;
+                () = sleep_until(next_measurement), if is_running => {
+                    next_measurement = Instant::now() + MEASURE_INTERVAL;
                     if !self.charge(worker, &mut charged) {
-                        return Some(self.explain(OUT_OF_MEMORY, libc::SIGKILL));
+                        return Some(self.report_end(OUT_OF_MEMORY, libc::SIGKILL));
                     }
                 }
                 report = worker.next() => match report {
@@ -98,20 +102,25 @@ impl ChildMonitor {
                         self.charge(worker, &mut charged);
                         return Some(if let Ending::Exited { status } = ending { status } else { 1 });
                     }
-                    Ok((Report::Fatal { out_of_memory: true, .. }, _)) => return Some(self.explain(OUT_OF_MEMORY, libc::SIGKILL)),
-                    Ok((Report::Fatal { message, .. }, _)) => {
-                        return Some(self.explain(format!("crashed ({message:.300})"), libc::SIGABRT));
+                    Ok((Report::Fatal { out_of_memory: true, .. }, _)) => {
+                        return Some(self.report_end(OUT_OF_MEMORY, libc::SIGKILL));
                     }
-                    Ok((report, blob)) => self.pass_on(report, blob).await,
+                    Ok((Report::Fatal { message, .. }, _)) => {
+                        return Some(self.report_end(format!("crashed ({message:.300})"), libc::SIGABRT));
+                    }
+                    Ok((report, blob)) => self.forward_to_reply(report, blob).await,
                     Err(Broken::Closed) => return None,
-                    Err(Broken::Malformed(fault)) => return Some(self.explain(format!("broke the protocol ({fault})"), libc::SIGKILL)),
+                    Err(Broken::Malformed(error)) => {
+                        return Some(self.report_end(format!("broke the protocol ({error})"), libc::SIGKILL));
+                    }
                 },
             }
         }
     }
 
-    /// False if it must be killed for its memory.
-    fn charge(&self, worker: &Worker<ChildRole>, charged: &mut Charged) -> bool {
+    /// Adds what the child has used since the last charge to the budget. Returns false if the child must be killed for
+    /// its memory.
+    fn charge(&self, worker: &Worker<ChildRole>, charged: &mut ChargedUsage) -> bool {
         let Usage { cpu, resident_bytes, .. } = worker.process.usage().unwrap_or_default();
         let time_installing = worker.own_time_installing();
         {
@@ -120,33 +129,34 @@ impl ChildMonitor {
             usage.time_installing +=
                 time_installing.saturating_sub(std::mem::replace(&mut charged.time_installing, time_installing));
         }
-        self.slot
-            .record_memory(resident_bytes.saturating_sub(*charged.first_resident_bytes.get_or_insert(resident_bytes)))
+        let initial_bytes = *charged.initial_resident_bytes.get_or_insert(resident_bytes);
+        self.slot.record_memory(resident_bytes.saturating_sub(initial_bytes))
     }
 
-    /// What comes faster than the session takes it is dropped: a reply holds little of it anyway.
-    async fn pass_on(&self, report: Report, blob: Bytes) {
+    /// Forwards a note, a picture or output to the session's reply. A report that comes faster than the session takes
+    /// it is dropped: a reply holds little of such output anyway.
+    async fn forward_to_reply(&self, report: Report, blob: Bytes) {
         let is_for_reply = match report {
             Report::Note { .. } | Report::Picture => true,
             Report::Output { stream: Stream::Stdout | Stream::Stderr } => blob.len() <= MAX_OUTPUT,
             _ => false,
         };
         if is_for_reply {
-            let _ = self.parent.reports.send_timeout((report, blob), WATCH_INTERVAL).await;
+            let _ = self.parent.reports.send_timeout((report, blob), MEASURE_INTERVAL).await;
         }
     }
 
     fn status_of(&self, death: Death) -> i32 {
         match death {
-            Death::Exited(EXIT_OUT_OF_MEMORY) => self.explain(OUT_OF_MEMORY, libc::SIGKILL),
+            Death::Exited(EXIT_OUT_OF_MEMORY) => self.report_end(OUT_OF_MEMORY, libc::SIGKILL),
             Death::Exited(status) => status,
             Death::Signalled(signal) => -signal,
-            Death::OomKilled => self.explain(death, libc::SIGKILL),
+            Death::OomKilled => self.report_end(death, libc::SIGKILL),
         }
     }
 
-    /// Has the reply say why the child ended, and returns the status for `signal`.
-    fn explain(&self, what: impl std::fmt::Display, signal: i32) -> i32 {
+    /// Adds a note to the session's reply on why the child ended, and returns the exit status for `signal`.
+    fn report_end(&self, what: impl std::fmt::Display, signal: i32) -> i32 {
         let _ = self.parent.reports.try_send((Report::Note { text: format!("A child process {what}.") }, Bytes::new()));
         -signal
     }

@@ -1,4 +1,5 @@
-//! The role of a guest that runs a user's or a package's code, and so may install packages and start child processes.
+//! The role of a [`Worker`] whose guest runs a user's or a package's code, and so may install packages and start child
+//! processes. `session/exec/` drives each session through a [`CodeWorker`].
 
 use std::sync::{Arc, Weak};
 use std::time::Duration;
@@ -6,8 +7,8 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures::future::BoxFuture;
 
-use super::imaging::Restored;
-use super::roles::Helper;
+use super::imaging::RestoreOutcome;
+use super::roles::BrokerOnly;
 use super::serving::{RequestHandler, Worker};
 use crate::assets::{PACKAGE_ABI, RUNTIME_FINGERPRINT};
 use crate::broker::terminal::Terminal;
@@ -17,8 +18,8 @@ use crate::pool::subprocess::budget::SubprocessBudget;
 use crate::pool::subprocess::table::{Subprocess, Subprocesses};
 use crate::wire::{Request, Role, Wanted};
 
-/// The work for a guest that takes another, clean guest. `packages/installer.rs` does it.
-pub trait Services: Send + Sync {
+/// The requests of a guest that may need a second, clean guest. `packages/installer.rs` implements this.
+pub trait PoolServices: Send + Sync {
     /// Chooses and downloads wheels. The answer lists the files of each.
     fn install(self: Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Work, Refusal>;
     /// Compiles a module. `wheel` is a wheel's hash, or `None` for the standard library.
@@ -29,17 +30,19 @@ pub trait Services: Send + Sync {
     fn run_subprocess(self: Arc<Self>, subprocess: Subprocess) -> BoxFuture<'static, i32>;
 }
 
+/// The state of the role.
 pub struct CodeRunner {
     /// The clean image that the interpreter started from.
     base: Arc<Image>,
-    services: Arc<dyn Services>,
+    services: Arc<dyn PoolServices>,
     pub(super) subprocesses: Subprocesses,
 }
 
+/// The worker of a session, a checkpoint or a template.
 pub type CodeWorker = Worker<CodeRunner>;
 
 impl CodeRunner {
-    fn new(base: Arc<Image>, services: Arc<dyn Services>) -> Self {
+    fn new(base: Arc<Image>, services: Arc<dyn PoolServices>) -> Self {
         Self { base, services, subprocesses: Subprocesses::new(SubprocessBudget::new(), 0) }
     }
 }
@@ -47,7 +50,7 @@ impl CodeRunner {
 impl RequestHandler for CodeRunner {
     fn start(&mut self, request: Request, blob: Bytes, access: &mut Access) -> Result<Work, Refusal> {
         let (services, downloads) = (self.services.clone(), access.downloads.clone());
-        // A resumed session may run the Python of the build that saved it.
+        // A stored session runs the Python of the build that saved it, which today's packages and bytecode may not fit.
         let edition = self.base.foreign_bundle().map(|bundle| &bundle.edition);
         let has_other_abi = edition.is_some_and(|edition| edition.abi != PACKAGE_ABI);
         let done = |()| answering(std::future::ready(Ok(Answer::default())));
@@ -94,25 +97,26 @@ impl RequestHandler for CodeRunner {
     }
 }
 
-impl Worker<Helper> {
-    pub fn into_code_runner(self, services: Arc<dyn Services>) -> CodeWorker {
-        self.map_role(|helper| CodeRunner::new(helper.base, services))
+impl Worker<BrokerOnly> {
+    /// Lets the guest install packages and start child processes, through `services`.
+    pub fn into_code_runner(self, services: Arc<dyn PoolServices>) -> CodeWorker {
+        self.map_role(|role| CodeRunner::new(role.base, services))
     }
 }
 
 impl CodeWorker {
-    /// Takes the services away from a worker that has run no user's code.
-    pub fn into_helper(self) -> Worker<Helper> {
-        self.map_role(|runner| Helper { base: runner.base })
+    /// Takes the [`PoolServices`] away from a worker that has run no user's code.
+    pub fn into_broker_only(self) -> Worker<BrokerOnly> {
+        self.map_role(|runner| BrokerOnly { base: runner.base })
     }
 
-    /// Forks the guest. The copy has no child processes.
+    /// Forks the guest. `title` is what the copy is called in `ps`. The copy has no child processes.
     pub async fn fork(&mut self, title: Role) -> anyhow::Result<Self> {
         self.fork_as(title, CodeRunner::new(self.base(), self.role.services.clone())).await
     }
 
-    /// See [`Worker::load_image`].
-    pub async fn restore(&mut self, image: &Arc<Image>) -> anyhow::Result<Restored> {
+    /// Replaces the guest's interpreter with `image`. See [`Worker::load_image`] for the conditions.
+    pub async fn restore(&mut self, image: &Arc<Image>) -> anyhow::Result<RestoreOutcome> {
         self.role.base = image.base();
         self.load_image(image).await
     }
@@ -127,7 +131,7 @@ impl CodeWorker {
         self.role.base.foreign_bundle().map(Arc::as_ref)
     }
 
-    /// Gives a clean worker an owner's mounts. Its forks and child processes get them too.
+    /// Gives a clean worker an owner's mounts. The worker's forks and child processes get the mounts too.
     pub fn with_mounts(mut self, mounts: Mounts) -> Self {
         self.access.mounts = mounts;
         self

@@ -1,4 +1,5 @@
-//! The server's side of saving a worker as an image, and of restoring one in it.
+//! The server's side of writing a worker's interpreter out as an image (an interpreter as data), and of restoring an
+//! image in a worker. The factory, templates, checkpoints and `persist/saves.rs` call this.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -14,56 +15,57 @@ use crate::wire::{CHUNK, ChunkPlace, Ending, Order, Report};
 /// How long a guest may take over a save, in all, apart from the time that the server takes to store it.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(20);
 const RESTORE_TIMEOUT: Duration = Duration::from_secs(60);
+/// How many notes of one restore are kept.
 const MAX_NOTES: usize = 8;
 /// What an image may hold beyond `--max-memory`: the code of its libraries, and the list of its files.
-const ALLOWANCE: u64 = 512 << 20;
-/// What a chunk counts for at least, so that their number is bounded too.
-const LEAST_COST: usize = 512;
+const IMAGE_OVERHEAD_BYTES: u64 = 512 << 20;
+/// The least that a chunk counts towards the size limit, so that the number of chunks is bounded too.
+const MIN_CHUNK_COST_BYTES: usize = 512;
 
-/// How a restored interpreter stands.
-pub struct Restored {
-    /// Whether it has tasks or timers left.
+/// The result of restoring an image.
+pub struct RestoreOutcome {
+    /// Whether the interpreter has tasks or timers left.
     pub has_background_code: bool,
-    /// They say what did not come back.
+    /// Notes for the user on what could not be restored.
     pub notes: Vec<String>,
 }
 
-/// A worker that is reporting its image.
+/// The image that a worker is reporting, read one [`Part`] at a time.
 pub struct ImageStream<'a, R> {
     worker: &'a mut Worker<R>,
-    patience: Duration,
+    /// What remains of [`SAVE_TIMEOUT`].
+    time_left: Duration,
     /// The most that the image may hold.
-    limit: u64,
-    /// How many more bytes it may send.
-    room: u64,
+    max_bytes: u64,
+    /// How many more bytes the guest may send.
+    bytes_left: u64,
 }
 
+/// One item of an [`ImageStream`].
 pub enum Part {
+    /// A chunk's bytes, and its position in the image.
     Chunk(Bytes, ChunkPlace),
-    /// `is_whole` says whether all of the interpreter will come back.
-    End {
-        outline: Outline,
-        is_whole: bool,
-    },
+    /// The last item. `is_whole` says whether a restore will bring back all of the interpreter.
+    End { outline: Outline, is_whole: bool },
 }
 
 impl<R: RequestHandler> ImageStream<'_, R> {
     pub async fn next(&mut self) -> anyhow::Result<Part> {
-        const SLOW: &str = "the interpreter took too long to save";
-        let asked = Instant::now();
-        let report = timeout(self.patience, self.worker.next()).await.context(SLOW)??;
-        self.patience = self.patience.checked_sub(asked.elapsed()).context(SLOW)?;
+        const TOO_SLOW: &str = "the interpreter took too long to save";
+        let waiting_since = Instant::now();
+        let report = timeout(self.time_left, self.worker.next()).await.context(TOO_SLOW)??;
+        self.time_left = self.time_left.checked_sub(waiting_since.elapsed()).context(TOO_SLOW)?;
         match report {
-            (Report::Chunk(slot), chunk) => {
+            (Report::Chunk(position), chunk) => {
                 ensure!(chunk.len() <= CHUNK, "a chunk is too long");
-                let cost = chunk.len().max(LEAST_COST) as u64;
-                self.room = self.room.checked_sub(cost).context("the image is too large")?;
-                Ok(Part::Chunk(chunk, slot))
+                let cost = chunk.len().max(MIN_CHUNK_COST_BYTES) as u64;
+                self.bytes_left = self.bytes_left.checked_sub(cost).context("the image is too large")?;
+                Ok(Part::Chunk(chunk, position))
             }
             (Report::Saved { is_whole, wheels }, list) => {
                 let outline = Outline::parse(list, wheels)?;
-                // It could otherwise grow without end, by naming all the chunks that it has ever sent.
-                ensure!(outline.size() <= self.limit, "the image is too large");
+                // An image could otherwise grow without end, by naming every chunk that the guest has ever sent.
+                ensure!(outline.size() <= self.max_bytes, "the image is too large");
                 Ok(Part::End { outline, is_whole })
             }
             (Report::NotSaved { message } | Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
@@ -73,15 +75,16 @@ impl<R: RequestHandler> ImageStream<'_, R> {
 }
 
 impl<R: RequestHandler> Worker<R> {
-    /// Has it report its image, but for the chunks with these `digests`. It must be standing still.
+    /// Orders the guest to report its image, except for the chunks with these `digests`. The guest must be running no
+    /// code.
     pub fn stream_image(&mut self, digests: Bytes, max_memory: u64) -> ImageStream<'_, R> {
         self.process.send(&Order::Save, digests);
-        let limit = max_memory + ALLOWANCE;
-        ImageStream { worker: self, patience: SAVE_TIMEOUT, limit, room: limit }
+        let max_bytes = max_memory + IMAGE_OVERHEAD_BYTES;
+        ImageStream { worker: self, time_left: SAVE_TIMEOUT, max_bytes, bytes_left: max_bytes }
     }
 
-    /// Replaces `image` with one of this worker, which must be standing still. Returns whether all of it will come
-    /// back. After a failure the image is as it was.
+    /// Replaces `image` with an image of this worker, whose guest must be running no code. Returns whether a restore
+    /// will bring back all of the interpreter. After a failure `image` is unchanged.
     pub async fn save(&mut self, image: &mut Image, max_memory: u64) -> anyhow::Result<bool> {
         let mut stream = self.stream_image(image.digests(), max_memory);
         let mut update = image.update();
@@ -93,12 +96,12 @@ impl<R: RequestHandler> Worker<R> {
         }
     }
 
-    /// Replaces this worker's interpreter, which must be a clean one that has made no imports, or only those of the
-    /// image's base. After a failure the worker is beyond use.
-    pub async fn load_image(&mut self, image: &Arc<Image>) -> anyhow::Result<Restored> {
-        let (file, lent_len) = image.lend()?;
+    /// Replaces this worker's interpreter with `image`. The interpreter must have run no user's code, and have made no
+    /// imports, or only those of the image's base. After a failure the worker is unusable.
+    pub async fn load_image(&mut self, image: &Arc<Image>) -> anyhow::Result<RestoreOutcome> {
+        let (file, shared_len) = image.shared_file()?;
         let layout = Bytes::from(serde_json::to_vec(&image.layout())?);
-        self.process.give(&Order::Restore { lent_len }, layout, file.into());
+        self.process.send_with_fd(&Order::Restore { lent_len: shared_len }, layout, file.into());
         let (deadline, mut notes) = ((Instant::now() + RESTORE_TIMEOUT).into(), Vec::new());
         loop {
             match timeout_at(deadline, self.next_while_restoring(Some(image)))
@@ -107,7 +110,7 @@ impl<R: RequestHandler> Worker<R> {
             {
                 (Report::Note { text }, _) if notes.len() < MAX_NOTES => notes.push(text),
                 (Report::Done { ending: Ending::Returned, busy }, _) => {
-                    return Ok(Restored { has_background_code: busy, notes });
+                    return Ok(RestoreOutcome { has_background_code: busy, notes });
                 }
                 (Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
                 _ if tokio::time::Instant::now() >= deadline => bail!("the restore took too long"),

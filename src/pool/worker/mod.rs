@@ -1,12 +1,15 @@
-//! The server's handle on one guest process. A [`Worker`]'s type parameter is its role, which decides the requests that
-//! it serves beyond the broker's.
+//! A [`Worker`] is the server's handle on one guest, a confined process that runs V8. The rest of the pool makes
+//! workers, and `session/` runs calls in them.
+//!
+//! Every worker passes its guest's requests for files and the network to the broker. The worker's type parameter is
+//! its role, which decides what other requests it serves.
 //!
 //! | Role | Guests | Also serves |
 //! |---|---|---|
-//! | [`ImageMaker`], [`Helper`] | the image maker; the compiler and the base template | nothing |
+//! | [`ImageMaker`], [`BrokerOnly`] | the image maker; the compiler and the base template | nothing |
 //! | `CodeRunner` | sessions, checkpoints and templates | installs and subprocesses |
-//! | [`recorder::Recorder`] | the resolver, and a template during its imports | the same, and it records the installs |
-//! | `ChildRole` | subprocesses | the same, and requests to the parent |
+//! | [`recorder::Recorder`] | the resolver; a template during its imports | as `CodeRunner`, recording installs |
+//! | `ChildRole` | subprocesses | as `CodeRunner`, and parent requests |
 
 pub mod child;
 mod code_runner;
@@ -15,6 +18,6 @@ pub mod recorder;
 mod roles;
 mod serving;
 
-pub use code_runner::{CodeWorker, Services};
-pub use roles::{Helper, ImageMaker};
+pub use code_runner::{CodeWorker, PoolServices};
+pub use roles::{BrokerOnly, ImageMaker};
 pub use serving::{RequestHandler, Worker};

@@ -1,7 +1,8 @@
-//! The role of a clean guest whose questions about packages are recorded, with a hash of each answer.
+//! The role of a clean guest (one that has run no user's code) whose requests about packages are recorded, each with a
+//! hash of its answer. `packages/resolver.rs` and `templates/builder.rs` use it.
 //!
-//! A clean guest does the same whenever it gets the same answers. So what it made, whether a choice of releases or an
-//! image, can be cached for as long as the recorded questions get the recorded answers.
+//! A clean guest does the same whenever it gets the same answers. So what the guest made, whether a choice of releases
+//! or an image, can be cached for as long as the recorded queries get the recorded answers.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use futures::{FutureExt, StreamExt, stream};
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::code_runner::{CodeRunner, CodeWorker, Services};
+use super::code_runner::{CodeRunner, CodeWorker, PoolServices};
 use super::serving::{RequestHandler, Worker};
 use crate::broker::{Access, Answer, Broker, Downloads, Refusal, Served, Work};
 use crate::cache::key;
@@ -20,11 +21,13 @@ use crate::wire::{Request, Role};
 
 const MAX_CHECKS_AT_ONCE: usize = 16;
 
+/// A [`CodeRunner`] that also records queries.
 pub struct Recorder {
     runner: CodeRunner,
     queries: Arc<Mutex<Vec<RecordedQuery>>>,
 }
 
+/// One request about packages, and how it was answered.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct RecordedQuery {
     /// The JSON of a [`Request`].
@@ -53,7 +56,7 @@ impl RequestHandler for Recorder {
 }
 
 impl CodeWorker {
-    /// `earlier` are the queries that led to the interpreter's present state.
+    /// Begins to record. `earlier` are the queries that led to the interpreter's present state.
     pub fn start_recording(self, earlier: Vec<RecordedQuery>) -> Worker<Recorder> {
         self.map_role(|runner| Recorder { runner, queries: Arc::new(earlier.into()) })
     }
@@ -70,7 +73,7 @@ impl Worker<Recorder> {
 pub fn have_same_answers(
     queries: &[RecordedQuery],
     broker: Arc<Broker>,
-    services: Arc<dyn Services>,
+    services: Arc<dyn PoolServices>,
     downloads: &Downloads,
 ) -> BoxFuture<'static, bool> {
     let mut access = Access::new(broker, Role::Resolver);
@@ -87,6 +90,7 @@ pub fn have_same_answers(
     answers.all(std::future::ready).boxed()
 }
 
+/// Returns the value for [`RecordedQuery::outcome`].
 fn outcome(served: &Result<Served, Refusal>) -> String {
     match served {
         Ok(Served::Answer(Answer { value, blob })) => key(value.to_string()) + &key(blob),

@@ -1,4 +1,8 @@
-//! A guest process, and the loop that serves its requests while the server waits for its next report.
+//! The [`Worker`] type: a guest process, and the loop that serves the guest's requests while the server waits for its
+//! next report. The other files of this folder add the methods of each role.
+//!
+//! An order is a message to a guest, a report is a message from one, and a request is a report that asks the server for
+//! something. A blob is the bytes that travel with a message.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -24,11 +28,12 @@ const MAX_REQUEST_BYTES: usize = 64 << 20;
 const MAX_HEAVY_REQUESTS: usize = 8;
 /// A guest that leaves this much of its answers unread, and asks for more, has broken the protocol.
 const MAX_UNREAD_ANSWER_BYTES: usize = 64 << 20;
+/// How long [`Worker::perform`] waits for each report.
 const CLEAN_TASK_TIMEOUT: Duration = Duration::from_secs(600);
 
 /// What a worker's role adds to the broker's services.
 pub trait RequestHandler: Send {
-    /// Begins to serve a request. `access` is the guest's share of the broker.
+    /// Begins to serve a request. `access` is the guest's handle on the broker.
     fn start(&mut self, request: Request, blob: Bytes, access: &mut Access) -> Result<Work, Refusal> {
         access.start(request, blob)
     }
@@ -42,15 +47,18 @@ pub trait RequestHandler: Send {
 /// A guest process in the role `R`. Dropping the worker kills the process.
 pub struct Worker<R> {
     pub process: Process,
+    /// The guest's handle on the broker, which holds its open files and connections.
     pub access: Access,
     pub(super) role: R,
-    requests: Requests,
+    requests: RequestsInProgress,
 }
 
 /// A guest's requests in progress.
-struct Requests {
+struct RequestsInProgress {
     in_progress: FuturesUnordered<BoxFuture<'static, (u32, Result<Served, Refusal>)>>,
+    /// One permit for each of [`MAX_HEAVY_REQUESTS`].
     heavy_slots: Arc<Semaphore>,
+    /// One permit for each byte of [`MAX_REQUEST_BYTES`].
     blob_bytes: Arc<Semaphore>,
     /// The id of the request that is installing packages, and when it began.
     installing: Option<(u32, Instant)>,
@@ -60,7 +68,7 @@ struct Requests {
 
 impl<R: RequestHandler> Worker<R> {
     pub fn new(process: Process, access: Access, role: R) -> Self {
-        let requests = Requests {
+        let requests = RequestsInProgress {
             in_progress: FuturesUnordered::new(),
             heavy_slots: Semaphore::new(MAX_HEAVY_REQUESTS).into(),
             blob_bytes: Semaphore::new(MAX_REQUEST_BYTES).into(),
@@ -75,7 +83,8 @@ impl<R: RequestHandler> Worker<R> {
         Worker { process: self.process, access: self.access, role: change(self.role), requests: self.requests }
     }
 
-    /// Forks the process. The copy shares the open files. Requests in progress are not copied, and fail in the copy.
+    /// Forks the process. `title` is what the copy is called in `ps`. The copy shares the open files. Requests in
+    /// progress are not copied, and fail in the copy.
     pub(super) async fn fork_as(&mut self, title: Role, role: R) -> anyhow::Result<Self> {
         Ok(Self::new(self.process.fork(title).await?, self.access.fork(title), role))
     }
@@ -98,11 +107,11 @@ impl<R: RequestHandler> Worker<R> {
                 biased;
                 Some((id, served)) = self.requests.in_progress.next() => self.answer(id, served),
                 event = subprocess_event => match event {
-                    SubprocessEvent::ForGuest(order, blob) => self.process.post(&order, blob),
+                    SubprocessEvent::ForGuest(order, blob) => self.process.send_without_thawing(&order, blob),
                     SubprocessEvent::ForSession(report, blob) => return Ok((report, blob)),
                 },
                 report = self.process.next() => match report? {
-                    (Report::Request { .. }, _) if self.process.backlog() > MAX_UNREAD_ANSWER_BYTES => {
+                    (Report::Request { .. }, _) if self.process.unsent_bytes() > MAX_UNREAD_ANSWER_BYTES => {
                         return Err(Malformed::Flood.into());
                     }
                     (Report::Request { id, request }, blob) => {
@@ -127,9 +136,10 @@ impl<R: RequestHandler> Worker<R> {
         self.perform(Task::Pause, Bytes::new()).await.map(drop)
     }
 
-    /// Has a clean guest do `task`, and returns the task's payload.
+    /// Has a clean guest, which has run no user's code, do `task`. Returns the task's payload.
     pub async fn perform(&mut self, task: Task, input: Bytes) -> anyhow::Result<Bytes> {
-        // What an import shows or leaves running belongs to the session that makes it.
+        // An import's output and background code belong to the session that makes the import, so a template must have
+        // neither.
         let must_be_quiet = matches!(task, Task::Warm { .. });
         self.process.send(&Order::Task(task), input);
         let mut payload = Bytes::new();
@@ -171,6 +181,7 @@ impl<R: RequestHandler> Worker<R> {
         })
     }
 
+    /// Sends the guest the result of request `id`.
     fn answer(&mut self, id: u32, served: Result<Served, Refusal>) {
         if let Some((_, since)) = self.requests.installing.take_if(|(request, _)| *request == id) {
             self.requests.time_installing += since.elapsed();
@@ -178,10 +189,10 @@ impl<R: RequestHandler> Worker<R> {
         match served {
             Ok(served) => {
                 let Answer { value, blob } = self.access.finish(served);
-                self.process.post(&Order::Answer { id, value }, blob);
+                self.process.send_without_thawing(&Order::Answer { id, value }, blob);
             }
             Err(Refusal { code, message }) => {
-                self.process.post(&Order::Refusal { id, code: code.into(), message }, Bytes::new())
+                self.process.send_without_thawing(&Order::Refusal { id, code: code.into(), message }, Bytes::new())
             }
         }
     }
