@@ -1,4 +1,6 @@
-//! Puts the pinned Pyodide files, patched, and the console's libraries in `OUT_DIR`, and fingerprints what is embedded.
+//! The build script. It puts the pinned Pyodide files, patched, and the web console's libraries in `OUT_DIR`, from
+//! which src/assets.rs embeds them. It also sets the fingerprints: hashes of what is embedded, which name caches and
+//! tell one build's saved sessions from another's.
 
 #![allow(clippy::print_stdout, reason = "that is how a build script speaks to cargo")]
 
@@ -12,14 +14,16 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
-const PIN: &str = "pyodide-packages/pin.json";
-const IMPORTS: &str = "pyodide-packages/imports.toml";
+const PIN_PATH: &str = "pyodide-packages/pin.json";
+const IMPORTS_PATH: &str = "pyodide-packages/imports.toml";
 const CDN: &str = "https://cdn.jsdelivr.net";
-const BUNDLE: &str = "pyodide-packages/bundle";
+/// The folder that keeps fetched files between builds.
+const BUNDLE_DIR: &str = "pyodide-packages/bundle";
 
+/// The content of [`PIN_PATH`]: the exact version and hash of each file to fetch.
 #[derive(serde::Deserialize)]
 struct Pin {
-    /// Version of npm's `pyodide`, then file name, then SHA-256.
+    /// The SHA-256 of each file, by the version of npm's `pyodide` and then by the file's name.
     npm: BTreeMap<String, BTreeMap<String, String>>,
     /// Pure-Python packages, by name.
     wheels: BTreeMap<String, Wheel>,
@@ -30,7 +34,7 @@ struct Pin {
 #[derive(serde::Deserialize)]
 struct Wheel {
     version: String,
-    /// Of the package index's build, and of Pyodide's if it has one. Either will do.
+    /// The hashes of the package index's build, and of Pyodide's build if there is one. Either build will do.
     sha256: Vec<String>,
 }
 
@@ -43,11 +47,11 @@ struct Library {
 }
 
 /// A file to embed, and the ways to get it.
-struct Wanted<'a> {
+struct PinnedFile<'a> {
     name: &'a str,
     sha256: &'a [String],
     url: String,
-    /// Commands that leave it in `package/`, for when the CDN lacks it or cannot be reached.
+    /// Shell commands that leave the file in `package/`, for when the CDN lacks it or cannot be reached.
     fallback: String,
 }
 
@@ -55,8 +59,8 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
     let out = PathBuf::from(env::var("OUT_DIR")?);
     let embedded = out.join("pyodide");
     fs::create_dir_all(&embedded)?;
-    let embed = |wanted: Wanted, name: &str| -> Result<(), Box<dyn std::error::Error>> {
-        let original = obtain(&wanted, &out.join("fetched"))?;
+    let embed = |file: PinnedFile, name: &str| -> Result<(), Box<dyn std::error::Error>> {
+        let original = fetch(&file, &out.join("fetched"))?;
         let bytes = match name {
             "pyodide.asm.mjs" | "pyodide.mjs" => patches::patch_glue(name, String::from_utf8(original)?)?.into_bytes(),
             "pyodide.asm.wasm" => {
@@ -69,12 +73,12 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
         Ok(fs::write(embedded.join(name), bytes)?)
     };
 
-    let pin: Pin = serde_json::from_slice(&fs::read(PIN)?)?;
+    let pin: Pin = serde_json::from_slice(&fs::read(PIN_PATH)?)?;
     for (version, files) in &pin.npm {
         for (name, sha256) in files {
             let url = format!("{CDN}/npm/pyodide@{version}/{name}");
             let fallback = format!("npm pack pyodide@{version} && tar xzf pyodide-{version}.tgz");
-            embed(Wanted { name, sha256: std::slice::from_ref(sha256), url, fallback }, name)?;
+            embed(PinnedFile { name, sha256: std::slice::from_ref(sha256), url, fallback }, name)?;
         }
         if files.contains_key("pyodide-lock.json") {
             let base_url = format!("{CDN}/pyodide/v{version}/full/");
@@ -85,26 +89,29 @@ fn main() -> Result<(), Box<dyn std::error::Error>> {
             for (package, Wheel { version, sha256 }) in &pin.wheels {
                 let name = &format!("{package}-{version}-py3-none-any.whl");
                 let fallback = format!("{pip} {package}=={version}");
-                embed(Wanted { name, sha256, url: format!("{base_url}{name}"), fallback }, &format!("{package}.whl"))?;
+                embed(
+                    PinnedFile { name, sha256, url: format!("{base_url}{name}"), fallback },
+                    &format!("{package}.whl"),
+                )?;
             }
             let Wheel { version, sha256 } = &pin.apsw;
             let (tag, platform) = (format!("cp{}", python.replace('.', "")), format!("pyemscripten_{abi}_wasm32"));
             let name = &format!("apsw-{version}-{tag}-{tag}-{platform}.whl");
             let fallback = format!("{pip} --platform {platform} apsw=={version}");
-            embed(Wanted { name, sha256, url: format!("{base_url}{name}"), fallback }, "apsw.so")?;
+            embed(PinnedFile { name, sha256, url: format!("{base_url}{name}"), fallback }, "apsw.so")?;
         }
     }
 
-    let imports: toml::Table = toml::from_str(&fs::read_to_string(IMPORTS)?)?;
+    let imports: toml::Table = toml::from_str(&fs::read_to_string(IMPORTS_PATH)?)?;
     fs::write(embedded.join("data-stack.json"), serde_json::to_vec(&imports["data_stack"])?)?;
 
     let mut fingerprint = Sha256::new();
-    for source in [PIN, IMPORTS, patches::GLUE_PATCHES, sqlite::REDIRECTS, "build", "js", "python"] {
+    for source in [PIN_PATH, IMPORTS_PATH, patches::GLUE_PATCHES, sqlite::REDIRECTS, "build", "js", "python"] {
         println!("cargo::rerun-if-changed={source}");
         hash_tree(Path::new(source), &mut fingerprint)?;
     }
     println!("cargo::rustc-env=GUEST_FINGERPRINT={}", hex::encode(&fingerprint.finalize()[..16]));
-    println!("cargo::rustc-env=RUNTIME_FINGERPRINT={}", hex::encode(&Sha256::digest(fs::read(PIN)?)[..8]));
+    println!("cargo::rustc-env=RUNTIME_FINGERPRINT={}", hex::encode(&Sha256::digest(fs::read(PIN_PATH)?)[..8]));
     embed_console_libraries(&out)
 }
 
@@ -117,7 +124,7 @@ fn embed_console_libraries(out: &Path) -> Result<(), Box<dyn std::error::Error>>
         let name = &format!("{}.js", package.replace('/', "+"));
         let url = format!("{CDN}/npm/{package}@{version}/{file}");
         let fallback = format!("tar xzOf \"$(npm pack --silent {package}@{version})\" package/{file} >package/{name}");
-        let bytes = obtain(&Wanted { name, sha256: &[sha256], url, fallback }, &out.join("fetched"))?;
+        let bytes = fetch(&PinnedFile { name, sha256: &[sha256], url, fallback }, &out.join("fetched"))?;
         fs::write(embedded.join(name), bytes)?;
     }
     println!("cargo::rerun-if-changed=console");
@@ -127,8 +134,8 @@ fn embed_console_libraries(out: &Path) -> Result<(), Box<dyn std::error::Error>>
     Ok(())
 }
 
-/// The lock file is the one place that names Python's version. This hands its `info` to js/boot.js, and the major
-/// and minor version and the ABI's version to the server and the caller.
+/// Writes the `info` of Pyodide's lock file for js/boot.js, since that file is the one place that names Python's
+/// version. Returns Python's major and minor version and the ABI's version, and passes both to the server's code.
 fn publish_lock_info(embedded: &Path) -> Result<(String, String), Box<dyn std::error::Error>> {
     let lock: serde_json::Value = serde_json::from_slice(&fs::read(embedded.join("pyodide-lock.json"))?)?;
     fs::write(embedded.join("lock-info.json"), lock["info"].to_string())?;
@@ -140,33 +147,39 @@ fn publish_lock_info(embedded: &Path) -> Result<(String, String), Box<dyn std::e
     Ok((version.into(), abi.into()))
 }
 
-fn verified(path: &Path, sha256: &[String]) -> Option<Vec<u8>> {
+fn read_if_hash_matches(path: &Path, sha256: &[String]) -> Option<Vec<u8>> {
     fs::read(path).ok().filter(|bytes| sha256.contains(&hex::encode(Sha256::digest(bytes))))
 }
 
-fn obtain(Wanted { name, sha256, url, fallback }: &Wanted, scratch: &Path) -> Result<Vec<u8>, String> {
-    let kept = Path::new(BUNDLE).join(name);
-    if let Some(bytes) = verified(&kept, sha256) {
+/// Returns the file's content from the first source that has it with a pinned hash: [`BUNDLE_DIR`], what an earlier
+/// build left in `scratch`, the CDN, or the fallback.
+fn fetch(PinnedFile { name, sha256, url, fallback }: &PinnedFile, scratch: &Path) -> Result<Vec<u8>, String> {
+    let cached = Path::new(BUNDLE_DIR).join(name);
+    if let Some(bytes) = read_if_hash_matches(&cached, sha256) {
         return Ok(bytes);
     }
 
     fs::create_dir_all(scratch.join("package")).map_err(|error| error.to_string())?;
     let download = format!("curl -fsSL --connect-timeout 10 -o package/{name} {url}");
+    // `true` fetches nothing, so the first attempt finds what is already in `scratch`.
     let bytes = ["true", &download, fallback].into_iter().find_map(|commands| {
         Command::new("sh").args(["-c", commands]).current_dir(scratch).output().ok()?;
-        verified(&scratch.join("package").join(name), sha256)
+        read_if_hash_matches(&scratch.join("package").join(name), sha256)
     });
     let bytes = bytes.ok_or_else(|| {
-        format!("neither `{download}` nor `{fallback}` gave {name} with its pinned SHA-256; put the file in {BUNDLE}/")
+        format!(
+            "neither `{download}` nor `{fallback}` gave {name} with its pinned SHA-256; put the file in {BUNDLE_DIR}/"
+        )
     })?;
 
     // Only a checkout keeps a copy: cargo forbids a build to change a packaged crate.
     if Path::new(".git").exists() {
-        let _ = fs::create_dir_all(BUNDLE).and_then(|()| fs::write(&kept, &bytes));
+        let _ = fs::create_dir_all(BUNDLE_DIR).and_then(|()| fs::write(&cached, &bytes));
     }
     Ok(bytes)
 }
 
+/// Adds the path and content of each file at or under `path` to `hasher`, in a fixed order.
 fn hash_tree(path: &Path, hasher: &mut Sha256) -> std::io::Result<()> {
     if path.is_dir() {
         let mut children = fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect::<std::io::Result<Vec<_>>>()?;

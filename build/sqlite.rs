@@ -1,6 +1,8 @@
-//! Makes CPython's `_sqlite3` call SQLite through a `struct sqlite3_api_routines`, as an extension of SQLite does.
+//! Rewrites Pyodide's WebAssembly module for main.rs, so that CPython's `_sqlite3` calls SQLite through a `struct
+//! sqlite3_api_routines`, as an extension of SQLite does. A "routine" is a function in that struct.
 //!
-//! js/libc/sqlite.js supplies the struct of a current SQLite. Pyodide's own SQLite stays whole, for packages that link to it.
+//! js/libc/sqlite.js supplies the struct of a current SQLite. Pyodide's own SQLite stays whole, for packages that link
+//! to it. This file can go once Pyodide has a current SQLite.
 
 use std::collections::HashMap;
 use std::error::Error;
@@ -13,7 +15,7 @@ use crate::patches;
 
 pub const REDIRECTS: &str = "pyodide-packages/sqlite.toml";
 
-/// The variable that holds the struct's address. Pyodide's SQLite has it, and reads it only on Windows.
+/// The C variable that is reused to hold the struct's address. Pyodide's SQLite reads it only on Windows.
 const ROUTINES_POINTER: &str = "sqlite3_data_directory";
 const CODE_SECTION: u8 = 10;
 const CALL_INDIRECT: u8 = 0x11;
@@ -21,6 +23,7 @@ const I32_CONST: u8 = 0x41;
 /// The opcode and the alignment. The offset follows.
 const I32_LOAD: [u8; 2] = [0x28, 2];
 
+/// The content of [`REDIRECTS`], whose comments describe each field.
 #[derive(serde::Deserialize)]
 struct Redirects {
     sha256: String,
@@ -29,6 +32,7 @@ struct Redirects {
     routines: HashMap<String, u32>,
 }
 
+/// A routine whose calls Pyodide's optimiser replaced with the routine's own code.
 #[derive(serde::Deserialize)]
 struct Inlined {
     routine: String,
@@ -43,6 +47,7 @@ struct Module<'a> {
     types: Vec<u32>,
     bodies: Vec<FunctionBody<'a>>,
     exported_functions: HashMap<&'a str, u32>,
+    /// The address of [`ROUTINES_POINTER`].
     routines_pointer: i32,
 }
 
@@ -123,32 +128,34 @@ impl<'a> Module<'a> {
         let offset = |position| (position - body.range().start) as usize;
         let mut reader = body.get_operators_reader()?;
         let mut code = bytes[..offset(reader.original_position())].to_vec();
-        let mut expected = Vec::new();
+        let mut pending_inlined = Vec::new();
         for Inlined { routine, code, within } in &redirects.inlined {
             let occurrences = within.iter().filter(|&&function| function == index).count();
-            expected.extend(vec![(routine, hex::decode(code)?); occurrences]);
+            pending_inlined.extend(vec![(routine, hex::decode(code)?); occurrences]);
         }
         while !reader.eof() {
             let (operator, start) = reader.read_with_offset()?;
-            let so_far = &bytes[..offset(reader.original_position())];
-            let routine = if let Some(place) = expected.iter().position(|(_, code)| so_far.ends_with(code)) {
-                Some(expected.remove(place).0)
-            } else if let Operator::Call { function_index } = operator {
-                redirects.routines.keys().find(|routine| self.index_of(routine) == function_index)
-            } else {
-                None
-            };
+            let through_operator = &bytes[..offset(reader.original_position())];
+            let routine =
+                if let Some(position) = pending_inlined.iter().position(|(_, code)| through_operator.ends_with(code)) {
+                    Some(pending_inlined.remove(position).0)
+                } else if let Operator::Call { function_index } = operator {
+                    redirects.routines.keys().find(|routine| self.index_of(routine) == function_index)
+                } else {
+                    None
+                };
             match routine {
                 Some(routine) => code.extend(self.indirect_call(routine, redirects.routines[routine])?),
-                None => code.extend(&so_far[offset(start)..]),
+                None => code.extend(&through_operator[offset(start)..]),
             }
         }
-        match expected.first() {
+        match pending_inlined.first() {
             Some((routine, _)) => Err(format!("{REDIRECTS}: function {index} lacks the code of `{routine}`").into()),
             None => Ok(code),
         }
     }
 
+    /// Returns the index of the function that implements `routine` in Pyodide's own SQLite.
     fn index_of(&self, routine: &str) -> u32 {
         self.exported_functions[format!("sqlite3_{routine}").as_str()]
     }

@@ -1,4 +1,5 @@
-//! The guest's end of the socket, which is descriptor 0. The process exits when the server hangs up.
+//! The guest's end of its socket to the server, which is descriptor 0. mod.rs and ops.rs use it to receive orders (the
+//! server's messages) and to send reports (the guest's). The process exits when the server hangs up.
 
 use std::cell::RefCell;
 use std::collections::VecDeque;
@@ -16,15 +17,18 @@ use rustix::stdio::stdin as socket;
 
 use crate::wire::{self, Order, Report};
 
+/// An order as it was received.
 pub struct Frame {
     pub order: Order,
+    /// The order's JSON, which JavaScript parses again.
     pub header: String,
     pub blob: Vec<u8>,
-    pub gift: Option<OwnedFd>,
+    /// The descriptor that came with the order, if one did.
+    pub descriptor: Option<OwnedFd>,
 }
 
 thread_local! {
-    /// Orders that arrived while [`await_answer`] was waiting for another.
+    /// The other orders that arrived while [`await_answer`] was waiting.
     static BACKLOG: RefCell<VecDeque<Frame>> = RefCell::default();
 }
 
@@ -33,44 +37,45 @@ pub fn exit(status: i32) -> ! {
     unsafe { libc::_exit(status) }
 }
 
-/// Sends the byte by which the server learns who this process is, and with it `gift`.
-pub fn greet(gift: Option<OwnedFd>) {
-    let Some(gift) = gift else { return write_all(&mut [IoSlice::new(&[0])]) };
-    let gifts = [gift.as_fd()];
+/// Sends the byte by which the server learns this process's id, and `descriptor` with it.
+pub fn send_handshake(descriptor: Option<OwnedFd>) {
+    let Some(descriptor) = descriptor else { return write_all(&mut [IoSlice::new(&[0])]) };
+    let descriptors = [descriptor.as_fd()];
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(1))];
     let mut control = SendAncillaryBuffer::new(&mut space);
-    control.push(SendAncillaryMessage::ScmRights(&gifts));
+    control.push(SendAncillaryMessage::ScmRights(&descriptors));
     if rustix::net::sendmsg(socket(), &[IoSlice::new(&[0])], &mut control, SendFlags::empty()).is_err() {
         exit(0);
     }
 }
 
-/// In a new child: drops the parent's socket for `own`.
-pub fn adopt(own: OwnedFd) {
-    if rustix::stdio::dup2_stdin(own).is_err() {
+/// In a new fork: replaces the socket that it inherited with `own_socket`, and sends the handshake there.
+pub fn switch_socket(own_socket: OwnedFd) {
+    if rustix::stdio::dup2_stdin(own_socket).is_err() {
         exit(1);
     }
     BACKLOG.take();
-    greet(None);
+    send_handshake(None);
 }
 
 pub fn report(report: &Report, blob: &[u8]) {
     write_all(&mut [IoSlice::new(&wire::head(report, blob.len())), IoSlice::new(blob)]);
 }
 
-pub fn send(header: &str, blob: &[u8]) {
+/// Sends a report that is already JSON.
+pub fn send_json(header: &str, blob: &[u8]) {
     let prefix = wire::prefix(header.len(), blob.len());
     write_all(&mut [IoSlice::new(&prefix), IoSlice::new(header.as_bytes()), IoSlice::new(blob)]);
 }
 
-/// The next order, unless `patience` runs out or a signal comes first.
-pub fn receive(patience: Option<Duration>) -> Option<Frame> {
+/// Returns the next order. With a `timeout`, returns `None` if that runs out or a signal comes first.
+pub fn receive(timeout: Option<Duration>) -> Option<Frame> {
     if let Some(frame) = BACKLOG.with_borrow_mut(VecDeque::pop_front) {
         return Some(frame);
     }
-    if let Some(patience) = patience {
-        let timeout = Timespec::try_from(patience).ok();
-        if poll(&mut [PollFd::new(&socket(), PollFlags::IN)], timeout.as_ref()) != Ok(1) {
+    if let Some(timeout) = timeout {
+        let timespec = Timespec::try_from(timeout).ok();
+        if poll(&mut [PollFd::new(&socket(), PollFlags::IN)], timespec.as_ref()) != Ok(1) {
             return None;
         }
     }
@@ -79,11 +84,12 @@ pub fn receive(patience: Option<Duration>) -> Option<Frame> {
     Some(frame)
 }
 
-/// Blocks for the answer to request `wanted`. Its blob goes into `into`, and what does not fit is returned.
-pub fn await_answer(wanted: u32, into: &mut [u8]) -> (Order, Vec<u8>) {
+/// Blocks for the answer to a request, and puts the answer's blob in `into`. Returns the answer or refusal, and the
+/// part of the blob that did not fit.
+pub fn await_answer(request_id: u32, into: &mut [u8]) -> (Order, Vec<u8>) {
     loop {
         let (mut frame, blob_len) = read_head();
-        if matches!(frame.order, Order::Answer { id, .. } | Order::Refusal { id, .. } if id == wanted) {
+        if matches!(frame.order, Order::Answer { id, .. } | Order::Refusal { id, .. } if id == request_id) {
             let fits = blob_len.min(into.len());
             read_exact(&mut into[..fits]);
             return (frame.order, read_blob(blob_len - fits));
@@ -93,13 +99,14 @@ pub fn await_answer(wanted: u32, into: &mut [u8]) -> (Order, Vec<u8>) {
     }
 }
 
+/// Reads a frame up to its blob. Returns the frame and the length of the blob that is still to be read.
 fn read_head() -> (Frame, usize) {
     let mut prefix = [0; wire::PREFIX_LEN];
-    let gift = read_exact(&mut prefix);
+    let descriptor = read_exact(&mut prefix);
     let (header_len, blob_len) = wire::lengths(prefix);
     let header = String::from_utf8(read_blob(header_len)).unwrap_or_else(|_| exit(1));
     let order = serde_json::from_str(&header).unwrap_or_else(|_| exit(1));
-    (Frame { order, header, blob: Vec::new(), gift }, blob_len)
+    (Frame { order, header, blob: Vec::new(), descriptor }, blob_len)
 }
 
 fn read_blob(len: usize) -> Vec<u8> {
@@ -112,7 +119,7 @@ fn read_blob(len: usize) -> Vec<u8> {
     blob
 }
 
-/// Returns the descriptor that came with the bytes, if one did.
+/// Fills `buffer`. Returns the descriptor that came with the bytes, if one did.
 fn read_exact(mut buffer: &mut [u8]) -> Option<OwnedFd> {
     let mut received = None;
     while !buffer.is_empty() {

@@ -1,4 +1,5 @@
-//! The clocks, and the offset of local time (js/libc/clock.js and js/libc/zone.js).
+//! The clocks, in microseconds, and the offset of local time. js/libc/clock.js and js/libc/zone.js call these through
+//! ops.rs.
 
 use std::cell::{Cell, RefCell};
 
@@ -9,15 +10,15 @@ use serde::Serialize;
 
 thread_local! {
     /// The processor time that this process's ancestors had used when they forked, in microseconds.
-    static INHERITED: Cell<f64> = const { Cell::new(0.0) };
+    static INHERITED_MICROSECONDS: Cell<f64> = const { Cell::new(0.0) };
     /// The zone that was last asked for, and its name.
-    static ZONE: RefCell<Option<(String, TimeZone)>> = const { RefCell::new(None) };
+    static LAST_ZONE: RefCell<Option<(String, TimeZone)>> = const { RefCell::new(None) };
 }
 
-/// How a zone stands to UTC at some moment.
+/// A time zone's offset from UTC at some moment.
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-pub struct Offset {
+pub struct ZoneOffset {
     seconds: i32,
     is_summer: bool,
     abbreviation: String,
@@ -36,24 +37,26 @@ pub fn wall() -> f64 {
     microseconds(ClockId::Realtime)
 }
 
+/// Returns the processor time that this process and those it was forked from have used.
 pub fn processor() -> f64 {
-    INHERITED.get() + microseconds(ClockId::ProcessCPUTime)
+    INHERITED_MICROSECONDS.get() + microseconds(ClockId::ProcessCPUTime)
 }
 
-/// The kernel starts a fork's processor clock at zero, and Python's must not go back.
+/// Makes [`processor`] count on from `from` in a new fork. The kernel starts a fork's processor clock at zero, and
+/// Python's clock must not go back.
 pub fn continue_processor_time(from: f64) {
-    INHERITED.set(from);
+    INHERITED_MICROSECONDS.set(from);
 }
 
-/// None if there is no such zone.
-pub fn offset(zone: &str, unix_seconds: i64) -> Option<Offset> {
-    ZONE.with_borrow_mut(|known| {
-        if known.as_ref().is_none_or(|(name, _)| name != zone) {
-            *known = Some((zone.into(), crate::zone::find(zone)?));
+/// Returns the offset of `zone` at the given time, or `None` if there is no such zone.
+pub fn offset(zone: &str, unix_seconds: i64) -> Option<ZoneOffset> {
+    LAST_ZONE.with_borrow_mut(|last_zone| {
+        if last_zone.as_ref().is_none_or(|(name, _)| name != zone) {
+            *last_zone = Some((zone.into(), crate::zone::find(zone)?));
         }
         let seconds = unix_seconds.clamp(Timestamp::MIN.as_second(), Timestamp::MAX.as_second());
-        let info = known.as_ref()?.1.to_offset_info(Timestamp::from_second(seconds).ok()?);
+        let info = last_zone.as_ref()?.1.to_offset_info(Timestamp::from_second(seconds).ok()?);
         let abbreviation = info.abbreviation().into();
-        Some(Offset { seconds: info.offset().seconds(), is_summer: info.dst().is_dst(), abbreviation })
+        Some(ZoneOffset { seconds: info.offset().seconds(), is_summer: info.dst().is_dst(), abbreviation })
     })
 }

@@ -1,4 +1,4 @@
-//! V8, set up so that the process can fork, and the calls into js/main.js.
+//! Sets up V8 so that the process can fork, and makes the calls into js/main.js for the loop in mod.rs.
 //!
 //! deno_core's event loop is not used: it needs a tokio driver, whose descriptors a fork would share.
 
@@ -12,21 +12,24 @@ use super::runtime::{self, Glue};
 use super::{channel, files, image, interrupt, ops, optimiser};
 use crate::wire;
 
-const WASM_PAGE: u64 = 64 << 10;
+const WASM_PAGE_BYTES: u64 = 64 << 10;
 
+/// The result of [`Engine::boot`].
 pub struct Booted {
+    /// The size of WebAssembly's memory, in bytes.
     pub heap_len: u64,
     /// See [`Glue::new_cache`].
     pub code_cache: Vec<u8>,
 }
 
-/// What an export of js/main.js is given, after a string.
+/// The second argument for an export of js/main.js. The first is always a string.
 enum Argument<'a> {
     Nothing,
     Bytes(Vec<u8>),
     Value(&'a v8::Global<v8::Value>),
 }
 
+/// V8, with js/main.js loaded.
 pub struct Engine {
     exports: v8::Global<v8::Object>,
     platform: v8::SharedRef<v8::Platform>,
@@ -34,15 +37,16 @@ pub struct Engine {
 }
 
 impl Engine {
-    /// With `seal`, the guest's files are not this build's. It is called before V8 reads any of them.
-    pub fn start(max_memory: u64, seal: Option<impl FnOnce()>) -> anyhow::Result<Self> {
+    /// Starts V8 and loads js/main.js. `restrict_process` is given when the guest's files come from another build and
+    /// so are not trusted. It is called before V8 reads any of them.
+    pub fn start(max_memory: u64, restrict_process: Option<impl FnOnce()>) -> anyhow::Result<Self> {
         v8::V8::set_flags_from_string(&flags(max_memory));
         // Guard pages then stand in for a check on each access to WebAssembly's memory.
         v8::V8::enable_web_assembly_trap_handler(true);
         let platform = v8::new_single_threaded_default_platform(false).make_shared();
         JsRuntime::init_platform(Some(platform.clone()));
-        optimiser::hold_back();
-        if seal.is_none() {
+        optimiser::disable_at_start();
+        if restrict_process.is_none() {
             runtime::start_compiling().context("cannot start a thread")?;
         }
         let mut runtime = JsRuntime::try_new(RuntimeOptions {
@@ -52,20 +56,20 @@ impl Engine {
         })?;
         runtime.v8_isolate().set_oom_error_handler(on_out_of_memory);
         interrupt::install();
-        if let Some(seal) = seal {
-            seal();
+        if let Some(restrict_process) = restrict_process {
+            restrict_process();
         }
 
         let main = futures::executor::block_on(runtime.load_main_es_module(&specifier("js/main.js")))?;
         let evaluation = runtime.mod_evaluate(main);
         futures::executor::block_on(evaluation)?;
         let exports = runtime.get_module_namespace(main)?;
-        // deno_core would queue each rejection for its event loop, for ever.
+        // deno_core would queue each rejected promise for its event loop, which never runs.
         runtime.v8_isolate().set_promise_reject_callback(ignore_rejection);
         Ok(Self { exports, platform, runtime })
     }
 
-    /// Starts Pyodide.
+    /// Starts Pyodide. `order` is the JSON of the server's order to boot.
     pub fn boot(&mut self, order: &str, code_cache: &[u8]) -> anyhow::Result<Booted> {
         let glue = {
             deno_core::scope!(scope, &mut self.runtime);
@@ -93,16 +97,18 @@ impl Engine {
         }
     }
 
+    /// Passes a message from the server to JavaScript. `header` is its JSON.
     pub fn deliver(&mut self, header: &str, blob: Vec<u8>) -> anyhow::Result<()> {
         self.call("deliver", header, if blob.is_empty() { Argument::Nothing } else { Argument::Bytes(blob) }).map(drop)
     }
 
-    pub fn tidy(&mut self) {
+    /// Has V8 collect all that it can, and gives the freed memory back to the system.
+    pub fn collect_garbage(&mut self) {
         self.runtime.v8_isolate().low_memory_notification();
         crate::os::release_memory();
     }
 
-    /// Runs one piece of due work. Returns how long until there is more, if there will be.
+    /// Runs one piece of due work. Returns how long until there is more, or `None` if none is scheduled.
     pub fn turn(&mut self) -> anyhow::Result<Option<Duration>> {
         while v8::Platform::pump_message_loop(&self.platform, self.runtime.v8_isolate(), false) {}
         self.call("turn", "", Argument::Nothing)?;
@@ -135,6 +141,7 @@ impl Engine {
     }
 }
 
+/// Returns V8's command-line flags.
 fn flags(max_memory: u64) -> String {
     // The server raised the stack's limit as far as it could. Half is left for V8's own frames.
     let stack_limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
@@ -142,14 +149,14 @@ fn flags(max_memory: u64) -> String {
     [
         // A fork copies only the calling thread.
         "--single-threaded",
-        optimiser::SWITCHABLE,
+        optimiser::SWITCHABLE_FLAG,
         // Little of what a start or a restore allocates is garbage, so collecting would only delay it.
         "--initial-old-space-size=64",
         // Recursion through C must reach Python's own check before it exhausts V8's stack.
         &format!("--stack-size={stack_kib}"),
-        // Each Python thread has such a stack, and one of full size would count against the memory limit.
+        // Each Python thread has a WebAssembly stack, and one of full size would count against the memory limit.
         "--experimental-wasm-growable-stacks",
-        &format!("--wasm-max-mem-pages={}", (max_memory / WASM_PAGE).min(1 << 16)),
+        &format!("--wasm-max-mem-pages={}", (max_memory / WASM_PAGE_BYTES).min(1 << 16)),
         // With one thread the optimiser blocks the code that it optimises, and these passes cost the most.
         "--no-wasm-inlining-call-indirect --no-wasm-loop-unrolling --no-wasm-loop-peeling",
     ]

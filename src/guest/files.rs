@@ -1,4 +1,6 @@
-//! The guest's JavaScript, Python and Pyodide: those embedded in the binary, or those of another build.
+//! The JavaScript, Python and Pyodide files that this process runs, for engine.rs, runtime.rs and ops.rs. They are the
+//! ones embedded in the binary, unless the process restores a session that another build saved. Then they come from
+//! that build's "bundle", a zip archive.
 
 use std::collections::BTreeMap;
 use std::io::{Cursor, Read};
@@ -8,11 +10,11 @@ use zip::ZipArchive;
 
 use crate::assets;
 
-/// By their paths, which begin with js/, python/ or pyodide/.
+/// The files' contents by their paths, which begin with js/, python/ or pyodide/.
 static FILES: OnceLock<BTreeMap<String, &'static [u8]>> = OnceLock::new();
 
 /// Uses the files of `bundle` for the life of the process. This must come before any file is asked for.
-pub fn adopt(bundle: &[u8]) -> anyhow::Result<()> {
+pub fn use_bundle(bundle: &[u8]) -> anyhow::Result<()> {
     let (mut archive, mut files) = (ZipArchive::new(Cursor::new(bundle))?, BTreeMap::new());
     for index in 0..archive.len() {
         let (mut member, mut content) = (archive.by_index(index)?, Vec::new());
@@ -26,7 +28,7 @@ pub fn all() -> &'static BTreeMap<String, &'static [u8]> {
     FILES.get_or_init(assets::guest_files)
 }
 
-/// Empty if there is none at that path.
+/// Returns the file's content, or no bytes if there is no file at `path`.
 pub fn get(path: &str) -> &'static [u8] {
     all().get(path).copied().unwrap_or_default()
 }

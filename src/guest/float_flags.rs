@@ -1,4 +1,6 @@
-//! The processor's sticky floating-point flags. WebAssembly cannot read them, but V8's code sets them as it computes.
+//! Reads the processor's sticky floating-point flags, so that numpy can warn of overflow and the like
+//! (js/numpy/float_flags.js, through ops.rs). WebAssembly cannot read the flags, but V8's code sets them as it
+//! computes.
 
 use std::ffi::c_int;
 
@@ -14,7 +16,7 @@ unsafe extern "C" {
     safe fn feclearexcept(flags: c_int) -> c_int;
 }
 
-/// The flags that are set, as numpy numbers them. They are clear afterwards.
+/// Returns the flags that are set, as numpy numbers them, and clears them.
 pub fn take() -> u32 {
     let set = fetestexcept(ALL);
     if set == 0 {

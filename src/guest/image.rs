@@ -1,7 +1,8 @@
-//! The file that the server lends for the length of a restore (js/image/pieces.js).
+//! Reads the file of an image (a saved interpreter), which the server passes to this process for the length of a
+//! restore. js/image/pieces.js calls this through ops.rs. "The heap" is WebAssembly's memory.
 //!
-//! It is mapped over WebAssembly's memory and not copied. So a restore pays only for the pages that are used, and
-//! processes share those that they do not change.
+//! The file is mapped over the heap and not copied. So a restore pays only for the pages that are used, and processes
+//! share the pages that they do not change.
 
 use std::cell::{Cell, RefCell};
 use std::fs::File;
@@ -16,51 +17,55 @@ use crate::wire::{CHUNK, Run};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const IN_PLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED);
-/// V8 reserves the addresses for this much at the start.
-const MAX_HEAP: usize = 4 << 30;
-/// Small allocations are cut from the start of a free block, and should not bring in a huge page.
-const ROOM_FOR_SMALL: usize = 1 << 20;
+/// The most that the heap can grow to. V8 reserves the addresses for all of it at the start.
+const MAX_HEAP_BYTES: usize = 4 << 30;
+/// The bytes at the start of a free block that stay in small pages. Small allocations are cut from there, and should
+/// not bring in a huge page.
+const SMALL_ALLOCATION_BYTES: usize = 1 << 20;
 
 thread_local! {
     /// The start of WebAssembly's memory, which never moves.
     static HEAP: Cell<Option<NonNull<u8>>> = const { Cell::new(None) };
-    static LENT: RefCell<Option<(File, Mmap)>> = const { RefCell::new(None) };
+    /// The image file and a view of its bytes, during a restore.
+    static IMAGE_FILE: RefCell<Option<(File, Mmap)>> = const { RefCell::new(None) };
 }
 
-/// The memory has `len` bytes so far. What it grows by is mostly for large arrays, so that comes in huge pages.
+/// Records where the heap is. It has `len` bytes so far. What it grows by is mostly for large arrays, so that part is
+/// asked to come in huge pages.
 pub fn set_heap(start: NonNull<u8>, len: usize) {
     HEAP.set(Some(start));
-    os::prefer_huge_pages(start.as_ptr().wrapping_add(len), MAX_HEAP - len);
+    os::prefer_huge_pages(start.as_ptr().wrapping_add(len), MAX_HEAP_BYTES - len);
 }
 
-/// Does `work` with `file` lent, and then closes it.
-pub fn with_lent_file<T>(file: File, len: usize, work: impl FnOnce() -> T) -> io::Result<T> {
+/// Runs `work` with `file`, which has `len` bytes, as the image file, and then closes the file.
+pub fn with_image_file<T>(file: File, len: usize, work: impl FnOnce() -> T) -> io::Result<T> {
     // SAFETY: the file is the server's private copy, which it never changes.
     let bytes = unsafe { MmapOptions::new().len(len).map_copy_read_only(&file) }?;
-    LENT.set(Some((file, bytes)));
+    IMAGE_FILE.set(Some((file, bytes)));
     let result = work();
-    LENT.set(None);
+    IMAGE_FILE.set(None);
     Ok(result)
 }
 
-/// Fills `into` from the lent file.
-pub fn read_lent(into: &mut [u8], offset: usize) -> Option<()> {
-    LENT.with_borrow(|lent| {
-        into.copy_from_slice(lent.as_ref()?.1.get(offset..)?.get(..into.len())?);
+/// Fills `into` from the image file. Returns `None` if no restore is under way or the file is too short.
+pub fn read_image_file(into: &mut [u8], offset: usize) -> Option<()> {
+    IMAGE_FILE.with_borrow(|image_file| {
+        into.copy_from_slice(image_file.as_ref()?.1.get(offset..)?.get(..into.len())?);
         Some(())
     })
 }
 
-/// Gives the system back a free block of `heap`. After each checkpoint its pages would have to be copied one by one when
-/// they are used again, so they come back as huge ones.
+/// Gives a free block of `heap` back to the system. The process forks for each checkpoint, after which the block's
+/// pages would have to be copied one by one when they are used again. So they come back as huge pages.
 pub fn free_block(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
     drop_pages(heap, start, len)?;
-    let rest = heap[start..][..len].get_mut(ROOM_FOR_SMALL..)?;
+    let rest = heap[start..][..len].get_mut(SMALL_ALLOCATION_BYTES..)?;
     os::prefer_huge_pages(rest.as_mut_ptr(), rest.len());
     Some(())
 }
 
-/// Makes whole pages of `heap`, which must be WebAssembly's memory, zeros that take no room.
+/// Replaces whole pages of `heap` with zeros that take no memory. Returns `None` unless `heap` is WebAssembly's memory
+/// and the range lies in it and is aligned to [`CHUNK`].
 fn drop_pages(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
     HEAP.get().filter(|heap_start| heap_start.as_ptr() == heap.as_mut_ptr())?;
     let pages =
@@ -69,10 +74,10 @@ fn drop_pages(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
     unsafe { mmap_anonymous(pages.as_mut_ptr().cast(), len, READ_WRITE, IN_PLACE) }.ok().map(drop)
 }
 
-/// Makes `heap`, which must be WebAssembly's memory, all zeros but for `runs` of the lent file.
-pub fn map_lent(heap: &mut [u8], runs: &[Run]) -> Option<()> {
-    LENT.with_borrow(|lent| {
-        let (file, bytes) = lent.as_ref()?;
+/// Makes `heap`, which must be WebAssembly's memory, all zeros except for `runs` of the image file.
+pub fn map_image_file(heap: &mut [u8], runs: &[Run]) -> Option<()> {
+    IMAGE_FILE.with_borrow(|image_file| {
+        let (file, bytes) = image_file.as_ref()?;
         drop_pages(heap, 0, heap.len())?;
         for run in runs {
             let [at, offset, len] = [run.at, run.offset, run.len].map(|number| number as usize);

@@ -1,6 +1,6 @@
-//! Turns the server's signal into a flag that Python polls.
+//! Turns the server's interrupt signal into a flag that Python polls through ops.rs, to raise `KeyboardInterrupt`.
 //!
-//! Polling slows Python by about 8%, so it stays off until the handler flips CPython's own switch.
+//! Polling slows Python by about 8%, so it stays off until the signal handler sets CPython's own switch for it.
 
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::atomic::{AtomicBool, AtomicPtr};
@@ -9,11 +9,14 @@ static PENDING: AtomicBool = AtomicBool::new(false);
 /// `Py_EMSCRIPTEN_SIGNAL_HANDLING`, in WebAssembly memory.
 static POLLING_SWITCH: AtomicPtr<u8> = AtomicPtr::new(std::ptr::null_mut());
 
+/// Installs the signal handler.
 pub fn install() {
     // SAFETY: the handler only stores to an atomic and to the polling switch.
     unsafe { libc::signal(crate::wire::INTERRUPT.as_raw(), on_signal as *const () as libc::sighandler_t) };
 }
 
+/// Tells the signal handler where CPython's switch is.
+///
 /// # Safety
 /// `switch` must stay writable for the life of the process.
 pub unsafe fn set_polling_switch(switch: *mut u8) {
@@ -28,7 +31,7 @@ extern "C" fn on_signal(_: libc::c_int) {
     }
 }
 
-/// Whether a signal came since the last time this was asked.
+/// Returns whether a signal has come since the last call.
 pub fn take() -> bool {
     PENDING.swap(false, SeqCst)
 }

@@ -1,6 +1,7 @@
-//! What runs inside a guest process, whatever its role: V8, its ops, and the loop that takes orders.
+//! What runs inside a guest, the confined process that hosts V8 and Pyodide: V8, its ops, and the loop that takes
+//! orders (the server's messages). src/main.rs calls [`main`] when the server starts this program as a guest.
 //!
-//! Once it has booted it has one thread, so that it can fork, and one descriptor: the socket to the server.
+//! Once a guest has booted it has one thread, so that it can fork, and one descriptor: the socket to the server.
 
 mod channel;
 mod clock;
@@ -20,39 +21,42 @@ mod tzif;
 
 use anyhow::{Context, bail};
 
-use crate::os::{Title, confine};
+use crate::os::{ProcessTitle, confine};
 use crate::wire::{Order, Report};
 use channel::Frame;
 use engine::{Booted, Engine};
 
-/// What Pyodide's start takes beside its heap. It is added to the limit of a process that is sealed before that.
-const ROOM_TO_BOOT: u64 = 64 << 20;
+/// The memory that Pyodide's start takes beside its heap. It is added to the memory limit of a process that is confined
+/// before Pyodide starts.
+const BOOT_ALLOWANCE_BYTES: u64 = 64 << 20;
 
-/// Runs until the server closes the socket. `entry` is the argument that the process was started with.
-pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
-    // SAFETY: this is the only call, and `entry` is a copy.
-    let mut title = unsafe { Title::take() };
-    // SAFETY: this process has one thread. The clock must not depend on the host, as images are shared.
+/// Runs until the server closes the socket. `entry_argument` is the argument that the process was started with.
+pub fn main(entry_argument: &str, may_fork: bool) -> anyhow::Result<()> {
+    // SAFETY: this is the only call, and `entry_argument` is a copy.
+    let mut title = unsafe { ProcessTitle::take() };
+    // SAFETY: this process has one thread. The time zone must not depend on the host, as images (saved interpreters)
+    // are shared between hosts.
     unsafe { std::env::set_var("TZ", "UTC") };
-    let (mut gaps, fork_gate) = confine::before_engine(may_fork);
-    channel::greet(fork_gate);
+    let (mut gaps, fork_listener) = confine::prepare_before_v8(may_fork);
+    channel::send_handshake(fork_listener);
 
     let boot = channel::receive(None).context("no order to boot")?;
     let Order::Boot { role, max_memory, brings_bundle, .. } = boot.order else {
         bail!("the first order was not to boot")
     };
-    title.set(&format!("pyodide-mcp {role}, started as {entry}"));
-    // The seal comes before anything from the store is run or read, since that is as hostile as a session's code.
+    title.set(&format!("pyodide-mcp {role}, started as {entry_argument}"));
+    // A bundle is another build's JavaScript and Python, which come from the store of saved sessions. That is as
+    // hostile as a session's code, so the process is confined before any of the bundle is run.
     let (mut engine, code_cache) = if brings_bundle {
-        files::adopt(&boot.blob)?;
-        let seal = || gaps.extend(confine::seal(may_fork, max_memory + ROOM_TO_BOOT));
-        let mut engine = Engine::start(max_memory, Some(seal))?;
+        files::use_bundle(&boot.blob)?;
+        let restrict_process = || gaps.extend(confine::restrict_process(may_fork, max_memory + BOOT_ALLOWANCE_BYTES));
+        let mut engine = Engine::start(max_memory, Some(restrict_process))?;
         engine.boot(&boot.header, &[])?;
         (engine, Vec::new())
     } else {
         let mut engine = Engine::start(max_memory, None::<fn()>)?;
         let Booted { heap_len, code_cache } = engine.boot(&boot.header, &boot.blob)?;
-        gaps.extend(confine::seal(may_fork, max_memory.saturating_sub(heap_len)));
+        gaps.extend(confine::restrict_process(may_fork, max_memory.saturating_sub(heap_len)));
         (engine, code_cache)
     };
     channel::report(&Report::Ready { gaps }, &code_cache);
@@ -62,21 +66,21 @@ pub fn main(entry: &str, may_fork: bool) -> anyhow::Result<()> {
         let delay = engine.turn()?;
         match channel::receive(delay) {
             // The guest has no op that forks: only the server can order it.
-            Some(Frame { order: Order::Fork { role }, gift: Some(socket), .. }) => {
+            Some(Frame { order: Order::Fork { role }, descriptor: Some(socket), .. }) => {
                 let processor_time = clock::processor();
-                // If it fails, the socket is dropped, which tells the server.
+                // If the fork fails, the socket is dropped, which tells the server.
                 let is_child = confine::fork().unwrap_or(false);
                 if is_child {
                     clock::continue_processor_time(processor_time);
-                    title.set(&format!("pyodide-mcp {role}, forked from {entry}"));
-                    channel::adopt(socket);
+                    title.set(&format!("pyodide-mcp {role}, forked from {entry_argument}"));
+                    channel::switch_socket(socket);
                     engine.deliver(r#"{"type":"forked"}"#, Vec::new())?;
                 }
             }
-            Some(Frame { order: Order::Restore { lent_len }, gift: Some(file), header, blob }) => {
-                image::with_lent_file(file.into(), lent_len, || engine.deliver(&header, blob))??;
+            Some(Frame { order: Order::Restore { lent_len }, descriptor: Some(file), header, blob }) => {
+                image::with_image_file(file.into(), lent_len, || engine.deliver(&header, blob))??;
             }
-            Some(Frame { order: Order::Tidy, .. }) => engine.tidy(),
+            Some(Frame { order: Order::Tidy, .. }) => engine.collect_garbage(),
             Some(frame) => engine.deliver(&frame.header, frame.blob)?,
             None => {}
         }

@@ -1,10 +1,10 @@
-//! All that JavaScript can ask of its process.
+//! The ops: the Rust functions that the guest's JavaScript can call (js/runtime/ops.js).
 //!
-//! The user's code can call each op with any arguments, so none has any power of its own: they
-//! compute, or reach the socket, the clocks, random bytes, the files that are embedded in the binary and
-//! the image that is being restored.
+//! The user's code can call each op with any arguments, so none has any power of its own: they compute, or reach the
+//! socket to the server, the clocks, random bytes, the files that are embedded in the binary and the image (a saved
+//! interpreter) that is being restored.
 //!
-//! Saved sessions run earlier builds' JavaScript, so an op is never removed, and never changes its meaning.
+//! Saved sessions run earlier builds' JavaScript, so an op is never removed or renamed, and never changes its meaning.
 
 use deno_core::{JsBuffer, ToJsBuffer, op2, v8};
 
@@ -50,14 +50,16 @@ deno_core::extension!(
     ],
 );
 
+/// Sends a message to the server. `header` is its JSON.
 #[op2(fast)]
 fn op_send(#[string] header: &str, #[buffer] blob: &[u8]) {
-    channel::send(header, blob);
+    channel::send_json(header, blob);
 }
 
+/// The server's response to a request, as JavaScript gets it.
 #[derive(serde::Serialize)]
 #[serde(untagged)]
-enum Reply {
+enum RequestOutcome {
     /// `rest` is the part of the blob that did not fit, if there is any.
     Answer { value: serde_json::Value, rest: Option<ToJsBuffer> },
     /// `code` is the name of an errno.
@@ -67,10 +69,12 @@ enum Reply {
 /// Blocks for the answer to request `id`, and puts its blob in `into`.
 #[op2]
 #[serde]
-fn op_await_answer(id: u32, #[buffer] into: &mut [u8]) -> Reply {
+fn op_await_answer(id: u32, #[buffer] into: &mut [u8]) -> RequestOutcome {
     match channel::await_answer(id, into) {
-        (Order::Answer { value, .. }, rest) => Reply::Answer { value, rest: (!rest.is_empty()).then(|| rest.into()) },
-        (Order::Refusal { code, .. }, _) => Reply::Refusal { code },
+        (Order::Answer { value, .. }, rest) => {
+            RequestOutcome::Answer { value, rest: (!rest.is_empty()).then(|| rest.into()) }
+        }
+        (Order::Refusal { code, .. }, _) => RequestOutcome::Refusal { code },
         _ => channel::exit(1),
     }
 }
@@ -81,7 +85,7 @@ struct TlsOutcome {
     bytes: ToJsBuffer,
 }
 
-/// One step of the TLS connection `id`, which is carried on in memory.
+/// Performs one step of the TLS connection `id`, which works on bytes in memory.
 #[op2]
 #[serde]
 fn op_tls(id: u32, #[serde] step: tls::Step, #[buffer] input: &[u8]) -> TlsOutcome {
@@ -89,32 +93,33 @@ fn op_tls(id: u32, #[serde] step: tls::Step, #[buffer] input: &[u8]) -> TlsOutco
     TlsOutcome { state, bytes: bytes.into() }
 }
 
-/// The digest of each chunk of `bytes`, one after another.
+/// Returns the digest of each chunk of `bytes`, one after another.
 #[op2]
 #[buffer]
 fn op_chunk_digests(#[buffer] bytes: &[u8]) -> Vec<u8> {
     bytes.chunks(wire::CHUNK).flat_map(|chunk| wire::digest(chunk).to_le_bytes()).collect()
 }
 
-/// See [`image::map_lent`]. False if that fails.
+/// See [`image::map_image_file`]. Returns false if that fails.
 #[op2]
 fn op_map_lent(#[buffer] heap: &mut [u8], #[serde] runs: Vec<Run>) -> bool {
-    image::map_lent(heap, &runs).is_some()
+    image::map_image_file(heap, &runs).is_some()
 }
 
-/// See [`image::read_lent`]. False if that fails.
+/// See [`image::read_image_file`]. Returns false if that fails.
 #[op2(fast)]
 fn op_read_lent(#[buffer] into: &mut [u8], offset: f64) -> bool {
-    image::read_lent(into, offset as usize).is_some()
+    image::read_image_file(into, offset as usize).is_some()
 }
 
-/// See [`image::free_block`]. False if that fails.
+/// See [`image::free_block`]. Returns false if that fails.
 #[op2(fast)]
 fn op_drop_pages(#[buffer] heap: &mut [u8], start: u32, len: u32) -> bool {
     image::free_block(heap, start as usize, len as usize).is_some()
 }
 
-/// What a module was compiled from. V8 keeps that anyway. Empty for anything but a module.
+/// Returns the bytes that a WebAssembly module was compiled from, which V8 keeps anyway. Returns no bytes if `module`
+/// is anything else.
 #[op2]
 #[buffer]
 fn op_wasm_bytes(module: v8::Local<v8::Value>) -> Vec<u8> {
@@ -122,13 +127,13 @@ fn op_wasm_bytes(module: v8::Local<v8::Value>) -> Vec<u8> {
     module.map(|module| module.get_compiled_module().get_wire_bytes_ref().to_vec()).unwrap_or_default()
 }
 
-/// Pyodide's own module, at the first call. After that, null.
+/// Returns Pyodide's main WebAssembly module at the first call, and null after that.
 #[op2]
 fn op_take_main_module<'a>(scope: &mut v8::PinScope<'a, '_>) -> v8::Local<'a, v8::Value> {
     runtime::take_main_module(scope).map_or(v8::null(scope).into(), Into::into)
 }
 
-/// False if the parameters are invalid.
+/// See [`hashing::scrypt`].
 #[op2(fast)]
 fn op_scrypt(
     #[buffer(copy)] password: Vec<u8>,
@@ -141,7 +146,7 @@ fn op_scrypt(
     hashing::scrypt(&password, &salt, log_n, r, p, key)
 }
 
-/// False if the algorithm is unknown.
+/// See [`hashing::pbkdf2`].
 #[op2(fast)]
 fn op_pbkdf2(
     #[string] algorithm: &str,
@@ -153,14 +158,14 @@ fn op_pbkdf2(
     hashing::pbkdf2(algorithm, &password, &salt, rounds, key)
 }
 
-/// See [`hashing::digest`]. Empty if that fails.
+/// See [`hashing::digest`]. Returns no bytes if that fails.
 #[op2]
 #[buffer]
 fn op_digest(#[string] algorithm: &str, #[buffer] state: &[u8], #[buffer] data: &[u8], finish: bool) -> Vec<u8> {
     hashing::digest(algorithm, state, data, finish).unwrap_or_default()
 }
 
-/// See [`kernels::multiply`]. This op and the next three give false if they have done nothing.
+/// See [`kernels::multiply`]. This op and the next three return false if they have done nothing.
 #[op2(fast)]
 fn op_multiply(#[buffer] heap: &mut [u8], #[buffer(copy)] description: Vec<u8>) -> bool {
     kernels::multiply(heap, &description).is_some()
@@ -186,17 +191,17 @@ fn op_argsort(#[buffer] heap: &mut [u8], #[string] kind: &str, start: u32, len: 
 
 #[derive(serde::Serialize)]
 #[serde(rename_all = "snake_case")]
-enum Drawing {
+enum SvgOutcome {
     Png(ToJsBuffer),
     Error(String),
 }
 
 #[op2]
 #[serde]
-fn op_draw_svg(#[buffer(copy)] source: Vec<u8>, #[serde] fonts: Vec<JsBuffer>) -> Drawing {
+fn op_draw_svg(#[buffer(copy)] source: Vec<u8>, #[serde] fonts: Vec<JsBuffer>) -> SvgOutcome {
     match svg::draw(&source, fonts.iter().map(|font| font.to_vec()).collect()) {
-        Ok(png) => Drawing::Png(png.into()),
-        Err(error) => Drawing::Error(error.to_string()),
+        Ok(png) => SvgOutcome::Png(png.into()),
+        Err(error) => SvgOutcome::Error(error.to_string()),
     }
 }
 
@@ -212,31 +217,31 @@ fn op_interrupted() -> bool {
 
 #[op2(fast)]
 fn op_optimise(on: bool) {
-    optimiser::switch(on);
+    optimiser::set_enabled(on);
 }
 
-/// Monotonic milliseconds.
+/// Returns the monotonic clock's milliseconds.
 #[op2(fast)]
 fn op_now() -> f64 {
     clock::monotonic() / 1e3
 }
 
-/// Microseconds since 1970.
+/// Returns the microseconds since 1970.
 #[op2(fast)]
 fn op_wall_clock() -> f64 {
     clock::wall()
 }
 
-/// Microseconds of processor time.
+/// Returns the microseconds of processor time used.
 #[op2(fast)]
 fn op_processor_clock() -> f64 {
     clock::processor()
 }
 
-/// Null if there is no such zone.
+/// See [`clock::offset`]. Returns null if there is no such zone.
 #[op2]
 #[serde]
-fn op_zone_offset(#[string] zone: &str, unix_seconds: f64) -> Option<clock::Offset> {
+fn op_zone_offset(#[string] zone: &str, unix_seconds: f64) -> Option<clock::ZoneOffset> {
     clock::offset(zone, unix_seconds as i64)
 }
 
@@ -247,8 +252,8 @@ fn op_random(#[buffer] into: &mut [u8]) {
     }
 }
 
-/// A file of the Pyodide runtime or of python/. Empty if there is none of that name.
-/// `zoneinfo/NAME` is a time zone's file, and `zoneinfo/` alone lists their names.
+/// Returns a file of the Pyodide runtime or of python/, or no bytes if there is none of that name. `zoneinfo/NAME` is a
+/// time zone's file, and `zoneinfo/` alone lists the zones' names.
 #[op2]
 #[buffer]
 fn op_asset(#[string] name: &str) -> Vec<u8> {
@@ -261,7 +266,7 @@ fn op_asset(#[string] name: &str) -> Vec<u8> {
     file.map(|content| content.to_vec()).unwrap_or_default()
 }
 
-/// The paths of all files in python/.
+/// Returns the paths of all files in python/.
 #[op2]
 #[serde]
 fn op_sources() -> Vec<String> {
@@ -280,7 +285,8 @@ fn op_to_utf8(#[string] text: String) -> Vec<u8> {
     text.into_bytes()
 }
 
-/// Says why a boot failed. A confined process has no stderr, so this then does nothing.
+/// Writes a line to stderr, to say why a boot failed. This does nothing once the process is confined, as it then has no
+/// stderr.
 #[op2(fast)]
 fn op_log(#[string] line: &str) {
     let _ = rustix::io::write(rustix::stdio::stderr(), format!("{line}\n").as_bytes());

@@ -1,20 +1,23 @@
-//! The switch for V8's optimising compiler, which python/_sandbox/optimiser.py works.
+//! Switches V8's optimising compiler for WebAssembly on and off. python/_sandbox/optimiser.py decides when.
 //!
-//! With one thread it blocks the code that it optimises. V8 reads this flag each time that it finds a function hot.
-//! When it is off, the function is queued for threads that do not exist, and is found hot again later.
+//! With one thread, the optimiser blocks the code that it optimises. V8 reads `--wasm-sync-tier-up` each time that it
+//! finds a function hot. While that flag is off, the function is queued for threads that do not exist, and is found hot
+//! again later.
 
 use deno_core::v8;
 
-/// Among V8's flags at its start.
-pub const SWITCHABLE: &str = "--no-freeze-flags-after-init";
+/// The flag that V8 must be started with, so that its other flags can still change afterwards.
+pub const SWITCHABLE_FLAG: &str = "--no-freeze-flags-after-init";
 
-/// Switches it off, but leaves each function of a new module as quick to be found hot.
-pub fn hold_back() {
+/// Switches the optimiser off, but keeps V8's default tiering budget, so that a new module's functions are found hot as
+/// soon as usual.
+pub fn disable_at_start() {
     v8::V8::set_flags_from_string("--no-wasm-sync-tier-up");
 }
 
-/// Being found hot costs time too, so that happens less often while it is off.
-pub fn switch(on: bool) {
+/// Switches the optimiser on or off. Finding a function hot costs time too, so a larger tiering budget makes that
+/// happen less often while the optimiser is off.
+pub fn set_enabled(on: bool) {
     v8::V8::set_flags_from_string(match on {
         true => "--wasm-sync-tier-up --wasm-tiering-budget=13000000",
         false => "--no-wasm-sync-tier-up --wasm-tiering-budget=100000000",

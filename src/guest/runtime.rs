@@ -1,4 +1,5 @@
-//! Compiles Pyodide's runtime, which is most of the time that a new process takes to start.
+//! Compiles Pyodide's runtime (its main WebAssembly module and Emscripten's JavaScript) for engine.rs and ops.rs. This
+//! is most of the time that a new process takes to start.
 
 use std::cell::RefCell;
 use std::thread::JoinHandle;
@@ -8,10 +9,10 @@ use deno_core::v8::{self, script_compiler};
 
 use super::files;
 
-const GLUE: &str = "pyodide.asm.mjs";
-const MAIN_MODULE: &str = "pyodide/pyodide.asm.wasm";
+const GLUE_FILE: &str = "pyodide.asm.mjs";
+const MAIN_MODULE_PATH: &str = "pyodide/pyodide.asm.wasm";
 
-/// Where the main WebAssembly module stands.
+/// How far the compilation of the main WebAssembly module has come.
 enum MainModule {
     Uncompiled,
     Compiling(JoinHandle<Option<v8::CompiledWasmModule>>),
@@ -19,7 +20,7 @@ enum MainModule {
 }
 
 thread_local! {
-    static MAIN: RefCell<MainModule> = const { RefCell::new(MainModule::Uncompiled) };
+    static MAIN_MODULE: RefCell<MainModule> = const { RefCell::new(MainModule::Uncompiled) };
 }
 
 /// Has another thread validate the main WebAssembly module, while this one reads the JavaScript.
@@ -29,35 +30,37 @@ pub fn start_compiling() -> std::io::Result<()> {
         v8::scope!(let scope, &mut isolate);
         let context = v8::Context::new(scope, v8::ContextOptions::default());
         let scope = &mut v8::ContextScope::new(scope, context);
-        Some(v8::WasmModuleObject::compile(scope, files::get(MAIN_MODULE))?.get_compiled_module())
+        Some(v8::WasmModuleObject::compile(scope, files::get(MAIN_MODULE_PATH))?.get_compiled_module())
     };
-    MAIN.set(MainModule::Compiling(std::thread::Builder::new().spawn(compile)?));
+    MAIN_MODULE.set(MainModule::Compiling(std::thread::Builder::new().spawn(compile)?));
     Ok(())
 }
 
-/// Waits for any such thread's end, after which the process has one thread again. Only the first call gets the module.
+/// Returns the main module, or `None` on any call after the first. Waits for the thread of [`start_compiling`], if
+/// there is one, after which the process has one thread again.
 pub fn take_main_module<'a>(scope: &mut v8::PinScope<'a, '_>) -> Option<v8::Local<'a, v8::WasmModuleObject>> {
-    match MAIN.replace(MainModule::Taken) {
-        MainModule::Uncompiled => v8::WasmModuleObject::compile(scope, files::get(MAIN_MODULE)),
+    match MAIN_MODULE.replace(MainModule::Taken) {
+        MainModule::Uncompiled => v8::WasmModuleObject::compile(scope, files::get(MAIN_MODULE_PATH)),
         MainModule::Compiling(thread) => v8::WasmModuleObject::from_compiled_module(scope, &thread.join().ok()??),
         MainModule::Taken => None,
     }
 }
 
-/// Emscripten's JavaScript.
+/// Emscripten's JavaScript, compiled.
 pub struct Glue {
-    /// It makes Emscripten's module.
+    /// The function that makes Emscripten's module.
     pub function: v8::Global<v8::Value>,
-    /// None if the cache that it was given served.
+    /// The script to make a code cache from, or `None` if V8 accepted the cache that it was given.
     uncached: Option<v8::Global<v8::UnboundScript>>,
 }
 
 impl Glue {
-    /// `cache` is empty, or what [`Self::new_cache`] gave in an earlier process.
+    /// Compiles and runs the script. `cache` is empty, or what [`Self::new_cache`] returned in an earlier process.
     pub fn compile(scope: &mut v8::PinScope, cache: &[u8]) -> anyhow::Result<Self> {
-        let text = v8::String::new_from_utf8(scope, files::get(&format!("pyodide/{GLUE}")), v8::NewStringType::Normal);
+        let text =
+            v8::String::new_from_utf8(scope, files::get(&format!("pyodide/{GLUE_FILE}")), v8::NewStringType::Normal);
         let text = text.context("no string")?;
-        let name = v8::String::new(scope, GLUE).context("no string")?;
+        let name = v8::String::new(scope, GLUE_FILE).context("no string")?;
         let origin = v8::ScriptOrigin::new(scope, name.into(), 0, 0, false, 0, None, false, false, false, None);
         let (mut source, options) = match cache {
             [] => {
@@ -76,7 +79,8 @@ impl Glue {
         Ok(Self { function: v8::Global::new(scope, function), uncached })
     }
 
-    /// The bytecode of all that has run so far. Empty if there is a good cache already.
+    /// Returns V8's code cache: the bytecode of all of the script that has run so far. It is empty if there is a good
+    /// cache already.
     pub fn new_cache(&self, scope: &mut v8::PinScope) -> Vec<u8> {
         let cache = self.uncached.as_ref().and_then(|script| v8::Local::new(scope, script).create_code_cache());
         cache.map(|cache| cache.to_vec()).unwrap_or_default()

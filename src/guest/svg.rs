@@ -1,14 +1,15 @@
-//! Draws SVG as PNG. It is done here and not in the server, so that a hostile drawing meets a guest's limits.
+//! Draws SVG as PNG, for python/_sandbox/notebook/svg.py through ops.rs. This is done in the confined process and not
+//! in the server, so that a hostile drawing meets that process's limits.
 
 use anyhow::Context;
 use resvg::tiny_skia::{Color, Pixmap, Transform};
 use resvg::usvg::{FontdbResolver, ImageHrefResolver, Options, Resolvers, Tree, fontdb};
 
 /// A smaller drawing is enlarged until its longer side has this many pixels, so that a model can make it out.
-const SHORTEST_SIDE: f32 = 256.0;
-const MAX_SIDE: f32 = 2000.0;
+const MIN_SIDE_PIXELS: f32 = 256.0;
+const MAX_SIDE_PIXELS: f32 = 2000.0;
 
-/// `fonts` are the contents of font files, among which DejaVu stands for any family that is missing.
+/// Returns the PNG. `fonts` are the contents of font files, among which DejaVu stands in for any missing family.
 pub fn draw(svg: &[u8], fonts: Vec<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
     let font = FontdbResolver::new(move || {
         let mut database = fontdb::Database::new();
@@ -24,7 +25,7 @@ pub fn draw(svg: &[u8], fonts: Vec<Vec<u8>>) -> anyhow::Result<Vec<u8>> {
     let tree = Tree::from_data(svg, &Options::default(), &Resolvers { image_href, font: &font })?;
 
     let (width, height) = (tree.size().width(), tree.size().height());
-    let scale = width.max(height).clamp(SHORTEST_SIDE, MAX_SIDE) / width.max(height);
+    let scale = width.max(height).clamp(MIN_SIDE_PIXELS, MAX_SIDE_PIXELS) / width.max(height);
     let pixels = |side: f32| (side * scale).round().max(1.0) as u32;
     let mut page = Pixmap::new(pixels(width), pixels(height)).context("it has no size")?;
     page.fill(Color::WHITE);

@@ -1,5 +1,5 @@
-//! TLS clients for python/_sandbox/network/tls.py, as Pyodide has no OpenSSL. They work on bytes in
-//! memory, so a hostile server's records are parsed inside the sandbox.
+//! TLS clients for python/_sandbox/network/tls.py, which calls them through ops.rs, as Pyodide has no OpenSSL. The
+//! clients work on bytes in memory, so a hostile server's records are parsed inside the sandbox.
 
 use std::cell::RefCell;
 use std::collections::HashMap;
@@ -20,17 +20,13 @@ thread_local! {
     static CONNECTIONS: RefCell<HashMap<u32, ClientConnection>> = RefCell::default();
 }
 
+/// An operation on a connection. Each may take input bytes and give output bytes.
 #[derive(Deserialize)]
 #[serde(tag = "step", rename_all = "snake_case")]
 pub enum Step {
-    /// The input is the trusted certificates. `identity` is a client's certificates and key. Both are PEM.
-    Open {
-        name: Option<String>,
-        verify: bool,
-        check_name: bool,
-        alpn: Vec<String>,
-        identity: Option<String>,
-    },
+    /// Creates the connection. The input is the trusted certificates, and `identity` is a client's certificates and
+    /// key. Both are PEM.
+    Open { name: Option<String>, verify: bool, check_name: bool, alpn: Vec<String>, identity: Option<String> },
     /// Takes records, and gives the plain text that they complete.
     Receive,
     /// Takes plain text, and gives all records that are due.
@@ -39,10 +35,11 @@ pub enum Step {
     ShutDown,
     /// Gives the server's certificate.
     Describe,
+    /// Drops the connection.
     Forget,
 }
 
-/// How a connection stands after a step.
+/// A connection's state after a step.
 #[derive(Serialize)]
 #[serde(untagged)]
 pub enum State {
@@ -52,7 +49,7 @@ pub enum State {
         ended: bool,
         due: bool,
     },
-    /// What is not yet agreed is empty.
+    /// The result of [`Step::Describe`]. A field is empty until the handshake has settled it.
     Described {
         names: Vec<String>,
         alpn: String,
@@ -67,10 +64,10 @@ pub enum State {
     Done {},
 }
 
-/// Also returns the bytes that the step gives.
+/// Performs `step` on the connection `id`. Returns the connection's state, and the bytes that the step gives.
 pub fn step(id: u32, step: Step, input: &[u8]) -> (State, Vec<u8>) {
     let mut output = Vec::new();
-    let state = CONNECTIONS.with_borrow_mut(|connections| take(connections, id, step, input, &mut output));
+    let state = CONNECTIONS.with_borrow_mut(|connections| perform_step(connections, id, step, input, &mut output));
     let failure = |error: anyhow::Error| State::Failed {
         error: error.to_string(),
         certificate: matches!(error.downcast_ref(), Some(Error::InvalidCertificate(_))),
@@ -78,7 +75,7 @@ pub fn step(id: u32, step: Step, input: &[u8]) -> (State, Vec<u8>) {
     (state.unwrap_or_else(failure), output)
 }
 
-fn take(
+fn perform_step(
     connections: &mut HashMap<u32, ClientConnection>,
     id: u32,
     step: Step,
@@ -99,7 +96,7 @@ fn take(
             None => builder.with_no_client_auth(),
         };
         config.alpn_protocols = alpn.into_iter().map(String::into_bytes).collect();
-        // An address is sent as no name at all.
+        // rustls needs a name, but sends no server name (SNI) if that name is an IP address.
         let mut connection = ClientConnection::new(config.into(), name.unwrap_or("0.0.0.0".into()).try_into()?)?;
         connection.set_buffer_limit(None);
         connections.insert(id, connection);
@@ -151,7 +148,7 @@ fn take(
     Ok(State::Open { handshaking: connection.is_handshaking(), ended, due: connection.wants_write() })
 }
 
-/// Python's `verify_mode` and `check_hostname`.
+/// Checks a server's certificate as Python's `verify_mode` (`verify`) and `check_hostname` (`check_name`) ask.
 #[derive(Debug)]
 struct Verifier {
     trusted: Vec<CertificateDer<'static>>,
@@ -163,18 +160,18 @@ struct Verifier {
 impl ServerCertVerifier for Verifier {
     fn verify_server_cert(
         &self,
-        own: &CertificateDer,
+        end_entity: &CertificateDer,
         chain: &[CertificateDer],
         name: &ServerName,
         _: &[u8],
         now: UnixTime,
     ) -> Result<ServerCertVerified, Error> {
         // A self-signed certificate may be trusted as it is, which webpki does not provide for.
-        if self.verify && !self.trusted.contains(own) {
+        if self.verify && !self.trusted.contains(end_entity) {
             let mut roots = RootCertStore::empty();
             roots.add_parsable_certificates(self.trusted.iter().cloned());
             verify_server_cert_signed_by_trust_anchor(
-                &ParsedCertificate::try_from(own)?,
+                &ParsedCertificate::try_from(end_entity)?,
                 &roots,
                 chain,
                 now,
@@ -182,7 +179,7 @@ impl ServerCertVerifier for Verifier {
             )?;
         }
         if self.check_name {
-            verify_server_name(&ParsedCertificate::try_from(own)?, name)?;
+            verify_server_name(&ParsedCertificate::try_from(end_entity)?, name)?;
         }
         Ok(ServerCertVerified::assertion())
     }
@@ -190,19 +187,19 @@ impl ServerCertVerifier for Verifier {
     fn verify_tls12_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        end_entity: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls12_signature(message, own, signed, &self.algorithms)
+        verify_tls12_signature(message, end_entity, signed, &self.algorithms)
     }
 
     fn verify_tls13_signature(
         &self,
         message: &[u8],
-        own: &CertificateDer,
+        end_entity: &CertificateDer,
         signed: &DigitallySignedStruct,
     ) -> Result<HandshakeSignatureValid, Error> {
-        verify_tls13_signature(message, own, signed, &self.algorithms)
+        verify_tls13_signature(message, end_entity, signed, &self.algorithms)
     }
 
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {

@@ -1,17 +1,21 @@
-//! What differs between systems. Only Linux confines and forks guests.
+//! The operating system's services, for the server and for its guests (the processes that run V8).
+//!
+//! linux/ and portable.rs offer the same items, and one of the two is compiled as `system`. Only Linux confines and
+//! forks guests.
 
 #[cfg_attr(target_os = "linux", path = "linux/mod.rs")]
 #[cfg_attr(not(target_os = "linux"), path = "portable.rs")]
 mod system;
 
 pub use system::{
-    CAN_FORK, KNOWS_SOCKET_OWNERS, Title, confine, memory_file, monitor, open_again, shell, socket_owner,
+    CAN_FORK, KNOWS_SOCKET_OWNERS, ProcessTitle, confine, memory_file, monitor, open_again, shell, socket_owner,
 };
 
-/// The size asked for a guest's stack.
+/// The stack limit, in bytes, that the server asks for when it starts a guest.
 pub const GUEST_STACK: u64 = 128 << 20;
 
-/// Lets [`release_memory`] reach all of it. glibc would give each thread a heap whose end it keeps.
+/// Makes all threads share one heap, so that [`release_memory`] reaches all freed memory. glibc would otherwise give
+/// each thread a heap whose end it never releases.
 pub fn use_one_heap() {
     #[cfg(all(target_os = "linux", target_env = "gnu"))]
     // SAFETY: `mallopt` has no preconditions.
@@ -29,8 +33,8 @@ pub fn release_memory() {
     };
 }
 
-/// Asks that the `len` bytes at `start` come in huge pages when they are first written, as numpy does on a desktop.
-/// It is only advice, so a failure does not matter.
+/// Asks that the `len` bytes at `start` come in huge pages when they are first written, as numpy does on a desktop. The
+/// request is only advice, so a failure does not matter.
 pub fn prefer_huge_pages(start: *mut u8, len: usize) {
     #[cfg(target_os = "linux")]
     // SAFETY: this advice changes no memory's content or protection, whatever the range.
@@ -46,14 +50,15 @@ pub fn prefer_huge_pages(start: *mut u8, len: usize) {
 pub struct Usage {
     pub cpu: std::time::Duration,
     pub resident_bytes: u64,
-    /// A page for each fault that it has ever had.
+    /// One page's bytes for each page fault that the process has ever had.
     pub faulted_bytes: u64,
 }
 
-/// A process's part in the memory that it may share with others.
+/// How much memory counts against a process that shares pages with others.
 pub struct MemoryShare {
-    /// Each page is divided among those who have it.
+    /// The kernel's `Pss`: each page is divided among the processes that map it.
     pub proportional_bytes: u64,
+    /// The kernel's `Private_Dirty`: the written pages that no other process maps.
     pub private_bytes: u64,
 }
 

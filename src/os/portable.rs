@@ -1,4 +1,5 @@
-//! Systems other than Linux: each guest is a new process, confined by WebAssembly and V8 alone.
+//! Stands in for linux/ on other systems, where each guest (a process that runs V8) is a new process, confined by
+//! WebAssembly and V8 alone. Every item mirrors the one of the same name in linux/, which documents it.
 
 use std::ffi::OsStr;
 use std::fs::{File, OpenOptions};
@@ -15,26 +16,26 @@ pub fn socket_owner(_peer: std::net::SocketAddr, _local: std::net::SocketAddr) -
     Err(io::ErrorKind::Unsupported.into())
 }
 
-/// A file without a name: a descriptor to write it, and one that can only read.
+/// Creates a file without a name. Returns a descriptor to write it, and one that can only read.
 pub fn memory_file(on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(File, File)> {
     let file = on_disk().or_else(|_| NamedTempFile::new())?;
     let read_only = File::open(file.path())?;
     Ok((file.into_file(), read_only))
 }
 
-/// The same file, with an offset and locks of its own. It must still have a name.
+/// Opens `file` again, with an offset and locks of its own. The file must still have a name.
 pub fn open_again(file: &File, options: &OpenOptions) -> io::Result<File> {
-    let again = options.open(OsStr::from_bytes(rustix::fs::getpath(file)?.as_bytes()))?;
-    let (old, new) = (file.metadata()?, again.metadata()?);
-    if (old.dev(), old.ino()) == (new.dev(), new.ino()) { Ok(again) } else { Err(io::ErrorKind::NotFound.into()) }
+    let reopened = options.open(OsStr::from_bytes(rustix::fs::getpath(file)?.as_bytes()))?;
+    let (old, new) = (file.metadata()?, reopened.metadata()?);
+    if (old.dev(), old.ino()) == (new.dev(), new.ino()) { Ok(reopened) } else { Err(io::ErrorKind::NotFound.into()) }
 }
 
-/// `ps` goes on showing the command line that the process was started with.
-pub struct Title;
+/// Does nothing, so `ps` goes on showing the command line that the process was started with.
+pub struct ProcessTitle;
 
-impl Title {
+impl ProcessTitle {
     /// # Safety
-    /// Here it has no preconditions.
+    /// There are no preconditions on these systems.
     pub unsafe fn take() -> Self {
         Self
     }
@@ -48,11 +49,11 @@ pub mod confine {
 
     use crate::wire::{Gap, Layer};
 
-    pub fn before_engine(_may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
+    pub fn prepare_before_v8(_may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
         (Vec::new(), None)
     }
 
-    pub fn seal(_may_fork: bool, _room: u64) -> Vec<Gap> {
+    pub fn restrict_process(_may_fork: bool, _extra_bytes: u64) -> Vec<Gap> {
         if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
             let _ = rustix::stdio::dup2_stderr(null);
         }
@@ -84,7 +85,8 @@ pub mod shell {
         Ok(())
     }
 
-    /// `shell` leads its group and is not yet reaped. Jobs in other groups get only the terminal's hang-up.
+    /// Kills the process group of `shell`, which must lead its group and must not have been reaped. Jobs in other
+    /// groups get only the terminal's hang-up.
     pub fn end_descendants(shell: Pid) {
         let _ = kill_process_group(shell, Signal::KILL);
     }
@@ -109,7 +111,7 @@ pub mod monitor {
         }
     }
 
-    pub fn guard_forks(_gate: OwnedFd, _permit: impl Fn(Pid) -> bool) {}
+    pub fn guard_forks(_fork_listener: OwnedFd, _is_permitted: impl Fn(Pid) -> bool) {}
 
     pub fn usage(_pid: Pid) -> Option<Usage> {
         None

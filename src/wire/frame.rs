@@ -1,6 +1,8 @@
-//! A frame is two little-endian `u32` lengths, a JSON header, and a blob of raw bytes.
+//! How messages are framed on the socket between the server (src/process/link.rs) and a guest, which is a confined
+//! process that runs V8 (src/guest/channel.rs).
 //!
-//! Before its first frame, a new process sends one byte, to which the kernel attaches its identity.
+//! A frame is a prefix of two little-endian `u32` lengths, a JSON header, and a blob of raw bytes. Before its first
+//! frame, a new guest sends a handshake of one byte, to which the kernel attaches the guest's process id.
 
 use bytes::{Buf, Bytes, BytesMut};
 use serde::Serialize;
@@ -8,11 +10,12 @@ use serde::Serialize;
 use super::Report;
 
 pub const PREFIX_LEN: usize = 8;
-/// The most that the header of a report may hold.
-const MAX_HEADER: usize = 1 << 20;
-/// The most that the blob of a report may hold.
+/// The most bytes in the header of a report (a guest's message to the server).
+const MAX_HEADER_BYTES: usize = 1 << 20;
+/// The most bytes in the blob of a report.
 pub const MAX_BLOB: usize = 16 << 20;
 
+/// A way in which a guest has broken the protocol.
 #[derive(Debug, thiserror::Error)]
 pub enum Malformed {
     #[error("a message of {0} bytes is over the limit")]
@@ -23,17 +26,18 @@ pub enum Malformed {
     Header(#[from] serde_json::Error),
 }
 
+/// Returns the start of a frame whose header and blob have these lengths.
 pub fn prefix(header_len: usize, blob_len: usize) -> [u8; PREFIX_LEN] {
     (header_len as u64 | (blob_len as u64) << 32).to_le_bytes()
 }
 
-/// The lengths of a frame's header and blob.
+/// Returns the lengths of a frame's header and blob.
 pub fn lengths(prefix: [u8; PREFIX_LEN]) -> (usize, usize) {
     let both = u64::from_le_bytes(prefix);
     (both as u32 as usize, (both >> 32) as usize)
 }
 
-/// All of a frame but its blob.
+/// Returns a frame's prefix and header. The blob must be sent next.
 pub fn head(message: &impl Serialize, blob_len: usize) -> Vec<u8> {
     let mut head = vec![0; PREFIX_LEN];
     serde_json::to_writer(&mut head, message).expect("wire messages have string keys only");
@@ -42,11 +46,11 @@ pub fn head(message: &impl Serialize, blob_len: usize) -> Vec<u8> {
     head
 }
 
-/// Takes one report and its blob off `buffer`, or nothing while the frame is incomplete.
+/// Takes one report and its blob off `buffer`. Returns `None` while the frame is incomplete.
 pub fn decode(buffer: &mut BytesMut) -> Result<Option<(Report, Bytes)>, Malformed> {
     let Some(prefix) = buffer.first_chunk() else { return Ok(None) };
     let (header_len, blob_len) = lengths(*prefix);
-    if header_len > MAX_HEADER || blob_len > MAX_BLOB {
+    if header_len > MAX_HEADER_BYTES || blob_len > MAX_BLOB {
         return Err(Malformed::TooLarge(header_len + blob_len));
     }
     if buffer.len() < PREFIX_LEN + header_len + blob_len {
@@ -66,8 +70,8 @@ mod tests {
         [&head(report, blob.len()), blob].concat()
     }
 
-    fn random_bytes(rng: &mut fastrand::Rng, most: usize) -> Vec<u8> {
-        (0..rng.usize(..=most)).map(|_| rng.u8(..)).collect()
+    fn random_bytes(rng: &mut fastrand::Rng, max_len: usize) -> Vec<u8> {
+        (0..rng.usize(..=max_len)).map(|_| rng.u8(..)).collect()
     }
 
     /// Feeds `input` in random pieces. Returns the blobs that came out, and whether all was accepted.
@@ -118,11 +122,11 @@ mod tests {
     fn a_damaged_frame_never_yields_more_than_was_sent() {
         let mut rng = fastrand::Rng::with_seed(3);
         let ending = Ending::Raised { name: "E".into(), message: "m".into() };
-        let sound = frame(&Report::Done { ending, busy: true }, b"blob");
+        let intact = frame(&Report::Done { ending, busy: true }, b"blob");
         for _ in 0..20_000 {
-            let mut damaged = sound.clone();
+            let mut damaged = intact.clone();
             for _ in 0..rng.usize(1..4) {
-                damaged[rng.usize(..sound.len())] = rng.u8(..);
+                damaged[rng.usize(..intact.len())] = rng.u8(..);
             }
             assert!(feed(&mut rng, &damaged).0.concat().len() <= 4);
         }
@@ -131,7 +135,7 @@ mod tests {
     #[test]
     fn an_oversized_frame_is_refused_before_it_arrives() {
         for (header, blob, accepted) in
-            [(MAX_HEADER, MAX_BLOB, true), (MAX_HEADER + 1, 0, false), (2, MAX_BLOB + 1, false)]
+            [(MAX_HEADER_BYTES, MAX_BLOB, true), (MAX_HEADER_BYTES + 1, 0, false), (2, MAX_BLOB + 1, false)]
         {
             assert_eq!(decode(&mut BytesMut::from(&prefix(header, blob)[..])).is_ok(), accepted);
         }

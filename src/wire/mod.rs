@@ -1,10 +1,15 @@
-//! Every message between the server and a guest process.
+//! Every message between the server and a guest (a confined process that runs V8 and Pyodide). src/process/link.rs is
+//! the server's end of their socket, and src/guest/channel.rs and js/runtime/wire.js are the guest's.
 //!
-//! The server sends [`Order`]s and the guest sends [`Report`]s. The guest is presumed hostile: [`decode`]
-//! bounds its frames before buffering them, and their content is only ever a claim.
+//! The server sends [`Order`]s and the guest sends [`Report`]s. Each message is JSON followed by raw bytes, its "blob".
+//! The guest is presumed hostile: [`decode`] bounds its frames before buffering them, and their content is only ever a
+//! claim.
+//!
+//! An "image" is an interpreter saved as data (image.rs). A "clean" guest has run no user's code. A "transfer file" is
+//! the temporary file of an upload or a download.
 //!
 //! A saved session runs the JavaScript and Python of the build that made it. So messages, like the ops of
-//! src/guest/ops.rs, are only ever added to, and a new field of a report has a default.
+//! src/guest/ops.rs, are only ever added to, their JSON names never change, and a new field of a report has a default.
 
 mod frame;
 mod image;
@@ -22,49 +27,58 @@ pub const MAX_OUTPUT: usize = 1 << 20;
 /// Raises `KeyboardInterrupt` in the guest. Follow it with [`Order::Nudge`], in case the guest sleeps.
 pub const INTERRUPT: rustix::process::Signal = rustix::process::Signal::INT;
 
+/// A message from the server to a guest.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Order {
-    /// Starts Pyodide, and then confines the process. Python itself is started only in a [`Role::ImageMaker`]: the
-    /// others get theirs by [`Order::Restore`]. The blob is empty, or that of an earlier [`Report::Ready`].
+    /// Starts Pyodide, and then confines the process. Python itself is started only in a [`Role::ImageMaker`]: other
+    /// roles get an interpreter by [`Order::Restore`]. The blob is empty, or is the code cache from an earlier
+    /// [`Report::Ready`].
     Boot {
         role: Role,
         max_memory: u64,
-        /// Where the mounts appear. Requests name a mount by its index here.
+        /// The paths at which the mounts (host folders) appear in the guest. Requests name a mount by its index here.
         mounts: Vec<String>,
-        /// The local time zone, unless that is UTC.
+        /// The name of the local time zone, or `None` for UTC.
         timezone: Option<String>,
-        /// For `os.environ`.
+        /// The variables for `os.environ`.
         environment: std::collections::BTreeMap<String, String>,
-        /// If set, the blob is another build's bundle, to run in place of the embedded files.
+        /// If set, the blob is a zip archive of another build's JavaScript, Python and Pyodide, to run in place of the
+        /// embedded files.
         brings_bundle: bool,
     },
-    /// Forks. The child's socket travels with this frame.
+    /// Forks the guest. The new process's socket travels with this frame.
     Fork {
         role: Role,
     },
     /// Replaces the interpreter with an image, and ends as a task does, with [`Report::Done`]. The blob is the JSON of
-    /// a [`Layout`], and the file that it calls lent travels with this frame.
+    /// a [`Layout`], and the image file that the layout refers to travels with this frame.
     Restore {
+        /// The length of the image file, in bytes.
+        #[serde(rename = "lent_len")]
         lent_len: usize,
     },
-    /// Reports an image of the interpreter, which must be standing still: each [`Report::Chunk`], and then
-    /// [`Report::Saved`]. The blob is the digests of the chunks that need not be sent.
+    /// Reports an image of the interpreter, which must be paused: each [`Report::Chunk`], and then [`Report::Saved`].
+    /// The blob is the digests of the chunks that need not be sent.
     Save,
     Task(Task),
-    /// Lets threads and tasks that a call left behind go on.
+    /// Lets background code (the threads, tasks and timers that a call left running) go on.
     Resume,
+    /// Wakes a guest that is waiting for an order, so that it notices an [`INTERRUPT`].
     Nudge,
-    /// Collects garbage and gives its memory back to the system. It reports nothing.
+    /// Collects garbage and gives the freed memory back to the system. The guest reports nothing.
+    #[serde(rename = "tidy")]
     Tidy,
-    /// A [`Request::ParentRequest`] of one of its children, with that request's blob. [`Report::ParentReply`] answers it.
+    /// Passes on a [`Request::ParentRequest`] from one of this guest's child processes, with that request's blob.
+    /// [`Report::ParentReply`] answers it.
     #[serde(rename = "errand")]
     ParentRequest {
         child: u32,
         id: u32,
         message: String,
     },
-    /// `status` is as Python's `returncode`: a signal's number is negated.
+    /// One of this guest's child processes has ended. `status` is as Python's `returncode`: a signal's number is
+    /// negated.
     ChildEnded {
         child: u32,
         status: i32,
@@ -82,11 +96,11 @@ pub enum Order {
     },
 }
 
-/// What a guest process is for. It shows in `ps`.
+/// What a guest is for. `ps` shows the role.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Role {
-    /// Starts Python, to make the image from which the others start.
+    /// Starts Python, to make the base image from which other guests start.
     ImageMaker,
     /// Has run no user's code, and is forked to make others.
     Template,
@@ -94,12 +108,14 @@ pub enum Role {
     Session,
     /// A frozen fork of a session, to go back to.
     Checkpoint,
-    /// A fork of a checkpoint, which reports its image for the store.
+    /// A fork of a checkpoint, which reports its image so that the session can be saved.
     #[serde(rename = "scribe")]
     Snapshotter,
-    /// Runs one program for a session, or for another child.
+    /// A child process, which runs one program for a session or for another child.
     Child,
+    /// Compiles packages' sources to bytecode: see [`Task::Compile`].
     Compiler,
+    /// Chooses the versions of packages: see [`Task::Resolve`].
     Resolver,
 }
 
@@ -118,128 +134,120 @@ impl std::fmt::Display for Role {
     }
 }
 
-/// Work for Python, which reports [`Report::Started`] and in the end [`Report::Done`].
+/// Work for Python, which reports [`Report::Started`] and in the end [`Report::Done`]. A task's "payload" is its
+/// result, sent as [`Report::Payload`].
 #[derive(Debug, Clone, Serialize, Deserialize)]
 #[serde(tag = "task", rename_all = "snake_case")]
 pub enum Task {
     /// Runs the blob as a notebook cell.
     Cell { packages: Vec<String> },
-    /// Runs the blob as a cell with globals of its own. The value is its `str` and a newline.
+    /// Runs the blob as a cell with globals of its own. The cell's value is shown as its `str` and a newline.
     FreshCell,
     /// Runs the blob as the interpreter's only cell, which reports each value as [`Report::Shown`].
     RichCell,
     /// Runs the blob as `python` would run a file.
     Script { filename: String, argv: Vec<String> },
-    /// For a child: runs the program that the blob describes. Only its parent and it read that.
+    /// For a child process: runs the program that the blob describes. Only the parent and the child read the blob.
     Program,
     /// Reports a description of the user's variables as the payload.
     Variables,
-    /// Reports the text of a page of the PDF in the call's parcel as the payload, and the page as a picture.
+    /// Reads a page of the PDF in the call's transfer file. Reports its text as the payload, and the page as a picture.
     PdfPage { page: u64 },
-    /// Does nothing, and so leaves the guest standing still.
+    /// Does nothing, and so leaves the guest paused, as the end of any task does.
     Pause,
-    /// Tells the copy that a fork has made that it is another session from now on.
+    /// Tells a fork of a session that it is a separate session from here on.
     Forked,
     /// Does what CPython does at exit: runs the exit handlers and the variables' finalisers, and flushes open files.
     Exit,
-    /// Goes through the motions of a cell, and reports nothing. After a fork, each page that a call writes must be
-    /// copied first, and this has it done before the call comes.
+    /// Runs the code that every cell needs, and reports nothing. After a fork, each page that a call writes must be
+    /// copied first, and this task has the copying done before the call comes.
     Rehearsal,
     /// Reports a file's bytes from `offset`, or a folder's [`Listing`], as the payload.
     ReadFile { path: String, offset: u64, limit: usize },
+    /// Writes the blob to a file, or appends it.
     WriteFile {
         path: String,
         append: bool,
         /// If given, the file must still have this SHA-256.
         replaces: Option<String>,
     },
-    /// Replaces a file with the call's parcel, which has `size` bytes. `path` is as a URL has it, with no first `/`.
+    /// Replaces a file with the call's transfer file, which has `size` bytes. `path` is as a URL has it, with no
+    /// leading `/`.
     ReceiveFile { path: String, size: u64 },
-    /// Copies a file to the call's parcel. `path` is as for [`Task::ReceiveFile`].
+    /// Copies a file to the call's transfer file. `path` is as for [`Task::ReceiveFile`].
     SendFile { path: String },
     /// Writes the blob, which is output too long for its reply, to a new file. Reports the path as the payload.
     KeepOutput,
-    /// For a clean worker: reports the bytecode of the source in the blob as the payload.
+    /// For a clean guest: reports the bytecode of the source in the blob as the payload.
     Compile { filename: String },
-    /// For a clean worker: imports `modules` and exercises them, or with none Python itself, to become a template. Reports as the payload whether
-    /// any was new to it, in JSON.
+    /// For a clean guest that is to become a template: imports `modules` and exercises them, or exercises Python itself
+    /// if there are none. The payload is a JSON boolean that says whether any of them was new to the guest.
     Warm { modules: Vec<String> },
-    /// For a clean worker: reports a [`Resolution`] as the payload.
+    /// For a clean guest: reports a [`Resolution`] as the payload.
     Resolve { wanted: Wanted, index_url: Option<String> },
 }
 
 impl Task {
-    /// Whether undoing it takes nothing from the user.
+    /// Returns whether the task changes nothing, so that undoing it takes nothing from the user.
     pub fn is_read_only(&self) -> bool {
         matches!(self, Self::Variables | Self::ReadFile { .. } | Self::SendFile { .. } | Self::PdfPage { .. })
     }
 }
 
+/// A message from a guest to the server.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
     /// The blob is a chunk of the image that is being saved.
     Chunk(ChunkPlace),
-    /// The blob lists the image's pieces: for each its length, as a little-endian `u64`, and its chunks' digests.
+    /// The image is complete. The blob lists its pieces: for each its length, as a little-endian `u64`, and its chunks'
+    /// digests.
     Saved {
-        /// False if the interpreter holds something that will not come back.
+        /// False if the interpreter holds something that a restore cannot bring back.
         is_whole: bool,
-        /// The hashes of the wheels whose files it may yet ask for.
+        /// The hashes of the wheels whose files the interpreter may yet ask for.
         wheels: Vec<String>,
     },
-    /// In place of [`Report::Saved`]. The interpreter goes on.
-    NotSaved {
-        message: String,
-    },
-    /// Booted and confined, but for `gaps`. Any blob is V8's cache of Pyodide's JavaScript, for later boots.
-    Ready {
-        gaps: Vec<Gap>,
-    },
+    /// Ends an [`Order::Save`] that failed. The interpreter is still usable.
+    NotSaved { message: String },
+    /// The guest has booted and is confined, except for the layers in `gaps`. Any blob is V8's code cache for Pyodide's
+    /// JavaScript, for later boots.
+    Ready { gaps: Vec<Gap> },
+    /// Python has begun the task.
     Started,
-    Output {
-        stream: Stream,
-    },
-    /// The import of a package has begun or ended. An interrupt waits for its end.
-    Importing {
-        active: bool,
-    },
-    Note {
-        text: String,
-    },
+    /// The blob is text for `stream`.
+    Output { stream: Stream },
+    /// The import of a package has begun or ended. An interrupt waits for the import's end.
+    Importing { active: bool },
+    /// A remark for the call's reply, apart from what the code prints.
+    Note { text: String },
     /// The note that lists the files which the call wrote.
     FilesWritten {
         text: String,
-        /// The absolute paths of those that it names.
+        /// The absolute paths of the files that `text` names.
         #[serde(default)]
         paths: Vec<String>,
     },
     /// The blob is a picture.
     Picture,
     /// The blob is a value's text, and then its HTML.
-    Shown {
-        text_len: usize,
-    },
-    /// The blob is what the task was for. For a file, `size` is that of the whole; for a folder it is absent.
+    Shown { text_len: usize },
+    /// The blob is the task's result. For a file, `size` is the whole file's size; for a folder it is absent.
     Payload {
         size: Option<u64>,
         /// A file's absolute path.
         #[serde(default)]
         path: Option<String>,
     },
-    Request {
-        id: u32,
-        request: Request,
-    },
-    /// The answer to an [`Order::ParentRequest`], with any bytes in the blob. It is passed on unread.
+    /// Asks the server for something. An [`Order::Answer`] or [`Order::Refusal`] with the same `id` follows.
+    Request { id: u32, request: Request },
+    /// The answer to an [`Order::ParentRequest`], with any bytes in the blob. The server passes it on unread.
     #[serde(rename = "errand_done")]
-    ParentReply {
-        id: u32,
-        reply: String,
-    },
-    /// The task ended. The guest now runs nothing until the next task or [`Order::Resume`].
+    ParentReply { id: u32, reply: String },
+    /// The task ended. The guest runs nothing until the next task or [`Order::Resume`].
     Done {
         ending: Ending,
-        /// Whether threads, tasks or timers are left.
+        /// Whether background code (threads, tasks or timers) is left.
         busy: bool,
     },
     /// The interpreter is beyond use.
@@ -250,6 +258,7 @@ pub enum Report {
     },
 }
 
+/// The kind of text in a [`Report::Output`].
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Stream {
@@ -260,6 +269,7 @@ pub enum Stream {
     Traceback,
 }
 
+/// How a task ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
 pub enum Ending {
@@ -280,10 +290,12 @@ pub struct Gap {
     pub reason: String,
 }
 
+/// One of the kernel's mechanisms that confine a guest.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub enum Layer {
     Landlock,
     Seccomp,
+    /// The seccomp filter that makes each fork wait for the server's approval.
     ForkGate,
     MemoryLimit,
 }

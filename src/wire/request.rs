@@ -1,4 +1,9 @@
-//! What a guest may ask of the broker.
+//! The requests that a guest (a confined process that runs V8) sends when it needs something from outside itself. The
+//! broker (src/broker/) answers most of them, and src/pool/ the rest.
+//!
+//! A request and its answer may each carry raw bytes, their "blob". A "mount" is a host folder that the guest may use.
+//! A "transfer file" is the temporary file of a call's upload or download. A "handle" is the number by which the guest
+//! names a file, socket or browser driver that the server holds for it.
 
 use std::collections::BTreeMap;
 
@@ -7,56 +12,60 @@ use serde::{Deserialize, Serialize};
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Request {
-    /// `path` is relative to the mount.
+    /// Acts on a path, which is relative to the mount.
     Path {
         mount: usize,
         path: String,
         action: PathAction,
     },
+    /// Acts on an open file of a mount.
     Handle {
         handle: u32,
         action: HandleAction,
     },
-    /// The wheels to install, each with its list of files.
+    /// Asks for packages. The answer is the wheels to install, each with its list of files.
     Install(Wanted),
-    /// A file of a wheel that [`Request::Install`] named.
+    /// Reads a file of a wheel that [`Request::Install`] named.
     Member {
         wheel: String,
         path: String,
     },
-    /// The bytecode of such a file, or with no wheel, of the standard library's.
+    /// Reads the bytecode of a file of such a wheel, or of the standard library if `wheel` is `None`.
     Bytecode {
         wheel: Option<String>,
         path: String,
     },
-    /// Bytes of the image that is being restored, from where its [`Layout`](super::Layout) says that they are kept.
+    /// Reads bytes of the image (a saved interpreter) that is being restored, for the runs that its
+    /// [`Layout`](super::Layout) lists as kept by the server.
     #[serde(rename = "kept")]
     ReadImage {
         offset: u64,
         len: usize,
     },
-    /// Does a [`Task::WriteFile`](super::Task::WriteFile) with the blob, if the absolute `path` is on a mount. The answer
-    /// says whether it is.
+    /// Does a [`Task::WriteFile`](super::Task::WriteFile) with the blob, if the absolute `path` is on a mount. The
+    /// answer says whether the path is on one.
     WriteFile {
         path: String,
         append: bool,
         replaces: Option<String>,
     },
-    /// Replaces a file with the call's parcel, if the absolute `path` is on a mount. The answer says whether it is.
+    /// Replaces a file with the call's transfer file, if the absolute `path` is on a mount. The answer says whether the
+    /// path is on one.
     ReceiveFile {
         path: String,
     },
-    /// Some bytes of the call's parcel: a file that is on its way in from a client, or out to one.
+    /// Reads some bytes of the call's transfer file.
     #[serde(rename = "read_parcel")]
     ReadTransfer {
         offset: u64,
     },
-    /// Writes the blob there.
+    /// Writes the blob to the call's transfer file.
     #[serde(rename = "write_parcel")]
     WriteTransfer {
         offset: u64,
     },
-    /// Starts a clean interpreter on [`Task::Program`](super::Task::Program) with the blob. The guest picks its number.
+    /// Starts a child process: an interpreter that has run no user's code, which does
+    /// [`Task::Program`](super::Task::Program) with the blob. The requesting guest picks the number `child`.
     StartChild {
         child: u32,
     },
@@ -66,21 +75,23 @@ pub enum Request {
     InterruptChild {
         child: u32,
     },
-    /// For a child: asks its parent, which has its working folder, its streams and its packages. The server passes the
-    /// message on unread. A saved session's children run a later build, so these too are only ever added to.
+    /// For a child process: asks its parent, which has the child's working folder, streams and packages. The server
+    /// passes the message on unread. A saved session's children run a later build than their parent, so these messages
+    /// too are only ever added to.
     #[serde(rename = "errand")]
     ParentRequest {
         message: String,
     },
-    /// Whether the session has a terminal.
+    /// Asks whether the session has a terminal.
     HasShell,
-    /// Starts the blob in the session's shell, or follows that command. The answer's blob is its new output.
+    /// If `start`, runs the blob as a command in the session's shell. Otherwise follows the command that is running.
+    /// The answer's blob is the command's new output.
     Shell {
         start: bool,
     },
-    /// A font with Chinese, Japanese and Korean glyphs.
+    /// Reads a font with Chinese, Japanese and Korean glyphs.
     Font,
-    /// An address of `host`, if code may connect to it.
+    /// Asks for an address of `host`, if code may connect to that host.
     Lookup {
         host: String,
         port: Option<u16>,
@@ -88,11 +99,11 @@ pub enum Request {
     Connect {
         host: String,
         port: u16,
-        /// The port that a server in the session sees it come from.
+        /// The source port that a server listening in the same session sees.
         #[serde(default)]
         from: u16,
     },
-    /// Takes a port of the session's own loopback. The answer is a handle.
+    /// Binds a port on the session's own loopback. The answer is a handle.
     Bind {
         port: u16,
     },
@@ -104,46 +115,49 @@ pub enum Request {
         handle: u32,
         action: SocketAction,
     },
-    /// The host's trusted certificates, as PEM.
+    /// Reads the host's trusted certificates, as PEM.
     Certificates,
-    /// As PEM, the certificate with which the server answers for the hosts of a `--secret`. Empty if there are none.
+    /// Reads, as PEM, the certificate with which the server answers for the hosts of a `--secret`. The answer is empty
+    /// if there are no such hosts.
     RelayCertificate,
-    /// The inner MCP servers and their tools, or only those of one.
+    /// Lists the inner MCP servers (those that code may call) and their tools, or only the tools of `server`.
     Tools {
         server: Option<String>,
     },
-    /// Calls an inner tool with the JSON arguments in the blob.
+    /// Calls a tool of an inner MCP server, with the JSON arguments in the blob.
     CallTool {
         server: String,
         tool: String,
     },
     /// Readies Playwright's driver, if the browser is on.
     PrepareBrowser,
-    /// Starts a driver, which lasts as long as its handle.
+    /// Starts a Playwright driver, which lasts as long as its handle.
     StartBrowser,
     Browser {
         handle: u32,
         action: BrowserAction,
     },
-    /// Only the resolver may ask this.
+    /// Only a guest in [`Role::Resolver`](super::Role::Resolver) may ask this.
     Resolver(ResolverRequest),
 }
 
+/// What a [`Request::Path`] does.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum PathAction {
     Stat,
-    /// Looks up each part of the path in turn. The answer says how many are `folders` on the way, and has the `stat` of
-    /// the next, which is the last or is no folder, or else the `code` of its error.
+    /// Looks up each part of the path in turn. The answer's `folders` is how many leading parts are folders. Its `stat`
+    /// describes the next part, which is the last one or is no folder. If that part cannot be looked up, the answer has
+    /// the `code` of the error instead.
     Trace,
-    /// The same. If it ends at a folder that can be read, the blob is its [`Self::Entries`], and `subfolders` has the
-    /// `stat` of some of those by name.
+    /// Does a [`Self::Trace`]. If the path is a folder that can be read, the blob is its [`Self::Entries`], and the
+    /// answer's `subfolders` has the `stat` of some of its subfolders by name.
     TraceAndList,
     List,
-    /// A folder's entries as the blob, each a `struct dirent` of the guest's C library.
+    /// Lists a folder's entries in the blob, each as a `struct dirent` of the guest's C library.
     Entries,
     ReadLink,
-    /// The `total`, `free` and `available` bytes of the disk that holds the path.
+    /// Asks for the `total`, `free` and `available` bytes of the disk that holds the path.
     DiskUsage,
     Open {
         read: bool,
@@ -178,6 +192,7 @@ impl PathAction {
     }
 }
 
+/// What a [`Request::Handle`] does.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum HandleAction {
@@ -193,21 +208,22 @@ pub enum HandleAction {
     #[serde(rename = "change")]
     SetAttributes(SetAttributes),
     Sync,
-    /// Never waits: a conflict is EAGAIN.
+    /// Sets or releases a lock. This never waits: a conflict is `EAGAIN`.
     Lock(Lock),
-    /// The answer is a lock of someone else's that is in its way, or null.
+    /// The answer is another holder's lock that conflicts with this one, or null.
     TestLock(Lock),
-    /// As `flock` does: for the whole file, and for this handle alone. It never waits.
+    /// Locks as `flock` does: the whole file, and for this handle alone. This never waits.
     LockWhole(LockKind),
     Close,
 }
 
-/// As `fcntl` has it: it belongs to the guest and not to the handle, and ends when any handle of its file is closed.
+/// A lock on a range of bytes, as `fcntl` has them: it belongs to the guest and not to the handle, and ends when any
+/// handle of its file is closed.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 pub struct Lock {
     pub kind: LockKind,
     pub start: u64,
-    /// 0 is for all that follows.
+    /// 0 means all bytes from `start` on.
     pub len: u64,
 }
 
@@ -219,10 +235,11 @@ pub enum LockKind {
     Unlocked,
 }
 
+/// What a [`Request::Socket`] does.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum SocketAction {
-    /// Waits for some bytes. None means the end.
+    /// Waits for some bytes. An empty answer means the end of the stream.
     Receive,
     /// Sends all of the blob.
     Send,
@@ -230,16 +247,17 @@ pub enum SocketAction {
     Close,
 }
 
+/// What a [`Request::Listener`] does with a port from [`Request::Bind`].
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ListenerAction {
     Listen,
-    /// Waits for a connection. The answer is its handle, and the port that it comes from.
+    /// Waits for a connection. The answer is the connection's handle and source port.
     Accept,
     Close,
 }
 
-/// Both ways, the bytes are messages of Playwright's protocol, one a line.
+/// What a [`Request::Browser`] does. In both directions, the bytes are messages of Playwright's protocol, one a line.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum BrowserAction {
@@ -250,7 +268,7 @@ pub enum BrowserAction {
     Close,
 }
 
-/// Times are in milliseconds since 1970.
+/// The attributes of a file to change. `None` leaves one as it is. Times are in milliseconds since 1970.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct SetAttributes {
     pub size: Option<u64>,
@@ -259,44 +277,51 @@ pub struct SetAttributes {
     pub mtime: Option<f64>,
 }
 
+/// A request from the resolver, the guest that chooses the versions of packages. "The index" is the package index, and
+/// "the lock" is Pyodide's lock file, which lists the packages that Pyodide builds.
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum ResolverRequest {
-    /// The resolver's own library, described as [`Request::Install`] describes a wheel.
+    /// Asks for the resolver's own library, which is described as [`Request::Install`] describes a wheel.
     Resolvelib,
-    /// What to use in place of a well-known package that cannot run here, if it is one.
+    /// Asks what to use in place of `name`, if that is a well-known package that cannot run here.
     Advice { name: String },
-    /// A page of the index, as the blob. The value is its address after any redirects.
+    /// Downloads a page of the index as the blob. The answer's value is the page's address after any redirects.
     Page { url: String },
     /// Downloads a wheel of the index. The blob is its metadata.
     Wheel { url: String, sha256: Option<String> },
-    /// What the lock says of a package.
+    /// Asks what the lock says of a package.
     Locked { name: String },
     /// Downloads a package of the lock. The blob is its metadata.
     LockedWheel { name: String },
 }
 
+/// The packages that a session asks for.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Wanted {
     pub requirements: Vec<String>,
-    /// Modules, which count only if a table of the server's knows them.
+    /// The names of imported modules. One counts only if the server's tables name a package for it.
     pub imports: Vec<String>,
     /// The session's packages and their versions.
     pub installed: BTreeMap<String, String>,
+    /// As pip's `--no-deps`.
     pub no_deps: bool,
+    /// As pip's `--pre`.
     pub pre: bool,
 }
 
+/// What the resolver chose for a [`Wanted`].
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Resolution {
     pub wheels: Vec<Choice>,
     /// Requirements that are URLs, which the session must fetch for itself.
     pub urls: Vec<String>,
-    /// Says of each requirement that did not get its newest release, why not.
+    /// For each requirement that did not get its newest release, the reason why.
     pub notes: Vec<String>,
 }
 
+/// A wheel that the resolver chose.
 #[derive(Debug, Clone, Serialize, Deserialize)]
 pub struct Choice {
     pub name: String,

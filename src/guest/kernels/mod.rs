@@ -1,7 +1,9 @@
-//! Arithmetic and sorting on WebAssembly's memory in place, with the processor's own vector instructions (js/kernels/).
+//! Native kernels: arithmetic and sorting on WebAssembly's memory (the `heap`) in place, with the processor's own
+//! vector instructions. js/numpy/kernels/ calls them through src/guest/ops.rs.
 //!
 //! Every address, size and stride comes from hostile code. The kernels reach the memory only as slices of `heap`, so
-//! Rust checks each bound. One that returns None has changed nothing, and its caller takes WebAssembly's own way.
+//! Rust checks each bound. A kernel that returns `None` has changed nothing, and its caller falls back on the library's
+//! WebAssembly code.
 
 #![forbid(unsafe_code)]
 

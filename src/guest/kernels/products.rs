@@ -1,11 +1,13 @@
-//! Products of matrices, and triangular systems. All of BLAS that is worth doing natively is made of these two.
+//! Multiplies matrices and solves triangular systems in WebAssembly's memory (the `heap`), for src/guest/ops.rs. All of
+//! BLAS that is worth doing natively is made of these two operations.
 //!
-//! A description is a list of `f64`s. The first is the bytes in an item, 4 or 8, and a [`Matrix`] takes six.
+//! A `description` holds an operation's arguments as `f64`s. The first is the bytes in an item, 4 or 8, and each
+//! [`Matrix`] takes six.
 
 use bytemuck::{Pod, pod_read_unaligned, try_cast_slice_mut};
 use faer::linalg::matmul::dot::inner_prod;
 use faer::linalg::matmul::triangular::{BlockStructure, matmul};
-use faer::linalg::triangular_solve as systems;
+use faer::linalg::triangular_solve as triangular;
 use faer::traits::RealField;
 use faer::traits::math_utils::from_f64;
 use faer::{Accum, Conj, Mat, MatMut, MatRef, Par};
@@ -17,15 +19,15 @@ const MAX_RUNNING_SUM: usize = 4096;
 /// The most items of a result that is summed pairwise, unless it is a vector. faer sums larger ones in blocks itself.
 const MAX_PAIRWISE_RESULT: usize = 1024;
 
-fn numbers<const N: usize>(description: &[u8]) -> Option<[f64; N]> {
+fn parse_description<const N: usize>(description: &[u8]) -> Option<[f64; N]> {
     (description.len() == 8 * N)
         .then(|| std::array::from_fn(|index| pod_read_unaligned(&description[8 * index..][..8])))
 }
 
-/// `out = alpha * left * right + beta * out`, described in the order `alpha`, `beta`, `out`, `left`, `right`.
+/// Computes `out = alpha * left * right + beta * out`, described in the order `alpha`, `beta`, `out`, `left`, `right`.
 /// If `beta` is 0, what `out` held does not matter.
 pub fn multiply(heap: &mut [u8], description: &[u8]) -> Option<()> {
-    match numbers::<21>(description)? {
+    match parse_description::<21>(description)? {
         [4.0, rest @ ..] => multiply_in::<f32>(try_cast_slice_mut(heap).ok()?, rest),
         [8.0, rest @ ..] => multiply_in::<f64>(try_cast_slice_mut(heap).ok()?, rest),
         _ => None,
@@ -64,9 +66,9 @@ fn multiply_in<T: RealField + Pod>(heap: &mut [T], [alpha, beta, rest @ ..]: [f6
     })
 }
 
-/// `out = alpha * inverse(triangle) * out`, described in the order `alpha`, `out`, `triangle`.
+/// Computes `out = alpha * inverse(triangle) * out`, described in the order `alpha`, `out`, `triangle`.
 pub fn solve(heap: &mut [u8], description: &[u8]) -> Option<()> {
-    match numbers::<14>(description)? {
+    match parse_description::<14>(description)? {
         [4.0, rest @ ..] => solve_in::<f32>(try_cast_slice_mut(heap).ok()?, rest),
         [8.0, rest @ ..] => solve_in::<f64>(try_cast_slice_mut(heap).ok()?, rest),
         _ => None,
@@ -77,10 +79,10 @@ fn solve_in<T: RealField + Pod>(heap: &mut [T], [alpha, rest @ ..]: [f64; 13]) -
     let (out, triangle) = (Matrix::within(heap, &rest)?, Matrix::within(heap, &rest[6..])?);
     let substitute: fn(MatRef<T>, MatMut<T>) = match triangle.part {
         _ if triangle.rows != out.rows => return None,
-        BlockStructure::TriangularLower => |a, b| systems::solve_lower_triangular_in_place(a, b, Par::Seq),
-        BlockStructure::TriangularUpper => |a, b| systems::solve_upper_triangular_in_place(a, b, Par::Seq),
-        BlockStructure::UnitTriangularLower => |a, b| systems::solve_unit_lower_triangular_in_place(a, b, Par::Seq),
-        BlockStructure::UnitTriangularUpper => |a, b| systems::solve_unit_upper_triangular_in_place(a, b, Par::Seq),
+        BlockStructure::TriangularLower => |a, b| triangular::solve_lower_triangular_in_place(a, b, Par::Seq),
+        BlockStructure::TriangularUpper => |a, b| triangular::solve_upper_triangular_in_place(a, b, Par::Seq),
+        BlockStructure::UnitTriangularLower => |a, b| triangular::solve_unit_lower_triangular_in_place(a, b, Par::Seq),
+        BlockStructure::UnitTriangularUpper => |a, b| triangular::solve_unit_upper_triangular_in_place(a, b, Par::Seq),
         _ => return None,
     };
     with_views(heap, &out, [&triangle], |mut result, [triangle]| {
@@ -89,7 +91,7 @@ fn solve_in<T: RealField + Pod>(heap: &mut [T], [alpha, rest @ ..]: [f64; 13]) -
     })
 }
 
-/// `out += alpha * left * right`, by pairwise summation over the inner dimension. The factors are dense.
+/// Computes `out += alpha * left * right`, by pairwise summation over the inner dimension. The factors are dense.
 fn add_product_pairwise<T: RealField + Pod>(
     mut out: MatMut<T>,
     part: BlockStructure,
@@ -105,7 +107,7 @@ fn add_product_pairwise<T: RealField + Pod>(
         add_product_pairwise(out.as_mut(), part, alpha, first_left, first_right);
         let mut second = Mat::zeros(out.nrows(), out.ncols());
         add_product_pairwise(second.as_mut(), part, alpha, second_left, second_right);
-        update(out, part, |item, place| *item += second[place]);
+        update(out, part, |item, position| *item += second[position]);
     } else if out.shape() == (1, 1) {
         // `matmul` would add up this one sum without vector instructions.
         out[(0, 0)] += alpha * inner_prod(left.row(0), Conj::No, right.col(0), Conj::No);
@@ -129,42 +131,43 @@ fn update<T>(mut matrix: MatMut<T>, part: BlockStructure, change: impl Fn(&mut T
     }
 }
 
-/// Has `work` change `out`. A matrix is copied only if its strides are unusual, or if an input and `out` overlap,
-/// as blocks of one matrix do in LAPACK. Then it is the smaller side that is copied.
+/// Calls `work` with a view of `out` to change, and views of `inputs`. A matrix is copied only if its strides are
+/// unusual, or if an input and `out` overlap, as blocks of one matrix do in LAPACK. In an overlap, the smaller side is
+/// copied.
 fn with_views<T: Copy, const N: usize>(
     heap: &mut [T],
     out: &Matrix,
     inputs: [&Matrix; N],
     work: impl FnOnce(MatMut<T>, [MatRef<T>; N]),
 ) -> Option<()> {
-    let overlapping =
+    let overlapping_len =
         inputs.iter().filter(|input| input.overlaps(out)).fold(0, |len, input| input.len().saturating_add(len));
-    let is_in_place = out.is_plain() && overlapping <= out.len();
+    let is_in_place = out.can_view_in_place() && overlapping_len <= out.len();
     let mut copies = [const { None }; N];
     for (input, copy) in inputs.iter().zip(&mut copies) {
-        if !input.is_plain() || (is_in_place && input.overlaps(out)) {
+        if !input.can_view_in_place() || (is_in_place && input.overlaps(out)) {
             *copy = Some(input.copy_from(heap)?);
         }
     }
-    let mut spare = if is_in_place { Vec::new() } else { out.copy_from(heap)? };
+    let mut out_copy = if is_in_place { Vec::new() } else { out.copy_from(heap)? };
 
-    let gap = if is_in_place { out.span.clone() } else { heap.len()..heap.len() };
-    let (below, rest) = heap.split_at_mut(gap.start);
-    let (within, above) = rest.split_at_mut(gap.len());
+    let out_span = if is_in_place { out.span.clone() } else { heap.len()..heap.len() };
+    let (below, rest) = heap.split_at_mut(out_span.start);
+    let (within, above) = rest.split_at_mut(out_span.len());
     let views = std::array::from_fn(|index| match (inputs[index], &copies[index]) {
         (input, Some(copy)) => MatRef::from_column_major_slice(copy, input.rows, input.columns),
         (input, None) => {
             let items = below
                 .get(input.span.clone())
-                .unwrap_or_else(|| &above[input.span.start - gap.end..][..input.span.len()]);
+                .unwrap_or_else(|| &above[input.span.start - out_span.end..][..input.span.len()]);
             input.view(items).expect("it would have been copied unless it were plain")
         }
     });
     if is_in_place {
         work(out.view_mut(within)?, views);
     } else {
-        work(MatMut::from_column_major_slice_mut(&mut spare, out.rows, out.columns), views);
-        out.copy_into(heap, &spare);
+        work(MatMut::from_column_major_slice_mut(&mut out_copy, out.rows, out.columns), views);
+        out.copy_into(heap, &out_copy);
     }
     Some(())
 }

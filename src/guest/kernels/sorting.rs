@@ -1,12 +1,14 @@
-//! numpy's default sort, which need not be stable. A `kind` is as in numpy: `f4`, `f8`, `i4`, `i8`, `u4` or `u8`.
+//! numpy's default sort, which need not be stable, on WebAssembly's memory (the `heap`), for src/guest/ops.rs. A `kind`
+//! is as in numpy: `f4`, `f8`, `i4`, `i8`, `u4` or `u8`. A `letter` is a kind's first character.
 //!
-//! Items are sorted as unsigned integers that are in the same order, since those compare without a branch.
+//! Items are sorted as keys: unsigned integers that are in the same order, since those compare without a branch.
 
 use std::ops::{BitXor, Not, Range};
 
 use bytemuck::{Pod, try_cast_slice, try_cast_slice_mut};
 
-trait Bits: Pod + Ord + BitXor<Output = Self> + Not<Output = Self> {
+/// An unsigned integer that holds the bits of an item of its width, or that item's key.
+trait SortKey: Pod + Ord + BitXor<Output = Self> + Not<Output = Self> {
     const SIGN: Self;
     const INFINITY: Self;
 
@@ -31,17 +33,17 @@ trait Bits: Pod + Ord + BitXor<Output = Self> + Not<Output = Self> {
     }
 }
 
-impl Bits for u32 {
+impl SortKey for u32 {
     const SIGN: Self = 1 << 31;
     const INFINITY: Self = f32::INFINITY.to_bits();
 }
 
-impl Bits for u64 {
+impl SortKey for u64 {
     const SIGN: Self = 1 << 63;
     const INFINITY: Self = f64::INFINITY.to_bits();
 }
 
-fn bytes_of<T>(start: usize, len: usize) -> Range<usize> {
+fn byte_range<T>(start: usize, len: usize) -> Range<usize> {
     start..start + len * size_of::<T>()
 }
 
@@ -54,17 +56,17 @@ pub fn sort(heap: &mut [u8], kind: &str, start: usize, len: usize) -> Option<()>
     }
 }
 
-fn sort_as<T: Bits>(heap: &mut [u8], letter: u8, start: usize, len: usize) -> Option<()> {
-    let mut items: &mut [T] = try_cast_slice_mut(heap.get_mut(bytes_of::<T>(start, len))?).ok()?;
+fn sort_as<T: SortKey>(heap: &mut [u8], letter: u8, start: usize, len: usize) -> Option<()> {
+    let mut items: &mut [T] = try_cast_slice_mut(heap.get_mut(byte_range::<T>(start, len))?).ok()?;
     if letter == b'f' {
-        let mut numbers = len;
+        let mut non_nan_len = len;
         for index in (0..len).rev() {
             if items[index].is_nan() {
-                numbers -= 1;
-                items.swap(index, numbers);
+                non_nan_len -= 1;
+                items.swap(index, non_nan_len);
             }
         }
-        items = &mut items[..numbers];
+        items = &mut items[..non_nan_len];
     }
     items.iter_mut().for_each(|item| *item = item.to_key(letter));
     items.sort_unstable();
@@ -81,9 +83,9 @@ pub fn argsort(heap: &mut [u8], kind: &str, start: usize, len: usize, indices: u
     }
 }
 
-fn argsort_as<T: Bits>(heap: &mut [u8], letter: u8, start: usize, len: usize, indices: usize) -> Option<()> {
-    let items: &[T] = try_cast_slice(heap.get(bytes_of::<T>(start, len))?).ok()?;
-    let order: &[u32] = try_cast_slice(heap.get(bytes_of::<u32>(indices, len))?).ok()?;
+fn argsort_as<T: SortKey>(heap: &mut [u8], letter: u8, start: usize, len: usize, indices: usize) -> Option<()> {
+    let items: &[T] = try_cast_slice(heap.get(byte_range::<T>(start, len))?).ok()?;
+    let order: &[u32] = try_cast_slice(heap.get(byte_range::<u32>(indices, len))?).ok()?;
     let key = |item: T| if letter == b'f' && item.is_nan() { !T::zeroed() } else { item.to_key(letter) };
     let mut pairs = Vec::new();
     pairs.try_reserve_exact(len).ok()?;
@@ -91,7 +93,7 @@ fn argsort_as<T: Bits>(heap: &mut [u8], letter: u8, start: usize, len: usize, in
         pairs.push((key(*items.get(index as usize)?), index));
     }
     pairs.sort_unstable_by_key(|&(key, _)| key);
-    let order: &mut [u32] = try_cast_slice_mut(&mut heap[bytes_of::<u32>(indices, len)]).ok()?;
-    order.iter_mut().zip(pairs).for_each(|(place, (_, index))| *place = index);
+    let order: &mut [u32] = try_cast_slice_mut(&mut heap[byte_range::<u32>(indices, len)]).ok()?;
+    order.iter_mut().zip(pairs).for_each(|(position, (_, index))| *position = index);
     Some(())
 }

@@ -1,49 +1,56 @@
-//! What a guest process does to itself before it runs any user's code. Forks inherit all of it.
+//! How a guest (a process that runs V8) confines itself before it runs any user's code. src/guest/mod.rs calls this,
+//! and forks inherit all of it. A layer of confinement that the system lacks is returned as a [`Gap`].
 
 use std::io;
 use std::os::fd::OwnedFd;
 
+use anyhow::Context;
 use landlock::{ABI, Access, AccessFs, AccessNet, Ruleset, RulesetAttr, RulesetStatus, Scope};
 use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::filters;
+use super::proc::read_size_field;
 use crate::wire::{Gap, Layer};
 
 /// Room under the data limit for V8's own growth: compiled code, stacks and its heap.
-const ENGINE_ALLOWANCE: u64 = 96 << 20;
+const V8_ALLOWANCE_BYTES: u64 = 96 << 20;
 
-fn gap<T>(layer: Layer, result: anyhow::Result<T>, gaps: &mut Vec<Gap>) -> Option<T> {
+/// Returns the value of `result`, or adds its error to `gaps` as the reason why `layer` is missing.
+fn record_gap<T>(layer: Layer, result: anyhow::Result<T>, gaps: &mut Vec<Gap>) -> Option<T> {
     result.map_err(|error| gaps.push(Gap { layer, reason: format!("{error:#}") })).ok()
 }
 
-/// Prepares for forking. Returns the descriptor through which the server approves each fork.
-pub fn before_engine(may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
+/// Does what must precede V8's start. Returns the missing layers and, if `may_fork`, the seccomp listener through which
+/// the server approves each fork.
+pub fn prepare_before_v8(may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
     // Under memory pressure the kernel should end a session rather than the server.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut gaps = Vec::new();
     if !may_fork {
         return (gaps, None);
     }
-    let gate = gap(Layer::ForkGate, filters::keep_mappings().and_then(|()| filters::gate_forks()), &mut gaps);
-    (gaps, gate)
+    let installed = filters::ignore_madv_dontfork().and_then(|()| filters::require_fork_approval());
+    let fork_listener = record_gap(Layer::ForkGate, installed, &mut gaps);
+    (gaps, fork_listener)
 }
 
-/// Gives up everything but descriptor 0, and all but `room` more bytes of memory.
-pub fn seal(may_fork: bool, room: u64) -> Vec<Gap> {
+/// Gives up the file system, the network, most system calls and every descriptor but 0, and limits the process to
+/// `extra_bytes` more memory. Returns the layers that could not be applied.
+pub fn restrict_process(may_fork: bool, extra_bytes: u64) -> Vec<Gap> {
     let mut gaps = Vec::new();
-    gap(Layer::MemoryLimit, limit_memory(room), &mut gaps);
+    record_gap(Layer::MemoryLimit, limit_memory(extra_bytes), &mut gaps);
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     let open = open_descriptors();
-    gap(Layer::Landlock, deny_all_paths(), &mut gaps);
+    record_gap(Layer::Landlock, deny_all_paths(), &mut gaps);
     for descriptor in open.into_iter().filter(|&descriptor| descriptor != 0) {
         // SAFETY: nothing in this process uses a descriptor but 0 from here on.
         unsafe { libc::close(descriptor) };
     }
-    gap(Layer::Seccomp, filters::allow_list(may_fork), &mut gaps);
+    record_gap(Layer::Seccomp, filters::apply_allow_list(may_fork), &mut gaps);
     gaps
 }
 
-/// Forks a sibling, which is the server's child. Returns true in the new process.
+/// Forks a sibling: the new process is the server's child, not this one's. Returns true in the new process.
 pub fn fork() -> io::Result<bool> {
     loop {
         // SAFETY: the process has one thread, so no lock is held and libc's fork handlers have no work.
@@ -55,6 +62,10 @@ pub fn fork() -> io::Result<bool> {
     }
 }
 
+/// Returns the numbers of the open descriptors, or every likely number if /proc cannot be read.
+///
+/// `procfs::process::Process::fd` cannot serve: it silently skips a descriptor whose target it cannot read or parse,
+/// such as a file whose path is too long, and that descriptor would stay open in the guest.
 fn open_descriptors() -> Vec<i32> {
     match std::fs::read_dir("/proc/self/fd") {
         Ok(entries) => entries.filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok()).collect(),
@@ -62,16 +73,15 @@ fn open_descriptors() -> Vec<i32> {
     }
 }
 
-/// `RLIMIT_AS` cannot serve, as V8 reserves many gigabytes. It also starts with hundreds of
-/// megabytes of untouched data, so the limit is relative to what is mapped now.
-fn limit_memory(room: u64) -> anyhow::Result<()> {
-    let status = std::fs::read_to_string("/proc/self/status")?;
-    let kib = status.lines().find_map(|line| line.strip_prefix("VmData:")?.strip_suffix("kB")?.trim().parse().ok());
-    let mapped: u64 = kib.ok_or_else(|| anyhow::anyhow!("/proc/self/status has no VmData"))?;
-    let limit = Some(mapped * 1024 + room + ENGINE_ALLOWANCE);
+/// Sets `RLIMIT_DATA`. `RLIMIT_AS` cannot serve, as V8 reserves many gigabytes of addresses. V8 also starts with
+/// hundreds of megabytes of untouched data, so the limit is relative to what is already mapped.
+fn limit_memory(extra_bytes: u64) -> anyhow::Result<()> {
+    let mapped_bytes = read_size_field("/proc/self/status", "VmData")?.context("/proc/self/status has no VmData")?;
+    let limit = Some(mapped_bytes + extra_bytes + V8_ALLOWANCE_BYTES);
     Ok(setrlimit(Resource::Data, Rlimit { current: limit, maximum: limit })?)
 }
 
+/// Applies a Landlock ruleset that allows nothing.
 fn deny_all_paths() -> anyhow::Result<()> {
     let status = Ruleset::default()
         .handle_access(AccessFs::from_all(ABI::V6))?

@@ -1,8 +1,11 @@
+//! The Linux side of src/os/, which re-exports these items. Keep the public ones in step with ../portable.rs.
+
 mod chmod_proxy;
 pub mod confine;
 mod filters;
 pub mod monitor;
 mod notify;
+mod proc;
 pub mod shell;
 mod shell_filter;
 mod socket_owner;
@@ -15,19 +18,22 @@ use std::os::fd::AsRawFd;
 use rustix::fs::{MemfdFlags, memfd_create};
 pub use socket_owner::socket_owner;
 use tempfile::NamedTempFile;
-pub use title::Title;
+pub use title::ProcessTitle;
 
+/// Whether a guest (a confined process that runs V8) can be made by forking another.
 pub const CAN_FORK: bool = true;
+/// Whether [`socket_owner()`] works on this system.
 pub const KNOWS_SOCKET_OWNERS: bool = true;
 
-/// A file without a name: a descriptor to write it, and one that can only read. Here it needs no disk.
+/// Creates a file without a name. Returns a descriptor to write it, and one that can only read. Linux needs no disk for
+/// this, so `_on_disk` is never called.
 pub fn memory_file(_on_disk: impl FnOnce() -> io::Result<NamedTempFile>) -> io::Result<(File, File)> {
     let file = File::from(memfd_create("image", MemfdFlags::CLOEXEC)?);
     let read_only = open_again(&file, File::options().read(true))?;
     Ok((file, read_only))
 }
 
-/// The same file, whatever has become of its name, with an offset and locks of its own.
+/// Opens `file` again, with an offset and locks of its own, even if it has been renamed or removed.
 pub fn open_again(file: &File, options: &OpenOptions) -> io::Result<File> {
     options.open(format!("/proc/self/fd/{}", file.as_raw_fd()))
 }

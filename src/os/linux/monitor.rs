@@ -1,4 +1,5 @@
-//! What the server learns about its guests from the kernel, and its say over their forks.
+//! What the server learns from the kernel about its guests (the confined processes that run V8), and how it approves
+//! their forks. src/process/ is the main caller.
 
 use std::io::{self, IoSliceMut};
 use std::mem::MaybeUninit;
@@ -6,18 +7,22 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::path::Path;
 use std::time::Duration;
 
+use procfs::FromRead;
+use procfs::process::{Process, Stat};
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, sockopt};
 use rustix::process::Pid;
 
 use super::notify::{self, Verdict};
+use super::proc::{find_processes, read_size_field};
 use crate::os::{MemoryShare, Usage};
 
-/// Has the kernel attach the sender's identity to what arrives on `socket`.
+/// Has the kernel attach the sender's process id to what arrives on `socket`, for [`read_greeting`].
 pub fn expect_greeting(socket: impl AsFd) -> io::Result<()> {
     Ok(sockopt::set_socket_passcred(socket, true)?)
 }
 
-/// Reads a new process's first byte. Returns who sent it, and the descriptor that came with it.
+/// Reads the handshake, which is the first byte that a new guest sends. Returns the sender's process id, and the
+/// seccomp listener for [`guard_forks`] if one came with the byte.
 pub fn read_greeting(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1), ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -26,84 +31,79 @@ pub fn read_greeting(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<Owned
     if received.bytes == 0 {
         return Err(io::ErrorKind::UnexpectedEof.into());
     }
-    let (mut sender, mut gift) = (None, None);
+    let (mut sender, mut descriptor) = (None, None);
     for message in control.drain() {
         match message {
             RecvAncillaryMessage::ScmCredentials(credentials) => sender = Some(credentials.pid),
-            RecvAncillaryMessage::ScmRights(mut descriptors) => gift = descriptors.next(),
+            RecvAncillaryMessage::ScmRights(mut descriptors) => descriptor = descriptors.next(),
             _ => {}
         }
     }
     sockopt::set_socket_passcred(socket, false)?;
-    Ok((sender, gift))
+    Ok((sender, descriptor))
 }
 
-/// Answers each attempt to fork behind `gate`, until no process is left behind it. Blocks.
-pub fn guard_forks(gate: OwnedFd, permit: impl Fn(Pid) -> bool) {
-    notify::serve(&gate, |attempt| match Pid::from_raw(attempt.pid as i32).is_some_and(&permit) {
-        // The allow-list fixes the call's flags, which are not in memory.
+/// Allows or refuses each fork that waits on `fork_listener`, by the id of the process that attempts it. Blocks until
+/// no process is left under the listener's filter.
+pub fn guard_forks(fork_listener: OwnedFd, is_permitted: impl Fn(Pid) -> bool) {
+    notify::serve(&fork_listener, |attempt| match Pid::from_raw(attempt.pid as i32).is_some_and(&is_permitted) {
+        // `Continue` is sound: the allow-list in filters.rs fixes the flags of `clone`, which are not in memory.
         true => Verdict::Continue,
         false => Verdict::Fail(libc::EPERM),
     });
 }
 
-/// The numeric fields of /proc/PID/stat, indexed as in proc(5).
-fn stat(pid: Pid) -> Option<impl Fn(usize) -> Option<u64>> {
-    let text = std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
-    Some(move |field: usize| text.rsplit_once(") ")?.1.split(' ').nth(field - 3)?.parse().ok())
-}
-
+/// Returns what the process has consumed, or `None` if it is gone. This runs for every call, so it opens only one file.
 pub fn usage(pid: Pid) -> Option<Usage> {
-    let field = stat(pid)?;
+    let stat = Stat::from_file(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
+    // `procfs::ticks_per_second` and `procfs::page_size` panic if /proc/self/auxv is unreadable on Linux before 6.4, as
+    // it is for a program that has file capabilities.
     // SAFETY: `sysconf` has no preconditions.
-    let (ticks, page) = unsafe { (libc::sysconf(libc::_SC_CLK_TCK) as u64, libc::sysconf(libc::_SC_PAGESIZE) as u64) };
+    let (ticks_per_second, page_bytes) =
+        unsafe { (libc::sysconf(libc::_SC_CLK_TCK) as u64, libc::sysconf(libc::_SC_PAGESIZE) as u64) };
     Some(Usage {
-        cpu: Duration::from_millis((field(14)? + field(15)?) * 1000 / ticks),
-        resident_bytes: field(24)? * page,
-        faulted_bytes: (field(10)? + field(12)?) * page,
+        cpu: Duration::from_millis((stat.utime + stat.stime) * 1000 / ticks_per_second),
+        resident_bytes: stat.rss * page_bytes,
+        faulted_bytes: (stat.minflt + stat.majflt) * page_bytes,
     })
 }
 
-/// From a line such as `Pss:  12 kB`.
-fn bytes_in(text: &str, name: &str) -> Option<u64> {
-    let kib = text.lines().find_map(|line| line.strip_prefix(name)?.strip_suffix("kB")?.trim().parse::<u64>().ok());
-    Some(kib? << 10)
-}
-
-/// The kernel walks all the process's pages for this.
+/// Returns the process's share of memory, or `None` if it is gone. This is slow: the kernel walks all of its pages.
 pub fn memory_share(pid: Pid) -> Option<MemoryShare> {
-    let text = std::fs::read_to_string(format!("/proc/{}/smaps_rollup", pid.as_raw_nonzero())).ok()?;
-    Some(MemoryShare {
-        proportional_bytes: bytes_in(&text, "Pss:")?,
-        private_bytes: bytes_in(&text, "Private_Dirty:")?,
-    })
+    let rollup = Process::new(pid.as_raw_nonzero().get()).ok()?.smaps_rollup().ok()?;
+    let bytes = &rollup.memory_map_rollup.0.first()?.extension.map;
+    Some(MemoryShare { proportional_bytes: *bytes.get("Pss")?, private_bytes: *bytes.get("Private_Dirty")? })
 }
 
-/// The machine's memory, or the least that a cgroup around this process allows. None if guests cannot be measured.
+/// Returns the bytes of the machine's memory, or the lowest limit of a cgroup around this process if that is less.
+/// Returns `None` without /proc, in which case guests cannot be measured either.
 pub fn memory_size() -> Option<u64> {
-    let read = |path: &Path| std::fs::read_to_string(path).ok();
-    let mut size = bytes_in(&read("/proc/meminfo".as_ref())?, "MemTotal:")?;
-    for line in read("/proc/self/cgroup".as_ref()).unwrap_or_default().lines() {
-        let (root, file, group) = match line.splitn(3, ':').collect::<Vec<_>>()[..] {
-            ["0", "", group] => ("/sys/fs/cgroup", "memory.max", group),
-            [_, "memory", group] => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes", group),
+    let mut size = read_size_field("/proc/meminfo", "MemTotal").ok()??;
+    let cgroups = Process::myself().and_then(|process| process.cgroups());
+    for cgroup in cgroups.into_iter().flatten() {
+        let (root, file) = match (cgroup.hierarchy, &cgroup.controllers[..]) {
+            // Version 2 of cgroups, and then version 1.
+            (0, []) => ("/sys/fs/cgroup", "memory.max"),
+            (_, [controller]) if controller == "memory" => ("/sys/fs/cgroup/memory", "memory.limit_in_bytes"),
             _ => continue,
         };
-        // In a container the root may be its own group, so each level is tried.
-        let limit_of = |level: &Path| read(&Path::new(root).join(level).join(file))?.trim().parse::<u64>().ok();
-        size = Path::new(group.trim_start_matches('/')).ancestors().filter_map(limit_of).fold(size, u64::min);
+        let limit_of = |level: &Path| {
+            let text = std::fs::read_to_string(Path::new(root).join(level).join(file)).ok()?;
+            text.trim().parse::<u64>().ok()
+        };
+        // In a container the root may be the container's own cgroup, so each level is tried.
+        let levels = Path::new(cgroup.pathname.trim_start_matches('/')).ancestors();
+        size = levels.filter_map(limit_of).fold(size, u64::min);
     }
     Some(size)
 }
 
+/// Returns the processes in the process group `group`. This is slow: it reads a file for each process of the machine.
 pub fn members(group: Pid) -> Vec<Pid> {
-    let all = std::fs::read_dir("/proc").into_iter().flatten();
-    all.filter_map(|entry| Pid::from_raw(entry.ok()?.file_name().to_str()?.parse().ok()?))
-        .filter(|&pid| stat(pid).and_then(|field| field(5)) == Some(group.as_raw_nonzero().get() as u64))
-        .collect()
+    find_processes(|stat| stat.pgrp == group.as_raw_nonzero().get())
 }
 
-/// This program, even after its file was replaced by an upgrade.
+/// Returns a path that starts this program, even after an upgrade has replaced its file.
 pub fn own_executable() -> io::Result<std::path::PathBuf> {
     let on_disk = std::env::current_exe()?;
     // The real path is preferred because it gives the process its name in `ps`.

@@ -1,4 +1,5 @@
-//! seccomp's user notification: system calls that wait for the verdict of another thread or process.
+//! seccomp's user notification, by which a system call waits for the verdict of another thread or process. filters.rs
+//! and monitor.rs use it to approve forks, and shell_filter.rs and chmod_proxy.rs to proxy `chmod`.
 
 use std::io;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -6,9 +7,11 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use rustix::event::{PollFd, PollFlags, poll};
 use seccompiler::{BpfProgram, SeccompAction};
 
-/// seccompiler has no action for user notification. Compile a filter with this one, and [`install`] replaces it.
-pub const ASK: SeccompAction = SeccompAction::Trace(0);
+/// A placeholder, since seccompiler has no action for user notification. Compile a filter with this action, and
+/// [`install`] replaces it with the real one.
+pub const NOTIFY: SeccompAction = SeccompAction::Trace(0);
 
+/// The listener's answer to a waiting system call.
 pub enum Verdict {
     /// The kernel makes the call. Sound only if the verdict rests on nothing in the caller's memory.
     Continue,
@@ -18,7 +21,8 @@ pub enum Verdict {
     Fail(i32),
 }
 
-/// Filters the calling thread. Returns the listener, on which the calls that the filter answers with [`ASK`] wait.
+/// Applies `program` to the calling thread. Returns the listener: the descriptor on which the system calls that the
+/// filter answers with [`NOTIFY`] wait.
 pub fn install(mut program: BpfProgram) -> io::Result<OwnedFd> {
     for instruction in &mut program {
         if u32::from(instruction.code) == libc::BPF_RET && instruction.k == libc::SECCOMP_RET_TRACE {
@@ -35,8 +39,8 @@ pub fn install(mut program: BpfProgram) -> io::Result<OwnedFd> {
     }
 }
 
-/// Answers each call that waits on `listener`, until no process is left behind its filter. Blocks.
-pub fn serve(listener: &OwnedFd, judge: impl Fn(&libc::seccomp_notif) -> Verdict) {
+/// Answers each system call that waits on `listener`. Blocks until no process is left under the listener's filter.
+pub fn serve(listener: &OwnedFd, decide: impl Fn(&libc::seccomp_notif) -> Verdict) {
     loop {
         let mut ready = [PollFd::new(listener, PollFlags::IN)];
         if poll(&mut ready, None).is_err() {
@@ -51,7 +55,7 @@ pub fn serve(listener: &OwnedFd, judge: impl Fn(&libc::seccomp_notif) -> Verdict
         if unsafe { libc::ioctl(listener.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_RECV, &raw mut call) } != 0 {
             continue;
         }
-        let (error, flags) = match judge(&call) {
+        let (error, flags) = match decide(&call) {
             Verdict::Continue => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Verdict::Done => (0, 0),
             Verdict::Fail(errno) => (-errno, 0),

@@ -1,4 +1,4 @@
-//! A confined shell's seccomp filters, which close what Landlock leaves open.
+//! The seccomp filters that shell.rs applies to a terminal's shell. They close what Landlock leaves open.
 
 use std::collections::BTreeMap;
 use std::os::fd::OwnedFd;
@@ -9,9 +9,10 @@ use seccompiler::{
     BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCmpOp, SeccompCondition, SeccompFilter, SeccompRule,
 };
 
-use super::chmod_proxy::{GUARDED, SYS_FCHMODAT2};
+use super::chmod_proxy::{PROXIED_CALLS, SYS_FCHMODAT2};
 use super::notify;
 
+/// The system calls that always fail with `EPERM`.
 #[rustfmt::skip]
 const REFUSED: &[c_long] = &[
     // Sockets, and the ring that can open them without a system call.
@@ -22,31 +23,33 @@ const REFUSED: &[c_long] = &[
     SYS_keyctl, SYS_add_key, SYS_request_key, SYS_mq_open, SYS_mq_unlink,
     SYS_shmget, SYS_shmat, SYS_shmctl, SYS_semget, SYS_semop, SYS_semtimedop, SYS_semctl,
     SYS_msgget, SYS_msgsnd, SYS_msgrcv, SYS_msgctl,
-    // Watching files that it may not read, and parts of the kernel that a shell has no use for.
+    // Watching files that the shell may not read, and parts of the kernel that a shell has no use for.
     SYS_inotify_add_watch, SYS_fanotify_init, SYS_unshare, SYS_setns, SYS_bpf, SYS_perf_event_open,
     SYS_userfaultfd, SYS_syslog,
     // Owners and times, which Landlock does not guard.
     SYS_fchown, SYS_fchownat,
 ];
+/// The older system calls for owners and times, which only x86-64 has. They are refused too.
 #[cfg(target_arch = "x86_64")]
-const REFUSED_OLD: &[c_long] = &[SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat];
+const REFUSED_LEGACY: &[c_long] = &[SYS_chown, SYS_lchown, SYS_utime, SYS_utimes, SYS_futimesat];
 #[cfg(not(target_arch = "x86_64"))]
-const REFUSED_OLD: &[c_long] = &[];
-/// Extended attributes, which Landlock does not guard either. Programs do without them where they are not supported.
+const REFUSED_LEGACY: &[c_long] = &[];
+/// The system calls that change extended attributes, which Landlock does not guard either. They fail with `ENOTSUP`,
+/// since programs do without such attributes where they are not supported.
 const UNSUPPORTED: &[c_long] =
     &[SYS_setxattr, SYS_lsetxattr, SYS_fsetxattr, SYS_removexattr, SYS_lremovexattr, SYS_fremovexattr];
-/// These take a process's id first, where 0 is the caller.
+/// The system calls whose first argument is a process's id. Only 0, which means the caller, is allowed.
 const ON_ITSELF_ONLY: &[c_long] =
     &[SYS_prlimit64, SYS_sched_setaffinity, SYS_sched_setscheduler, SYS_sched_setparam, SYS_sched_setattr];
 const FS_IOC_FSSETXATTR: u64 = 0x401c_5820;
 
 type Rules = BTreeMap<i64, Vec<SeccompRule>>;
 
-fn always(calls: &[c_long]) -> Rules {
+fn unconditional_rules(calls: &[c_long]) -> Rules {
     calls.iter().map(|&call| (call, Vec::new())).collect()
 }
 
-fn when(argument: u8, operator: SeccompCmpOp, value: u64) -> anyhow::Result<SeccompRule> {
+fn argument_rule(argument: u8, operator: SeccompCmpOp, value: u64) -> anyhow::Result<SeccompRule> {
     Ok(SeccompRule::new(vec![SeccompCondition::new(argument, SeccompCmpArgLen::Dword, operator, value)?])?)
 }
 
@@ -54,34 +57,38 @@ fn compile(rules: Rules, action: SeccompAction) -> anyhow::Result<BpfProgram> {
     Ok(SeccompFilter::new(rules, SeccompAction::Allow, action, std::env::consts::ARCH.try_into()?)?.try_into()?)
 }
 
-/// Filters the calling thread. Returns the descriptor on which its [`GUARDED`] calls wait for an answer.
+/// Applies the filters to the calling thread. Returns the descriptor on which the thread's [`PROXIED_CALLS`] wait for
+/// chmod_proxy.rs.
 pub fn apply() -> anyhow::Result<OwnedFd> {
-    let mut refused = always(&[REFUSED, REFUSED_OLD].concat());
+    let mut refused = unconditional_rules(&[REFUSED, REFUSED_LEGACY].concat());
     for &call in ON_ITSELF_ONLY {
-        refused.insert(call, vec![when(0, Ne, 0)?]);
+        refused.insert(call, vec![argument_rule(0, Ne, 0)?]);
     }
-    refused.insert(SYS_setpriority, vec![when(0, Ne, 0)?, when(1, Ne, 0)?]);
+    refused.insert(SYS_setpriority, vec![argument_rule(0, Ne, 0)?, argument_rule(1, Ne, 0)?]);
     // A connected pair is only a pipe, which event loops and Rust's `spawn` need. Datagrams could be sent elsewhere.
     let kinds = (0..16)
         .filter(|&kind| ![SOCK_STREAM, SOCK_SEQPACKET].contains(&(kind as i32)))
-        .map(|kind| when(1, MaskedEq(0xf), kind));
-    refused.insert(SYS_socketpair, kinds.chain([when(0, Ne, AF_UNIX as u64)]).collect::<Result<_, _>>()?);
-    refused.insert(SYS_clone, vec![when(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER as u64)?]);
+        .map(|kind| argument_rule(1, MaskedEq(0xf), kind));
+    refused.insert(SYS_socketpair, kinds.chain([argument_rule(0, Ne, AF_UNIX as u64)]).collect::<Result<_, _>>()?);
+    refused.insert(SYS_clone, vec![argument_rule(0, MaskedEq(CLONE_NEWUSER as u64), CLONE_NEWUSER as u64)?]);
     let requests = [TIOCSTI as _, TIOCSETD as _, FS_IOC_SETFLAGS as _, FS_IOC_FSSETXATTR];
-    refused.insert(SYS_ioctl, requests.into_iter().map(|request| when(1, Eq, request)).collect::<Result<_, _>>()?);
+    refused.insert(
+        SYS_ioctl,
+        requests.into_iter().map(|request| argument_rule(1, Eq, request)).collect::<Result<_, _>>()?,
+    );
     seccompiler::apply_filter(&compile(refused, SeccompAction::Errno(EPERM as u32))?)?;
-    seccompiler::apply_filter(&compile(always(UNSUPPORTED), SeccompAction::Errno(ENOTSUP as u32))?)?;
+    seccompiler::apply_filter(&compile(unconditional_rules(UNSUPPORTED), SeccompAction::Errno(ENOTSUP as u32))?)?;
 
-    // Calls newer than these lists seem not to exist, nor do those of the x32 interface, whose numbers are higher
-    // still, nor `clone3`, whose flags a filter cannot see.
-    let step = |code: u32, jt, k| seccompiler::sock_filter { code: code as u16, jt, jf: 0, k };
+    // Three kinds of system call fail with `ENOSYS`, as if they did not exist: those that are newer than the lists
+    // above, those of the x32 interface, whose numbers are higher still, and `clone3`, whose flags a filter cannot see.
+    let instruction = |code: u32, jt, k| seccompiler::sock_filter { code: code as u16, jt, jf: 0, k };
     seccompiler::apply_filter(&[
-        step(BPF_LD | BPF_W | BPF_ABS, 0, 0),
-        step(BPF_JMP | BPF_JGT | BPF_K, 2, SYS_FCHMODAT2 as u32),
-        step(BPF_JMP | BPF_JEQ | BPF_K, 1, SYS_clone3 as u32),
-        step(BPF_RET, 0, SECCOMP_RET_ALLOW),
-        step(BPF_RET, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
+        instruction(BPF_LD | BPF_W | BPF_ABS, 0, 0),
+        instruction(BPF_JMP | BPF_JGT | BPF_K, 2, SYS_FCHMODAT2 as u32),
+        instruction(BPF_JMP | BPF_JEQ | BPF_K, 1, SYS_clone3 as u32),
+        instruction(BPF_RET, 0, SECCOMP_RET_ALLOW),
+        instruction(BPF_RET, 0, SECCOMP_RET_ERRNO | ENOSYS as u32),
     ])?;
 
-    Ok(notify::install(compile(always(GUARDED), notify::ASK)?)?)
+    Ok(notify::install(compile(unconditional_rules(PROXIED_CALLS), notify::NOTIFY)?)?)
 }

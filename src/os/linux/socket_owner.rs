@@ -1,6 +1,7 @@
-//! Which user of this machine is at the other end of a TCP connection, by the kernel's sock_diag(7).
+//! Finds which user of this machine is at the other end of a TCP connection, by the kernel's sock_diag(7).
+//! src/transport/auth/local_user.rs admits local clients by it.
 //!
-//! /proc/net/tcp has the same, but reading it walks all sockets and takes tens of milliseconds.
+//! /proc/net/tcp has the same information, but reading it walks all sockets and takes tens of milliseconds.
 
 use std::io::{self, ErrorKind};
 use std::net::{IpAddr, SocketAddr};
@@ -13,7 +14,7 @@ const SOCK_DIAG_BY_FAMILY: u16 = 20;
 /// `struct nlmsghdr`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Header {
+struct NetlinkHeader {
     len: u32,
     kind: u16,
     flags: u16,
@@ -33,8 +34,8 @@ struct SocketId {
 /// A header and `struct inet_diag_req_v2`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Query {
-    header: Header,
+struct DiagRequest {
+    header: NetlinkHeader,
     family: u8,
     protocol: u8,
     extensions: u16,
@@ -45,8 +46,8 @@ struct Query {
 /// A header and `struct inet_diag_msg`.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-struct Answer {
-    header: Header,
+struct DiagResponse {
+    header: NetlinkHeader,
     state_and_counters: [u8; 4],
     id: SocketId,
     timer_and_queues: [u32; 3],
@@ -54,6 +55,7 @@ struct Answer {
     inode: u32,
 }
 
+/// Returns the address as `inet_diag_sockid` holds it: an IPv4 address fills the first four bytes.
 fn octets(address: SocketAddr) -> [u8; 16] {
     match address.ip().to_canonical() {
         IpAddr::V4(address) => (u128::from(address.to_bits()) << 96).to_be_bytes(),
@@ -61,16 +63,16 @@ fn octets(address: SocketAddr) -> [u8; 16] {
     }
 }
 
-/// The user who has the socket that connects `peer` to `local`.
+/// Returns the id of the user who owns the socket that connects `peer` to `local`.
 pub fn socket_owner(peer: SocketAddr, local: SocketAddr) -> io::Result<u32> {
     let (ports, addresses) = ([peer, local].map(|end| end.port().to_be()), [peer, local].map(octets));
-    let header = Header {
-        len: size_of::<Query>() as u32,
+    let header = NetlinkHeader {
+        len: size_of::<DiagRequest>() as u32,
         kind: SOCK_DIAG_BY_FAMILY,
         flags: libc::NLM_F_REQUEST as u16,
         sequence_and_sender: [0; 2],
     };
-    let query = Query {
+    let request = DiagRequest {
         header,
         family: if peer.ip().to_canonical().is_ipv4() { libc::AF_INET } else { libc::AF_INET6 } as u8,
         protocol: libc::IPPROTO_TCP as u8,
@@ -80,14 +82,15 @@ pub fn socket_owner(peer: SocketAddr, local: SocketAddr) -> io::Result<u32> {
     };
     let kernel =
         socket_with(AddressFamily::NETLINK, SocketType::DGRAM, SocketFlags::CLOEXEC, Some(netlink::SOCK_DIAG))?;
-    // The kernel answers before the sending returns.
-    rustix::net::send(&kernel, bytemuck::bytes_of(&query), SendFlags::empty())?;
-    let mut answer = Answer::zeroed();
-    rustix::net::recv(&kernel, bytemuck::bytes_of_mut(&mut answer), RecvFlags::DONTWAIT)?;
-    // The kernel falls back on a listener of the same port, and gives a socket that has been closed to root.
-    let is_live_peer = answer.header.kind == SOCK_DIAG_BY_FAMILY && answer.id.ports == ports && answer.inode != 0;
+    // The kernel has queued its response by the time that `send` returns.
+    rustix::net::send(&kernel, bytemuck::bytes_of(&request), SendFlags::empty())?;
+    let mut response = DiagResponse::zeroed();
+    rustix::net::recv(&kernel, bytemuck::bytes_of_mut(&mut response), RecvFlags::DONTWAIT)?;
+    // If the socket is gone, the kernel describes a listener on the same port instead. It also names root as the owner
+    // of a socket that has been closed.
+    let is_live_peer = response.header.kind == SOCK_DIAG_BY_FAMILY && response.id.ports == ports && response.inode != 0;
     match is_live_peer {
-        true => Ok(answer.uid),
+        true => Ok(response.uid),
         false => Err(io::Error::new(ErrorKind::NotFound, "the kernel names no program at its other end")),
     }
 }

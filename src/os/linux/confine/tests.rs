@@ -1,5 +1,5 @@
-//! The kernel's answers to native code, as if it had broken out of V8. Each attempt runs in a child
-//! process, once unconfined as a control and once confined.
+//! Tests what the kernel allows native code in a confined process to do, as if that code had broken out of V8. Each
+//! attempt runs in a child process, once unconfined as a control and once confined.
 
 use std::ffi::CString;
 use std::io::{Error, Read, Write};
@@ -10,7 +10,7 @@ use libc::{EACCES, EPERM, c_long, syscall};
 
 use super::*;
 
-/// Runs `attempt` in a fork after `confine`. Returns its errno, or 0 if it succeeded.
+/// Runs `confine` and then `attempt` in a fork. Returns the attempt's errno, or 0 if it succeeded.
 fn errno_of(confine: impl Fn(), attempt: impl Fn() -> c_long) -> i32 {
     // SAFETY: the child only allocates, which glibc makes safe after a fork, and makes system calls.
     unsafe {
@@ -32,7 +32,7 @@ fn or_exit<T>(result: anyhow::Result<T>) -> T {
 }
 
 fn filter() {
-    or_exit(filters::allow_list(true));
+    or_exit(filters::apply_allow_list(true));
 }
 
 #[track_caller]
@@ -48,7 +48,7 @@ macro_rules! call {
     };
 }
 
-fn canary() -> (tempfile::NamedTempFile, CString) {
+fn readable_file() -> (tempfile::NamedTempFile, CString) {
     let file = tempfile::NamedTempFile::new().unwrap();
     let path = CString::new(file.path().as_os_str().as_bytes()).unwrap();
     (file, path)
@@ -56,13 +56,13 @@ fn canary() -> (tempfile::NamedTempFile, CString) {
 
 #[test]
 fn the_filter_denies_open() {
-    let (_file, path) = canary();
+    let (_file, path) = readable_file();
     assert_only_the_filter_denies(call!(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY));
 }
 
 #[test]
 fn landlock_alone_denies_open() {
-    let (_file, path) = canary();
+    let (_file, path) = readable_file();
     let open = call!(libc::SYS_openat, libc::AT_FDCWD, path.as_ptr(), libc::O_RDONLY);
     assert_eq!(errno_of(|| {}, open), 0);
     assert_eq!(errno_of(|| or_exit(deny_all_paths()), open), EACCES);
@@ -120,7 +120,7 @@ fn the_filter_allows_only_memory_that_the_limit_counts() {
 fn the_filter_allows_only_the_ordered_kind_of_fork() {
     assert_eq!(errno_of(filter, || call_clone(filters::FORK_FLAGS)), 0);
     assert_only_the_filter_denies(|| call_clone(libc::SIGCHLD as usize));
-    assert_eq!(errno_of(|| or_exit(filters::allow_list(false)), || call_clone(filters::FORK_FLAGS)), EPERM);
+    assert_eq!(errno_of(|| or_exit(filters::apply_allow_list(false)), || call_clone(filters::FORK_FLAGS)), EPERM);
 }
 
 fn call_clone(flags: usize) -> c_long {
@@ -132,18 +132,19 @@ fn call_clone(flags: usize) -> c_long {
 fn a_fork_needs_a_permit() {
     for (permitted, expected) in [(true, 0), (false, EPERM)] {
         // A filter binds one thread, so the listener is another thread of the child, started before it.
-        let gated = || {
+        let needs_approval = || {
             let (mut reader, mut writer) = std::io::pipe().unwrap();
             std::thread::spawn(move || {
                 let mut number = [0; 4];
                 reader.read_exact(&mut number).unwrap();
                 // SAFETY: the other thread gave up this descriptor.
-                let gate = unsafe { std::os::fd::FromRawFd::from_raw_fd(i32::from_ne_bytes(number)) };
-                crate::os::monitor::guard_forks(gate, |_| permitted);
+                let fork_listener = unsafe { std::os::fd::FromRawFd::from_raw_fd(i32::from_ne_bytes(number)) };
+                crate::os::monitor::guard_forks(fork_listener, |_| permitted);
             });
-            let gate = or_exit(filters::keep_mappings().and_then(|()| filters::gate_forks()));
-            writer.write_all(&std::os::fd::IntoRawFd::into_raw_fd(gate).to_ne_bytes()).unwrap();
+            let fork_listener =
+                or_exit(filters::ignore_madv_dontfork().and_then(|()| filters::require_fork_approval()));
+            writer.write_all(&std::os::fd::IntoRawFd::into_raw_fd(fork_listener).to_ne_bytes()).unwrap();
         };
-        assert_eq!(errno_of(gated, || call_clone(filters::FORK_FLAGS)), expected);
+        assert_eq!(errno_of(needs_approval, || call_clone(filters::FORK_FLAGS)), expected);
     }
 }
