@@ -1,4 +1,5 @@
-//! The files embedded in the binary.
+//! The files embedded in the binary: what a guest (a confined process that runs V8) loads, and the console's web page.
+//! The fingerprints are hashes of those files, computed by `build/main.rs`.
 
 use std::collections::BTreeMap;
 
@@ -8,22 +9,22 @@ use include_dir::{Dir, include_dir};
 static PYODIDE: Dir = include_dir!("$OUT_DIR/pyodide");
 static JS: Dir = include_dir!("$CARGO_MANIFEST_DIR/js");
 static CONSOLE: Dir = include_dir!("$CARGO_MANIFEST_DIR/console");
-/// Those of `console/libraries.json`, each in a file that is named for its package, with `+` for `/`.
+/// The libraries that `console/libraries.json` lists. Each file is named for its package, with `+` for `/`.
 static CONSOLE_LIBRARIES: Dir = include_dir!("$OUT_DIR/console");
 static PYTHON: Dir = include_dir!("$CARGO_MANIFEST_DIR/python");
 
-/// The major and minor version. `build/main.rs` reads it from Pyodide's lock file.
+/// Python's major and minor version, which `build/main.rs` reads from Pyodide's lock file.
 pub const PYTHON_VERSION: &str = env!("PYTHON_VERSION");
 /// Changes with the Pyodide runtime, and so with the format of bytecode.
 pub const RUNTIME_FINGERPRINT: &str = env!("RUNTIME_FINGERPRINT");
-/// Changes with anything that an image is made from.
+/// Changes with anything that an image (an interpreter as data) is made from.
 pub const GUEST_FINGERPRINT: &str = env!("GUEST_FINGERPRINT");
-/// Changes with any of the console's files, so that a browser may keep them.
+/// Changes with any of the console's files, so that a browser may cache them.
 pub const CONSOLE_FINGERPRINT: &str = env!("CONSOLE_FINGERPRINT");
 /// Changes when compiled packages must be built anew.
 pub const PACKAGE_ABI: &str = env!("PACKAGE_ABI");
 
-/// All that a guest runs, by path.
+/// Returns every file that a guest runs, by path.
 pub fn guest_files() -> BTreeMap<String, &'static [u8]> {
     fn walk(top: &str, dir: &'static Dir, files: &mut BTreeMap<String, &'static [u8]>) {
         files.extend(dir.files().map(|file| (format!("{top}/{}", file.path().display()), file.contents())));
@@ -44,7 +45,7 @@ pub fn console_file(name: &str) -> Option<&'static [u8]> {
     Some(CONSOLE.get_file(name).or_else(|| CONSOLE_LIBRARIES.get_file(name))?.contents())
 }
 
-/// The name of each library's package, and of its file.
+/// Returns the package name and the file name of each of the console's libraries.
 pub fn console_libraries() -> Vec<(String, String)> {
     let names = CONSOLE_LIBRARIES.files().map(|file| file.path().display().to_string());
     names.map(|name| (name.trim_end_matches(".js").replace('+', "/"), name)).collect()

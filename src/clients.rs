@@ -1,20 +1,24 @@
-//! The configs by which MCP clients start or reach this server.
+//! The MCP clients that this server knows, and the config with which each starts the server or connects to it.
+//! `pyodide-mcp config` and the console show these configs.
+//!
+//! Each config names a workspace, which is a name under which a client's sessions outlast its connection.
 
 use serde_json::{Value, json};
 
-use crate::config::Launch;
+use crate::config::LaunchCommand;
 
 const SERVER_NAME: &str = "python";
 
 pub struct Client {
-    /// On the command line. It is also the name of the client's workspace.
+    /// The client's name on the command line, which is also the name of its workspace.
     pub name: &'static str,
     pub title: &'static str,
-    dialect: Dialect,
+    format: ConfigFormat,
 }
 
+/// Which client's config format to write.
 #[derive(Clone, Copy, PartialEq)]
-enum Dialect {
+enum ConfigFormat {
     ClaudeDesktop,
     ClaudeCode,
     Cursor,
@@ -24,45 +28,45 @@ enum Dialect {
 }
 
 pub const CLIENTS: &[Client] = &[
-    Client { name: "claude-desktop", title: "Claude Desktop", dialect: Dialect::ClaudeDesktop },
-    Client { name: "claude-code", title: "Claude Code", dialect: Dialect::ClaudeCode },
-    Client { name: "cursor", title: "Cursor", dialect: Dialect::Cursor },
-    Client { name: "vscode", title: "VS Code", dialect: Dialect::VsCode },
-    Client { name: "codex", title: "Codex", dialect: Dialect::Codex },
-    Client { name: "gemini-cli", title: "Gemini CLI", dialect: Dialect::Gemini },
+    Client { name: "claude-desktop", title: "Claude Desktop", format: ConfigFormat::ClaudeDesktop },
+    Client { name: "claude-code", title: "Claude Code", format: ConfigFormat::ClaudeCode },
+    Client { name: "cursor", title: "Cursor", format: ConfigFormat::Cursor },
+    Client { name: "vscode", title: "VS Code", format: ConfigFormat::VsCode },
+    Client { name: "codex", title: "Codex", format: ConfigFormat::Codex },
+    Client { name: "gemini-cli", title: "Gemini CLI", format: ConfigFormat::Gemini },
 ];
 
-/// A server that is already running.
-pub struct Remote<'a> {
-    /// That of its root, with no last `/`.
+/// A server that is already running, for a client to connect to.
+pub struct RunningServer<'a> {
+    /// The URL of the server's root, with no trailing `/`.
     pub url: &'a str,
-    /// If not, it speaks SSE.
+    /// Whether the server speaks streamable HTTP. If false, the server speaks SSE.
     pub is_streamable: bool,
     pub needs_token: bool,
 }
 
 impl Client {
-    /// Where the config belongs, in words that hold on every system.
-    pub fn file_anywhere(&self) -> &'static str {
-        match self.dialect {
-            Dialect::ClaudeDesktop => "claude_desktop_config.json",
-            Dialect::ClaudeCode => ".mcp.json in your project",
-            Dialect::Cursor => "~/.cursor/mcp.json",
-            Dialect::VsCode => ".vscode/mcp.json in your project",
-            Dialect::Codex => "~/.codex/config.toml",
-            Dialect::Gemini => "~/.gemini/settings.json",
+    /// Returns where the config belongs, in words that hold on every operating system.
+    pub fn generic_config_path(&self) -> &'static str {
+        match self.format {
+            ConfigFormat::ClaudeDesktop => "claude_desktop_config.json",
+            ConfigFormat::ClaudeCode => ".mcp.json in your project",
+            ConfigFormat::Cursor => "~/.cursor/mcp.json",
+            ConfigFormat::VsCode => ".vscode/mcp.json in your project",
+            ConfigFormat::Codex => "~/.codex/config.toml",
+            ConfigFormat::Gemini => "~/.gemini/settings.json",
         }
     }
 
-    /// The same for the machine of `launch`.
-    pub fn file(&self, launch: &Launch) -> String {
-        let file = match self.dialect {
-            Dialect::ClaudeDesktop if launch.wsl.is_some() => r"%APPDATA%\Claude\claude_desktop_config.json",
-            Dialect::ClaudeDesktop if cfg!(target_os = "macos") => {
+    /// Returns where the config belongs on the machine that `launch` describes.
+    pub fn config_path(&self, launch: &LaunchCommand) -> String {
+        let file = match self.format {
+            ConfigFormat::ClaudeDesktop if launch.wsl.is_some() => r"%APPDATA%\Claude\claude_desktop_config.json",
+            ConfigFormat::ClaudeDesktop if cfg!(target_os = "macos") => {
                 "~/Library/Application Support/Claude/claude_desktop_config.json"
             }
-            Dialect::ClaudeDesktop => "~/.config/Claude/claude_desktop_config.json",
-            _ => self.file_anywhere(),
+            ConfigFormat::ClaudeDesktop => "~/.config/Claude/claude_desktop_config.json",
+            _ => self.generic_config_path(),
         };
         match (file.strip_prefix("~/"), &launch.wsl, &launch.home) {
             (Some(rest), Some(_), _) => format!(r"%USERPROFILE%\{}", rest.replace('/', r"\")),
@@ -71,8 +75,8 @@ impl Client {
         }
     }
 
-    /// The config with which the client starts a server of its own, on stdio.
-    pub fn config_to_start(&self, launch: &Launch) -> String {
+    /// Returns the config with which the client starts a server of its own, on stdio.
+    pub fn config_to_start(&self, launch: &LaunchCommand) -> String {
         let mut words = match &launch.wsl {
             // Without --exec, a shell would read the arguments.
             Some(distribution) => vec!["wsl.exe", "--distribution", distribution.as_str(), "--exec"],
@@ -84,35 +88,38 @@ impl Client {
         }
         words.extend(launch.arguments.iter().map(String::as_str));
         let (command, arguments) = (words[0], &words[1..]);
-        self.render(match self.dialect {
-            Dialect::ClaudeCode | Dialect::VsCode => json!({"type": "stdio", "command": command, "args": arguments}),
+        self.render(match self.format {
+            ConfigFormat::ClaudeCode | ConfigFormat::VsCode => {
+                json!({"type": "stdio", "command": command, "args": arguments})
+            }
             _ => json!({"command": command, "args": arguments}),
         })
     }
 
-    /// None if the client's config cannot name such a server. The token is left for the user to fill in.
-    pub fn config_to_reach(&self, remote: &Remote) -> Option<String> {
-        let (kind, route) = if remote.is_streamable { ("http", "mcp") } else { ("sse", "sse") };
-        let url = format!("{}/{route}?workspace={}", remote.url, self.name);
-        let mut entry = match (self.dialect, remote.is_streamable) {
-            (Dialect::ClaudeDesktop, _) | (Dialect::Codex, false) => return None,
-            (Dialect::ClaudeCode | Dialect::VsCode, _) => json!({"type": kind, "url": url}),
-            (Dialect::Gemini, true) => json!({"httpUrl": url}),
+    /// Returns the config with which the client connects to `server`, or `None` if the client's format cannot describe
+    /// such a server. The token is left for the user to fill in.
+    pub fn config_to_connect(&self, server: &RunningServer) -> Option<String> {
+        let (kind, route) = if server.is_streamable { ("http", "mcp") } else { ("sse", "sse") };
+        let url = format!("{}/{route}?workspace={}", server.url, self.name);
+        let mut entry = match (self.format, server.is_streamable) {
+            (ConfigFormat::ClaudeDesktop, _) | (ConfigFormat::Codex, false) => return None,
+            (ConfigFormat::ClaudeCode | ConfigFormat::VsCode, _) => json!({"type": kind, "url": url}),
+            (ConfigFormat::Gemini, true) => json!({"httpUrl": url}),
             _ => json!({"url": url}),
         };
-        if remote.needs_token {
-            let key = if self.dialect == Dialect::Codex { "http_headers" } else { "headers" };
+        if server.needs_token {
+            let key = if self.format == ConfigFormat::Codex { "http_headers" } else { "headers" };
             entry[key] = json!({"Authorization": "Bearer YOUR_TOKEN"});
         }
         Some(self.render(entry))
     }
 
     fn render(&self, entry: Value) -> String {
-        match self.dialect {
-            Dialect::Codex => {
+        match self.format {
+            ConfigFormat::Codex => {
                 toml::to_string(&json!({"mcp_servers": {SERVER_NAME: entry}})).expect("TOML can hold any text")
             }
-            Dialect::VsCode => format!("{:#}\n", json!({"servers": {SERVER_NAME: entry}})),
+            ConfigFormat::VsCode => format!("{:#}\n", json!({"servers": {SERVER_NAME: entry}})),
             _ => format!("{:#}\n", json!({"mcpServers": {SERVER_NAME: entry}})),
         }
     }

@@ -1,6 +1,8 @@
-//! All settings, as plain data. cli/ makes them from the flags and the environment, and hands each part its own.
+//! All settings, as plain data. `cli/settings.rs` makes them from the flags and the environment, and each part of the
+//! server is handed its own. docs/configuration.md says what each setting means to a user.
 //!
-//! docs/configuration.md says what each means to a user.
+//! A guest is a confined process that runs V8, and an image is an interpreter as data. The store is where sessions are
+//! saved. An owner is whoever holds one token, and a workspace is a name under which sessions outlast a connection.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;
@@ -14,7 +16,7 @@ use url::Url;
 pub struct Config {
     pub limits: Limits,
     pub sessions: SessionConfig,
-    /// None if sessions are not saved.
+    /// `None` if sessions are not saved.
     pub store: Option<StoreConfig>,
     pub private_files: PrivateFiles,
     pub pool: PoolConfig,
@@ -31,7 +33,7 @@ pub struct Config {
     pub transport: TransportConfig,
 }
 
-/// What one call may take.
+/// The time, memory and output that one call may use.
 #[derive(Clone, Copy)]
 pub struct Limits {
     pub timeout: Duration,
@@ -43,7 +45,7 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// The time limit of a call that asks for none.
+    /// Returns the time limit of a call that asks for none.
     pub fn default_timeout(&self) -> Duration {
         self.timeout.min(self.max_timeout)
     }
@@ -54,12 +56,13 @@ impl Limits {
 pub struct SessionConfig {
     pub max_sessions: usize,
     pub max_owner_sessions: Option<usize>,
-    /// For all guests together. None where that cannot be measured.
+    /// The bytes that all guests together may use. `None` on systems where memory cannot be measured.
     pub max_total_memory: Option<u64>,
+    /// How many calls of one owner may wait behind others.
     pub max_queued: usize,
-    /// In calls a second.
+    /// How many calls one owner may make a second.
     pub max_rate: usize,
-    /// None keeps an unused session in memory for ever.
+    /// How long an unused session stays in memory. `None` is for ever.
     pub idle_timeout: Option<Duration>,
 }
 
@@ -71,8 +74,8 @@ pub struct StoreConfig {
     /// Whether the user chose `keep`. The default does not replace the expiry that a session already has.
     pub is_keep_chosen: bool,
     pub max_owner_bytes: u64,
-    /// If not, only the sessions of workspaces are saved. A client that takes a new handle for each call would otherwise
-    /// fill the disk of a user who never asked for a store.
+    /// Whether every session is saved, or only the sessions of workspaces. The second is the default, since a client
+    /// that starts a new session for each call would fill the disk of a user who never asked for a store.
     pub saves_all: bool,
 }
 
@@ -90,11 +93,12 @@ pub struct BucketConfig {
     pub variables: Vec<(String, String)>,
 }
 
-/// What guests should not see, beside what other settings name.
+/// The paths to protect from guests, besides the paths that other settings name.
 pub struct PrivateFiles {
-    /// The default store and cache. Other servers may use them even if this one does not.
-    pub usual_store: Option<PathBuf>,
-    pub usual_cache: Option<PathBuf>,
+    /// The default folder of the store. Other servers may use it even if this server does not.
+    pub default_store: Option<PathBuf>,
+    /// The default folder of the cache. Other servers may use it even if this server does not.
+    pub default_cache: Option<PathBuf>,
     pub home: Option<PathBuf>,
     /// The files from which credentials for a bucket are read.
     pub bucket_tokens: Vec<PathBuf>,
@@ -109,27 +113,30 @@ impl std::fmt::Display for StoreLocation {
     }
 }
 
+/// The settings of the pool, which starts the guests.
 #[derive(Clone)]
 pub struct PoolConfig {
-    /// If not, each interpreter is a new process, and a checkpoint is an image.
+    /// Whether guests are forked. If false, each interpreter is a new process, and a checkpoint is an image.
     pub forks: bool,
+    /// Whether a copy of each session is kept after a call, to go back to if a later call has to be killed.
     pub takes_checkpoints: bool,
-    /// Whether the first template is optimised, and the cache's most used images are restored, before they are needed.
+    /// Whether the first template (a clean guest that others are forked from) is optimised, and the cache's most used
+    /// images are restored, before they are needed.
     pub warms_up: bool,
     pub max_memory: u64,
-    /// The limit of a saved session whose bundle can address only 2 GiB. It is more only if the user asked for more, as
-    /// the session may then already hold more.
+    /// The memory limit of a saved session whose bundle (the runtime files that it was saved with) can address only 2
+    /// GiB. The limit is above 2 GiB only if the user asked for more, as the session may then already hold more.
     pub max_memory_with_signed_addresses: u64,
-    /// None for UTC.
+    /// The local time zone of the code. `None` is UTC.
     pub timezone: Option<String>,
-    /// The variables that code can read: those of `--env`, and the placeholders of `--secret`.
+    /// The environment variables that code can read: each `--env`, and the placeholder of each `--secret`.
     pub environment: BTreeMap<String, String>,
-    /// Modules or packages.
+    /// The modules or packages to import ahead of the first session.
     pub preload: Vec<String>,
 }
 
 pub struct CacheConfig {
-    /// None if the user has no cache folder and names none.
+    /// `None` if the user has no cache folder and names none.
     pub dir: Option<PathBuf>,
     pub max_bytes: u64,
     /// Whether wheels and index pages stay when the cache is pruned, as they could not be downloaded again.
@@ -142,8 +149,9 @@ pub struct MountConfig {
     pub users: Users,
 }
 
-/// A `-v`.
+/// A host folder that `-v` mounts.
 pub struct Volume {
+    /// The path on the host.
     pub source: PathBuf,
     /// The absolute path in the guest.
     pub point: String,
@@ -155,9 +163,9 @@ pub struct Volume {
 pub enum Users {
     /// The client on stdio.
     One,
-    /// Many clients, whom nothing keeps apart.
+    /// Many clients, with nothing to keep them apart.
     Alike,
-    /// Owners, who are kept apart.
+    /// Many owners, who are kept apart.
     Owners,
 }
 
@@ -165,38 +173,39 @@ pub struct PackageConfig {
     /// A URL or a folder with the wheels of Pyodide's distribution.
     pub base_url: String,
     pub index_url: Option<String>,
-    /// pip's own setting, which serves if there is no `index_url`.
+    /// The variable `PIP_INDEX_URL`, which is used if there is no `index_url`.
     pub pip_index_url: Option<String>,
     pub offline: bool,
 }
 
 pub struct NetworkConfig {
     pub allows_public_hosts: bool,
-    /// As `--allow-host` takes them.
+    /// Host patterns, written as for `--allow-host`.
     pub allowed_hosts: Vec<String>,
     pub max_download_mib: u32,
     pub proxies: Arc<Matcher>,
     pub api_keys: Vec<ApiKeyConfig>,
 }
 
-/// A `--secret`.
+/// One `--secret`: a value that code never sees, and that the server puts in the code's requests to `hosts`.
 pub struct ApiKeyConfig {
     pub name: String,
     pub value: String,
-    /// As `--allow-host` takes them.
+    /// Host patterns, written as for `--allow-host`.
     pub hosts: Vec<String>,
 }
 
 impl ApiKeyConfig {
-    /// What code reads in place of the value. It is the same on every server, so that a saved session's stays good.
+    /// Returns the text that code reads in place of the value. The text is the same on every server, so that the
+    /// placeholder in a saved session stays valid.
     pub fn placeholder(&self) -> String {
         format!("secret-{}-placeholder", self.name)
     }
 }
 
-/// For the other MCP servers that code may call.
+/// The settings for the other MCP servers that code may call.
 pub struct InnerConfig {
-    /// If there are any, no config is discovered.
+    /// The files of `--mcp-config`. If there are any, `discovery` is ignored.
     pub config_files: Vec<PathBuf>,
     pub discovery: Discovery,
     pub timeout: Duration,
@@ -217,14 +226,14 @@ pub enum Discovery {
 #[derive(Clone)]
 pub struct BrowserConfig {
     pub enabled: bool,
-    /// A path, or a name on the search path. None looks for the usual names.
+    /// Chromium's path, or its name on the search path. With `None`, the usual names are tried.
     pub executable: Option<PathBuf>,
     pub max_browsers: usize,
     pub max_pages: usize,
     pub idle_timeout: Duration,
     /// How much longer than `idle_timeout` an unanswered call keeps the browser running.
     pub longest_call: Duration,
-    /// For a browser's uploads and downloads together.
+    /// The limit on one browser's uploads and downloads together.
     pub max_disk_mib: u32,
     pub search_path: OsString,
     pub temp_dir: PathBuf,
@@ -237,15 +246,17 @@ pub struct TerminalConfig {
     /// A path, or a name on the search path.
     pub shell: String,
     pub search_path: OsString,
-    /// Run in each new shell.
+    /// The commands to run in each new shell.
     pub init_commands: String,
     pub temp_dir: PathBuf,
-    /// For one command.
+    /// The time limit of one command.
     pub time_limit: Duration,
-    /// For each process of a sandboxed shell.
+    /// The bytes that each process of a sandboxed shell may use.
     pub max_memory: u64,
+    /// The local time zone of the shell. `None` is UTC.
     pub timezone: Option<String>,
-    /// As in [`PoolConfig`]. The placeholders also hide the real values from a shell that inherits the environment.
+    /// The variables of [`PoolConfig::environment`]. The placeholders also hide the real values from a shell that
+    /// inherits the server's environment.
     pub environment: BTreeMap<String, String>,
 }
 
@@ -262,6 +273,7 @@ pub struct ToolConfig {
     pub code_execution: CodeExecutionConfig,
 }
 
+/// A value of `--tools`: this server's own tools, or the tools of another server that it can stand in for.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ToolSet {
     Native,
@@ -273,8 +285,8 @@ pub enum ToolSet {
     All,
 }
 
-/// What code-execution-mcp's variables set for its tools. A wait that runs out ends the wait for a command, and
-/// never the command.
+/// The settings of code-execution-mcp's tools, from its `CODE_EXEC_*` variables. When a wait runs out, the tool stops
+/// waiting, and the command keeps running.
 #[derive(Clone)]
 pub struct CodeExecutionConfig {
     pub first_output_wait: Duration,
@@ -286,18 +298,19 @@ pub struct CodeExecutionConfig {
 
 pub struct TransportConfig {
     pub stdio: bool,
-    /// That of the client on stdio.
+    /// The workspace of the client on stdio.
     pub workspace: Option<String>,
     pub http: Option<HttpConfig>,
-    /// It is kept from guests even when there is no HTTP.
+    /// The file of bearer tokens. It is hidden from guests even when there is no HTTP.
     pub token_file: Option<PathBuf>,
+    /// How long calls in progress may go on after SIGTERM.
     pub drain_timeout: Duration,
 }
 
 pub struct HttpConfig {
     pub sse: bool,
     pub streamable: bool,
-    /// None for loopback.
+    /// The address to listen on. `None` is loopback.
     pub host: Option<String>,
     pub port: u16,
     pub tokens: Vec<TokenSource>,
@@ -310,18 +323,18 @@ pub struct HttpConfig {
     pub public_url: Option<Url>,
     pub max_upload: u64,
     pub link_lifetime: Duration,
-    /// For the console's configs.
-    pub launch: Launch,
+    /// The command that the console shows in clients' configs.
+    pub launch: LaunchCommand,
 }
 
-/// How a client on this machine starts a server of its own.
+/// The command with which a client on this machine starts a server of its own.
 #[derive(Clone)]
-pub struct Launch {
+pub struct LaunchCommand {
     pub program: String,
     pub arguments: Vec<String>,
-    /// If not, the client gets a workspace of its own name.
+    /// Whether `arguments` has `--workspace`. If false, the client gets a workspace named after the client.
     pub names_workspace: bool,
-    /// The distribution, under WSL.
+    /// The name of the distribution, if the server runs under WSL.
     pub wsl: Option<String>,
     pub home: Option<PathBuf>,
 }
@@ -334,17 +347,17 @@ impl HttpConfig {
 
 #[derive(Clone)]
 pub struct OauthConfig {
-    /// As the user wrote it.
+    /// The provider's URL, as the user wrote it.
     pub issuer: String,
-    /// If empty, a token must be for this server's own address.
+    /// The audiences that a token may be for. If empty, a token must be for this server's own address.
     pub audiences: Vec<String>,
-    /// A token must have them all.
+    /// The scopes that every token must have.
     pub scopes: Vec<String>,
 }
 
 /// Bearer tokens, one a line.
 pub struct TokenSource {
-    /// The flag or variable that gave them, for an error's message.
+    /// The flag or variable that gave the tokens, for error messages.
     pub name: String,
     pub text: String,
 }

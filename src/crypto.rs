@@ -1,4 +1,5 @@
-//! The cryptography beneath rustls. It is ring's, because the default takes minutes longer to build.
+//! Chooses the cryptography provider for every user of rustls. The provider is ring, because rustls's default takes
+//! minutes longer to build.
 
 use rustls::crypto::CryptoProvider;
 
@@ -7,7 +8,7 @@ pub fn provider() -> CryptoProvider {
     rustls::crypto::ring::default_provider()
 }
 
-/// Must come before reqwest builds a client.
+/// Makes ring the process's default provider. Call this before reqwest builds a client.
 pub fn install() {
     let _ = provider().install_default();
 }

@@ -1,4 +1,7 @@
 //! An MCP server that runs Python in a WebAssembly sandbox. See docs/architecture.md.
+//!
+//! This file picks the process's role from its first argument: the command line that users see, a guest (a confined
+//! process that runs V8), the keeper (which kills the guests when the server dies) or a shell's supervisor.
 
 mod assets;
 mod blocking;
@@ -43,7 +46,7 @@ fn main() -> ExitCode {
     outcome.unwrap_or_else(|error| {
         match stderr::is_json() {
             true => tracing::error!("{error:#}"),
-            false => cli::complain(format_args!("error: {error:#}")),
+            false => cli::print_to_stderr(format_args!("error: {error:#}")),
         }
         ExitCode::FAILURE
     })

@@ -1,4 +1,5 @@
-//! The figures at `/metrics`. No label holds anything that a client chose.
+//! The server's Prometheus metrics. Any part may update `METRICS`, and `transport/monitoring.rs` serves them at
+//! `/metrics`. No label holds anything that a client chose.
 
 use std::sync::LazyLock;
 
@@ -10,6 +11,7 @@ use prometheus_client::registry::Registry;
 
 type Labels<const N: usize> = [(&'static str, &'static str); N];
 
+/// The help texts in `render` say what each field measures.
 pub struct Metrics {
     pub calls: Family<Labels<2>, Counter>,
     pub durations: Family<Labels<1>, Histogram>,
@@ -33,19 +35,19 @@ pub static METRICS: LazyLock<Metrics> = LazyLock::new(|| Metrics {
 });
 
 impl Metrics {
-    /// In the OpenMetrics text format.
+    /// Returns all metrics in the OpenMetrics text format.
     pub fn render(&self) -> String {
-        let mut all = Registry::with_prefix("pyodide_mcp");
-        all.register("calls", "Tool calls that have ended", self.calls.clone());
-        all.register("call_duration_seconds", "From a call's arrival to its reply", self.durations.clone());
-        all.register("calls_in_progress", "Tool calls that await their reply", self.calls_in_progress.clone());
-        all.register("sessions", "Sessions that are awake", self.sessions.clone());
-        all.register("worker_losses", "Workers that died or had to be killed", self.losses.clone());
-        all.register("saves", "Attempts to save a session", self.saves.clone());
-        all.register("resumes", "Attempts to resume a saved session", self.resumes.clone());
-        all.register("http_refusals", "HTTP requests that were refused", self.refusals.clone());
+        let mut registry = Registry::with_prefix("pyodide_mcp");
+        registry.register("calls", "Tool calls that have ended", self.calls.clone());
+        registry.register("call_duration_seconds", "From a call's arrival to its reply", self.durations.clone());
+        registry.register("calls_in_progress", "Tool calls that await their reply", self.calls_in_progress.clone());
+        registry.register("sessions", "Sessions that are awake", self.sessions.clone());
+        registry.register("worker_losses", "Workers that died or had to be killed", self.losses.clone());
+        registry.register("saves", "Attempts to save a session", self.saves.clone());
+        registry.register("resumes", "Attempts to resume a saved session", self.resumes.clone());
+        registry.register("http_refusals", "HTTP requests that were refused", self.refusals.clone());
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &all).expect("a string takes any text");
+        prometheus_client::encoding::text::encode(&mut text, &registry).expect("a string takes any text");
         text
     }
 }

@@ -1,5 +1,5 @@
-//! Makes pictures safe to send. One that a model's API rejects can break a conversation for good,
-//! so each is decoded in full, typed by its bytes, and shrunk to fit.
+//! Makes pictures safe to send, for the tools' replies and the console. A picture that a model's API rejects can break
+//! a conversation for good, so each is decoded in full, given the format that its bytes show, and shrunk to fit.
 
 use std::io::Cursor;
 
@@ -8,8 +8,8 @@ use bytes::Bytes;
 use image::codecs::jpeg::JpegEncoder;
 use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, Limits, RgbaImage};
 
-const MAX_SIDE: u32 = 2000;
-/// For all of a reply's pictures. In base64, with the text, this stays under 1 MB.
+const MAX_SIDE_PIXELS: u32 = 2000;
+/// The bytes that all pictures of one reply may take. In base64, with the text, the reply stays under 1 MB.
 pub const REPLY_BUDGET: usize = 660_000;
 
 pub struct Picture {
@@ -21,22 +21,23 @@ pub fn is_picture(bytes: &[u8]) -> bool {
     image::guess_format(bytes).is_ok_and(|format| format.reading_enabled())
 }
 
-/// Small pictures stay as they are, and large ones share the rest of the budget.
+/// Fits `pictures` into `REPLY_BUDGET`, and returns them in the same order. Small pictures stay as they are, and large
+/// ones share the rest of the budget.
 pub async fn fit_all(pictures: Vec<Bytes>) -> Vec<anyhow::Result<Picture>> {
-    let mut order: Vec<_> = pictures.into_iter().enumerate().collect();
-    order.sort_by_key(|(_, bytes)| std::cmp::Reverse(bytes.len()));
+    let mut largest_first: Vec<_> = pictures.into_iter().enumerate().collect();
+    largest_first.sort_by_key(|(_, bytes)| std::cmp::Reverse(bytes.len()));
     let (mut budget, mut fitted) = (REPLY_BUDGET, Vec::new());
-    while let Some((place, bytes)) = order.pop() {
-        let share = budget / (order.len() + 1);
+    while let Some((index, bytes)) = largest_first.pop() {
+        let share = budget / (largest_first.len() + 1);
         let picture = tokio::task::spawn_blocking(move || fit(bytes, share)).await.context("it is damaged").flatten();
         budget -= picture.as_ref().map_or(0, |picture| picture.bytes.len());
-        fitted.push((place, picture));
+        fitted.push((index, picture));
     }
-    fitted.sort_by_key(|(place, _)| *place);
+    fitted.sort_by_key(|(index, _)| *index);
     fitted.into_iter().map(|(_, picture)| picture).collect()
 }
 
-/// The picture is turned as its metadata says, since encoding it again drops that.
+/// Decodes a picture and rotates it as its metadata says, since encoding it again drops the metadata.
 fn decode(bytes: &[u8], format: ImageFormat) -> ImageResult<DynamicImage> {
     let mut limits = Limits::default();
     limits.max_alloc = Some(256 << 20);
@@ -52,13 +53,14 @@ fn decode(bytes: &[u8], format: ImageFormat) -> ImageResult<DynamicImage> {
     Ok(image)
 }
 
+/// Returns the picture within `budget` bytes and `MAX_SIDE_PIXELS`: unchanged if possible, else as PNG, else as JPEG.
 fn fit(bytes: Bytes, budget: usize) -> anyhow::Result<Picture> {
     let format = image::guess_format(&bytes).ok().filter(ImageFormat::reading_enabled);
     let format = format.context("it is not PNG, JPEG, GIF or WebP")?;
     let mut image = decode(&bytes, format).context("it is damaged or too large")?;
-    let side = |image: &DynamicImage| image.width().max(image.height());
-    if side(&image) > MAX_SIDE {
-        image = image.thumbnail(MAX_SIDE, MAX_SIDE);
+    let longer_side = |image: &DynamicImage| image.width().max(image.height());
+    if longer_side(&image) > MAX_SIDE_PIXELS {
+        image = image.thumbnail(MAX_SIDE_PIXELS, MAX_SIDE_PIXELS);
     } else if bytes.len() <= budget {
         return Ok(Picture { bytes, format });
     }
@@ -72,14 +74,15 @@ fn fit(bytes: Bytes, budget: usize) -> anyhow::Result<Picture> {
     let mut page = RgbaImage::from_pixel(image.width(), image.height(), [255; 4].into());
     image::imageops::overlay(&mut page, &image.into_rgba8(), 0, 0);
     let mut image = DynamicImage::from(DynamicImage::from(page).into_rgb8());
-    while side(&image) > 16 {
+    while longer_side(&image) > 16 {
         encoded.clear();
         image.write_with_encoder(JpegEncoder::new_with_quality(&mut encoded, 85))?;
         if encoded.len() <= budget {
             return Ok(Picture { bytes: encoded.into(), format: ImageFormat::Jpeg });
         }
-        let smaller = (f64::from(side(&image)) * (budget as f64 / encoded.len() as f64).sqrt() * 0.95) as u32;
-        image = image.thumbnail(smaller.max(1), smaller.max(1));
+        let smaller_side =
+            (f64::from(longer_side(&image)) * (budget as f64 / encoded.len() as f64).sqrt() * 0.95) as u32;
+        image = image.thumbnail(smaller_side.max(1), smaller_side.max(1));
     }
     bail!("the reply has no room for it")
 }

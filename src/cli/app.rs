@@ -1,4 +1,7 @@
-//! The one place that starts the server's parts, ends them, and knows which files they must keep from guests.
+//! Starts and ends the parts of the server that the commands share, and lists the files that guests (the confined
+//! processes that run V8) must not reach.
+//!
+//! The broker reaches files, hosts and programs on behalf of guests, and the pool starts the guests.
 
 use std::sync::Arc;
 
@@ -11,7 +14,7 @@ use crate::config::{Config, StoreLocation};
 use crate::pool::Pool;
 use crate::session::{Interpreter, Owner};
 
-/// Dropping this ends every guest process.
+/// The running cache, broker and pool. Dropping an `App` ends every guest process.
 pub struct App {
     pub cache: Cache,
     pub broker: Arc<Broker>,
@@ -21,11 +24,12 @@ pub struct App {
 impl App {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
         let cache = Cache::new(&config.cache);
-        let inner = McpServers::load(&config.inner)?;
+        let mcp_servers = McpServers::load(&config.inner)?;
         let browsers = Browsers::new(config.browser.clone())?;
-        let mut protected_paths = protected_paths(config, &cache, &inner, &browsers);
+        let mut protected_paths = protected_paths(config, &cache, &mcp_servers, &browsers);
         let mounts = MountTable::new(&config.mounts, &protected_paths)?;
-        // This comes after the mounts: Python may have the cache as a read-only one, and a sandboxed shell may not.
+        // The cache is hidden only after the mounts are checked: Python may have the cache as a read-only mount, while
+        // a sandboxed shell may not see it at all.
         protected_paths.add("the cache", Protection::Hidden, cache.dir().ok());
         let launcher =
             config.terminal.as_ref().map(|terminal| Launcher::new(terminal, &mounts, &protected_paths)).transpose()?;
@@ -35,7 +39,7 @@ impl App {
             descriptors: descriptors.clone(),
             packages: Packages::new(&config.packages, cache.clone())?,
             network: Arc::new(Network::new(&config.network, descriptors)?),
-            inner,
+            inner: mcp_servers,
             browsers,
             fonts: Fonts::new(config.font_folders.clone()),
             launcher: launcher.map(Arc::new),
@@ -44,7 +48,7 @@ impl App {
         Ok(Self { cache, broker, pool })
     }
 
-    /// For whoever is at the command line.
+    /// Returns an interpreter for the user at the command line.
     pub fn interpreter(&self, config: &Config) -> Interpreter {
         Interpreter::new(self.pool.clone(), config.limits, self.broker.mounts.of(&Owner::Local.id()))
     }
@@ -57,8 +61,8 @@ impl Drop for App {
     }
 }
 
-/// What neither a mount nor a sandboxed shell may expose.
-fn protected_paths(config: &Config, cache: &Cache, inner: &McpServers, browsers: &Browsers) -> ProtectedPaths {
+/// Returns the paths that neither a mount nor a sandboxed shell may expose.
+fn protected_paths(config: &Config, cache: &Cache, mcp_servers: &McpServers, browsers: &Browsers) -> ProtectedPaths {
     use Protection::{Hidden, ReadOnly};
     let mut protected_paths = ProtectedPaths::default();
     protected_paths.add("the server's memory and environment", Hidden, Some("/proc".as_ref()));
@@ -74,17 +78,18 @@ fn protected_paths(config: &Config, cache: &Cache, inner: &McpServers, browsers:
     }
     protected_paths.add("the cache", ReadOnly, cache.dir().ok());
     let (files, program) = (&config.private_files, std::env::current_exe().ok());
-    protected_paths.add("the saved sessions", Hidden, files.usual_store.as_deref());
-    protected_paths.add("the cache", ReadOnly, files.usual_cache.as_deref());
+    protected_paths.add("the saved sessions", Hidden, files.default_store.as_deref());
+    protected_paths.add("the cache", ReadOnly, files.default_cache.as_deref());
     protected_paths.add("this program", ReadOnly, program.as_deref());
-    // These are in the home folder without the user's choosing, and must not keep it from being mounted.
+    // The next paths are in the home folder without the user's choosing, so they must not keep the home folder from
+    // being mounted.
     let program_at_home = program.filter(|path| files.home.as_ref().is_some_and(|home| path.starts_with(home)));
-    for path in [&files.usual_store, &files.usual_cache, &program_at_home].into_iter().flatten() {
+    for path in [&files.default_store, &files.default_cache, &program_at_home].into_iter().flatten() {
         protected_paths.hide_in_mounts(path);
     }
-    // They hold every session's commands.
+    // The logs hold every session's commands.
     protected_paths.add("the logs of CODE_EXEC_LOG_DIR", Hidden, config.tools.code_execution.log_dir.as_deref());
-    for file in inner.config_files() {
+    for file in mcp_servers.config_files() {
         protected_paths.add("an MCP config", if file.holds_secrets { Hidden } else { ReadOnly }, Some(&file.path));
     }
     if config.browser.enabled {

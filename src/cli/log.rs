@@ -1,4 +1,4 @@
-//! The log, on stderr. It holds no code, output, session handle or token.
+//! Sets up the log on stderr, once, when a command starts. The log holds no code, output, session handle or token.
 
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -12,15 +12,16 @@ pub fn start(cli: &Cli) {
         crate::stderr::reserve_for_json();
     }
     let level = match (cli.is_serving(), is_json) {
-        // This adds a line for each call, which could fill the pipe of a desktop client that never reads it.
+        // DEBUG adds a line for each call. It is for JSON logs only, as those lines could fill the pipe of a desktop
+        // client that never reads stderr.
         (true, true) => Level::DEBUG,
         (true, false) => Level::INFO,
         (false, _) => Level::WARN,
     };
     // Libraries are left out because they log whole messages, code included.
-    let ours = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    let lines =
+    let own_crate_only = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let layer =
         tracing_subscriber::fmt::layer().with_writer(std::io::stderr).with_target(false).log_internal_errors(false);
-    let lines = if is_json { lines.json().flatten_event(true).boxed() } else { lines.boxed() };
-    tracing_subscriber::registry().with(lines).with(ours).init();
+    let layer = if is_json { layer.json().flatten_event(true).boxed() } else { layer.boxed() };
+    tracing_subscriber::registry().with(layer).with(own_crate_only).init();
 }

@@ -1,9 +1,11 @@
-//! The program as a user starts it: its flags, its environment and its commands.
+//! The program as a user starts it. `main.rs` calls `main` here, which parses the flags, makes the `Config` and runs
+//! one command. No other folder reads flags or environment variables.
 
 mod app;
 mod commands;
 mod environment;
 mod flags;
+mod launch;
 mod log;
 mod paths;
 mod process;
@@ -15,8 +17,8 @@ use std::process::ExitCode;
 use clap::CommandFactory;
 use commands::{doctor, fetch, run, serve, sessions};
 use flags::{Cli, Command};
-use process::IDLE_THREAD_LIFE;
-pub use process::complain;
+use process::IDLE_THREAD_TIMEOUT;
+pub use process::print_to_stderr;
 
 pub fn main() -> anyhow::Result<ExitCode> {
     crate::os::use_one_heap();
@@ -25,7 +27,7 @@ pub fn main() -> anyhow::Result<ExitCode> {
     let config = settings::config(&cli)?;
     // One thread starts requests in the order in which they arrive. Slow work goes to the blocking pool.
     let runtime =
-        tokio::runtime::Builder::new_current_thread().enable_all().thread_keep_alive(IDLE_THREAD_LIFE).build()?;
+        tokio::runtime::Builder::new_current_thread().enable_all().thread_keep_alive(IDLE_THREAD_TIMEOUT).build()?;
     let outcome = runtime.block_on(async {
         match cli.command {
             None | Some(Command::Serve) => serve::serve(&config).await,
@@ -41,7 +43,7 @@ pub fn main() -> anyhow::Result<ExitCode> {
     outcome
 }
 
-/// `pyodide-mcp completions`.
+/// `pyodide-mcp completions`: prints the script with which `shell` completes this program's command line.
 fn completions(shell: clap_complete::Shell) -> anyhow::Result<ExitCode> {
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);

@@ -1,4 +1,7 @@
-//! Makes the [`Config`] from the flags and the environment. A flag wins over its variable.
+//! Makes the [`Config`] from the flags and the environment, once, before a command runs. A flag wins over its variable.
+//!
+//! A guest is a confined process that runs V8. The store is where sessions are saved, and a workspace is a name under
+//! which a client's sessions outlast its connection.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -7,48 +10,45 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use hyper_util::client::proxy::matcher::Matcher;
 
-use super::commands::config;
-use super::environment;
+use super::environment::{self, variable};
 use super::flags::reach::ReachFlags;
-use super::flags::{Cli, Command, MAX_MEMORY, TransportFlags, values};
+use super::flags::{Cli, Command, MAX_MEMORY_BYTES, TransportFlags, values};
+use super::launch;
 use super::paths::{self, expand_home, expand_home_in_text};
 use crate::config::*;
 use crate::os::{CAN_FORK, monitor};
 
 const DEFAULT_PORT: u16 = 3020;
-/// The templates alone take half of this.
-const LEAST_TOTAL_MEMORY: u64 = 256 << 20;
+/// The templates (the clean guests that sessions are forked from) alone take half of this.
+const MIN_TOTAL_MEMORY_BYTES: u64 = 256 << 20;
 /// The default of `--max-memory` on the smallest machine. `--max-total-memory` still holds there.
-const LEAST_USUAL_MAX_MEMORY: u64 = 1 << 30;
-const USUAL_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
-const USUAL_MAX_STATE: u64 = 10 << 30;
-const USUAL_MAX_TIMEOUT: Duration = Duration::from_secs(600);
+const MIN_DEFAULT_MAX_MEMORY_BYTES: u64 = 1 << 30;
+const DEFAULT_KEEP: Duration = Duration::from_secs(30 * 24 * 3600);
+const DEFAULT_MAX_STATE_BYTES: u64 = 10 << 30;
+const DEFAULT_MAX_TIMEOUT: Duration = Duration::from_secs(600);
 /// All that Playwright's driver and Chromium see of the server's environment.
 const BROWSER_VARIABLES: &[&str] = &["LANG", "LANGUAGE", "LC_ALL", "TZ", "FONTCONFIG_FILE", "FONTCONFIG_PATH"];
 
-/// An environment variable. Clients' configs often set one to nothing, which counts as unset.
-pub fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
-}
-
-fn path_from(flag: &Option<PathBuf>, name: &str) -> anyhow::Result<Option<PathBuf>> {
+/// Returns the path that `flag` gives, or else the path in the variable `name`, with `~` expanded.
+fn path_from_flag_or_variable(flag: &Option<PathBuf>, name: &str) -> anyhow::Result<Option<PathBuf>> {
     flag.clone().or_else(|| variable(name).map(PathBuf::from)).map(expand_home).transpose()
 }
 
-/// What only serving uses is left off for the other commands, which a malformed variable of it must not stop.
+/// Builds the whole `Config`. Settings that only serving uses are skipped for the other commands, so that a malformed
+/// variable for serving does not stop those commands.
 pub fn config(cli: &Cli) -> anyhow::Result<Config> {
     let (flags, reach, is_serving) = (&cli.sandbox, &cli.sandbox.reach, cli.is_serving());
     let max_total_memory = max_total_memory(flags.max_total_memory)?;
     let limits = Limits {
         timeout: flags.timeout,
-        max_timeout: flags.max_timeout.unwrap_or(flags.timeout.max(USUAL_MAX_TIMEOUT)),
-        max_memory: flags.max_memory.unwrap_or(usual_max_memory(max_total_memory)),
+        max_timeout: flags.max_timeout.unwrap_or(flags.timeout.max(DEFAULT_MAX_TIMEOUT)),
+        max_memory: flags.max_memory.unwrap_or(default_max_memory(max_total_memory)),
         max_output: flags.max_output,
     };
     let base_url = flags.package_base_url.clone().or_else(|| variable("PYODIDE_PACKAGE_BASE_URL"));
     let timezone = flags.timezone.clone().or_else(host_timezone);
     let api_keys = environment::api_keys(reach)?;
-    let environment = environment::variables(reach, &api_keys)?;
+    let environment = environment::guest_variables(reach, &api_keys)?;
     let transport = transport(cli)?;
     Ok(Config {
         limits,
@@ -67,19 +67,19 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             takes_checkpoints: !flags.no_checkpoints,
             warms_up: !flags.no_warm_up,
             max_memory: limits.max_memory,
-            max_memory_with_signed_addresses: flags.max_memory.unwrap_or(limits.max_memory.min(MAX_MEMORY / 2)),
+            max_memory_with_signed_addresses: flags.max_memory.unwrap_or(limits.max_memory.min(MAX_MEMORY_BYTES / 2)),
             timezone: timezone.clone(),
             environment: environment.clone(),
             preload: flags.preload.clone(),
         },
         cache: CacheConfig {
-            dir: path_from(&flags.cache_dir, "PYODIDE_CACHE_DIR")?.or_else(usual_cache_folder),
+            dir: path_from_flag_or_variable(&flags.cache_dir, "PYODIDE_CACHE_DIR")?.or_else(default_cache_folder),
             max_bytes: flags.max_cache,
             keeps_packages: flags.offline || matches!(cli.command, Some(Command::Fetch { .. })),
         },
         mounts: MountConfig {
             volumes: flags.volume.iter().map(|text| paths::volume(text)).collect::<anyhow::Result<_>>()?,
-            data_dir: path_from(&flags.data_dir, "PYODIDE_DATA_DIR")?.unwrap_or("data".into()),
+            data_dir: path_from_flag_or_variable(&flags.data_dir, "PYODIDE_DATA_DIR")?.unwrap_or("data".into()),
             users: match &transport.http {
                 None => Users::One,
                 Some(http) if http.needs_token() && flags.terminal != Some(TerminalMode::Host) => Users::Owners,
@@ -99,7 +99,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             proxies: Matcher::from_env().into(),
             api_keys,
         },
-        inner: inner(reach)?,
+        inner: mcp_servers(reach)?,
         browser: browser(reach, limits)?,
         font_folders: font_folders(),
         terminal: flags
@@ -112,21 +112,27 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
     })
 }
 
-/// By default a fifth is left, for the server itself, and for what guests take before it can look.
-fn max_total_memory(asked: Option<u64>) -> anyhow::Result<Option<u64>> {
+/// Returns the memory limit of all guests together. The default leaves a fifth of the memory for the server itself, and
+/// for what guests allocate between two measurements.
+fn max_total_memory(requested: Option<u64>) -> anyhow::Result<Option<u64>> {
     let size = monitor::memory_size();
-    ensure!(asked.is_none() || size.is_some(), "--max-total-memory needs Linux, with /proc mounted");
-    ensure!(asked.is_none_or(|asked| asked >= LEAST_TOTAL_MEMORY), "--max-total-memory: give at least 256MiB");
-    Ok(asked.or(size.map(|size| size / 5 * 4)))
+    ensure!(requested.is_none() || size.is_some(), "--max-total-memory needs Linux, with /proc mounted");
+    ensure!(
+        requested.is_none_or(|requested| requested >= MIN_TOTAL_MEMORY_BYTES),
+        "--max-total-memory: give at least 256MiB"
+    );
+    Ok(requested.or(size.map(|size| size / 5 * 4)))
 }
 
-/// As much as WebAssembly can use, if the machine has room for that and for a checkpoint that shares nothing with it.
-fn usual_max_memory(max_total_memory: Option<u64>) -> u64 {
-    let half = max_total_memory.map_or(MAX_MEMORY, |total| total / 2);
-    half.clamp(LEAST_USUAL_MAX_MEMORY, MAX_MEMORY) >> 20 << 20
+/// Returns the default of `--max-memory`: all that WebAssembly can address, if the machine has room for that and for a
+/// checkpoint (a copy of the session) that shares no memory with it.
+fn default_max_memory(max_total_memory: Option<u64>) -> u64 {
+    let half = max_total_memory.map_or(MAX_MEMORY_BYTES, |total| total / 2);
+    let whole_mib = half.clamp(MIN_DEFAULT_MAX_MEMORY_BYTES, MAX_MEMORY_BYTES) >> 20;
+    whole_mib << 20
 }
 
-/// None for UTC, which needs no rules.
+/// Returns the name of this machine's time zone, or `None` for UTC, which needs no rules.
 fn host_timezone() -> Option<String> {
     let mut names = variable("TZ").into_iter().chain(iana_time_zone::get_timezone().ok());
     let Some(name) = names.find_map(|name| values::zone(&name).ok()) else {
@@ -138,20 +144,21 @@ fn host_timezone() -> Option<String> {
     Some(name).filter(|name| name.trim_start_matches("Etc/") != "UTC")
 }
 
-fn usual_store_folder() -> Option<PathBuf> {
+fn default_store_folder() -> Option<PathBuf> {
     Some(dirs::data_dir()?.join("pyodide-mcp/sessions"))
 }
 
-/// Whether this user can write to `folder`, or make it.
-fn is_usable(folder: &Path) -> bool {
+/// Returns whether this user can write to `folder`, or create it.
+fn is_writable(folder: &Path) -> bool {
     let nearest = folder.ancestors().find(|path| path.exists());
     nearest.is_some_and(|path| path.is_dir() && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok())
 }
 
-fn usual_cache_folder() -> Option<PathBuf> {
+fn default_cache_folder() -> Option<PathBuf> {
     Some(dirs::cache_dir()?.join("pyodide-mcp"))
 }
 
+/// Returns where and for how long sessions are saved, or `None` if none are saved.
 fn store(cli: &Cli) -> anyhow::Result<Option<StoreConfig>> {
     let flags = &cli.store;
     let named = flags.state.clone().filter(|text| !text.trim().is_empty()).or_else(|| variable("PYODIDE_STATE"));
@@ -161,13 +168,13 @@ fn store(cli: &Cli) -> anyhow::Result<Option<StoreConfig>> {
         saves_all || has_http || (flags.keep.is_none() && flags.max_state.is_none()),
         "--keep and --max-state are for saved sessions; have them saved with --workspace or --state"
     );
-    let location = match (named, usual_store_folder()) {
+    let location = match (named, default_store_folder()) {
         (Some(text), _) => store_location(text.trim()).with_context(|| format!("--state {text}"))?,
         (None, folder) if saves_all => {
             StoreLocation::Folder(folder.context("this user has no data folder; name one with --state")?)
         }
         // A client can name a workspace on every transport.
-        (None, Some(folder)) if (has_http || cli.is_serving()) && is_usable(&folder) => StoreLocation::Folder(folder),
+        (None, Some(folder)) if (has_http || cli.is_serving()) && is_writable(&folder) => StoreLocation::Folder(folder),
         (None, _) => {
             if has_http {
                 tracing::warn!(
@@ -177,12 +184,12 @@ fn store(cli: &Cli) -> anyhow::Result<Option<StoreConfig>> {
             return Ok(None);
         }
     };
-    let (keep, is_keep_chosen) = (flags.keep.unwrap_or(USUAL_KEEP), flags.keep.is_some());
+    let (keep, is_keep_chosen) = (flags.keep.unwrap_or(DEFAULT_KEEP), flags.keep.is_some());
     Ok(Some(StoreConfig {
         location,
         keep,
         is_keep_chosen,
-        max_owner_bytes: flags.max_state.unwrap_or(USUAL_MAX_STATE),
+        max_owner_bytes: flags.max_state.unwrap_or(DEFAULT_MAX_STATE_BYTES),
         saves_all,
     }))
 }
@@ -206,14 +213,14 @@ fn store_location(text: &str) -> anyhow::Result<StoreLocation> {
 fn private_files() -> PrivateFiles {
     let token_files = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
     PrivateFiles {
-        usual_store: usual_store_folder(),
-        usual_cache: usual_cache_folder(),
+        default_store: default_store_folder(),
+        default_cache: default_cache_folder(),
         home: dirs::home_dir(),
         bucket_tokens: token_files.into_iter().filter_map(variable).map(PathBuf::from).collect(),
     }
 }
 
-fn inner(flags: &ReachFlags) -> anyhow::Result<InnerConfig> {
+fn mcp_servers(flags: &ReachFlags) -> anyhow::Result<InnerConfig> {
     let discovery = match (flags.mcp, flags.mcp_project) {
         (_, true) => Discovery::InHomeAndProject,
         (true, false) => Discovery::InHome,
@@ -234,7 +241,7 @@ fn inner(flags: &ReachFlags) -> anyhow::Result<InnerConfig> {
 fn browser(flags: &ReachFlags, limits: Limits) -> anyhow::Result<BrowserConfig> {
     Ok(BrowserConfig {
         enabled: flags.browser,
-        executable: path_from(&flags.browser_path, "PYODIDE_BROWSER_PATH")?,
+        executable: path_from_flag_or_variable(&flags.browser_path, "PYODIDE_BROWSER_PATH")?,
         max_browsers: flags.max_browsers.into(),
         max_pages: flags.max_pages.into(),
         idle_timeout: Duration::from_secs(flags.browser_idle.into()),
@@ -282,7 +289,7 @@ fn code_execution(is_serving: bool) -> anyhow::Result<CodeExecutionConfig> {
         between_output_wait: seconds("CODE_EXEC_BETWEEN_OUTPUT_TIMEOUT", 15)?,
         dialog_wait: seconds("CODE_EXEC_DIALOG_TIMEOUT", 5)?,
         longest_wait: seconds("CODE_EXEC_MAX_EXEC_TIMEOUT", 180)?,
-        log_dir: path_from(&None, "CODE_EXEC_LOG_DIR")?,
+        log_dir: path_from_flag_or_variable(&None, "CODE_EXEC_LOG_DIR")?,
     })
 }
 
@@ -302,13 +309,13 @@ fn transport(cli: &Cli) -> anyhow::Result<TransportConfig> {
     Ok(TransportConfig {
         stdio,
         workspace,
-        http: has_http.then(|| http(flags, config::with_same_folders(cli)?)).transpose()?,
+        http: has_http.then(|| http(flags, launch::with_same_folders(cli)?)).transpose()?,
         token_file: flags.token_file.as_ref().map(expand_home).transpose()?,
         drain_timeout: Duration::from_secs(flags.drain_timeout.into()),
     })
 }
 
-fn http(flags: &TransportFlags, launch: Launch) -> anyhow::Result<HttpConfig> {
+fn http(flags: &TransportFlags, launch: LaunchCommand) -> anyhow::Result<HttpConfig> {
     Ok(HttpConfig {
         sse: flags.sse,
         streamable: flags.streamable,
@@ -338,6 +345,7 @@ fn port_from_environment() -> anyhow::Result<u16> {
     port.with_context(|| format!("{name}={text} is no port; give a number up to 65535, or use --port"))
 }
 
+/// Returns the bearer tokens of `--token` and `--token-file`, or else of `MCP_AUTH_TOKEN`.
 fn tokens(flags: &TransportFlags) -> anyhow::Result<Vec<TokenSource>> {
     let mut sources: Vec<_> =
         flags.token.iter().map(|token| TokenSource { name: "--token".into(), text: token.clone() }).collect();

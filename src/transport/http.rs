@@ -1,4 +1,5 @@
-//! The HTTP listener that SSE and streamable HTTP share.
+//! The HTTP listener: binds the sockets, and puts every route behind the checks of `auth/`. `cli/commands/serve.rs`
+//! runs it for `--sse` and `--streamable`.
 
 use std::collections::HashMap;
 use std::io;
@@ -16,7 +17,7 @@ use tokio::net::TcpListener;
 use tokio_util::sync::CancellationToken;
 
 use super::auth::admission::{self, Admission};
-use super::auth::guard::{self, Guard, PublicUrl};
+use super::auth::guard::{self, PublicUrl, SourceGuard};
 use super::auth::local_user::Peer;
 use super::auth::oauth::Oauth;
 use super::auth::tokens::Tokens;
@@ -26,11 +27,12 @@ use crate::config::HttpConfig;
 use crate::session::Owner;
 use crate::tools::Toolbox;
 
+/// The bound sockets, and the settings of the routes that `serve` puts on them.
 pub struct Listener {
     sockets: Vec<TcpListener>,
-    guard: Arc<Guard>,
+    guard: Arc<SourceGuard>,
     admission: Arc<Admission>,
-    console: console::Setting,
+    console: console::ListenerInfo,
     max_upload: u64,
     sse: bool,
     streamable: bool,
@@ -46,6 +48,7 @@ async fn bind(address: SocketAddr) -> anyhow::Result<TcpListener> {
 }
 
 impl Listener {
+    /// Binds the configured address. Fails if the settings would expose the server without authentication by accident.
     pub async fn bind(config: &HttpConfig) -> anyhow::Result<Self> {
         let (host, port) = (&config.host, config.port);
         let address = match host {
@@ -64,7 +67,7 @@ impl Listener {
             bare if bare.parse::<Ipv6Addr>().is_ok() => format!("[{bare}]"),
             name => name.to_owned(),
         };
-        let (guard, tokens) = (Guard::new(config, &name)?, Tokens::new(&config.tokens)?);
+        let (guard, tokens) = (SourceGuard::new(config, &name)?, Tokens::new(&config.tokens)?);
         ensure!(
             address.ip().is_loopback() || config.no_auth || config.needs_token(),
             "listening on {name} would let anyone who can reach it run code; \
@@ -79,7 +82,7 @@ impl Listener {
 
         let mut sockets = vec![bind(address).await?];
         if host.is_none() {
-            // Some clients try only ::1 for "localhost". Not every machine has it.
+            // Some clients try only ::1 for "localhost". Not every machine has ::1, so a failure is ignored.
             sockets.extend(bind((Ipv6Addr::LOCALHOST, sockets[0].local_addr()?.port()).into()).await.ok());
         }
         let port = sockets[0].local_addr()?.port();
@@ -93,7 +96,7 @@ impl Listener {
             sockets,
             guard: guard.into(),
             admission,
-            console: console::Setting {
+            console: console::ListenerInfo {
                 needs_token: config.needs_token(),
                 has_streamable: config.streamable,
                 is_private,
@@ -109,17 +112,18 @@ impl Listener {
         Some(self.sockets[0].local_addr().ok()?.port())
     }
 
+    /// Returns, for each token's owner, the key that signs that owner's links to files.
     pub fn link_keys(&self) -> HashMap<Owner, Bytes> {
         self.admission.tokens.link_keys.clone()
     }
 
-    /// Serves until `stop`, and then until the open requests have their replies.
+    /// Serves until `stop` is cancelled, and then until the open requests have their replies.
     pub async fn serve(self, toolbox: Arc<Toolbox>, stop: CancellationToken) -> anyhow::Result<()> {
         let mut routes = Router::new()
             .route("/login", post(admission::login))
             .route("/logout", post(admission::logout))
             .with_state(self.admission.clone());
-        let endpoint = streamable::Endpoint::new(toolbox.clone(), stop.clone());
+        let endpoint = streamable::StreamableEndpoint::new(toolbox.clone(), stop.clone());
         routes = routes.merge(files::routes(toolbox.clone(), endpoint.clone(), self.max_upload));
         if let Some(oauth) = &self.admission.oauth {
             routes = routes.merge(oauth.routes());

@@ -1,4 +1,4 @@
-//! `/healthz` and `/metrics`.
+//! The routes for operators: `/healthz` for load balancers and `/metrics` for Prometheus. `http.rs` serves them.
 
 use std::sync::Arc;
 

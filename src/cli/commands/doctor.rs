@@ -1,4 +1,5 @@
-//! `pyodide-mcp doctor`: tries each thing that the server depends on.
+//! `pyodide-mcp doctor`: tries each thing that the server depends on, and prints a line for each, with a remedy if it
+//! does not work.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -10,12 +11,13 @@ use crate::persist::store::Store;
 use crate::session::{Call, Outcome, Owner};
 use crate::wire::{Layer, Task};
 
+/// Prints the result of each check, and remembers whether any failed.
 #[derive(Default)]
-struct Report {
+struct Checklist {
     failed: bool,
 }
 
-impl Report {
+impl Checklist {
     fn line(&self, mark: &str, topic: &str, text: &str) {
         let _ = writeln!(std::io::stdout(), "{mark:<5} {topic}: {text}");
     }
@@ -36,29 +38,28 @@ impl Report {
 
 pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
     let app = App::start(config)?;
-    let mut report = Report::default();
-    if python(&app, config, &mut report).await {
-        confinement(&app, &mut report);
+    let mut checklist = Checklist::default();
+    if check_python(&app, config, &mut checklist).await {
+        check_confinement(&app, &mut checklist);
     }
     match app.cache.scratch().and_then(|_| app.cache.dir()) {
-        Ok(dir) => report.ok("cache", format!("{} is writable", dir.display())),
+        Ok(dir) => checklist.ok("cache", format!("{} is writable", dir.display())),
         Err(error) => {
-            report.warn("cache", format!("{error}. Every start is slow. Choose a writable folder with --cache-dir."))
+            checklist.warn("cache", format!("{error}. Every start is slow. Choose a writable folder with --cache-dir."))
         }
     }
     if let Some(store) = &config.store {
         match Store::new(store)?.check().await {
-            Ok(()) => report.ok("store", format!("sessions can be saved in {}", store.location)),
-            Err(error) => {
-                report.fail("store", format!("{}: {error:#}. Mend it, or choose another with --state.", store.location))
-            }
+            Ok(()) => checklist.ok("store", format!("sessions can be saved in {}", store.location)),
+            Err(error) => checklist
+                .fail("store", format!("{}: {error:#}. Mend it, or choose another with --state.", store.location)),
         }
     }
     for mount in app.broker.mounts.of(&Owner::Local.id()).iter() {
         match mount.check() {
-            Ok(state) => report.ok("mount", format!("{} is {} ({state})", mount.point, mount.source.display())),
+            Ok(state) => checklist.ok("mount", format!("{} is {} ({state})", mount.point, mount.source.display())),
             Err(error) => {
-                report.fail(
+                checklist.fail(
                     "mount",
                     format!(
                         "{}: {error:#}. Mend its permissions, or choose another with --data-dir or -v.",
@@ -69,56 +70,64 @@ pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
         }
     }
     match app.broker.packages.check_source().await {
-        Ok(state) => report.ok("packages", state),
-        Err(error) => report.warn("packages", format!("{error:#}. Packages come from the index instead, where it has them. Set --package-base-url or HTTPS_PROXY.")),
+        Ok(state) => checklist.ok("packages", state),
+        Err(error) => checklist.warn(
+            "packages",
+            format!(
+                "{error:#}. Packages come from the index instead, where it has them. Set --package-base-url or \
+                 HTTPS_PROXY."
+            ),
+        ),
     }
     match app.broker.fonts.find_cjk() {
-        Some(path) => report.ok("CJK font", path.display().to_string()),
-        None => report.warn(
+        Some(path) => checklist.ok("CJK font", path.display().to_string()),
+        None => checklist.warn(
             "CJK font",
             "none found, so plots draw Chinese, Japanese and Korean as boxes. Install fonts-noto-cjk.",
         ),
     }
-    browser(&app, config, &mut report).await;
-    Ok(if report.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
+    check_browser(&app, config, &mut checklist).await;
+    Ok(if checklist.failed { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn python(app: &App, config: &Config, report: &mut Report) -> bool {
+/// Checks that Python runs, and that a checkpoint (a copy of a session to go back to) can be taken. Returns whether
+/// Python ran.
+async fn check_python(app: &App, config: &Config, checklist: &mut Checklist) -> bool {
     let code = "import sys, pyodide; print(sys.version.split()[0], 'on Pyodide', pyodide.__version__, end='')";
     let call = Call::new(Task::Cell { packages: Vec::new() }, code, config.limits);
     let mut interpreter = app.interpreter(config);
     interpreter.run(&call).await;
     let mut transcript = call.transcript.into_inner();
     if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
-        report.fail("python", format!("{message} Try --no-fork, or a larger --max-memory."));
+        checklist.fail("python", format!("{message} Try --no-fork, or a larger --max-memory."));
         return false;
     }
-    report.ok("python", transcript.stdout.render(usize::MAX));
+    checklist.ok("python", transcript.stdout.render(usize::MAX));
 
     if !config.pool.takes_checkpoints {
-        report.warn("checkpoints", "off (--no-checkpoints), so a call that must be killed loses its session.");
+        checklist.warn("checkpoints", "off (--no-checkpoints), so a call that must be killed loses its session.");
     } else if let Err(error) = interpreter.fork(&parking_lot::Mutex::new(transcript.take())).await {
-        let mend = match config.pool.forks {
+        let remedy = match config.pool.forks {
             true => "Raise the limit on processes, or use --no-fork.",
             false => "Make room in the cache's folder, or choose another with --cache-dir.",
         };
-        report.fail("checkpoints", format!("{error:#}. {mend}"));
+        checklist.fail("checkpoints", format!("{error:#}. {remedy}"));
     } else if config.pool.forks {
-        report.ok("checkpoints", "a confined worker can fork");
+        checklist.ok("checkpoints", "a confined worker can fork");
     } else {
-        report.ok("checkpoints", "a worker can be saved as an image and restored");
+        checklist.ok("checkpoints", "a worker can be saved as an image and restored");
     }
     true
 }
 
-/// With `--browser`, launches it as a script would.
-async fn browser(app: &App, config: &Config, report: &mut Report) {
+/// Checks that Chromium is installed and, with `--browser`, launches it as a script would.
+async fn check_browser(app: &App, config: &Config, checklist: &mut Checklist) {
     let chromium = match (app.broker.browsers.chromium(), config.browser.enabled) {
         (Some(path), true) => path.display(),
-        (Some(path), false) => return report.ok("browser", format!("off; --browser would use {}", path.display())),
-        (None, true) => return report.fail("browser", format!("no Chromium was found. {HOW_TO_GET_CHROMIUM}")),
+        (Some(path), false) => return checklist.ok("browser", format!("off; --browser would use {}", path.display())),
+        (None, true) => return checklist.fail("browser", format!("no Chromium was found. {HOW_TO_GET_CHROMIUM}")),
         (None, false) => {
-            return report.warn("browser", format!("--browser would need Chromium. {HOW_TO_GET_CHROMIUM}"));
+            return checklist.warn("browser", format!("--browser would need Chromium. {HOW_TO_GET_CHROMIUM}"));
         }
     };
     let code = "from _sandbox.browser import self_test; self_test()";
@@ -126,15 +135,17 @@ async fn browser(app: &App, config: &Config, report: &mut Report) {
     app.interpreter(config).run(&call).await;
     let transcript = call.transcript.into_inner();
     if let Some(Outcome::Failed { message, .. } | Outcome::Raised { message, .. }) = &transcript.outcome {
-        return report.fail("browser", format!("{chromium} did not open a page: {message}"));
+        return checklist.fail("browser", format!("{chromium} did not open a page: {message}"));
     }
-    report.ok("browser", format!("{chromium} opens a page (version {})", transcript.stdout.render(usize::MAX).trim()));
+    checklist
+        .ok("browser", format!("{chromium} opens a page (version {})", transcript.stdout.render(usize::MAX).trim()));
     if rustix::process::geteuid().is_root() {
-        report.warn("browser", "as root, Chromium runs without its own sandbox. Run the server as another user.");
+        checklist.warn("browser", "as root, Chromium runs without its own sandbox. Run the server as another user.");
     }
 }
 
-fn confinement(app: &App, report: &mut Report) {
+/// Reports each layer of the operating system's confinement, and whether the processes that run Python have it.
+fn check_confinement(app: &App, checklist: &mut Checklist) {
     let layers = [
         (
             Layer::Landlock,
@@ -145,10 +156,12 @@ fn confinement(app: &App, report: &mut Report) {
         (Layer::ForkGate, "Use Linux 5.5 or later, outside any other seccomp supervisor, or use --no-fork."),
     ];
     let forks = app.pool.factory.forks();
-    for (layer, mend) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || forks) {
+    for (layer, remedy) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || forks) {
         match app.pool.factory.gaps().iter().find(|gap| gap.layer == layer) {
-            None => report.ok("confinement", format!("workers run with {layer}")),
-            Some(gap) => report.fail("confinement", format!("workers run without {layer}: {}. {mend}", gap.reason)),
+            None => checklist.ok("confinement", format!("workers run with {layer}")),
+            Some(gap) => {
+                checklist.fail("confinement", format!("workers run without {layer}: {}. {remedy}", gap.reason))
+            }
         }
     }
 }

@@ -1,4 +1,5 @@
-//! `pyodide-mcp fetch`.
+//! `pyodide-mcp fetch`: downloads packages and their dependencies into the cache, and makes images (interpreters as
+//! data) that have them imported.
 
 use std::collections::{HashMap, HashSet};
 use std::io::Write;
@@ -23,12 +24,12 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
             .installer
             .resolve(Wanted { requirements: packages.clone(), ..Wanted::default() }, &downloads)
             .await?;
-        add_optional(&app, &mut resolution.wheels, &downloads).await?;
+        add_optional_packages(&app, &mut resolution.wheels, &downloads).await?;
         anyhow::Ok(resolution)
     };
     let resolution = tokio::select! {
         resolution = resolve => resolution,
-        never = draw(&downloads) => never,
+        never = draw_progress(&downloads) => never,
     };
 
     let resolution = resolution?;
@@ -47,8 +48,8 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
     Ok(ExitCode::SUCCESS)
 }
 
-/// Adds the packages that `wheels` may load as they run, and those that these may load in turn.
-async fn add_optional(app: &App, wheels: &mut Vec<Choice>, downloads: &Downloads) -> anyhow::Result<()> {
+/// Adds the packages that `wheels` may load as they run, and the packages that the added ones may load in turn.
+async fn add_optional_packages(app: &App, wheels: &mut Vec<Choice>, downloads: &Downloads) -> anyhow::Result<()> {
     let (mut tried, mut next) = (HashSet::new(), 0);
     while let Some(wheel) = wheels.get(next) {
         next += 1;
@@ -68,7 +69,8 @@ async fn add_optional(app: &App, wheels: &mut Vec<Choice>, downloads: &Downloads
     Ok(())
 }
 
-async fn draw<T>(downloads: &Downloads) -> T {
+/// Draws a progress bar for each running download. Never returns.
+async fn draw_progress<T>(downloads: &Downloads) -> T {
     let style = ProgressStyle::with_template("{bar:30} {bytes:>10} / {total_bytes:<10} {wide_msg}");
     let style = style.unwrap_or_else(|_| ProgressStyle::default_bar());
     let (screen, mut bars) = (MultiProgress::new(), HashMap::new());

@@ -1,4 +1,4 @@
-//! One file for each subcommand.
+//! The subcommands that `cli::main` runs, one in each file.
 
 pub mod config;
 pub mod doctor;

@@ -1,4 +1,5 @@
-//! `pyodide-mcp run`.
+//! `pyodide-mcp run`: runs one script in the sandbox, passes its output through, saves its pictures in the current
+//! folder, and exits with Python's status.
 
 use std::io::{Read, Write};
 use std::process::ExitCode;
@@ -8,19 +9,21 @@ use anyhow::Context;
 use crate::cli::app::App;
 use crate::cli::flags::Script;
 use crate::cli::paths::expand_home;
-use crate::cli::process::complain;
+use crate::cli::process::print_to_stderr;
 use crate::config::Config;
 use crate::session::{Audience, Call, Fault, Outcome, Stop};
 use crate::wire::{Stream, Task};
 
-/// As timeout(1) has it.
-const TIMED_OUT: u8 = 124;
-const INTERRUPTED: u8 = 130;
+/// The exit status of timeout(1).
+const EXIT_TIMED_OUT: u8 = 124;
+/// The status that shells report for SIGINT.
+const EXIT_INTERRUPTED: u8 = 130;
 
 pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
-    let (task, source) = load(script)?;
-    let terminated = crate::cli::process::termination()?;
+    let (task, source) = load_script(script)?;
+    let terminated = crate::cli::process::termination_signal()?;
     let app = App::start(config)?;
+    // The second call makes Python exit, after the script has run.
     let [mut call, mut exit] =
         [(task, source), (Task::Exit, Vec::new())].map(|(task, input)| Call::new(task, input, config.limits));
     (call.audience, exit.audience) = (Audience::CommandLine(echo), Audience::CommandLine(echo));
@@ -28,7 +31,8 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
     let mut interpreter = app.interpreter(config);
     let interrupt = async {
         terminated.await;
-        if call.has_ended() { &exit } else { &call }.stop(Stop::Interrupted);
+        let running = if call.has_ended() { &exit } else { &call };
+        running.stop(Stop::Interrupted);
         std::future::pending().await
     };
     let run_and_exit = async {
@@ -46,29 +50,30 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
         transcript.outcome = exit.outcome;
     }
     for picture in &transcript.pictures {
-        match save(picture) {
-            Ok(name) => complain(format_args!("[Saved {name}]")),
-            Err(error) => complain(format_args!("[A picture was not saved: {error:#}]")),
+        match save_picture(picture) {
+            Ok(name) => print_to_stderr(format_args!("[Saved {name}]")),
+            Err(error) => print_to_stderr(format_args!("[A picture was not saved: {error:#}]")),
         }
     }
-    transcript.notes.iter().for_each(|note| complain(format_args!("[{note}]")));
+    transcript.notes.iter().for_each(|note| print_to_stderr(format_args!("[{note}]")));
     Ok(ExitCode::from(match transcript.outcome.context("the call did not end")? {
         Outcome::Returned => 0,
         Outcome::Exited(status) => status as u8,
-        Outcome::Raised { name, .. } if name == "KeyboardInterrupt" => INTERRUPTED,
+        Outcome::Raised { name, .. } if name == "KeyboardInterrupt" => EXIT_INTERRUPTED,
         Outcome::Raised { .. } => 1,
         Outcome::Failed { fault, message } => {
-            complain(format_args!("[{message}]"));
+            print_to_stderr(format_args!("[{message}]"));
             match fault {
-                Fault::Timeout => TIMED_OUT,
-                Fault::Interrupted => INTERRUPTED,
+                Fault::Timeout => EXIT_TIMED_OUT,
+                Fault::Interrupted => EXIT_INTERRUPTED,
                 Fault::OutOfMemory | Fault::NotRun | Fault::Other => 1,
             }
         }
     }))
 }
 
-fn load(Script { code, mut argv }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
+/// Returns the task that runs the script, and the script's source.
+fn load_script(Script { code, mut argv }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
     let (filename, source) = match code {
         Some(code) => {
             argv.insert(0, "-c".into());
@@ -87,8 +92,8 @@ fn load(Script { code, mut argv }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
     Ok((Task::Script { filename, argv }, source))
 }
 
-/// Writes to the first of figure-1, figure-2 and so on that does not exist.
-fn save(picture: &[u8]) -> anyhow::Result<String> {
+/// Writes `picture` to the first of figure-1, figure-2 and so on that does not exist, and returns the file's name.
+fn save_picture(picture: &[u8]) -> anyhow::Result<String> {
     let extension = image::guess_format(picture)?.extensions_str()[0];
     let name = (1..)
         .map(|number| format!("figure-{number}.{extension}"))
@@ -98,6 +103,7 @@ fn save(picture: &[u8]) -> anyhow::Result<String> {
     Ok(name)
 }
 
+/// Writes the script's output to this process's stdout or stderr. Returns whether the write succeeded.
 fn echo(stream: Stream, bytes: &[u8]) -> bool {
     match stream {
         Stream::Stdout | Stream::Value => std::io::stdout().write_all(bytes).and_then(|()| std::io::stdout().flush()),

@@ -1,4 +1,5 @@
-//! `pyodide-mcp serve`.
+//! `pyodide-mcp serve`: starts the server's parts, serves MCP on stdio, HTTP or both, and saves the sessions at
+//! shutdown.
 
 use std::io::IsTerminal;
 use std::process::ExitCode;
@@ -19,25 +20,29 @@ use crate::tools::{Links, Toolbox};
 use crate::transport::Listener;
 use crate::transport::stdio;
 
-/// How long clients have to take their last replies.
-const FAREWELL: Duration = Duration::from_secs(2);
-/// How long sessions have to be saved at the end.
-const LAST_SAVES: Duration = Duration::from_secs(60);
-/// How often freed memory is given back to the system. It is less than the life of an idle thread of the blocking pool,
-/// so the pool always has one: with none, it would panic once the system allows no more threads.
-const TIDYING: Duration = Duration::from_millis(crate::cli::process::IDLE_THREAD_LIFE.as_millis() as u64 / 2);
-/// The cache is not pruned at once, so as not to slow a first call.
-const FIRST_PRUNING: Duration = Duration::from_secs(10);
+/// How long, at shutdown, clients have to read their last replies, and the store (where sessions are saved) has to
+/// record that this server is gone.
+const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long the sessions have to be saved at shutdown.
+const FINAL_SAVES_TIMEOUT: Duration = Duration::from_secs(60);
+/// How often freed memory is given back to the system. The interval is shorter than the life of an idle thread of
+/// Tokio's blocking pool, so that pool always has a thread. With none, Tokio would panic once the system allows no more
+/// threads.
+const RELEASE_MEMORY_INTERVAL: Duration =
+    Duration::from_millis(crate::cli::process::IDLE_THREAD_TIMEOUT.as_millis() as u64 / 2);
+/// How long after the start the cache is first pruned, so as not to slow a first call.
+const FIRST_PRUNE_DELAY: Duration = Duration::from_secs(10);
 
 pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
-    let terminated = crate::cli::process::termination()?;
+    let terminated = crate::cli::process::termination_signal()?;
     let listener = match &config.transport.http {
         Some(http) => Some(Listener::bind(http).await?),
         None => None,
     };
     anyhow::ensure!(
         config.terminal.is_none() || config.transport.http.as_ref().is_none_or(HttpConfig::needs_token),
-        "--terminal over HTTP would give a shell to anyone who can connect; set a token with --token-file or MCP_AUTH_TOKEN"
+        "--terminal over HTTP would give a shell to anyone who can connect; set a token with --token-file or \
+         MCP_AUTH_TOKEN"
     );
     if config.transport.stdio && std::io::stdin().is_terminal() {
         tracing::info!("waiting for an MCP client on standard input; to run code yourself, use `pyodide-mcp run`");
@@ -50,7 +55,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     if let Some(port) = listener.as_ref().and_then(Listener::port) {
         app.broker.network.close_port(port);
     }
-    start_background_work(&app);
+    start_maintenance_tasks(&app);
     let store = config.store.as_ref().map(Store::new).transpose()?;
     if let (Some(store), Some(config)) = (&store, &config.store) {
         let which = if config.saves_all { "sessions" } else { "workspaces' sessions" };
@@ -93,10 +98,10 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         if signal == Some(SignalKind::terminate()) && !input_ended.is_cancelled() {
             stop.run_until_cancelled(drain(&registry, config.transport.drain_timeout)).await;
         }
-        // Running calls get a reply that says so.
+        // Running calls get a reply which says that the server is shutting down.
         registry.close_all();
         stop.cancel();
-        tokio::time::sleep(FAREWELL).await;
+        tokio::time::sleep(SHUTDOWN_TIMEOUT).await;
     };
     let outcome = tokio::select! {
         ((), outcome) = futures::future::join(over_stdio, over_http) => outcome,
@@ -106,44 +111,45 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     outcome.map(|()| ExitCode::SUCCESS)
 }
 
-/// No signal cuts this short, as clients send one soon after they have closed the input.
+/// Closes all sessions and waits for their saves. No signal cuts the wait short, as clients send one soon after they
+/// have closed the server's input.
 async fn end_sessions(registry: &Registry, store: Option<&Store>) {
     registry.close_all();
-    if tokio::time::timeout(LAST_SAVES, registry.all_ended()).await.is_err() {
-        tracing::warn!("some sessions were not saved in {LAST_SAVES:?}, and keep their earlier saves");
+    if tokio::time::timeout(FINAL_SAVES_TIMEOUT, registry.all_ended()).await.is_err() {
+        tracing::warn!("some sessions were not saved in {FINAL_SAVES_TIMEOUT:?}, and keep their earlier saves");
     }
     if let Some(store) = store {
-        let _ = tokio::time::timeout(FAREWELL, store.leave()).await;
+        let _ = tokio::time::timeout(SHUTDOWN_TIMEOUT, store.leave()).await;
     }
 }
 
-fn start_background_work(app: &App) {
+fn start_maintenance_tasks(app: &App) {
     let pool = app.pool.clone();
     tokio::spawn(async move { pool.builder.keep_building().await });
     app.broker.inner.start_all();
     tokio::spawn(app.pool.factory.clone().keep_retrying());
     let cache = app.cache.clone();
     tokio::spawn(async move {
-        // The limit may have been lowered since the last start.
-        tokio::time::sleep(FIRST_PRUNING).await;
+        // The cache's size limit may have been lowered since the last start.
+        tokio::time::sleep(FIRST_PRUNE_DELAY).await;
         spawn_blocking(move || cache.prune());
     });
     tokio::spawn(async {
         loop {
             let _ = spawn_blocking(crate::os::release_memory).await;
-            tokio::time::sleep(TIDYING).await;
+            tokio::time::sleep(RELEASE_MEMORY_INTERVAL).await;
         }
     });
 }
 
-/// Refuses new calls, and waits for those in progress. Another signal cuts that short.
-async fn drain(registry: &Registry, patience: Duration) {
+/// Refuses new calls, and waits up to `timeout` for the calls in progress. Another signal cuts the wait short.
+async fn drain(registry: &Registry, timeout: Duration) {
     registry.calls.close();
-    if let (false, Ok(signalled)) = (registry.calls.is_empty(), crate::cli::process::termination()) {
-        tracing::info!("draining: waiting up to {patience:?} for {} call(s)", registry.calls.len());
+    if let (false, Ok(signalled)) = (registry.calls.is_empty(), crate::cli::process::termination_signal()) {
+        tracing::info!("draining: waiting up to {timeout:?} for {} call(s)", registry.calls.len());
         tokio::select! {
             () = registry.calls.wait() => {}
-            () = tokio::time::sleep(patience) => {}
+            () = tokio::time::sleep(timeout) => {}
             _ = signalled => {}
         }
     }

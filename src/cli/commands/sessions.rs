@@ -1,4 +1,5 @@
-//! `pyodide-mcp sessions`.
+//! `pyodide-mcp sessions`: lists or deletes the sessions in the store, which is the folder or bucket where they are
+//! saved.
 
 use std::io::Write;
 use std::process::ExitCode;
@@ -16,9 +17,10 @@ pub async fn sessions(config: &Config, command: SessionsCommand) -> anyhow::Resu
     let mut saved = store.list("", usize::MAX).await?;
     saved.retain(|listed| workspace.is_none_or(|workspace| listed.place.is_in(workspace)));
     match command {
-        SessionsCommand::List if saved.is_empty() => {
-            crate::cli::process::complain(format_args!("No saved sessions were found in {}.", store_config.location))
-        }
+        SessionsCommand::List if saved.is_empty() => crate::cli::process::print_to_stderr(format_args!(
+            "No saved sessions were found in {}.",
+            store_config.location
+        )),
         SessionsCommand::List => list(&saved)?,
         SessionsCommand::Delete { sessions } => {
             ensure!(!sessions.is_empty() || workspace.is_some(), "name the sessions to delete, or a --workspace");
@@ -31,6 +33,7 @@ pub async fn sessions(config: &Config, command: SessionsCommand) -> anyhow::Resu
     Ok(ExitCode::SUCCESS)
 }
 
+/// Prints `saved` as a table.
 fn list(saved: &[Listed]) -> std::io::Result<()> {
     let mut rows =
         vec![["ID", "OWNER", "WORKSPACE", "SESSION", "CALLS", "SIZE", "LAST USED"].map(String::from).to_vec()];
@@ -61,21 +64,22 @@ fn list(saved: &[Listed]) -> std::io::Result<()> {
     Ok(())
 }
 
-/// With no `names`, deletes all of `saved`. If any name is wrong, deletes none.
+/// Deletes the sessions whose ids or names are `names`, or with no `names`, all of `saved`. If any name is wrong,
+/// nothing is deleted.
 async fn delete(store: &Arc<Store>, saved: &[Listed], names: &[String]) -> anyhow::Result<()> {
-    let mut doomed: Vec<_> = saved.iter().filter(|_| names.is_empty()).collect();
+    let mut to_delete: Vec<_> = saved.iter().filter(|_| names.is_empty()).collect();
     for name in names {
-        let is_meant = |listed: &&Listed| {
+        let matches_name = |listed: &&Listed| {
             listed.place.id() == *name || listed.record.as_ref().is_ok_and(|record| record.name == *name)
         };
-        match saved.iter().filter(is_meant).collect::<Vec<_>>()[..] {
-            [one] if doomed.iter().any(|other| other.place == one.place) => {}
-            [one] => doomed.push(one),
+        match saved.iter().filter(matches_name).collect::<Vec<_>>()[..] {
+            [one] if to_delete.iter().any(|other| other.place == one.place) => {}
+            [one] => to_delete.push(one),
             [] => bail!("no saved session has the id or name {name:?}; `pyodide-mcp sessions list` shows them"),
             _ => bail!("several saved sessions are named {name:?}; give the id of one, or its --workspace"),
         }
     }
-    for Listed { place, .. } in doomed {
+    for Listed { place, .. } in to_delete {
         store.delete(place).await.with_context(|| format!("cannot delete {}", place.id()))?;
         writeln!(std::io::stdout(), "deleted {}", place.id())?;
     }

@@ -1,4 +1,5 @@
-//! The command line.
+//! The command line, as clap parses it for `cli::main`. The doc comments of the flags and commands are the `--help`
+//! text. `cli/settings.rs` turns the result into the `Config`.
 
 pub mod reach;
 pub mod values;
@@ -26,19 +27,20 @@ pub struct Cli {
     pub sandbox: SandboxFlags,
     #[command(flatten, next_help_heading = SAVING)]
     pub store: StoreFlags,
-    /// The flags that the command line has.
+    /// The flags that the user wrote on the command line.
     #[arg(skip)]
-    pub given: Vec<Flag>,
+    pub given: Vec<GivenFlag>,
 }
 
-/// A flag's name, and its value if it takes one.
-pub type Flag = (String, Option<String>);
+/// A flag's long name without the dashes, and its value if it takes one.
+pub type GivenFlag = (String, Option<String>);
 
+// Two headings in `--help`. The commands `run` and `fetch` refuse the flags under them.
 const SERVING: &str = "Serving";
 const SAVING: &str = "Saved sessions";
-const LEAST_MEMORY: u64 = 48 << 20;
+const MIN_MEMORY_BYTES: u64 = 48 << 20;
 /// All that 32-bit WebAssembly can address.
-pub const MAX_MEMORY: u64 = 4 << 30;
+pub const MAX_MEMORY_BYTES: u64 = 4 << 30;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -253,7 +255,7 @@ impl Cli {
         matches!(self.command, None | Some(Command::Serve))
     }
 
-    /// Exits with a usage message if the command line is wrong.
+    /// Parses the process's arguments. Exits with a usage message if they are wrong.
     pub fn from_command_line() -> Self {
         let mut command = Self::command();
         let matches = command.get_matches_mut();
@@ -267,17 +269,19 @@ impl Cli {
                 .find(|arg| matches.value_source(arg.get_id().as_str()) == Some(ValueSource::CommandLine))
                 .map(|arg| format!("{arg} is for serving and has no effect on `{name}`; leave it out"));
         }
-        if let Some(asked) = cli.sandbox.max_memory.filter(|asked| !(LEAST_MEMORY..=MAX_MEMORY).contains(asked)) {
-            let problem = match asked < LEAST_MEMORY {
+        if let Some(requested) =
+            cli.sandbox.max_memory.filter(|requested| !(MIN_MEMORY_BYTES..=MAX_MEMORY_BYTES).contains(requested))
+        {
+            let problem = match requested < MIN_MEMORY_BYTES {
                 true => "--max-memory: Python needs at least 48MiB to start",
                 false => "--max-memory: Python in WebAssembly can use at most 4GiB",
             };
             if !cli.sandbox.tools.contains(&ToolSet::Eryx) {
                 command.error(clap::error::ErrorKind::ValueValidation, problem).exit();
             }
-            // `eryx serve` starts with any value.
-            crate::cli::process::complain(format_args!("warning: {problem}, so that is the limit"));
-            cli.sandbox.max_memory = Some(asked.clamp(LEAST_MEMORY, MAX_MEMORY));
+            // `eryx serve` starts with any value, so a server that stands in for it only warns.
+            crate::cli::process::print_to_stderr(format_args!("warning: {problem}, so that is the limit"));
+            cli.sandbox.max_memory = Some(requested.clamp(MIN_MEMORY_BYTES, MAX_MEMORY_BYTES));
         }
         if let Some(message) = conflict {
             command.error(clap::error::ErrorKind::ArgumentConflict, message).exit();
@@ -286,7 +290,8 @@ impl Cli {
     }
 }
 
-fn given_flags(command: &clap::Command, matches: &clap::ArgMatches) -> Vec<Flag> {
+/// Returns the flags that the user wrote on the command line, without the defaults.
+fn given_flags(command: &clap::Command, matches: &clap::ArgMatches) -> Vec<GivenFlag> {
     let mut flags = Vec::new();
     for argument in command.get_arguments().filter(|argument| argument.is_global_set()) {
         let (id, name) = (argument.get_id().as_str(), argument.get_long().unwrap_or_default().to_owned());

@@ -1,4 +1,5 @@
-//! The flags that let code reach beyond its sandbox.
+//! The flags that let code reach beyond its sandbox: the network, environment variables, other MCP servers and a
+//! browser. They are part of `SandboxFlags`. The doc comments here are the `--help` text.
 
 use std::path::PathBuf;
 

@@ -1,4 +1,4 @@
-//! How the values of flags are written.
+//! The parsers for the values of flags, which `flags/mod.rs` hands to clap. Each error tells the user what to write.
 
 use std::time::Duration;
 
@@ -43,6 +43,7 @@ impl ValueEnum for TerminalMode {
     }
 }
 
+/// Parses a whole number above 0.
 pub fn count(text: &str) -> Result<usize, String> {
     let count: Option<u32> = text.parse().ok().filter(|&count| count > 0);
     count.map(|count| count as usize).ok_or(format!("give a whole number from 1 to {}", u32::MAX))
@@ -62,15 +63,16 @@ pub fn workspace(text: &str) -> Result<String, String> {
     workspace.map(|workspace| workspace.name().into()).ok_or("give a name".into())
 }
 
-/// A plain address on the web.
+/// Parses an HTTP or HTTPS URL that has no query, fragment, user name or password.
 fn web_address(text: &str) -> Option<Url> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https"))?;
     let has_more = url.query().or(url.fragment()).or(url.password()).is_some() || !url.username().is_empty();
     (!has_more).then_some(url)
 }
 
+/// Parses the URL of the server's root.
 pub fn public_url(text: &str) -> Result<Url, String> {
-    // The address that users know best is that of a transport.
+    // Users best know the address of a transport, so a trailing `/mcp` or `/sse` is accepted and removed.
     let text = text.trim().trim_end_matches('/');
     let mut url = web_address(text).ok_or("give an address such as https://mcp.example.com")?;
     if let Some(root) = ["/mcp", "/sse"].into_iter().find_map(|route| url.path().strip_suffix(route)).map(String::from)
@@ -81,7 +83,7 @@ pub fn public_url(text: &str) -> Result<Url, String> {
 }
 
 pub fn issuer(text: &str) -> Result<String, String> {
-    let is_safe = web_address(text.trim()).is_some_and(|url| crate::transport::is_private_line(&url));
+    let is_safe = web_address(text.trim()).is_some_and(|url| crate::transport::is_https_or_loopback(&url));
     is_safe
         .then(|| text.trim().into())
         .ok_or("give the provider's https address, such as https://auth.example.com".into())
@@ -98,6 +100,7 @@ pub fn zone(text: &str) -> Result<String, String> {
     Ok(zone.iana_name().unwrap_or(text).into())
 }
 
+/// Parses a number of bytes, with or without a unit. The result is capped at 1 TiB.
 pub fn memory(text: &str) -> Result<u64, String> {
     let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
     let scale: u64 = match unit.to_ascii_lowercase().as_str() {

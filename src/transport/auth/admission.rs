@@ -1,4 +1,7 @@
-//! Finds out whose an HTTP request is, and only then reads its body, within the limits.
+//! The second layer before every HTTP route, after `guard.rs`: finds a request's owner, and only then reads its body,
+//! within the size limits. Also has the routes `/login` and `/logout`.
+//!
+//! An owner is whoever holds one token, or one user of the OAuth provider. Without tokens, all clients are one owner.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,32 +24,40 @@ use super::local_user::Peer;
 use super::oauth::{Denial, METADATA_ROUTE, Oauth};
 use super::tokens::{Tokens, bearer, set_cookies};
 use crate::session::Owner;
-use crate::transport::{MAX_IN_PROGRESS, MAX_REQUEST, TOO_LARGE, TOO_MUCH, console, files};
+use crate::transport::{
+    MAX_IN_PROGRESS_BYTES, MAX_REQUEST_BYTES, REQUEST_TOO_LARGE, TOO_MUCH_IN_PROGRESS, console, files,
+};
 
-/// Routes that need no token. `/login` checks the one that it is given.
-const OPEN: &[&str] = &["/", "/healthz", "/login", "/logout"];
-/// EventSource can send no header, so these accept a login cookie. So do the routes that the console uses.
+/// Routes that need no token. `/login` itself checks the token that it is given.
+const OPEN_ROUTES: &[&str] = &["/", "/healthz", "/login", "/logout"];
+/// A browser's EventSource can send no header, so these routes accept a login cookie. So do the routes that the console
+/// uses.
 const EVENT_SOURCE_ROUTES: &[&str] = &["/sse", "/messages"];
-const LOGIN_LIMIT: usize = 16 << 10;
-const SMALL_BODY: usize = 64 << 10;
+/// The size limit of the body of a request that has no owner, such as a login.
+const MAX_ANONYMOUS_BODY_BYTES: usize = 16 << 10;
+/// A body is charged to its owner's budget in units of this size. The first unit is free.
+const BUDGET_UNIT_BYTES: usize = 64 << 10;
 const BODY_TIMEOUT: Duration = Duration::from_secs(60);
-/// A few words are kept for each owner, here and elsewhere, and an OAuth provider may have any number of users.
+/// A little memory is kept for each owner, here and elsewhere, and an OAuth provider may have any number of users.
 const MAX_OWNERS: usize = 100_000;
 
+/// The means of authentication, and each owner's budget for request bodies.
 pub struct Admission {
     pub tokens: Tokens,
     pub oauth: Option<Arc<Oauth>>,
     /// Whether, without tokens, the machine's other users are refused.
     checks_user: bool,
-    /// For the bodies of each owner's requests in progress. Those with no token share one.
-    room: Mutex<HashMap<Option<Owner>, Arc<Semaphore>>>,
+    /// For each owner, a permit for each byte that the bodies of their requests in progress may hold. All requests that
+    /// have no owner share the budget under `None`.
+    body_budgets: Mutex<HashMap<Option<Owner>, Arc<Semaphore>>>,
 }
 
 impl Admission {
     pub fn new(tokens: Tokens, oauth: Option<Arc<Oauth>>, checks_user: bool) -> Self {
-        Self { tokens, oauth, checks_user, room: Mutex::default() }
+        Self { tokens, oauth, checks_user, body_budgets: Mutex::default() }
     }
 
+    /// Authenticates a request by its token or cookie or, on a server without tokens, by its socket's user.
     async fn identify(&self, Parts { uri, headers, extensions, .. }: &Parts) -> Result<Owner, Denial> {
         if self.tokens.is_empty() && self.oauth.is_none() {
             if self.checks_user {
@@ -71,28 +82,29 @@ impl Admission {
         }
     }
 
-    /// None for a request that needs no owner and has none.
+    /// Returns the request's owner, or `None` for a request that needs no owner and has none.
     async fn owner_of(&self, request: &Parts) -> Result<Option<Owner>, Denial> {
         let path = request.uri.path();
         if files::is_link(&request.method, &request.uri) || (self.oauth.is_some() && path.starts_with(METADATA_ROUTE)) {
             return Ok(None);
         }
         match self.identify(request).await {
-            Err(_) if OPEN.contains(&path) || path.starts_with(console::ASSETS_ROUTE) => Ok(None),
+            Err(_) if OPEN_ROUTES.contains(&path) || path.starts_with(console::ASSETS_ROUTE) => Ok(None),
             identified => identified.map(Some),
         }
     }
 
-    fn room_of(&self, owner: Option<Owner>) -> Option<Arc<Semaphore>> {
-        let mut room = self.room.lock();
-        let is_full = room.len() >= MAX_OWNERS && matches!(owner, Some(Owner::Subject { .. }));
-        if is_full && !room.contains_key(&owner) {
+    /// Returns `owner`'s budget for bodies, or `None` for a new OAuth user once there are `MAX_OWNERS`.
+    fn body_budget_of(&self, owner: Option<Owner>) -> Option<Arc<Semaphore>> {
+        let mut budgets = self.body_budgets.lock();
+        let is_full = budgets.len() >= MAX_OWNERS && matches!(owner, Some(Owner::Subject { .. }));
+        if is_full && !budgets.contains_key(&owner) {
             return None;
         }
-        Some(room.entry(owner).or_insert_with(|| Semaphore::new(MAX_IN_PROGRESS).into()).clone())
+        Some(budgets.entry(owner).or_insert_with(|| Semaphore::new(MAX_IN_PROGRESS_BYTES).into()).clone())
     }
 
-    /// A refusal that tells the client how to get a token.
+    /// Returns a refusal that tells the client how to get a token.
     fn challenge(&self, denial: Denial, path: &str, url: &PublicUrl) -> Response {
         let (status, error) = match denial {
             Denial::NoToken => (StatusCode::UNAUTHORIZED, ""),
@@ -105,13 +117,14 @@ impl Admission {
                 return ([(header::RETRY_AFTER, "5")], refusal).into_response();
             }
         };
-        let guidance = self.oauth.as_ref().map(|oauth| oauth.guidance(path, url)).unwrap_or_default();
-        let challenge = format!(r#"Bearer realm="pyodide-mcp"{error}{guidance}"#);
+        let parameters = self.oauth.as_ref().map(|oauth| oauth.challenge_parameters(path, url)).unwrap_or_default();
+        let challenge = format!(r#"Bearer realm="pyodide-mcp"{error}{parameters}"#);
         ([(header::WWW_AUTHENTICATE, challenge)], refuse(status, denial.to_string())).into_response()
     }
 }
 
-/// Comes after CORS, so that a page can read a refusal.
+/// Middleware that adds the `Owner` to a request as an extension, and buffers the body unless it is an upload. It runs
+/// after CORS, so that a page can read a refusal.
 pub async fn admit(
     State(admission): State<Arc<Admission>>,
     Extension(url): Extension<PublicUrl>,
@@ -126,7 +139,7 @@ pub async fn admit(
             return admission.challenge(denial, parts.uri.path(), &url);
         }
     };
-    let Some(room) = admission.room_of(owner) else {
+    let Some(budget) = admission.body_budget_of(owner) else {
         let message = format!("this server has had {MAX_OWNERS} users since it started, and takes no more");
         return refuse(StatusCode::SERVICE_UNAVAILABLE, message);
     };
@@ -134,47 +147,51 @@ pub async fn admit(
     if files::is_upload(&parts) {
         return next.run(Request::from_parts(parts, body)).await;
     }
-    let limit = if owner.is_some() { MAX_REQUEST } else { LOGIN_LIMIT };
-    let (body, _share) = match tokio::time::timeout(BODY_TIMEOUT, read(body, limit, room)).await {
-        Ok(Ok(read)) => read,
+    let limit = if owner.is_some() { MAX_REQUEST_BYTES } else { MAX_ANONYMOUS_BODY_BYTES };
+    let (body, _permits) = match tokio::time::timeout(BODY_TIMEOUT, read_body(body, limit, budget)).await {
+        Ok(Ok(buffered)) => buffered,
         Ok(Err(refusal)) => return refusal,
         Err(_) => return refuse(StatusCode::REQUEST_TIMEOUT, "the request's body did not arrive in time"),
     };
     next.run(Request::from_parts(parts, body.into())).await
 }
 
-/// Also returns the body's share of `room`. A small body needs none, so that others cannot crowd it out.
-async fn read(
+/// Reads a body of at most `limit` bytes, and returns it with the permits that it took from `budget`. A small body
+/// takes no permit, so that large bodies cannot crowd it out.
+async fn read_body(
     body: Body,
     limit: usize,
-    room: Arc<Semaphore>,
+    budget: Arc<Semaphore>,
 ) -> Result<(Vec<u8>, Vec<OwnedSemaphorePermit>), Response> {
     let (mut chunks, mut bytes, mut len) = (body.into_data_stream(), Vec::new(), 0);
-    let mut share = Some(Vec::new());
+    // Becomes `None` once the budget has run out.
+    let mut permits = Some(Vec::new());
     // Reads on past the limit for a while: a client that is cut off while sending never sees the reason.
     while len <= 8 * limit
         && let Some(chunk) = chunks.next().await
     {
         let chunk = chunk.map_err(|_| refuse(StatusCode::BAD_REQUEST, "the request's body was cut short"))?;
         len += chunk.len();
-        while let Some(held) = share.as_mut().filter(|held| len <= limit && (held.len() + 1) * SMALL_BODY < len) {
-            match room.clone().try_acquire_many_owned(SMALL_BODY as u32) {
+        while let Some(held) =
+            permits.as_mut().filter(|held| len <= limit && (held.len() + 1) * BUDGET_UNIT_BYTES < len)
+        {
+            match budget.clone().try_acquire_many_owned(BUDGET_UNIT_BYTES as u32) {
                 Ok(permit) => held.push(permit),
-                Err(_) => (share, bytes) = (None, Vec::new()),
+                Err(_) => (permits, bytes) = (None, Vec::new()),
             }
         }
-        if len <= limit && share.is_some() {
+        if len <= limit && permits.is_some() {
             bytes.extend_from_slice(&chunk);
         }
     }
-    match share {
-        _ if len > limit => Err(refuse(StatusCode::PAYLOAD_TOO_LARGE, TOO_LARGE)),
-        None => Err(refuse(StatusCode::TOO_MANY_REQUESTS, TOO_MUCH)),
-        Some(share) => Ok((bytes, share)),
+    match permits {
+        _ if len > limit => Err(refuse(StatusCode::PAYLOAD_TOO_LARGE, REQUEST_TOO_LARGE)),
+        None => Err(refuse(StatusCode::TOO_MANY_REQUESTS, TOO_MUCH_IN_PROGRESS)),
+        Some(permits) => Ok((bytes, permits)),
     }
 }
 
-/// Trades a token, in the header or as `token` in a JSON or form body, for the cookie.
+/// `POST /login`: trades a token, in the header or as `token` in a JSON or form body, for the login cookie.
 pub async fn login(
     State(admission): State<Arc<Admission>>,
     Extension(url): Extension<PublicUrl>,
@@ -197,6 +214,7 @@ pub async fn login(
     }
 }
 
+/// `POST /logout`: deletes the login cookie.
 pub async fn logout(headers: HeaderMap) -> Response {
     (StatusCode::NO_CONTENT, AppendHeaders(set_cookies(&headers, None)), ()).into_response()
 }

@@ -1,4 +1,5 @@
-//! The checks of where an HTTP request comes from: `Host` and `Origin`. `admission.rs` then finds out whose it is.
+//! The first layer before every HTTP route: checks where a request comes from, by its `Host` and `Origin` headers.
+//! `admission.rs` then finds out who sent the request. This file also has `refuse`, which makes every route's errors.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,14 +20,16 @@ use crate::metrics::METRICS;
 use crate::transport::files;
 use crate::transport::mcp::inbound;
 
-pub struct Guard {
-    /// Without a port, any port matches.
+/// The hosts and web origins that are accepted besides loopback ones.
+pub struct SourceGuard {
+    /// Each host with its port. Without a port, any port matches.
     hosts: Vec<(Host, Option<u16>)>,
     origins: Vec<String>,
     public_url: Option<PublicUrl>,
 }
 
-/// Where a request's client reaches the server's root, with no last `/`. Each request that passes has it as an extension.
+/// The URL at which a request's client reaches the server's root, with no trailing `/`. `check_source` adds it to each
+/// accepted request as an extension.
 #[derive(Clone)]
 pub struct PublicUrl(pub Arc<str>);
 
@@ -36,13 +39,14 @@ impl From<&Url> for PublicUrl {
     }
 }
 
-/// An HTTP error with a JSON-RPC error for its body, so that any client can show the cause.
+/// Returns an HTTP error with a JSON-RPC error for its body, so that any client can show the cause.
 pub fn refuse(status: StatusCode, message: impl AsRef<str>) -> Response {
     METRICS.refusals.get_or_create(&[("status", status.as_u16())]).inc();
     (status, Json(inbound::error(&Value::Null, ErrorCode::INVALID_REQUEST, message))).into_response()
 }
 
-fn authority(text: &str) -> Option<(Host, Option<u16>)> {
+/// Parses `host[:port]`.
+fn parse_authority(text: &str) -> Option<(Host, Option<u16>)> {
     match text.rsplit_once(':') {
         Some((host, port)) if !text.ends_with(']') => Some((Host::parse(host).ok()?, Some(port.parse().ok()?))),
         _ => Some((Host::parse(text).ok()?, None)),
@@ -57,19 +61,20 @@ pub fn is_loopback(host: &Host<impl AsRef<str>>) -> bool {
     }
 }
 
-/// `scheme://host[:port]` in its usual spelling, and whether it is a page on this machine.
-fn origin(text: &str) -> Option<(String, bool)> {
+/// Returns `scheme://host[:port]` in its normal spelling, and whether the origin is a page on this machine.
+fn parse_origin(text: &str) -> Option<(String, bool)> {
     let url = Url::parse(text).ok().filter(|url| matches!(url.path(), "" | "/") && url.username().is_empty())?;
     let port = url.port().map(|port| format!(":{port}")).unwrap_or_default();
-    let local = matches!(url.scheme(), "http" | "https") && is_loopback(&url.host()?);
-    Some((format!("{}://{}{port}", url.scheme(), url.host_str()?), local))
+    let is_local = matches!(url.scheme(), "http" | "https") && is_loopback(&url.host()?);
+    Some((format!("{}://{}{port}", url.scheme(), url.host_str()?), is_local))
 }
 
-impl Guard {
+impl SourceGuard {
+    /// `bound_to` is the name of the address that the server listens on.
     pub fn new(config: &HttpConfig, bound_to: &str) -> anyhow::Result<Self> {
-        let mut hosts = Vec::from_iter(authority(bound_to).filter(|_| !matches!(bound_to, "0.0.0.0" | "[::]")));
+        let mut hosts = Vec::from_iter(parse_authority(bound_to).filter(|_| !matches!(bound_to, "0.0.0.0" | "[::]")));
         for text in &config.public_hosts {
-            let host = authority(text).filter(|_| !text.contains('*'));
+            let host = parse_authority(text).filter(|_| !text.contains('*'));
             hosts.push(host.with_context(|| {
                 format!("--public-host {text}: give a name such as mcp.example.com, with or without a port")
             })?);
@@ -81,7 +86,7 @@ impl Guard {
                 "--allow-origin {text}: a wildcard would let any web page run code; name each origin"
             );
             origins.push(
-                origin(text)
+                parse_origin(text)
                     .with_context(|| format!("--allow-origin {text}: give an origin such as https://app.example.com"))?
                     .0,
             );
@@ -93,22 +98,29 @@ impl Guard {
         Ok(Self { hosts, origins, public_url: config.public_url.as_ref().map(PublicUrl::from) })
     }
 
-    /// `host` has passed the check.
+    /// Returns `--public-url`, or else the URL that the request used. `host` must have passed `allows_host`.
     fn public_url(&self, host: &str, headers: &HeaderMap) -> PublicUrl {
         let is_secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
-        let as_asked = || PublicUrl(format!("{}://{host}", if is_secure { "https" } else { "http" }).into());
-        self.public_url.clone().unwrap_or_else(as_asked)
+        let from_request = || PublicUrl(format!("{}://{host}", if is_secure { "https" } else { "http" }).into());
+        self.public_url.clone().unwrap_or_else(from_request)
     }
 
     fn allows_host(&self, text: &str) -> bool {
-        authority(text).is_some_and(|(host, port)| {
+        parse_authority(text).is_some_and(|(host, port)| {
             is_loopback(&host)
-                || self.hosts.iter().any(|(name, only)| *name == host && (only.is_none() || *only == port))
+                || self
+                    .hosts
+                    .iter()
+                    .any(|(name, allowed_port)| *name == host && (allowed_port.is_none() || *allowed_port == port))
         })
     }
 
     fn allows_origin(&self, value: &HeaderValue) -> bool {
-        value.to_str().ok().and_then(origin).is_some_and(|(origin, local)| local || self.origins.contains(&origin))
+        value
+            .to_str()
+            .ok()
+            .and_then(parse_origin)
+            .is_some_and(|(origin, is_local)| is_local || self.origins.contains(&origin))
     }
 
     pub fn cors(self: Arc<Self>) -> CorsLayer {
@@ -126,12 +138,13 @@ impl Guard {
     }
 }
 
-/// Keeps out web pages that are not allowed, DNS rebinding included. Comes before CORS.
-pub async fn check_source(State(guard): State<Arc<Guard>>, mut request: Request, next: Next) -> Response {
+/// Middleware that keeps out web pages that are not allowed, DNS rebinding included. It runs before CORS.
+pub async fn check_source(State(guard): State<Arc<SourceGuard>>, mut request: Request, next: Next) -> Response {
     let headers = request.headers();
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
-    // A load balancer's probe knows only an address. Rebinding needs a name.
-    let is_probe = request.uri().path() == "/healthz" && !matches!(authority(host), None | Some((Host::Domain(_), _)));
+    // A load balancer's probe knows only an IP address. That is safe to accept, as DNS rebinding needs a name.
+    let is_probe =
+        request.uri().path() == "/healthz" && !matches!(parse_authority(host), None | Some((Host::Domain(_), _)));
     if !is_probe && !guard.allows_host(host) {
         return refuse(
             StatusCode::FORBIDDEN,

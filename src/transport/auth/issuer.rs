@@ -1,4 +1,5 @@
-//! The OAuth provider's signing keys, fetched through its metadata and kept fresh as they rotate.
+//! The OAuth provider's signing keys, with which `oauth.rs` checks access tokens. A background task finds the keys
+//! through the provider's metadata, and fetches them again as they rotate.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,72 +18,83 @@ use url::Url;
 use super::guard::is_loopback;
 use crate::blocking::blocking;
 
-/// A key that the provider withdraws is trusted for this much longer.
-const REFRESH: Duration = Duration::from_secs(300);
-/// If the provider cannot be reached, its last keys serve for this long.
-const MAX_TRUST: Duration = Duration::from_secs(24 * 3600);
-/// Anyone can send a token with an unknown key, and must not be able to flood the provider by that.
-const LEAST_PAUSE: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(5);
-const MAX_DOCUMENT: usize = 1 << 20;
+/// How often the keys are fetched, and so how long a key that the provider withdraws is still trusted.
+const REFRESH_INTERVAL: Duration = Duration::from_secs(300);
+/// How long the last keys stay in use while the provider cannot be reached.
+const MAX_KEY_AGE: Duration = Duration::from_secs(24 * 3600);
+/// Anyone can cause a fetch by sending a token with an unknown key, and must not be able to flood the provider.
+const MIN_FETCH_INTERVAL: Duration = Duration::from_secs(1);
+const FETCH_TIMEOUT: Duration = Duration::from_secs(5);
+const MAX_DOCUMENT_BYTES: usize = 1 << 20;
 
+/// The OAuth provider that `--oauth-issuer` names.
 pub struct Issuer {
-    /// As the user wrote it.
-    configured: String,
+    /// The provider's URL, as the user wrote it.
+    configured_url: String,
     client: OnceCell<Client>,
-    keys: Mutex<Option<Arc<Keys>>>,
-    /// When the keys were last asked for anew.
-    wanted: watch::Sender<Instant>,
-    /// When the last attempt to fetch them began, and why it failed if it did.
+    keys: Mutex<Option<Arc<SigningKeys>>>,
+    /// When `fresh_keys` last asked for a fetch.
+    fetch_requested: watch::Sender<Instant>,
+    /// When the last fetch began, and its error if it failed.
     attempt: watch::Sender<Option<(Instant, Option<String>)>>,
 }
 
-pub struct Keys {
-    /// As the provider spells it, and so as its tokens do.
+pub struct SigningKeys {
+    /// The provider's URL as the provider spells it, and so as its tokens do.
     pub issuer: String,
-    /// Each with its id.
+    /// Each key with its id (`kid`), if it has one.
     pub keys: Vec<(Option<String>, DecodingKey)>,
     fetched: Instant,
 }
 
 #[derive(Deserialize)]
-struct Metadata {
+struct ProviderMetadata {
     issuer: String,
     jwks_uri: String,
 }
 
 #[derive(Deserialize)]
-struct KeySet {
-    /// One of a kind that is unknown here must not spoil the others.
+struct JwkSet {
+    /// Left unparsed, so that a key of an unknown kind does not spoil the other keys.
     keys: Vec<serde_json::Value>,
 }
 
-/// Whether nobody on the way can alter what comes from `url`.
-pub fn is_private_line(url: &Url) -> bool {
+/// Returns whether `url` is HTTPS or on this machine, so that nobody on the way can alter a response from it.
+pub fn is_https_or_loopback(url: &Url) -> bool {
     url.scheme() == "https" || url.host().is_some_and(|host| is_loopback(&host))
 }
 
 impl Issuer {
-    pub fn start(configured: String) -> Arc<Self> {
+    /// Starts the task that fetches the keys.
+    pub fn start(configured_url: String) -> Arc<Self> {
         let (client, keys, attempt) = Default::default();
-        let issuer = Arc::new(Self { configured, client, keys, wanted: watch::Sender::new(Instant::now()), attempt });
+        let issuer = Arc::new(Self {
+            configured_url,
+            client,
+            keys,
+            fetch_requested: watch::Sender::new(Instant::now()),
+            attempt,
+        });
         tokio::spawn(issuer.clone().keep_fetching());
         issuer
     }
 
+    /// Returns the provider's URL, in the provider's own spelling once that is known.
     pub fn name(&self) -> String {
-        self.known_keys().map_or_else(|| self.configured.clone(), |keys| keys.issuer.clone())
+        self.known_keys().map_or_else(|| self.configured_url.clone(), |keys| keys.issuer.clone())
     }
 
-    pub fn known_keys(&self) -> Option<Arc<Keys>> {
-        self.keys.lock().clone().filter(|keys| keys.fetched.elapsed() < MAX_TRUST)
+    /// Returns the keys of the last successful fetch, unless they are older than `MAX_KEY_AGE`.
+    pub fn known_keys(&self) -> Option<Arc<SigningKeys>> {
+        self.keys.lock().clone().filter(|keys| keys.fetched.elapsed() < MAX_KEY_AGE)
     }
 
-    /// The keys as the provider has them now.
-    pub async fn fresh_keys(&self) -> anyhow::Result<Arc<Keys>> {
-        let (asked, mut attempts) = (Instant::now(), self.attempt.subscribe());
-        self.wanted.send_replace(asked);
-        let attempt = attempts.wait_for(|attempt| attempt.as_ref().is_some_and(|(began, _)| *began >= asked)).await?;
+    /// Asks for a fetch, waits for it, and returns the provider's current keys.
+    pub async fn fresh_keys(&self) -> anyhow::Result<Arc<SigningKeys>> {
+        let (requested_at, mut attempts) = (Instant::now(), self.attempt.subscribe());
+        self.fetch_requested.send_replace(requested_at);
+        let attempt =
+            attempts.wait_for(|attempt| attempt.as_ref().is_some_and(|(began, _)| *began >= requested_at)).await?;
         match attempt.clone().and_then(|(_, failure)| failure) {
             Some(failure) => Err(anyhow!(failure)),
             None => self.known_keys().context("it has no keys"),
@@ -90,46 +102,49 @@ impl Issuer {
     }
 
     async fn keep_fetching(self: Arc<Self>) {
-        let (mut wanted, mut was_failing) = (self.wanted.subscribe(), false);
+        let (mut fetch_requested, mut was_failing) = (self.fetch_requested.subscribe(), false);
         loop {
             let began = Instant::now();
-            let fetched = timeout(PATIENCE, self.fetch()).await.context("it does not answer").flatten();
+            let fetched = timeout(FETCH_TIMEOUT, self.fetch()).await.context("it does not answer").flatten();
             let failure = fetched.as_ref().err().map(|error| format!("{error:#}"));
             if let (Some(failure), false) = (&failure, was_failing) {
-                tracing::warn!("cannot get the keys of --oauth-issuer {}: {failure}", self.configured);
+                tracing::warn!("cannot get the keys of --oauth-issuer {}: {failure}", self.configured_url);
             }
             if let Ok(keys) = fetched {
                 *self.keys.lock() = Some(keys.into());
             }
             was_failing = failure.is_some();
             self.attempt.send_replace(Some((began, failure)));
-            sleep(LEAST_PAUSE).await;
-            let _ = timeout(REFRESH, wanted.wait_for(|asked| *asked > began)).await.map(drop);
+            sleep(MIN_FETCH_INTERVAL).await;
+            let _ = timeout(REFRESH_INTERVAL, fetch_requested.wait_for(|requested_at| *requested_at > began))
+                .await
+                .map(drop);
         }
     }
 
-    async fn fetch(&self) -> anyhow::Result<Keys> {
-        let Metadata { issuer, jwks_uri } = self.metadata().await?;
+    async fn fetch(&self) -> anyhow::Result<SigningKeys> {
+        let ProviderMetadata { issuer, jwks_uri } = self.metadata().await?;
         ensure!(
-            issuer.trim_end_matches('/') == self.configured.trim_end_matches('/'),
+            issuer.trim_end_matches('/') == self.configured_url.trim_end_matches('/'),
             "its metadata names another issuer, {issuer:.200}"
         );
         let jwks_uri =
-            Url::parse(&jwks_uri).ok().filter(is_private_line).context("its jwks_uri is no https address")?;
-        let usable = |key| {
+            Url::parse(&jwks_uri).ok().filter(is_https_or_loopback).context("its jwks_uri is no https address")?;
+        let parse_signing_key = |key| {
             let jwk: Jwk = serde_json::from_value(key).ok()?;
             // With a shared secret that is published, anyone could sign.
             let key = DecodingKey::from_jwk(&jwk).ok().filter(|key| key.family() != AlgorithmFamily::Hmac)?;
             (jwk.common.public_key_use != Some(PublicKeyUse::Encryption)).then_some((jwk.common.key_id, key))
         };
-        let keys: Vec<_> = self.get::<KeySet>(jwks_uri.as_str()).await?.keys.into_iter().filter_map(usable).collect();
+        let keys: Vec<_> =
+            self.get::<JwkSet>(jwks_uri.as_str()).await?.keys.into_iter().filter_map(parse_signing_key).collect();
         ensure!(!keys.is_empty(), "it publishes no signing key of RSA, P-256, P-384 or Ed25519");
-        Ok(Keys { issuer, keys, fetched: Instant::now() })
+        Ok(SigningKeys { issuer, keys, fetched: Instant::now() })
     }
 
-    /// From where OpenID Connect has it, or else from where RFC 8414 does.
-    async fn metadata(&self) -> anyhow::Result<Metadata> {
-        let url = Url::parse(&self.configured)?;
+    /// Fetches the provider's metadata from OpenID Connect's address, or else from RFC 8414's.
+    async fn metadata(&self) -> anyhow::Result<ProviderMetadata> {
+        let url = Url::parse(&self.configured_url)?;
         let (origin, path) = (url.origin().ascii_serialization(), url.path().trim_end_matches('/'));
         match self.get(&format!("{origin}{path}/.well-known/openid-configuration")).await {
             Err(error) => {
@@ -151,7 +166,7 @@ impl Issuer {
         let mut body = Vec::new();
         while let Some(chunk) = response.chunk().await? {
             body.extend(chunk);
-            ensure!(body.len() <= MAX_DOCUMENT, "{url} is over 1 MiB");
+            ensure!(body.len() <= MAX_DOCUMENT_BYTES, "{url} is over 1 MiB");
         }
         serde_json::from_slice(&body).with_context(|| format!("{url} is not the JSON that it should be"))
     }

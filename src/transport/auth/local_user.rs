@@ -1,4 +1,5 @@
-//! Keeps the machine's other users from a server that has no token.
+//! Keeps the machine's other users from a server that has no token, by asking the kernel which user owns the client's
+//! socket. `admission.rs` makes the check for each request.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, OnceLock};
@@ -14,13 +15,13 @@ use crate::os;
 pub struct Peer {
     address: SocketAddr,
     server_address: Option<SocketAddr>,
-    /// Set once its user has been admitted, so that the kernel is asked once.
+    /// Set once the connection's user has been admitted, so that the kernel is asked only once.
     is_admitted: Arc<OnceLock<()>>,
 }
 
 impl Connected<IncomingStream<'_, TcpListener>> for Peer {
     fn connect_info(stream: IncomingStream<'_, TcpListener>) -> Self {
-        // This is the one place that sees each new connection.
+        // TCP_NODELAY is set here because no other code sees each new connection.
         let _ = stream.io().set_nodelay(true);
         Self {
             address: *stream.remote_addr(),
@@ -31,7 +32,7 @@ impl Connected<IncomingStream<'_, TcpListener>> for Peer {
 }
 
 impl Peer {
-    /// Admits the server's own user and root. The error says whose the connection is instead.
+    /// Admits the server's own user and root. The error completes the sentence "this connection ...".
     pub fn check_user(&self) -> Result<(), String> {
         if self.is_admitted.get().is_none() {
             let server_address = self.server_address.ok_or("has been closed")?;

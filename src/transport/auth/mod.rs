@@ -1,4 +1,5 @@
-//! Who an HTTP request is from, and whether it is admitted.
+//! Decides who an HTTP request is from, and whether it is admitted. `transport/http.rs` puts two layers before every
+//! route: `guard` checks `Host` and `Origin`, and then `admission` authenticates, using the other files here.
 
 pub mod admission;
 pub mod guard;

@@ -1,5 +1,6 @@
-//! This server as an OAuth resource server: it names its provider and checks that provider's JWT access tokens.
-//! It issues no token and passes none on.
+//! This server as an OAuth resource server: it names its provider and checks that provider's JWT access tokens. It
+//! issues no token and passes none on. `admission.rs` asks here for a token's owner: each of the provider's users is
+//! one owner, with sessions of their own.
 
 use std::borrow::Cow;
 use std::sync::Arc;
@@ -12,16 +13,16 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::guard::PublicUrl;
-use super::issuer::{Issuer, Keys};
+use super::issuer::{Issuer, SigningKeys};
 use crate::config::OauthConfig;
 use crate::session::Owner;
 
-/// RFC 9728.
+/// Where RFC 9728 puts a protected resource's metadata.
 pub const METADATA_ROUTE: &str = "/.well-known/oauth-protected-resource";
-/// What a client may take for the resource: the server, or a transport's route.
+/// The paths that a client may take for the resource: the server's root, or a transport's route.
 const RESOURCES: [&str; 3] = ["", "/mcp", "/sse"];
-/// For clocks that differ, in seconds.
-const LEEWAY: u64 = 5;
+/// How far the provider's clock may differ from this machine's.
+const CLOCK_LEEWAY_SECONDS: u64 = 5;
 
 pub struct Oauth {
     issuer: Arc<Issuer>,
@@ -29,7 +30,7 @@ pub struct Oauth {
     scopes: Vec<String>,
 }
 
-/// Why a request has no owner.
+/// Why a request is not authenticated.
 #[derive(Debug, thiserror::Error)]
 pub enum Denial {
     #[error("a valid token is needed: send Authorization: Bearer TOKEN")]
@@ -48,6 +49,7 @@ pub enum Denial {
 }
 
 impl Denial {
+    /// An invalid token, with no reason given.
     pub const UNKNOWN: Self = Self::Invalid(Cow::Borrowed(""));
 
     fn invalid(reason: impl std::fmt::Display) -> Self {
@@ -58,10 +60,10 @@ impl Denial {
 #[derive(Deserialize)]
 struct Claims {
     sub: Option<String>,
-    /// Words in a string, or a list of them.
+    /// The token's scopes, as a string of words or as a list.
     #[serde(default)]
     scope: Value,
-    /// The same, as Okta and Microsoft call it.
+    /// The name that Okta and Microsoft use for `scope`.
     #[serde(default)]
     scp: Value,
 }
@@ -77,15 +79,16 @@ impl Claims {
 }
 
 impl Oauth {
-    /// `own_urls` are the addresses of the server's root. They are never taken from a request, whose sender could
-    /// then pass off a token for another server.
+    /// Starts fetching the provider's keys. `own_urls` are the addresses of the server's root. They are never taken
+    /// from a request, whose sender could then pass off a token that is meant for another server.
     pub fn start(config: &OauthConfig, own_urls: &[String]) -> Arc<Self> {
-        let own =
+        let own_audiences =
             own_urls.iter().flat_map(|url| RESOURCES.iter().chain(&["/"]).map(move |route| format!("{url}{route}")));
-        let audiences = if config.audiences.is_empty() { own.collect() } else { config.audiences.clone() };
+        let audiences = if config.audiences.is_empty() { own_audiences.collect() } else { config.audiences.clone() };
         Arc::new(Self { issuer: Issuer::start(config.issuer.clone()), audiences, scopes: config.scopes.clone() })
     }
 
+    /// Returns the routes that serve the metadata of each of `RESOURCES`.
     pub fn routes(self: &Arc<Self>) -> Router {
         RESOURCES.into_iter().fold(Router::new(), |routes, resource| {
             let oauth = self.clone();
@@ -107,8 +110,9 @@ impl Oauth {
         metadata
     }
 
-    /// The end of the challenge for a request to `path`.
-    pub fn guidance(&self, path: &str, url: &PublicUrl) -> String {
+    /// Returns the last parameters of the `WWW-Authenticate` header for a request to `path`: where the metadata is, and
+    /// which scopes to ask for.
+    pub fn challenge_parameters(&self, path: &str, url: &PublicUrl) -> String {
         let resource = match path {
             "/mcp" => "/mcp",
             "/sse" | "/messages" => "/sse",
@@ -119,6 +123,7 @@ impl Oauth {
         format!(r#", resource_metadata="{}{METADATA_ROUTE}{resource}"{scope}"#, url.0)
     }
 
+    /// Checks `token` and returns its owner. If no known key signed the token, the keys are fetched again first.
     pub async fn owner_of(&self, token: &str) -> Result<Owner, Denial> {
         let header = jsonwebtoken::decode_header(token).map_err(|_| {
             Denial::invalid("it is no signed JWT. A provider often issues one only for an audience that it knows")
@@ -127,30 +132,30 @@ impl Oauth {
             return outcome;
         }
         let keys = self.issuer.fresh_keys().await.map_err(Denial::Unchecked)?;
-        let foreign = || Err(Denial::invalid(format!("it is not signed by {}", keys.issuer)));
-        self.check(token, &header, &keys).unwrap_or_else(foreign)
+        let not_signed_by_issuer = || Err(Denial::invalid(format!("it is not signed by {}", keys.issuer)));
+        self.check(token, &header, &keys).unwrap_or_else(not_signed_by_issuer)
     }
 
-    /// None if none of `keys` has signed it.
-    fn check(&self, token: &str, header: &Header, keys: &Keys) -> Option<Result<Owner, Denial>> {
+    /// Returns the token's owner or why the token is refused, or `None` if none of `keys` signed the token.
+    fn check(&self, token: &str, header: &Header, keys: &SigningKeys) -> Option<Result<Owner, Denial>> {
         let candidates = keys.keys.iter().filter(|(id, _)| header.kid.is_none() || *id == header.kid);
         candidates.map(|(_, key)| key).find_map(|key| {
-            // The key decides the algorithm's family, and not the token.
+            // The key, and not the token, decides the algorithm's family.
             let mut rules = Validation::new_for_family(key.family());
-            (rules.leeway, rules.validate_nbf) = (LEEWAY, true);
+            (rules.leeway, rules.validate_nbf) = (CLOCK_LEEWAY_SECONDS, true);
             rules.set_required_spec_claims(&["exp", "iss", "aud", "sub"]);
             rules.set_issuer(&[&keys.issuer]);
             rules.set_audience(&self.audiences);
             match jsonwebtoken::decode::<Claims>(token, key, &rules) {
-                Ok(decoded) => Some(self.admit(decoded.claims, &keys.issuer)),
-                Err(error) => Some(Err(Denial::invalid(self.fault_in_claims(error.kind())?))),
+                Ok(decoded) => Some(self.owner_from_claims(decoded.claims, &keys.issuer)),
+                Err(error) => Some(Err(Denial::invalid(self.describe_claims_error(error.kind())?))),
             }
         })
     }
 
-    /// None if the fault is in the signature.
-    fn fault_in_claims(&self, fault: &ErrorKind) -> Option<String> {
-        Some(match fault {
+    /// Describes an error in a token's claims. Returns `None` if the error is in the signature instead.
+    fn describe_claims_error(&self, error: &ErrorKind) -> Option<String> {
+        Some(match error {
             ErrorKind::ExpiredSignature => "it has expired".into(),
             ErrorKind::ImmatureSignature => "its time has not begun; check the clocks".into(),
             ErrorKind::InvalidIssuer => "it names another issuer".into(),
@@ -163,7 +168,8 @@ impl Oauth {
         })
     }
 
-    fn admit(&self, claims: Claims, issuer: &str) -> Result<Owner, Denial> {
+    /// Checks the scopes of a verified token, and returns the owner that its subject stands for.
+    fn owner_from_claims(&self, claims: Claims, issuer: &str) -> Result<Owner, Denial> {
         if let Some(scope) = self.scopes.iter().find(|scope| !claims.has_scope(scope)) {
             return Err(Denial::LacksScope(scope.clone()));
         }

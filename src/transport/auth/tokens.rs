@@ -1,4 +1,5 @@
-//! Bearer tokens, and the login cookie that stands in for one where a browser cannot send a header.
+//! The bearer tokens that the server was given, and the login cookie that stands in for a token where a browser cannot
+//! send a header. Each token is one owner, with sessions of its own. `admission.rs` looks up a request's owner here.
 
 use std::collections::HashMap;
 
@@ -11,18 +12,19 @@ use subtle::ConstantTimeEq;
 use crate::config::TokenSource;
 use crate::session::Owner;
 
-/// A proxy can choose a replica by this one, as its name is always the same.
+/// The cookie whose name is the same on every port, so that a proxy can choose a replica by it.
 const COMMON_COOKIE: &str = "pyodide_mcp";
 
 type Digest256 = [u8; 32];
 
-/// Only digests are kept, and they are compared in constant time.
+/// The accepted tokens. Only digests are kept, and they are compared in constant time. The three lists have one item
+/// for each token, in the same order.
 #[derive(Default)]
 pub struct Tokens {
     owners: Vec<Owner>,
     digests: Vec<Digest256>,
     cookies: Vec<String>,
-    /// With these, each owner's links to files are signed.
+    /// The key that signs each owner's links to files.
     pub link_keys: HashMap<Owner, Bytes>,
 }
 
@@ -30,25 +32,26 @@ fn digest(secret: &str) -> Digest256 {
     Sha256::digest(secret).into()
 }
 
-/// The token in a request's `Authorization`.
+/// Returns the bearer token in a request's `Authorization` header.
 pub fn bearer(headers: &HeaderMap) -> Option<&str> {
     let (scheme, token) = headers.get(header::AUTHORIZATION)?.to_str().ok()?.split_once(' ')?;
     scheme.eq_ignore_ascii_case("bearer").then_some(token.trim())
 }
 
-/// A browser sends a host's cookies to all of its ports, so each port has a cookie of its own too.
-fn port_cookie(headers: &HeaderMap) -> String {
+/// Returns the name of the cookie for the request's port. A browser sends a host's cookies to all of the host's ports,
+/// so each port has a cookie of its own besides `COMMON_COOKIE`.
+fn port_cookie_name(headers: &HeaderMap) -> String {
     let host = headers.get(header::HOST).and_then(|host| host.to_str().ok()).unwrap_or_default();
     let port = host.rsplit_once(':').and_then(|(_, port)| port.parse::<u16>().ok());
     format!("{COMMON_COOKIE}_{}", port.unwrap_or(0))
 }
 
-/// The `Set-Cookie` lines that give both cookies `value`, or with none, delete them.
+/// Returns the `Set-Cookie` headers that give both cookies `value`, or that delete both if `value` is `None`.
 pub fn set_cookies(headers: &HeaderMap, value: Option<&str>) -> [(HeaderName, String); 2] {
     let is_secure = headers.get("x-forwarded-proto").is_some_and(|scheme| scheme == "https");
     let (secure, expiry) = (if is_secure { "; Secure" } else { "" }, if value.is_none() { "; Max-Age=0" } else { "" });
     let value = value.unwrap_or_default();
-    [COMMON_COOKIE.into(), port_cookie(headers)]
+    [COMMON_COOKIE.into(), port_cookie_name(headers)]
         .map(|name| (header::SET_COOKIE, format!("{name}={value}; Path=/; HttpOnly; SameSite=Strict{secure}{expiry}")))
 }
 
@@ -79,7 +82,7 @@ impl Tokens {
         self.digests.is_empty()
     }
 
-    /// `known` has a digest for each owner.
+    /// Returns the owner whose digest matches `secret`. `known` has one digest for each owner, in order.
     fn owner_of(&self, secret: &str, known: impl Iterator<Item = Digest256>) -> Option<Owner> {
         let wanted = digest(secret);
         let matches = known.map(|known| bool::from(known.ct_eq(&wanted))).zip(&self.owners);
@@ -91,7 +94,7 @@ impl Tokens {
     }
 
     pub fn by_port_cookie(&self, headers: &HeaderMap) -> Option<Owner> {
-        self.by_cookie(headers, &port_cookie(headers))
+        self.by_cookie(headers, &port_cookie_name(headers))
     }
 
     pub fn by_either_cookie(&self, headers: &HeaderMap) -> Option<Owner> {
@@ -108,7 +111,7 @@ impl Tokens {
         values.find_map(|value| self.owner_of(value, self.cookies.iter().map(|cookie| digest(cookie))))
     }
 
-    /// The value of `owner`'s cookies.
+    /// Returns the value of `owner`'s cookies, or `None` if `owner` is not the owner of one of these tokens.
     pub fn cookie(&self, owner: Owner) -> Option<&str> {
         let Owner::Token { index, .. } = owner else { return None };
         Some(&self.cookies[index])

@@ -1,4 +1,5 @@
-//! The page and its scripts. They hold nothing of any user's, so they need no token.
+//! Serves the console's page at `/`, and its scripts and styles, all of which are embedded in the binary. They hold no
+//! user's data, so they need no token.
 
 use axum::Router;
 use axum::extract::Path;
@@ -18,7 +19,7 @@ pub fn routes() -> Router {
     Router::new().route("/", get(page)).route(&format!("{ASSETS_ROUTE}{CONSOLE_FINGERPRINT}/{{*name}}"), get(asset))
 }
 
-/// CodeMirror adds its styles as it runs, so the policy names a nonce and not hashes.
+/// Serves the page. CodeMirror adds its styles as it runs, so the content security policy names a nonce and not hashes.
 async fn page() -> Response {
     let (nonce, assets) = (random_id(), format!("{ASSETS_ROUTE}{CONSOLE_FINGERPRINT}"));
     let address_of = |(package, file): (String, String)| (package, format!("{assets}/{file}").into());

@@ -1,4 +1,5 @@
-//! The cells that the console runs. The page names each run, and asks how it stands until it has ended.
+//! The routes under `/console/runs`. A run is one execution of a cell in the console. The page chooses each run's id,
+//! starts the run, and polls it until it has ended. Each run belongs to an owner (whoever holds one token).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,22 +19,23 @@ use super::{Console, conflict};
 use crate::picture;
 use crate::session::{Call, Outcome, Owner, Session, Stop, Timeline};
 use crate::transport::auth::guard::refuse;
-use crate::transport::choice::ChosenSession;
+use crate::transport::extractors::RequestedSession;
 use crate::wire::Task;
 
-const MAX_ID: usize = 64;
-const MAX_CODE: usize = 1 << 20;
-/// How long the page's question waits for the run to end. This is also the pace of live output.
-const POLL: Duration = Duration::from_millis(250);
-/// How long a result is kept for a page that is away.
-const KEPT: Duration = Duration::from_secs(3600);
-/// Of ended runs. Past either, the oldest is forgotten.
+const MAX_ID_BYTES: usize = 64;
+const MAX_CODE_BYTES: usize = 1 << 20;
+/// How long a poll waits for the run to end, and so how often the page gets live output.
+const POLL_TIMEOUT: Duration = Duration::from_millis(250);
+/// How long an ended run is kept for a page that is away.
+const RESULT_LIFETIME: Duration = Duration::from_secs(3600);
+/// The memory that one owner's ended runs may hold. Past it, the owner's oldest run is forgotten.
 const MAX_OWNER_BYTES: usize = 64 << 20;
-const MAX_BYTES: usize = 512 << 20;
-/// The least that an ended run counts for, which also bounds their number.
-const LEAST_BYTES: usize = 256 << 10;
+/// The memory that all ended runs may hold. Past it, the oldest run is forgotten.
+const MAX_TOTAL_BYTES: usize = 512 << 20;
+/// What each ended run counts for besides its code and output, which bounds the number of ended runs.
+const RUN_OVERHEAD_BYTES: usize = 256 << 10;
 
-/// The oldest comes first. Those that have not ended are bounded by `--max-queued`.
+/// All runs, oldest first. `--max-queued` bounds the number of runs that have not ended.
 #[derive(Default)]
 pub struct Runs(Mutex<Vec<Run>>);
 
@@ -42,15 +44,17 @@ struct Run {
     id: String,
     call: Arc<Call>,
     session: std::sync::Weak<Session>,
-    /// 0 until it has ended.
+    /// The memory that the run counts for, or 0 until the run has ended.
     bytes: usize,
-    _stops_timer: DropGuard,
+    /// Ends the task that would forget the run after `RESULT_LIFETIME`, if the run is forgotten earlier.
+    _cancels_expiry: DropGuard,
 }
 
+/// The body of the request that starts a run.
 #[derive(Deserialize)]
-pub struct Cell {
+pub struct RunRequest {
     code: String,
-    /// In seconds.
+    /// The time limit, in seconds.
     timeout: f64,
 }
 
@@ -62,14 +66,14 @@ impl Runs {
             .ok_or_else(|| refuse(StatusCode::NOT_FOUND, "the server has no record of that run"))
     }
 
-    /// Counts what `call` holds now that it has ended, and makes room for that.
-    fn weigh(&self, owner: Owner, call: &Arc<Call>, code_bytes: usize) {
+    /// Records the memory that the ended `call` holds, and forgets the oldest ended runs until the limits are met.
+    fn record_size_and_evict(&self, owner: Owner, call: &Arc<Call>, code_bytes: usize) {
         let mut runs = self.0.lock();
         let Some(ended) = runs.iter_mut().find(|run| Arc::ptr_eq(&run.call, call)) else { return };
-        ended.bytes = LEAST_BYTES + code_bytes + call.transcript.lock().bytes_held();
-        for (whose, most) in [(Some(owner), MAX_OWNER_BYTES), (None, MAX_BYTES)] {
-            let counts = |run: &Run| run.bytes > 0 && whose.is_none_or(|owner| run.owner == owner);
-            while runs.iter().filter(|run| counts(run)).map(|run| run.bytes).sum::<usize>() > most
+        ended.bytes = RUN_OVERHEAD_BYTES + code_bytes + call.transcript.lock().bytes_held();
+        for (only_owner, max_bytes) in [(Some(owner), MAX_OWNER_BYTES), (None, MAX_TOTAL_BYTES)] {
+            let counts = |run: &Run| run.bytes > 0 && only_owner.is_none_or(|owner| run.owner == owner);
+            while runs.iter().filter(|run| counts(run)).map(|run| run.bytes).sum::<usize>() > max_bytes
                 && let Some(oldest) = runs.iter().position(|run| counts(run) && !Arc::ptr_eq(&run.call, call))
             {
                 runs.remove(oldest);
@@ -78,22 +82,24 @@ impl Runs {
     }
 }
 
-/// A run that is already there is not begun again, as a browser may repeat a request.
+/// Starts the run `id`. A run that already exists is not started again, as a browser may repeat a request.
 pub async fn start(
     State(console): State<Arc<Console>>,
     Path(id): Path<String>,
-    ChosenSession { caller, address }: ChosenSession,
+    RequestedSession { caller, address }: RequestedSession,
     body: Bytes,
 ) -> Result<StatusCode, Response> {
     let (registry, limits, owner) = (&console.toolbox.registry, console.toolbox.limits, caller.owner);
-    let bad = |reason: String| refuse(StatusCode::BAD_REQUEST, reason);
-    let Cell { code, timeout } = serde_json::from_slice(&body).map_err(|error| bad(error.to_string()))?;
-    if code.len() > MAX_CODE || id.len() > MAX_ID {
-        return Err(bad("a cell may hold 1 MiB; upload large data as a file".into()));
+    let bad_request = |reason: String| refuse(StatusCode::BAD_REQUEST, reason);
+    let RunRequest { code, timeout } = serde_json::from_slice(&body).map_err(|error| bad_request(error.to_string()))?;
+    if code.len() > MAX_CODE_BYTES || id.len() > MAX_ID_BYTES {
+        return Err(bad_request("a cell may hold 1 MiB; upload large data as a file".into()));
     }
-    let timeout = Duration::try_from_secs_f64(timeout).ok().filter(|it| !it.is_zero() && *it <= limits.max_timeout);
+    let timeout = Duration::try_from_secs_f64(timeout)
+        .ok()
+        .filter(|timeout| !timeout.is_zero() && *timeout <= limits.max_timeout);
     let timeout = timeout.ok_or_else(|| {
-        bad(format!("the time limit must be above 0 and at most {:?} (--max-timeout)", limits.max_timeout))
+        bad_request(format!("the time limit must be above 0 and at most {:?} (--max-timeout)", limits.max_timeout))
     })?;
     if console.runs.0.lock().iter().any(|run| run.owner == owner && run.id == id) {
         return Ok(StatusCode::NO_CONTENT);
@@ -115,26 +121,26 @@ pub async fn start(
         call: call.clone(),
         session: Arc::downgrade(&*session),
         bytes: 0,
-        _stops_timer: forgotten.clone().drop_guard(),
+        _cancels_expiry: forgotten.clone().drop_guard(),
     });
     tokio::spawn(forgotten.run_until_cancelled_owned(async move {
         call.ended().await;
         drop((session, in_progress));
-        console.runs.weigh(owner, &call, code_bytes);
-        tokio::time::sleep(KEPT).await;
+        console.runs.record_size_and_evict(owner, &call, code_bytes);
+        tokio::time::sleep(RESULT_LIFETIME).await;
         console.runs.0.lock().retain(|run| !Arc::ptr_eq(&run.call, &call));
     }));
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// All that the run has produced so far, so that a reply which is lost does no harm.
-pub async fn follow(
+/// Returns all that the run has produced so far, so that a lost reply does no harm.
+pub async fn poll(
     State(console): State<Arc<Console>>,
     Extension(owner): Extension<Owner>,
     Path(id): Path<String>,
 ) -> Result<Json<Value>, Response> {
     let (call, _) = console.runs.find(owner, &id)?;
-    let _ = tokio::time::timeout(POLL, call.ended()).await;
+    let _ = tokio::time::timeout(POLL_TIMEOUT, call.ended()).await;
     let (status, limit) = (call.status(), console.toolbox.limits.max_output);
     let transcript = call.transcript.lock();
     let mut outputs = Vec::from_iter(transcript.timeline.iter().flat_map(Timeline::pieces).map(|piece| json!(piece)));
@@ -159,6 +165,7 @@ pub async fn follow(
     Ok(Json(json!({"outputs": outputs, "raised": raised})))
 }
 
+/// Interrupts the run `id`.
 pub async fn stop(
     State(console): State<Arc<Console>>,
     Extension(owner): Extension<Owner>,
@@ -170,7 +177,7 @@ pub async fn stop(
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// As an output of its own. It is checked and made small, as one for a model is.
+/// Returns one of the run's pictures as an output of its own, checked and shrunk as a picture for a model is.
 pub async fn picture(
     State(console): State<Arc<Console>>,
     Extension(owner): Extension<Owner>,

@@ -1,4 +1,5 @@
-//! The sessions that the console may open, and what its buttons do to one.
+//! The console's routes that list the sessions which a user may open, and that reset or interrupt one session. A
+//! workspace is a name under which sessions outlast a connection, and a sleeping session is saved and not in memory.
 
 use std::sync::Arc;
 
@@ -11,19 +12,21 @@ use serde_json::{Value, json};
 
 use super::{Console, conflict};
 use crate::session::{ConnectionId, Owner, Scope, Session, SessionLocation, Stop};
-use crate::transport::choice::ChosenSession;
+use crate::transport::extractors::RequestedSession;
 
-const MAX_ASLEEP: usize = 100;
+const MAX_SAVED_SESSIONS_LISTED: usize = 100;
 
-/// The fields of `place` are those by which a request chooses it.
+/// One session in the list that the page gets.
 #[derive(Serialize)]
-struct Entry {
-    place: Place,
+struct ListedSession {
+    #[serde(rename = "place")]
+    selector: SessionSelector,
     activity: String,
 }
 
+/// The query parameters with which the page names a session in later requests.
 #[derive(Serialize, PartialEq)]
-struct Place {
+struct SessionSelector {
     session: String,
     #[serde(skip_serializing_if = "Option::is_none")]
     workspace: Option<String>,
@@ -33,59 +36,66 @@ struct Place {
     connection: Option<String>,
 }
 
-fn describe(session: &Session) -> Entry {
-    let mut place = Place { session: session.name().into(), workspace: None, stream: None, connection: None };
+fn describe(session: &Session) -> ListedSession {
+    let mut selector =
+        SessionSelector { session: session.name().into(), workspace: None, stream: None, connection: None };
     match session.scope() {
-        Scope::Workspace(workspace) => place.workspace = Some(workspace.name().into()),
-        Scope::Connection(ConnectionId::Sse(number)) => place.stream = Some(number.to_string()),
-        Scope::Connection(ConnectionId::Streamable(number)) => place.connection = Some(number.to_string()),
+        Scope::Workspace(workspace) => selector.workspace = Some(workspace.name().into()),
+        Scope::Connection(ConnectionId::Sse(number)) => selector.stream = Some(number.to_string()),
+        Scope::Connection(ConnectionId::Streamable(number)) => selector.connection = Some(number.to_string()),
         Scope::Connection(ConnectionId::Stdio) | Scope::Owner => {}
     }
-    Entry { place, activity: session.activity() }
+    ListedSession { selector, activity: session.activity() }
 }
 
-pub async fn list(State(console): State<Arc<Console>>, chosen: ChosenSession) -> Result<Json<Value>, Response> {
-    let (registry, caller) = (&console.toolbox.registry, chosen.caller);
+/// `GET /console/sessions`: the caller's sessions, both awake and sleeping.
+pub async fn list(State(console): State<Arc<Console>>, requested: RequestedSession) -> Result<Json<Value>, Response> {
+    let (registry, caller) = (&console.toolbox.registry, requested.caller);
     console.count_call(caller.owner)?;
     // Without tokens all clients are one owner, and only a connection or a handle keeps one from another's session.
-    // Where strangers can connect, so does a workspace's name.
+    // On a server that other machines can reach, a workspace's name does so too, and must not be revealed.
     let is_own_workspace = |name: &str| caller.workspace.as_ref().is_some_and(|own| own.name() == name);
-    let is_shown = |entry: &Entry| match &entry.place.workspace {
+    let is_shown = |entry: &ListedSession| match &entry.selector.workspace {
         _ if caller.owner != Owner::Local => true,
-        Some(name) => console.setting.is_private || is_own_workspace(name),
+        Some(name) => console.listener.is_private || is_own_workspace(name),
         None => false,
     };
 
     let mut entries: Vec<_> = registry.awake_of(caller.owner).iter().map(|session| describe(session)).collect();
-    let saved = registry.saved_of(caller.owner, MAX_ASLEEP).await;
-    let trouble = saved.as_ref().err().map(|error| format!("Sleeping sessions are not shown: {error:#}."));
+    let saved = registry.saved_of(caller.owner, MAX_SAVED_SESSIONS_LISTED).await;
+    let store_error = saved.as_ref().err().map(|error| format!("Sleeping sessions are not shown: {error:#}."));
     for listed in saved.unwrap_or_default() {
         let activity = match registry.location_of(&listed) {
             SessionLocation::OnAnotherServer => "on another server",
             SessionLocation::Here | SessionLocation::Asleep => "asleep",
         };
         let Ok(record) = listed.record else { continue };
-        let place = Place { session: record.name, workspace: record.workspace, stream: None, connection: None };
-        if entries.iter().all(|entry| entry.place != place) {
-            entries.push(Entry { place, activity: activity.into() });
+        let selector =
+            SessionSelector { session: record.name, workspace: record.workspace, stream: None, connection: None };
+        if entries.iter().all(|entry| entry.selector != selector) {
+            entries.push(ListedSession { selector, activity: activity.into() });
         }
     }
     entries.retain(is_shown);
-    Ok(Json(json!({"sessions": entries, "trouble": trouble})))
+    Ok(Json(json!({"sessions": entries, "trouble": store_error})))
 }
 
-pub async fn reset(State(console): State<Arc<Console>>, chosen: ChosenSession) -> Result<StatusCode, Response> {
-    console.count_call(chosen.caller.owner)?;
-    if let Some(session) = console.toolbox.registry.find(&chosen.caller, &chosen.address).map_err(conflict)? {
+/// `POST /console/reset`: resets the session.
+pub async fn reset(State(console): State<Arc<Console>>, requested: RequestedSession) -> Result<StatusCode, Response> {
+    console.count_call(requested.caller.owner)?;
+    if let Some(session) = console.toolbox.registry.find(&requested.caller, &requested.address).map_err(conflict)? {
         session.reset().await.map_err(conflict)?;
     }
     Ok(StatusCode::NO_CONTENT)
 }
 
-/// Stops the running call, whoever made it. Says whether there was one.
-pub async fn interrupt(State(console): State<Arc<Console>>, chosen: ChosenSession) -> Result<Json<bool>, Response> {
-    console.count_call(chosen.caller.owner)?;
-    let session = console.toolbox.registry.find(&chosen.caller, &chosen.address).map_err(conflict)?;
+/// `POST /console/interrupt`: stops the session's running call, whoever made it. Returns whether a call was running.
+pub async fn interrupt(
+    State(console): State<Arc<Console>>,
+    requested: RequestedSession,
+) -> Result<Json<bool>, Response> {
+    console.count_call(requested.caller.owner)?;
+    let session = console.toolbox.registry.find(&requested.caller, &requested.address).map_err(conflict)?;
     let Some((call, session)) = session.and_then(|session| Some((session.current_call()?, session))) else {
         return Ok(Json(false));
     };

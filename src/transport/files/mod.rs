@@ -1,4 +1,7 @@
-//! `PUT` and `GET /files/PATH`: files in and out, streamed.
+//! `PUT` and `GET /files/PATH`: streamed uploads and downloads. `transport/http.rs` serves these routes. This file
+//! finds the file that a request means, and limits the transfers of each owner (whoever holds one token).
+//!
+//! A path is either in a mount (a host folder that code can see) or in a session's own in-memory file system.
 
 mod download;
 mod upload;
@@ -17,71 +20,76 @@ use parking_lot::Mutex;
 use percent_encoding::percent_decode_str;
 
 use super::auth::guard::refuse;
-use super::choice::{ChosenSession, parameter};
-use super::mcp::streamable::Endpoint;
+use super::extractors::{RequestedSession, query_parameter};
+use super::mcp::streamable::StreamableEndpoint;
 use crate::broker::{Descriptor, Mount, Refusal};
 use crate::session::{Address, Caller, Owner};
 use crate::tools::{BadLink, FILES_ROUTE, Toolbox, check_file_name};
 pub use upload::discard;
 
-/// How long a client may send or take nothing.
-const STALL: Duration = Duration::from_secs(60);
-/// Of one owner at once.
-const MAX_TRANSFERS: usize = 32;
-const PIECE: usize = 256 << 10;
+/// How long a client may go without sending or reading anything.
+const STALL_TIMEOUT: Duration = Duration::from_secs(60);
+/// How many transfers one owner may have in progress.
+const MAX_OWNER_TRANSFERS: usize = 32;
+const CHUNK_BYTES: usize = 256 << 10;
 
-struct Files {
+/// The state that the two routes share.
+struct FileService {
     toolbox: Arc<Toolbox>,
-    endpoint: Arc<Endpoint>,
+    endpoint: Arc<StreamableEndpoint>,
     max_upload: u64,
-    /// How many each owner has in progress, if any.
+    /// How many transfers each owner has in progress. An owner with none has no entry.
     transfers: Mutex<HashMap<Owner, usize>>,
 }
 
 /// The file that a request is about.
-struct Target {
+struct TargetFile {
     caller: Caller,
-    /// Absolute.
+    /// The absolute path, as code sees it.
     path: String,
-    place: Place,
-    _transfer: Transfer,
+    location: FileLocation,
+    _permit: TransferPermit,
 }
 
-enum Place {
-    /// With the path within it.
+enum FileLocation {
+    /// A mount, and the path within that mount.
     Mount(Arc<Mount>, String),
+    /// The file system of the session at this address.
     Session(Address),
 }
 
-/// Counts against its owner's limit for as long as it is kept.
-struct Transfer {
-    files: Arc<Files>,
+/// Counts as one of its owner's transfers until it is dropped.
+struct TransferPermit {
+    service: Arc<FileService>,
     owner: Owner,
     _descriptor: Descriptor,
 }
 
-pub fn routes(toolbox: Arc<Toolbox>, endpoint: Arc<Endpoint>, max_upload: u64) -> Router {
-    let files = Arc::new(Files { toolbox, endpoint, max_upload, transfers: Mutex::default() });
-    Router::new().route(&format!("{FILES_ROUTE}/{{*path}}"), get(download::get).put(upload::put)).with_state(files)
+pub fn routes(toolbox: Arc<Toolbox>, endpoint: Arc<StreamableEndpoint>, max_upload: u64) -> Router {
+    let service = Arc::new(FileService { toolbox, endpoint, max_upload, transfers: Mutex::default() });
+    Router::new().route(&format!("{FILES_ROUTE}/{{*path}}"), get(download::get).put(upload::put)).with_state(service)
 }
 
+/// Returns whether `uri` is `/files/PATH`.
 pub fn is_route(uri: &Uri) -> bool {
     uri.path().strip_prefix(FILES_ROUTE).is_some_and(|rest| rest.len() > 1 && rest.starts_with('/'))
 }
 
-/// Whether a request claims to be a signed link. It then needs no token, and its route checks the claim.
+/// Returns whether a request claims to be a signed link. Such a request needs no token, and the download route checks
+/// the signature.
 pub fn is_link(method: &Method, uri: &Uri) -> bool {
-    let has_links_fields = || ["signature", "expires", "owner"].iter().any(|name| parameter(uri, name).is_some());
-    matches!(*method, Method::GET | Method::HEAD) && is_route(uri) && has_links_fields()
+    let has_link_parameters =
+        || ["signature", "expires", "owner"].iter().any(|name| query_parameter(uri, name).is_some());
+    matches!(*method, Method::GET | Method::HEAD) && is_route(uri) && has_link_parameters()
 }
 
-/// Whether its route reads the body for itself.
+/// Returns whether a request is an upload, whose body the route streams for itself.
 pub fn is_upload(request: &Parts) -> bool {
     request.method == Method::PUT && is_route(&request.uri)
 }
 
-/// `doing` is "read" or "write".
-fn failure(doing: &str, path: &str, Refusal { code, message }: Refusal) -> Response {
+/// Turns a failed file operation into an HTTP error. `verb` is "read" or "write".
+fn error_response(verb: &str, path: &str, Refusal { code, message }: Refusal) -> Response {
     let status = match code {
         "ENOENT" => StatusCode::NOT_FOUND,
         "EACCES" | "EPERM" | "EROFS" | "ELOOP" => StatusCode::FORBIDDEN,
@@ -93,15 +101,16 @@ fn failure(doing: &str, path: &str, Refusal { code, message }: Refusal) -> Respo
         "EBUSY" | "EMFILE" => StatusCode::SERVICE_UNAVAILABLE,
         _ => StatusCode::INTERNAL_SERVER_ERROR,
     };
-    refuse(status, format!("cannot {doing} {path:.300}: {message}"))
+    refuse(status, format!("cannot {verb} {path:.300}: {message}"))
 }
 
 fn bad_request(reason: impl ToString) -> Response {
     refuse(StatusCode::BAD_REQUEST, reason.to_string())
 }
 
-impl Files {
-    async fn target(self: &Arc<Self>, request: &mut Parts) -> Result<Target, Response> {
+impl FileService {
+    /// Finds the file that `request` means, and counts the transfer against its owner's limits.
+    async fn target(self: &Arc<Self>, request: &mut Parts) -> Result<TargetFile, Response> {
         let path = percent_decode_str(&request.uri.path()[FILES_ROUTE.len()..]).decode_utf8();
         let path = path.map_err(|_| bad_request("a file's name must be UTF-8"))?.into_owned();
         check_file_name(&path).map_err(bad_request)?;
@@ -109,12 +118,12 @@ impl Files {
             return Err(bad_request("the path ends in /; add the file's name"));
         }
         let (caller, address) = match request.extensions.get::<Owner>() {
-            Some(_) => self.as_asked(request).await?,
-            None => self.as_signed(&path, &request.uri).await?,
+            Some(_) => self.session_of_request(request).await?,
+            None => self.session_of_link(&path, &request.uri).await?,
         };
-        let place = match self.toolbox.mounts_of(&caller).locate(&path) {
-            Some((mount, inner)) => Place::Mount(mount, inner),
-            None if caller.has_default_session() || address != Address::Absent => Place::Session(address),
+        let location = match self.toolbox.mounts_of(&caller).locate(&path) {
+            Some((mount, path_in_mount)) => FileLocation::Mount(mount, path_in_mount),
+            None if caller.has_default_session() || address != Address::Absent => FileLocation::Session(address),
             None => {
                 let mounts = self.toolbox.broker.mounts.points().join(", ");
                 let message = format!(
@@ -123,45 +132,49 @@ impl Files {
                 return Err(refuse(StatusCode::NOT_FOUND, message));
             }
         };
-        Ok(Target { _transfer: self.begin(caller.owner)?, caller, path, place })
+        Ok(TargetFile { _permit: self.begin_transfer(caller.owner)?, caller, path, location })
     }
 
-    async fn as_asked(&self, request: &mut Parts) -> Result<(Caller, Address), Response> {
-        let ChosenSession { caller, address } = ChosenSession::from_request_parts(request, &()).await?;
+    /// Returns the caller and the session that an authenticated request names.
+    async fn session_of_request(&self, request: &mut Parts) -> Result<(Caller, Address), Response> {
+        let RequestedSession { caller, address } = RequestedSession::from_request_parts(request, &()).await?;
         if caller.connection.is_some() {
             return Ok((caller, address));
         }
         Ok((self.endpoint.caller(caller.owner, &request.headers, caller.workspace)?, address))
     }
 
-    async fn as_signed(&self, path: &str, uri: &Uri) -> Result<(Caller, Address), Response> {
-        self.toolbox.links.check(path, uri.query().unwrap_or_default()).await.map_err(|fault| {
-            let status = match fault {
+    /// Checks a signed link, and returns the caller and the session that the link was made for.
+    async fn session_of_link(&self, path: &str, uri: &Uri) -> Result<(Caller, Address), Response> {
+        self.toolbox.links.check(path, uri.query().unwrap_or_default()).await.map_err(|error| {
+            let status = match error {
                 BadLink::Altered | BadLink::Expired => StatusCode::FORBIDDEN,
                 BadLink::Unchecked(_) => StatusCode::SERVICE_UNAVAILABLE,
             };
-            refuse(status, fault.to_string())
+            refuse(status, error.to_string())
         })
     }
 
-    fn begin(self: &Arc<Self>, owner: Owner) -> Result<Transfer, Response> {
+    fn begin_transfer(self: &Arc<Self>, owner: Owner) -> Result<TransferPermit, Response> {
         let too_many = |message: String| refuse(StatusCode::TOO_MANY_REQUESTS, message);
         let mut transfers = self.transfers.lock();
         let in_progress = transfers.get(&owner).copied().unwrap_or(0);
-        if in_progress >= MAX_TRANSFERS {
-            return Err(too_many(format!("one user may transfer {MAX_TRANSFERS} files at once; let some finish")));
+        if in_progress >= MAX_OWNER_TRANSFERS {
+            return Err(too_many(format!(
+                "one user may transfer {MAX_OWNER_TRANSFERS} files at once; let some finish"
+            )));
         }
         self.toolbox.registry.count_call(owner).map_err(|error| too_many(error.to_string()))?;
         let descriptor =
             self.toolbox.broker.descriptors.take(in_progress).map_err(|refusal| too_many(refusal.message))?;
         transfers.insert(owner, in_progress + 1);
-        Ok(Transfer { files: self.clone(), owner, _descriptor: descriptor })
+        Ok(TransferPermit { service: self.clone(), owner, _descriptor: descriptor })
     }
 }
 
-impl Drop for Transfer {
+impl Drop for TransferPermit {
     fn drop(&mut self) {
-        let mut transfers = self.files.transfers.lock();
+        let mut transfers = self.service.transfers.lock();
         if let Some(others @ 1..) = transfers.remove(&self.owner).map(|count| count - 1) {
             transfers.insert(self.owner, others);
         }

@@ -1,4 +1,5 @@
-//! `PUT /files/PATH`. The file is replaced only once all of the body is there.
+//! `PUT /files/PATH`: streams a request's body to a file in a mount (a host folder that code can see) or in a session.
+//! The file is replaced only once the whole body has arrived.
 
 use std::fs::File;
 use std::sync::Arc;
@@ -15,32 +16,36 @@ use serde_json::json;
 use tokio::io::{AsyncWriteExt, BufWriter};
 use tokio::time::timeout;
 
-use super::{Files, PIECE, Place, STALL, Target, bad_request, failure, is_upload};
+use super::{
+    CHUNK_BYTES, FileLocation, FileService, STALL_TIMEOUT, TargetFile, bad_request, error_response, is_upload,
+};
 use crate::blocking::blocking;
 use crate::broker::Refusal;
 
-/// How long the body of a refused upload is still taken.
-const DISCARDING: Duration = Duration::from_secs(30);
+/// How long the body of a refused upload is still read.
+const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
 
-/// Reads on after a refusal: most clients send all of a body first, and one that is cut off never sees the reason.
+/// Reads and drops the body of a refused upload. Most clients send the whole body before they read the response, so a
+/// client that is cut off never sees the reason.
 pub fn discard(request: &Parts, body: Body) {
-    // A client that asks before it sends is spared the sending.
+    // A client that sends `Expect` waits for permission, and so is spared sending the body.
     if is_upload(request) && !request.headers.contains_key(header::EXPECT) {
         drain(body.into_data_stream());
     }
 }
 
 fn drain(mut body: BodyDataStream) {
-    tokio::spawn(timeout(DISCARDING, async move { while let Some(Ok(_)) = body.next().await {} }));
+    tokio::spawn(timeout(DISCARD_TIMEOUT, async move { while let Some(Ok(_)) = body.next().await {} }));
 }
 
-pub async fn put(State(files): State<Arc<Files>>, request: Request) -> Response {
+pub async fn put(State(service): State<Arc<FileService>>, request: Request) -> Response {
     let (mut request, body) = request.into_parts();
-    let mut upload = Upload { announced: body.size_hint().lower(), body: body.into_data_stream(), has_begun: false };
+    let mut upload =
+        Upload { content_length: body.size_hint().lower(), body: body.into_data_stream(), has_begun: false };
     let outcome = async {
         check_headers(&request).map_err(bad_request)?;
-        let target = files.target(&mut request).await?;
-        upload.store(&files, &target).await.map_err(|refusal| failure("write", &target.path, refusal))
+        let target = service.target(&mut request).await?;
+        upload.store(&service, &target).await.map_err(|refusal| error_response("write", &target.path, refusal))
     };
     outcome.await.unwrap_or_else(|refusal| {
         if upload.has_begun || !request.headers.contains_key(header::EXPECT) {
@@ -50,7 +55,8 @@ pub async fn put(State(files): State<Arc<Files>>, request: Request) -> Response 
     })
 }
 
-/// With any of these the body is not the whole file, and would silently be stored as if it were.
+/// Refuses the headers which mean that the body is not the whole file, as the body would silently be stored as if it
+/// were.
 fn check_headers(request: &Parts) -> Result<(), &'static str> {
     let text = |name| request.headers.get(name).map(|value| value.to_str().unwrap_or_default().to_ascii_lowercase());
     if text(header::CONTENT_TYPE).is_some_and(|kind| kind.starts_with("multipart/form-data")) {
@@ -64,63 +70,67 @@ fn check_headers(request: &Parts) -> Result<(), &'static str> {
 
 struct Upload {
     body: BodyDataStream,
-    /// Its `Content-Length`, or 0.
-    announced: u64,
+    /// The request's `Content-Length`, or 0 if it has none.
+    content_length: u64,
+    /// Whether reading the body has begun, which tells a client that sent `Expect` to send it.
     has_begun: bool,
 }
 
 impl Upload {
-    async fn store(&mut self, files: &Files, target: &Target) -> Result<Response, Refusal> {
-        let max_memory = files.toolbox.limits.max_memory;
-        let limit = match target.place {
-            Place::Session(_) if max_memory < files.max_upload => Limit(max_memory, "--max-memory; use a mount"),
-            _ => Limit(files.max_upload, "--max-upload"),
+    async fn store(&mut self, service: &FileService, target: &TargetFile) -> Result<Response, Refusal> {
+        let max_memory = service.toolbox.limits.max_memory;
+        let limit = match target.location {
+            FileLocation::Session(_) if max_memory < service.max_upload => {
+                SizeLimit(max_memory, "--max-memory; use a mount")
+            }
+            _ => SizeLimit(service.max_upload, "--max-upload"),
         };
-        limit.check(self.announced)?;
-        match &target.place {
-            Place::Mount(mount, inner) => {
-                let (mount, inner) = (mount.clone(), inner.clone());
-                let replacement = blocking(move || Ok::<_, Refusal>(mount.replace(&inner)?)).await?;
+        limit.check(self.content_length)?;
+        match &target.location {
+            FileLocation::Mount(mount, path_in_mount) => {
+                let (mount, path_in_mount) = (mount.clone(), path_in_mount.clone());
+                let replacement = blocking(move || Ok::<_, Refusal>(mount.replace(&path_in_mount)?)).await?;
                 let size = self.write_to(&replacement.file, &limit).await?;
                 let status = if replacement.is_new() { StatusCode::CREATED } else { StatusCode::OK };
                 blocking(move || replacement.finish()).await?;
                 Ok((status, Json(json!({"path": target.path, "bytes": size}))).into_response())
             }
-            Place::Session(address) => {
-                let transfer_file = files.toolbox.transfer_file().await?;
+            FileLocation::Session(address) => {
+                let transfer_file = service.toolbox.transfer_file().await?;
                 let size = self.write_to(&transfer_file.file, &limit).await?;
                 let path = target.path[1..].into();
                 let session =
-                    files.toolbox.put_in_session(&target.caller, address, path, (transfer_file, size)).await?;
+                    service.toolbox.put_in_session(&target.caller, address, path, (transfer_file, size)).await?;
                 Ok(Json(json!({"session": session, "bytes": size})).into_response())
             }
         }
     }
 
-    /// Returns the size.
-    async fn write_to(&mut self, file: &File, limit: &Limit) -> Result<u64, Refusal> {
-        let (mut file, mut size) = (BufWriter::with_capacity(PIECE, tokio::fs::File::from_std(file.try_clone()?)), 0);
-        let stalled = |_| Refusal::new("ETIMEDOUT", format!("nothing arrived for {} s", STALL.as_secs()));
+    /// Writes the body to `file`, and returns its size.
+    async fn write_to(&mut self, file: &File, limit: &SizeLimit) -> Result<u64, Refusal> {
+        let (mut file, mut size) =
+            (BufWriter::with_capacity(CHUNK_BYTES, tokio::fs::File::from_std(file.try_clone()?)), 0);
+        let stalled = |_| Refusal::new("ETIMEDOUT", format!("nothing arrived for {} s", STALL_TIMEOUT.as_secs()));
         self.has_begun = true;
-        while let Some(piece) = timeout(STALL, self.body.next()).await.map_err(stalled)? {
-            let piece = piece.map_err(|_| Refusal::new("EINVAL", "the upload was cut short"))?;
-            size += piece.len() as u64;
+        while let Some(chunk) = timeout(STALL_TIMEOUT, self.body.next()).await.map_err(stalled)? {
+            let chunk = chunk.map_err(|_| Refusal::new("EINVAL", "the upload was cut short"))?;
+            size += chunk.len() as u64;
             limit.check(size)?;
-            file.write_all(&piece).await?;
+            file.write_all(&chunk).await?;
         }
         file.flush().await?;
         Ok(size)
     }
 }
 
-/// A number of bytes, and the flag that sets it.
-struct Limit(u64, &'static str);
+/// A size limit in bytes, and the flag that sets it.
+struct SizeLimit(u64, &'static str);
 
-impl Limit {
+impl SizeLimit {
     fn check(&self, size: u64) -> Result<(), Refusal> {
-        let Self(most, flag) = self;
-        if size > *most {
-            Err(Refusal::new("EFBIG", format!("it is over the limit of {most} bytes ({flag})")))
+        let Self(max_bytes, flag) = self;
+        if size > *max_bytes {
+            Err(Refusal::new("EFBIG", format!("it is over the limit of {max_bytes} bytes ({flag})")))
         } else {
             Ok(())
         }

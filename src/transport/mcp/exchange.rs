@@ -1,4 +1,5 @@
-//! One request of streamable HTTP, from its parsed message to its response.
+//! Serves one request of streamable HTTP, from its parsed message to its HTTP response. `streamable.rs` starts an
+//! `Exchange` for each request.
 
 use axum::Json;
 use axum::http::StatusCode;
@@ -14,35 +15,37 @@ use rmcp::transport::OneshotTransport;
 use tokio::sync::mpsc;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-use super::headers::STATELESS;
+use super::headers::FIRST_STATELESS_REVISION;
 use crate::tools::Server;
 use crate::transport::auth::guard::refuse;
 
-/// Dropping this, as a client's disconnect does, fires rmcp's signal that the request is cancelled.
+/// A request in progress. Dropping it, as a client's disconnect does, fires rmcp's signal that the request is
+/// cancelled.
 pub struct Exchange {
     /// Any notifications, and then the reply.
     messages: mpsc::Receiver<ServerJsonRpcMessage>,
-    style: Style,
+    style: ErrorStatusStyle,
     _cancel: DropGuard,
 }
 
-/// How an error shows in the HTTP status.
+/// How a JSON-RPC error shows in the HTTP status, which depends on the revision of MCP.
 #[derive(Clone, Copy)]
-enum Style {
-    /// In the revisions that begin with `initialize` it does not.
+enum ErrorStatusStyle {
+    /// In the revisions that begin with `initialize`, the status is always 200.
     Handshake,
-    Stateless {
-        has_whole_meta: bool,
-    },
+    /// In the revisions where each request describes its client in `_meta`, some errors have a status of their own.
+    Stateless { has_whole_meta: bool },
 }
 
 impl Exchange {
-    /// `version` is the revision that the request's headers name.
+    /// Starts serving `request`. `version` is the revision that the request's headers name.
     pub fn start(server: Server, request: JsonRpcRequest<ClientRequest>, version: ProtocolVersion) -> Self {
         let meta = request.request.get_meta();
         let style = match meta.protocol_version() {
-            Some(_) => Style::Stateless { has_whole_meta: meta.missing_required_keys(&STATELESS).is_empty() },
-            None => Style::Handshake,
+            Some(_) => ErrorStatusStyle::Stateless {
+                has_whole_meta: meta.missing_required_keys(&FIRST_STATELESS_REVISION).is_empty(),
+            },
+            None => ErrorStatusStyle::Handshake,
         };
         // Nothing of a handshake is kept, so the request itself is all that tells of the client.
         let client = match &request.request {
@@ -59,7 +62,7 @@ impl Exchange {
         Self { messages, style, _cancel: cancel.drop_guard() }
     }
 
-    /// The reply alone, for a batch.
+    /// Waits for the reply and drops any notifications, for a request in a batch.
     pub async fn reply(mut self) -> Option<ServerJsonRpcMessage> {
         loop {
             let message = self.messages.recv().await?;
@@ -69,7 +72,7 @@ impl Exchange {
         }
     }
 
-    /// Plain JSON, unless a notification comes before the reply: that takes an event stream.
+    /// Returns the reply as plain JSON, or as an event stream if a notification comes before the reply.
     pub async fn respond(mut self) -> Response {
         match self.messages.recv().await {
             None => refuse(StatusCode::INTERNAL_SERVER_ERROR, "the request ended without a reply"),
@@ -87,7 +90,7 @@ fn is_reply(message: &ServerJsonRpcMessage) -> bool {
     matches!(message, ServerJsonRpcMessage::Response(_) | ServerJsonRpcMessage::Error(_))
 }
 
-impl Style {
+impl ErrorStatusStyle {
     fn status(self, reply: &ServerJsonRpcMessage) -> StatusCode {
         let (Self::Stateless { has_whole_meta }, ServerJsonRpcMessage::Error(reply)) = (self, reply) else {
             return StatusCode::OK;

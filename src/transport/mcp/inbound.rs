@@ -1,4 +1,4 @@
-//! Reads what a client sent, and words the error if it is no MCP message.
+//! Parses what a client sent, for all three MCP transports, and words the JSON-RPC error if it is no MCP message.
 
 use rmcp::model::{ClientJsonRpcMessage, ClientNotification, ErrorCode, RequestId};
 use serde::Deserialize;
@@ -6,27 +6,28 @@ use serde_json::{Value, json};
 
 use crate::text::json;
 
-const MAX_BATCH: usize = 256;
-const MAX_VALUES: usize = 20_000;
+const MAX_BATCH_MESSAGES: usize = 256;
+const MAX_JSON_VALUES: usize = 20_000;
 
-/// A JSON-RPC error reply.
+/// Returns a JSON-RPC error reply.
 pub fn error(id: &Value, code: ErrorCode, message: impl AsRef<str>) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message.as_ref()}})
 }
 
-/// All that is read of a request that is too large. Without its id, the client would wait for ever.
+/// All that is parsed of a request that is too large. Without the id in the error, the client would wait for ever.
 #[derive(Deserialize)]
-pub struct Envelope {
+pub struct IdOnly {
     id: RequestId,
 }
 
-pub fn id_of(envelope: serde_json::Result<Envelope>) -> Value {
-    envelope.map(|envelope| envelope.id.into_json_value()).unwrap_or_default()
+/// Returns the id that was parsed, or null if none was.
+pub fn id_of(request: serde_json::Result<IdOnly>) -> Value {
+    request.map(|request| request.id.into_json_value()).unwrap_or_default()
 }
 
-/// The reply to `bytes`, which could not be parsed. It has the ids that can be found there.
+/// Returns the error reply to `bytes`, which could not be parsed. The reply has the ids that can be found in `bytes`.
 fn error_for_each_id(bytes: &[u8], code: ErrorCode, message: String) -> Value {
-    let texts = json::texts_after_ids(bytes).take(MAX_BATCH);
+    let texts = json::texts_after_ids(bytes).take(MAX_BATCH_MESSAGES);
     let ids = texts.filter_map(|text| match text.trim_ascii_start().first()? {
         b'{' | b'[' => None,
         _ => RequestId::deserialize(&mut serde_json::Deserializer::from_slice(text)).ok(),
@@ -38,24 +39,27 @@ fn error_for_each_id(bytes: &[u8], code: ErrorCode, message: String) -> Value {
     }
 }
 
-/// The messages in `bytes`, and whether they came as a batch, which revision 2025-03-26 allows.
+/// Returns the messages in `bytes`, and whether they came as a batch, which MCP's revision 2025-03-26 allows. The error
+/// is the reply to send.
 pub fn split(bytes: &[u8]) -> Result<(Vec<Value>, bool), Value> {
     let bytes = bytes.strip_prefix("\u{feff}".as_bytes()).unwrap_or(bytes);
-    if json::has_more_values(bytes, MAX_VALUES) {
+    if json::has_more_values(bytes, MAX_JSON_VALUES) {
         let message =
-            format!("a request may hold {MAX_VALUES} JSON values and keys; send large data as a string or a file");
+            format!("a request may hold {MAX_JSON_VALUES} JSON values and keys; send large data as a string or a file");
         return Err(error_for_each_id(bytes, ErrorCode::INVALID_REQUEST, message));
     }
     match serde_json::from_slice(bytes) {
-        Ok(Value::Array(batch)) if (1..=MAX_BATCH).contains(&batch.len()) => Ok((batch, true)),
-        Ok(Value::Array(_)) => {
-            Err(error(&Value::Null, ErrorCode::INVALID_REQUEST, format!("a batch has 1 to {MAX_BATCH} messages")))
-        }
+        Ok(Value::Array(batch)) if (1..=MAX_BATCH_MESSAGES).contains(&batch.len()) => Ok((batch, true)),
+        Ok(Value::Array(_)) => Err(error(
+            &Value::Null,
+            ErrorCode::INVALID_REQUEST,
+            format!("a batch has 1 to {MAX_BATCH_MESSAGES} messages"),
+        )),
         Ok(message) => Ok((vec![message], false)),
-        Err(fault) => {
-            // serde_json's errors have no code.
+        Err(parse_error) => {
+            // serde_json's errors have no code, so the cause is recognised by its text.
             let is_lone_surrogate =
-                ["surrogate", "end of hex escape"].iter().any(|words| fault.to_string().contains(words));
+                ["surrogate", "end of hex escape"].iter().any(|words| parse_error.to_string().contains(words));
             let cause = if is_lone_surrogate {
                 "; a string holds half of a surrogate pair, such as a lone \\ud83d"
             } else {
@@ -64,13 +68,13 @@ pub fn split(bytes: &[u8]) -> Result<(Vec<Value>, bool), Value> {
             Err(error_for_each_id(
                 bytes,
                 ErrorCode::PARSE_ERROR,
-                format!("the request is not valid JSON: {fault}{cause}"),
+                format!("the request is not valid JSON: {parse_error}{cause}"),
             ))
         }
     }
 }
 
-/// Mends in place what clients commonly get wrong, and parses the result.
+/// Corrects in place what clients commonly get wrong, and parses the result. The error is the reply to send.
 pub fn parse(message: &mut Value) -> Result<ClientJsonRpcMessage, Value> {
     let id = message.get("id").filter(|id| id.is_string() || id.is_number()).cloned().unwrap_or_default();
     let invalid = |code, text: &str| error(&id, code, text);
@@ -104,7 +108,7 @@ pub fn parse(message: &mut Value) -> Result<ClientJsonRpcMessage, Value> {
     }
 }
 
-/// The request that `message` cancels, if it is such a notification.
+/// Returns the id of the request that `message` cancels, if `message` is a cancellation.
 pub fn cancelled_request(message: &ClientJsonRpcMessage) -> Option<&RequestId> {
     let ClientJsonRpcMessage::Notification(message) = message else { return None };
     let ClientNotification::CancelledNotification(cancelled) = &message.notification else { return None };

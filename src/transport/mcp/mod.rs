@@ -1,4 +1,5 @@
-//! The three MCP transports, and the parsing and batching that they share.
+//! The three MCP transports (`stdio`, `sse` and `streamable`), and the parsing and batching that they share. Each
+//! passes requests, through the rmcp crate, to the handler in `tools/`.
 
 pub mod batch;
 pub mod exchange;

@@ -1,4 +1,5 @@
-//! A connection with one channel each way: stdio, or an SSE stream and its POSTs.
+//! An MCP connection with one channel each way, as `stdio.rs` and `sse.rs` have. It passes the client's messages to
+//! rmcp, tracks which requests await a reply, and limits the memory that requests and unread replies hold.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -14,23 +15,24 @@ use super::batch::BatchReplies;
 use super::inbound;
 use crate::session::{Caller, ConnectionId, Owner, Registry, Workspace};
 use crate::tools::{Origin, Pace, Server, Toolbox};
-use crate::transport::{MAX_IN_PROGRESS, TOO_MUCH};
+use crate::transport::{MAX_IN_PROGRESS_BYTES, TOO_MUCH_IN_PROGRESS};
 
-/// No request is taken from a client that has yet to take this many bytes of replies.
-pub const MAX_UNTAKEN: usize = 32 << 20;
-/// What a request counts for at least, so that their number is bounded too.
-const LEAST_COST: usize = 64 << 10;
+/// No request is accepted from a client that has yet to read this many bytes of replies.
+pub const MAX_UNREAD_REPLY_BYTES: usize = 32 << 20;
+/// The least that a request is charged to the connection's budget, so that the number of requests is bounded too.
+const MIN_REQUEST_COST_BYTES: usize = 64 << 10;
 
-/// Dropping it ends the connection and its sessions.
+/// One connection. Dropping it ends the connection and the sessions that belong to the connection.
 pub struct Pipe {
     to_server: futures::channel::mpsc::Sender<ClientJsonRpcMessage>,
-    replies: Arc<Replies>,
+    replies: Arc<ReplyRouter>,
     registry: Arc<Registry>,
     connection: ConnectionId,
     _stop: DropGuard,
 }
 
-type Batch = Arc<Mutex<BatchReplies>>;
+/// A batch's replies so far. Each unanswered request of the batch holds a reference.
+type SharedBatch = Arc<Mutex<BatchReplies>>;
 
 /// The messages for the client, each one line of JSON.
 pub struct Outgoing {
@@ -48,16 +50,20 @@ impl Outgoing {
     }
 }
 
-struct Replies {
+/// Routes each reply to the client or to its batch.
+struct ReplyRouter {
     to_client: mpsc::UnboundedSender<String>,
     pace: Arc<Pace>,
-    /// Requests that are owed a reply, each with its share of `room`.
-    owed: Mutex<HashMap<RequestId, (Option<Batch>, OwnedSemaphorePermit)>>,
-    room: Arc<Semaphore>,
-    paid: Notify,
+    /// The requests that await a reply, each with its batch, if any, and its permits from `budget`.
+    pending: Mutex<HashMap<RequestId, (Option<SharedBatch>, OwnedSemaphorePermit)>>,
+    /// A permit for each byte that the requests in progress may hold.
+    budget: Arc<Semaphore>,
+    /// Notified whenever a request leaves `pending`.
+    request_finished: Notify,
 }
 
 impl Pipe {
+    /// Opens a connection, and returns it with the messages that the transport must write to the client.
     pub fn open(
         toolbox: Arc<Toolbox>,
         owner: Owner,
@@ -66,11 +72,16 @@ impl Pipe {
         public_url: Option<Arc<str>>,
     ) -> (Self, Outgoing) {
         let ((to_client, lines), pace) = (mpsc::unbounded_channel(), Pace::new());
-        let (outgoing, room) = (Outgoing { lines, pace: pace.clone() }, Semaphore::new(MAX_IN_PROGRESS).into());
-        let replies =
-            Arc::new(Replies { to_client, pace: pace.clone(), room, owed: Mutex::default(), paid: Notify::new() });
+        let (outgoing, budget) = (Outgoing { lines, pace: pace.clone() }, Semaphore::new(MAX_IN_PROGRESS_BYTES).into());
+        let replies = Arc::new(ReplyRouter {
+            to_client,
+            pace: pace.clone(),
+            budget,
+            pending: Mutex::default(),
+            request_finished: Notify::new(),
+        });
         let (to_server, from_client) = futures::channel::mpsc::channel(16);
-        let sink = Box::pin(futures::sink::unfold(replies.clone(), async |replies: Arc<Replies>, message| {
+        let sink = Box::pin(futures::sink::unfold(replies.clone(), async |replies: Arc<ReplyRouter>, message| {
             replies.forward(message);
             Ok::<_, std::io::Error>(replies)
         }));
@@ -84,12 +95,12 @@ impl Pipe {
         (Self { to_server, replies, registry, connection, _stop: stop.drop_guard() }, outgoing)
     }
 
-    /// Takes in one line or body. On an error, nothing was started and the caller passes on that reply.
-    /// `workspace` takes the place of the connection's.
+    /// Accepts one line or body. On an error, nothing was started, and the caller sends the error to the client.
+    /// `workspace`, if given, replaces the connection's workspace for these requests.
     pub async fn receive(&self, bytes: &[u8], workspace: Option<Workspace>) -> Result<(), Value> {
         let (messages, is_batch) = inbound::split(bytes)?;
-        let batch = is_batch.then(Batch::default);
-        let cost = (bytes.len() / messages.len()).max(LEAST_COST);
+        let batch = is_batch.then(SharedBatch::default);
+        let cost = (bytes.len() / messages.len()).max(MIN_REQUEST_COST_BYTES);
         for mut message in messages {
             match (self.admit(&mut message, cost, &batch), &batch) {
                 (Ok(mut parsed), _) => {
@@ -99,31 +110,38 @@ impl Pipe {
                     let cancelled = inbound::cancelled_request(&parsed).cloned();
                     let _ = self.to_server.clone().send(parsed).await;
                     if let Some(id) = cancelled {
-                        self.replies.settle(&id, None);
+                        self.replies.finish_request(&id, None);
                     }
                 }
                 (Err(reply), Some(batch)) => batch.lock().add(&reply["id"], &reply),
                 (Err(reply), None) => return Err(reply),
             }
         }
-        self.replies.release(batch);
+        self.replies.release_batch(batch);
         Ok(())
     }
 
-    fn admit(&self, message: &mut Value, cost: usize, batch: &Option<Batch>) -> Result<ClientJsonRpcMessage, Value> {
+    /// Parses a message. A request is also charged `cost` bytes, and recorded as awaiting a reply.
+    fn admit(
+        &self,
+        message: &mut Value,
+        cost: usize,
+        batch: &Option<SharedBatch>,
+    ) -> Result<ClientJsonRpcMessage, Value> {
         let parsed = inbound::parse(message)?;
         if let ClientJsonRpcMessage::Request(request) = &parsed {
-            let mut owed = self.replies.owed.lock();
-            if owed.contains_key(&request.id) {
+            let mut pending = self.replies.pending.lock();
+            if pending.contains_key(&request.id) {
                 return Err(inbound::error(
                     &message["id"],
                     ErrorCode::INVALID_REQUEST,
                     "a request with this id is still running",
                 ));
             }
-            let share = self.replies.room.clone().try_acquire_many_owned(cost as u32);
-            let share = share.map_err(|_| inbound::error(&message["id"], ErrorCode::INVALID_REQUEST, TOO_MUCH))?;
-            owed.insert(request.id.clone(), (batch.clone(), share));
+            let permits = self.replies.budget.clone().try_acquire_many_owned(cost as u32);
+            let permits = permits
+                .map_err(|_| inbound::error(&message["id"], ErrorCode::INVALID_REQUEST, TOO_MUCH_IN_PROGRESS))?;
+            pending.insert(request.id.clone(), (batch.clone(), permits));
         }
         Ok(parsed)
     }
@@ -132,19 +150,20 @@ impl Pipe {
         self.replies.send(message);
     }
 
+    /// Returns whether the client has read enough of its replies to send another request.
     pub fn has_room(&self) -> bool {
-        *self.replies.pace.untaken.borrow() < MAX_UNTAKEN
+        *self.replies.pace.untaken.borrow() < MAX_UNREAD_REPLY_BYTES
     }
 
-    /// Waits for the client to take enough of its replies.
-    pub async fn room(&self) {
-        let _ = self.replies.pace.untaken.subscribe().wait_for(|untaken| *untaken < MAX_UNTAKEN).await;
+    /// Waits for the client to read enough of its replies to send another request.
+    pub async fn wait_for_room(&self) {
+        let _ = self.replies.pace.untaken.subscribe().wait_for(|untaken| *untaken < MAX_UNREAD_REPLY_BYTES).await;
     }
 
     /// Waits until every request has its reply.
     pub async fn drained(&self) {
-        while !self.replies.owed.lock().is_empty() {
-            self.replies.paid.notified().await;
+        while !self.replies.pending.lock().is_empty() {
+            self.replies.request_finished.notified().await;
         }
     }
 }
@@ -155,7 +174,7 @@ impl Drop for Pipe {
     }
 }
 
-impl Replies {
+impl ReplyRouter {
     fn forward(&self, message: ServerJsonRpcMessage) {
         let id = match &message {
             ServerJsonRpcMessage::Response(response) => Some(&response.id),
@@ -163,27 +182,27 @@ impl Replies {
             _ => None,
         };
         match id {
-            Some(id) => self.settle(id, Some(&message)),
+            Some(id) => self.finish_request(id, Some(&message)),
             // Progress is of no use to a client that is behind.
-            None if *self.pace.untaken.borrow() >= MAX_UNTAKEN => {}
+            None if *self.pace.untaken.borrow() >= MAX_UNREAD_REPLY_BYTES => {}
             None => self.send(&message),
         }
     }
 
-    /// A cancelled request is settled without a reply.
-    fn settle(&self, id: &RequestId, reply: Option<&ServerJsonRpcMessage>) {
-        let batch = self.owed.lock().remove(id).and_then(|(batch, _)| batch);
+    /// Ends the request `id` and passes on its `reply`. A cancelled request has no reply.
+    fn finish_request(&self, id: &RequestId, reply: Option<&ServerJsonRpcMessage>) {
+        let batch = self.pending.lock().remove(id).and_then(|(batch, _)| batch);
         match (&batch, reply) {
             (Some(batch), Some(reply)) => batch.lock().add(&id.clone().into_json_value(), reply),
             (None, Some(reply)) => self.send(reply),
             (_, None) => {}
         }
-        self.release(batch);
-        self.paid.notify_one();
+        self.release_batch(batch);
+        self.request_finished.notify_one();
     }
 
-    /// Sends a batch's replies once nobody else holds it.
-    fn release(&self, batch: Option<Batch>) {
+    /// Drops one reference to a batch, and sends the batch's replies if that reference was the last.
+    fn release_batch(&self, batch: Option<SharedBatch>) {
         if let Some(line) = batch.and_then(Arc::into_inner).and_then(|replies| replies.into_inner().into_json()) {
             self.send_line(line);
         }

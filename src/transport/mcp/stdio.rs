@@ -1,4 +1,5 @@
-//! One client on standard input and output, a message a line.
+//! The stdio transport: one MCP client on standard input and output, one message a line. `cli/commands/serve.rs` runs
+//! it. This file reads and writes the lines, and `pipe.rs` handles the messages.
 
 use std::io::{BufRead, Read, Write};
 use std::sync::Arc;
@@ -14,11 +15,10 @@ use super::inbound;
 use super::pipe::{Outgoing, Pipe};
 use crate::session::{ConnectionId, Owner, Workspace};
 use crate::tools::Toolbox;
-use crate::transport::{MAX_REQUEST, TOO_LARGE};
+use crate::transport::{MAX_REQUEST_BYTES, REQUEST_TOO_LARGE};
 
-/// Serves until the client has gone, or has closed its input and had its replies.
-/// When `stop` ends first, it still passes on the replies that are owed.
-/// `input_ended` is cancelled when the client closes its input.
+/// Serves until the client has gone, or has closed the server's input and had its replies. If `stop` completes first,
+/// the pending replies are still passed on. `input_ended` is cancelled when the client closes the input.
 pub async fn serve(
     toolbox: Arc<Toolbox>,
     workspace: Option<Workspace>,
@@ -27,7 +27,7 @@ pub async fn serve(
 ) {
     let registry = toolbox.registry.clone();
     let (pipe, outgoing) = Pipe::open(toolbox, Owner::Local, ConnectionId::Stdio, workspace, None);
-    // Threads, because these descriptors may be files or terminals, and are shared with the client.
+    // Blocking threads do the I/O, because these descriptors may be files or terminals, and are shared with the client.
     let (sender, mut lines) = mpsc::channel(4);
     std::thread::spawn(move || read_lines(&sender));
     let (written, writer) = tokio::sync::oneshot::channel();
@@ -38,7 +38,7 @@ pub async fn serve(
 
     let conversation = async {
         while let Some(line) = lines.recv().await {
-            pipe.room().await;
+            pipe.wait_for_room().await;
             let outcome = match line {
                 Ok(line) => pipe.receive(&line, None).await,
                 Err(reply) => Err(reply),
@@ -60,13 +60,14 @@ pub async fn serve(
     let _ = tokio::time::timeout(Duration::from_secs(5), writer).await;
 }
 
+/// Sends each line of stdin to `lines`, or an error reply in place of a line that is too long.
 fn read_lines(lines: &mpsc::Sender<Result<Vec<u8>, Value>>) {
     let mut input = std::io::stdin().lock();
     loop {
         let mut line = Vec::new();
-        let Ok(1..) = input.by_ref().take(MAX_REQUEST as u64 + 1).read_until(b'\n', &mut line) else { return };
-        let outcome = if line.len() > MAX_REQUEST && !line.ends_with(b"\n") {
-            Err(inbound::error(&skip_oversized(line, &mut input), ErrorCode::INVALID_REQUEST, TOO_LARGE))
+        let Ok(1..) = input.by_ref().take(MAX_REQUEST_BYTES as u64 + 1).read_until(b'\n', &mut line) else { return };
+        let outcome = if line.len() > MAX_REQUEST_BYTES && !line.ends_with(b"\n") {
+            Err(inbound::error(&skip_oversized(line, &mut input), ErrorCode::INVALID_REQUEST, REQUEST_TOO_LARGE))
         } else if line.trim_ascii().is_empty() {
             continue;
         } else {
@@ -86,6 +87,7 @@ fn skip_oversized(start: Vec<u8>, input: &mut impl BufRead) -> Value {
     id
 }
 
+/// A reader that ends after the next line break of `input`.
 struct RestOfLine<'a, R> {
     input: &'a mut R,
     ended: bool,
@@ -113,7 +115,7 @@ fn write_lines(mut lines: Outgoing) {
     }
 }
 
-/// Some clients leave without closing our input. Nobody reading our output shows it.
+/// Completes once nobody reads the server's output. Some clients leave without closing the server's input.
 async fn client_gone() {
     loop {
         tokio::time::sleep(Duration::from_millis(500)).await;

@@ -1,7 +1,11 @@
-//! Streamable HTTP.
+//! The streamable HTTP transport: `POST`, `GET` and `DELETE /mcp`, which `transport/http.rs` serves.
 //!
-//! `Mcp-Session-Id` is kept here, and each request is served on its own. rmcp's HTTP service is not used: it would
-//! not tie an id to its owner or tell of its end, and it refuses batches and the headers that plain curl sends.
+//! What MCP calls a session, named by `Mcp-Session-Id`, is a connection here, since a session is a user's Python state.
+//! An owner is whoever holds one token, and a workspace is a name under which sessions outlast a connection.
+//!
+//! This file keeps the connections, and `exchange.rs` serves each request on its own. rmcp's HTTP service is not used:
+//! it would not tie an id to its owner or report the id's end, and it refuses batches and the headers that plain curl
+//! sends.
 
 use std::collections::HashMap;
 use std::convert::Infallible;
@@ -29,16 +33,19 @@ use crate::random::random_id;
 use crate::session::{Caller, ConnectionId, Owner, Workspace};
 use crate::tools::{Origin, Pace, Server, Toolbox, reconnects_for_each_call};
 use crate::transport::auth::guard::{PublicUrl, refuse};
-use crate::transport::choice::NamedWorkspace;
+use crate::transport::extractors::RequestedWorkspace;
 
-const SESSION_ID: &str = "mcp-session-id";
-/// Ids never expire with time, as many clients do not recover from that. An owner's oldest makes room.
-const MAX_CONNECTIONS: usize = 10_000;
-/// Past this, the oldest of the owner who has most makes room.
-const MAX_CONNECTIONS_IN_ALL: usize = 200_000;
-const MAX_ID: usize = 128;
+const SESSION_ID_HEADER: &str = "mcp-session-id";
+/// Connections never expire with time, as many clients do not recover from that. At this limit, the owner's least
+/// recently used connection is closed.
+const MAX_OWNER_CONNECTIONS: usize = 10_000;
+/// At this limit, the owner who has the most connections loses the least recently used one.
+const MAX_TOTAL_CONNECTIONS: usize = 200_000;
+/// The length limit of an `Mcp-Session-Id` that this server did not issue.
+const MAX_ID_BYTES: usize = 128;
 
-pub struct Endpoint {
+/// The state of `/mcp`: each owner's connections, by `Mcp-Session-Id`.
+pub struct StreamableEndpoint {
     toolbox: Arc<Toolbox>,
     connections: Mutex<HashMap<Owner, HashMap<String, Arc<Connection>>>>,
     stop: CancellationToken,
@@ -46,7 +53,7 @@ pub struct Endpoint {
 
 struct Connection {
     id: ConnectionId,
-    /// The one that it began with, for requests that name none.
+    /// The workspace that the connection began with, for requests that name none.
     workspace: Option<Workspace>,
     closed: CancellationToken,
     last_used: Mutex<Instant>,
@@ -55,15 +62,15 @@ struct Connection {
 }
 
 /// What became of one message of a POST.
-enum Started {
+enum Dispatched {
     Request(Exchange),
-    /// It needs no reply.
+    /// The message needs no reply.
     Notification,
-    /// It was not started, and this is the error to reply with.
+    /// The message was not started. Holds the error to reply with.
     Refused(Value),
 }
 
-pub fn routes(endpoint: Arc<Endpoint>) -> Router {
+pub fn routes(endpoint: Arc<StreamableEndpoint>) -> Router {
     Router::new().route("/mcp", post(receive).get(listen).delete(close)).with_state(endpoint)
 }
 
@@ -71,11 +78,11 @@ fn header_text<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a str> {
     headers.get(name).map(|value| value.to_str().unwrap_or_default())
 }
 
-fn unknown_session() -> Response {
+fn unknown_connection() -> Response {
     refuse(StatusCode::NOT_FOUND, "that Mcp-Session-Id is unknown and its sessions are gone: initialize again")
 }
 
-fn needs_session() -> Response {
+fn needs_connection() -> Response {
     let refusal =
         refuse(StatusCode::METHOD_NOT_ALLOWED, "POST JSON-RPC messages here; GET and DELETE need an Mcp-Session-Id");
     ([(header::ALLOW, "POST")], refusal).into_response()
@@ -86,11 +93,12 @@ fn caller_on(connection: Option<&Connection>, owner: Owner, workspace: Option<Wo
     Caller { owner, connection: connection.map(|connection| connection.id), workspace }
 }
 
+/// `POST /mcp`: serves one message or a batch. A successful `initialize` opens a connection.
 async fn receive(
-    State(endpoint): State<Arc<Endpoint>>,
+    State(endpoint): State<Arc<StreamableEndpoint>>,
     Extension(owner): Extension<Owner>,
     Extension(PublicUrl(url)): Extension<PublicUrl>,
-    NamedWorkspace(workspace): NamedWorkspace,
+    RequestedWorkspace(workspace): RequestedWorkspace,
     headers: HeaderMap,
     body: Bytes,
 ) -> Response {
@@ -100,10 +108,10 @@ async fn receive(
     };
     drop(body);
     let initializes = !is_batch && messages[0]["method"] == "initialize";
-    let connection = match header_text(&headers, SESSION_ID).filter(|_| !initializes) {
+    let connection = match header_text(&headers, SESSION_ID_HEADER).filter(|_| !initializes) {
         None => None,
         Some(id) => match endpoint.find(owner, id, &workspace) {
-            None => return unknown_session(),
+            None => return unknown_connection(),
             known => known,
         },
     };
@@ -119,25 +127,25 @@ async fn receive(
     }
 
     let mut response = match start(messages.remove(0)) {
-        Started::Request(exchange) => exchange.respond().await,
-        Started::Notification => StatusCode::ACCEPTED.into_response(),
-        Started::Refused(reply) => (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
+        Dispatched::Request(exchange) => exchange.respond().await,
+        Dispatched::Notification => StatusCode::ACCEPTED.into_response(),
+        Dispatched::Refused(reply) => (StatusCode::BAD_REQUEST, Json(reply)).into_response(),
     };
     if gets_connection && response.status().is_success() {
         let id = random_id();
         endpoint.connect(owner, &id, workspace);
-        response.headers_mut().insert(SESSION_ID, id.try_into().expect("hexadecimal digits fit a header"));
+        response.headers_mut().insert(SESSION_ID_HEADER, id.try_into().expect("hexadecimal digits fit a header"));
     }
     response
 }
 
-async fn answer_batch(batch: Vec<Started>) -> Response {
+async fn answer_batch(batch: Vec<Dispatched>) -> Response {
     let reply_to = async |started| match started {
-        Started::Request(exchange) => exchange.reply().await.map(|reply| json!(reply)),
-        Started::Notification => None,
-        Started::Refused(reply) => Some(reply),
+        Dispatched::Request(exchange) => exchange.reply().await.map(|reply| json!(reply)),
+        Dispatched::Notification => None,
+        Dispatched::Refused(reply) => Some(reply),
     };
-    // Each is taken as it comes, so that none is held outside the batch's limit.
+    // Each reply is taken as it comes, so that no reply is held outside the batch's size limit.
     let (mut waiting, mut replies) =
         (FuturesUnordered::from_iter(batch.into_iter().map(reply_to)), BatchReplies::default());
     while let Some(reply) = waiting.next().await {
@@ -149,54 +157,56 @@ async fn answer_batch(batch: Vec<Started>) -> Response {
     }
 }
 
-/// The server sends nothing unasked, so this stream only stays open, as clients expect.
+/// `GET /mcp`. The server sends nothing unasked, so this event stream only stays open, as clients expect.
 async fn listen(
-    State(endpoint): State<Arc<Endpoint>>,
+    State(endpoint): State<Arc<StreamableEndpoint>>,
     Extension(owner): Extension<Owner>,
-    NamedWorkspace(workspace): NamedWorkspace,
+    RequestedWorkspace(workspace): RequestedWorkspace,
     headers: HeaderMap,
 ) -> Response {
-    let Some(id) = header_text(&headers, SESSION_ID) else { return needs_session() };
-    let Some(connection) = endpoint.find(owner, id, &workspace) else { return unknown_session() };
-    let opening = futures::stream::iter([Ok::<_, Infallible>(Event::default().comment("open"))]);
+    let Some(id) = header_text(&headers, SESSION_ID_HEADER) else { return needs_connection() };
+    let Some(connection) = endpoint.find(owner, id, &workspace) else { return unknown_connection() };
+    let first_event = futures::stream::iter([Ok::<_, Infallible>(Event::default().comment("open"))]);
     let silence = futures::stream::pending().take_until(connection.closed.clone().cancelled_owned());
-    Sse::new(opening.chain(silence)).keep_alive(KeepAlive::default()).into_response()
+    Sse::new(first_event.chain(silence)).keep_alive(KeepAlive::default()).into_response()
 }
 
+/// `DELETE /mcp`: closes a connection.
 async fn close(
-    State(endpoint): State<Arc<Endpoint>>,
+    State(endpoint): State<Arc<StreamableEndpoint>>,
     Extension(owner): Extension<Owner>,
-    NamedWorkspace(workspace): NamedWorkspace,
+    RequestedWorkspace(workspace): RequestedWorkspace,
     headers: HeaderMap,
 ) -> Response {
-    let Some(id) = header_text(&headers, SESSION_ID) else { return needs_session() };
+    let Some(id) = header_text(&headers, SESSION_ID_HEADER) else { return needs_connection() };
     let Some(connection) = endpoint.connections.lock().entry(owner).or_default().remove(id) else {
-        return if workspace.is_some() { StatusCode::OK.into_response() } else { unknown_session() };
+        return if workspace.is_some() { StatusCode::OK.into_response() } else { unknown_connection() };
     };
     endpoint.disconnect(&connection);
     StatusCode::OK.into_response()
 }
 
-impl Endpoint {
+impl StreamableEndpoint {
     pub fn new(toolbox: Arc<Toolbox>, stop: CancellationToken) -> Arc<Self> {
         Arc::new(Self { toolbox, connections: Mutex::default(), stop })
     }
 
-    /// For a request to another route, which may name a connection too.
+    /// Returns the caller of a request to another route, such as `/files`, which may carry an `Mcp-Session-Id` too.
     pub fn caller(&self, owner: Owner, headers: &HeaderMap, workspace: Option<Workspace>) -> Result<Caller, Response> {
-        let find = |id| self.find(owner, id, &workspace).ok_or_else(unknown_session);
-        let connection = header_text(headers, SESSION_ID).map(find).transpose()?;
+        let find = |id| self.find(owner, id, &workspace).ok_or_else(unknown_connection);
+        let connection = header_text(headers, SESSION_ID_HEADER).map(find).transpose()?;
         Ok(caller_on(connection.as_deref(), owner, workspace))
     }
 
+    /// Opens a connection under `id`, first closing another if a limit has been reached.
     fn connect(&self, owner: Owner, id: &str, workspace: Option<Workspace>) -> Arc<Connection> {
         let mut connections = self.connections.lock();
-        let is_full = connections.values().map(HashMap::len).sum::<usize>() >= MAX_CONNECTIONS_IN_ALL;
-        let crowded = match connections.get_mut(&owner).filter(|owned| owned.len() >= MAX_CONNECTIONS) {
+        let is_full = connections.values().map(HashMap::len).sum::<usize>() >= MAX_TOTAL_CONNECTIONS;
+        let evict_from = match connections.get_mut(&owner).filter(|owned| owned.len() >= MAX_OWNER_CONNECTIONS) {
             None if is_full => connections.values_mut().max_by_key(|owned| owned.len()),
             own => own,
         };
-        if let Some(owned) = crowded {
+        if let Some(owned) = evict_from {
             let oldest =
                 owned.iter().min_by_key(|(_, connection)| *connection.last_used.lock()).map(|(id, _)| id.clone());
             if let Some(connection) = oldest.and_then(|id| owned.remove(&id)) {
@@ -215,11 +225,11 @@ impl Endpoint {
         connection
     }
 
-    /// In a workspace no state hangs on the connection, so an id from before a restart, or from another replica, is
-    /// as good as one of ours.
+    /// Returns `owner`'s connection of that `id`. In a workspace no state depends on the connection, so an unknown id,
+    /// from before a restart or from another replica, gets a new connection.
     fn find(&self, owner: Owner, id: &str, workspace: &Option<Workspace>) -> Option<Arc<Connection>> {
         let known = self.connections.lock().get(&owner).and_then(|owned| owned.get(id).cloned());
-        let can_adopt = workspace.is_some() && id.len() <= MAX_ID;
+        let can_adopt = workspace.is_some() && id.len() <= MAX_ID_BYTES;
         let connection = known.or_else(|| can_adopt.then(|| self.connect(owner, id, workspace.clone())))?;
         *connection.last_used.lock() = Instant::now();
         Some(connection)
@@ -230,21 +240,28 @@ impl Endpoint {
         self.toolbox.registry.close_connection(connection.id);
     }
 
-    fn start(&self, mut raw: Value, headers: &HeaderMap, origin: &Origin, connection: Option<&Connection>) -> Started {
+    /// Parses and checks one message, and starts serving it if it is a request.
+    fn start(
+        &self,
+        mut raw: Value,
+        headers: &HeaderMap,
+        origin: &Origin,
+        connection: Option<&Connection>,
+    ) -> Dispatched {
         let checked =
             inbound::parse(&mut raw).and_then(|message| Ok((headers::check(headers, &message, &raw)?, message)));
         let (version, message) = match checked {
             Ok(checked) => checked,
-            Err(reply) => return Started::Refused(reply),
+            Err(reply) => return Dispatched::Refused(reply),
         };
         let cancelled = connection.and_then(|connection| connection.track(&message));
         match message {
             ClientJsonRpcMessage::Request(request) => {
                 let server = Server::new(self.toolbox.clone(), Origin { cancelled, ..origin.clone() });
-                Started::Request(Exchange::start(server, request, version))
+                Dispatched::Request(Exchange::start(server, request, version))
             }
-            ClientJsonRpcMessage::Notification(_) => Started::Notification,
-            ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_) => Started::Refused(inbound::error(
+            ClientJsonRpcMessage::Notification(_) => Dispatched::Notification,
+            ClientJsonRpcMessage::Response(_) | ClientJsonRpcMessage::Error(_) => Dispatched::Refused(inbound::error(
                 &Value::Null,
                 ErrorCode::INVALID_REQUEST,
                 "this server sends no requests, so it takes no responses",
@@ -254,7 +271,7 @@ impl Endpoint {
 }
 
 impl Connection {
-    /// Returns the signal that cancels a request, or fires the one that a notification names.
+    /// For a request, returns the signal that cancels it. For a cancellation, fires the named request's signal.
     fn track(&self, message: &ClientJsonRpcMessage) -> Option<Arc<CancellationToken>> {
         let mut requests = self.requests.lock();
         if let Some(id) = inbound::cancelled_request(message) {

@@ -1,5 +1,5 @@
-//! A session's variables, and the files in one folder. Looking makes no session, and takes nothing from one: what it
-//! has to tell still goes to its client.
+//! `GET /console/look`: a session's variables, and the files in one folder, for the console to show. Inspecting creates
+//! no session and consumes no output: whatever the session has to report still goes to its MCP client.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -16,45 +16,46 @@ use tokio::task::spawn_blocking;
 use super::Console;
 use crate::broker::Content;
 use crate::session::{Call, NoSuchSession, Outcome, SessionGuard};
-use crate::transport::choice::ChosenSession;
+use crate::transport::extractors::RequestedSession;
 use crate::wire::{Listing, Task};
 
-/// A look does not queue behind a longer call than this, as it would hold one of the browser's few connections.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for the session's running call. The request does not queue for longer, as it would hold one of the
+/// browser's few connections.
+const RUNNING_CALL_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_FILES: usize = 1000;
-const MAX_VARIABLES: usize = 200_000;
+const MAX_VARIABLES_BYTES: usize = 200_000;
 
 #[derive(Deserialize)]
-pub struct Wanted {
+pub struct InspectQuery {
     folder: String,
 }
 
-/// `variables` and `files` are each a text that says why they cannot be shown, or else a list.
-pub async fn look(
+/// In the reply, `variables` and `files` are each a listing, or else a string that says why they cannot be shown.
+pub async fn inspect(
     State(console): State<Arc<Console>>,
-    chosen: ChosenSession,
-    Query(Wanted { folder }): Query<Wanted>,
+    requested: RequestedSession,
+    Query(InspectQuery { folder }): Query<InspectQuery>,
 ) -> Result<Json<Value>, Response> {
-    console.count_call(chosen.caller.owner)?;
-    let session = idle_session(&console, &chosen).await;
-    let ask = async |task| match &session {
+    console.count_call(requested.caller.owner)?;
+    let session = idle_session(&console, &requested).await;
+    let run_task = async |task| match &session {
         Ok(Some(session)) => payload_of(&console, session, task).await.map(Some),
         Ok(None) => Ok(None),
         Err(error) => bail!("{error:#}"),
     };
 
-    let variables = ask(Task::Variables).await.map(|payload| {
+    let variables = run_task(Task::Variables).await.map(|payload| {
         let (text, _) = payload.unwrap_or_default();
-        let text = String::from_utf8_lossy(&text[..text.len().min(MAX_VARIABLES)]);
+        let text = String::from_utf8_lossy(&text[..text.len().min(MAX_VARIABLES_BYTES)]);
         json!(Vec::from_iter(text.lines().filter(|line| *line != "No variables.")))
     });
     let files = async {
-        let mut listing: Listing = match console.toolbox.mounts_of(&chosen.caller).locate(&folder) {
-            Some((mount, inner)) => match spawn_blocking(move || mount.read(&inner, 0, 0)).await?? {
+        let mut listing: Listing = match console.toolbox.mounts_of(&requested.caller).locate(&folder) {
+            Some((mount, path_in_mount)) => match spawn_blocking(move || mount.read(&path_in_mount, 0, 0)).await?? {
                 Content::Folder(listing) => listing,
                 Content::File(..) => bail!("it is not a folder"),
             },
-            None => match ask(Task::ReadFile { path: folder.clone(), offset: 0, limit: 0 }).await? {
+            None => match run_task(Task::ReadFile { path: folder.clone(), offset: 0, limit: 0 }).await? {
                 Some((json, None)) => serde_json::from_slice(&json)?,
                 Some((_, Some(_))) => bail!("it is not a folder"),
                 None => Listing::new(),
@@ -70,16 +71,18 @@ pub async fn look(
     Ok(Json(json!({"exists": !matches!(session, Ok(None)), "variables": variables, "files": files})))
 }
 
-/// None if it does not exist.
-async fn idle_session(console: &Console, chosen: &ChosenSession) -> anyhow::Result<Option<SessionGuard>> {
+/// Returns the session, awake and with no call running, or `None` if the session does not exist.
+async fn idle_session(console: &Console, requested: &RequestedSession) -> anyhow::Result<Option<SessionGuard>> {
     let find = async {
-        let Some(session) = console.toolbox.registry.find(&chosen.caller, &chosen.address)? else { return Ok(None) };
+        let Some(session) = console.toolbox.registry.find(&requested.caller, &requested.address)? else {
+            return Ok(None);
+        };
         let calls_end = async {
             while let Some(call) = session.current_call() {
                 call.ended().await;
             }
         };
-        tokio::time::timeout(PATIENCE, calls_end).await.ok().context("the session is running a call")?;
+        tokio::time::timeout(RUNNING_CALL_TIMEOUT, calls_end).await.ok().context("the session is running a call")?;
         session.wake(true).await.map(|()| Some(session))
     };
     match find.await {
@@ -88,6 +91,8 @@ async fn idle_session(console: &Console, chosen: &ChosenSession) -> anyhow::Resu
     }
 }
 
+/// Runs `task` in the session, and returns the data that it answers with. The number is present only if the data is
+/// from a file.
 async fn payload_of(console: &Console, session: &SessionGuard, task: Task) -> anyhow::Result<(Bytes, Option<u64>)> {
     let call = Call::new(task, Vec::new(), console.toolbox.limits);
     let transcript = session.run_aside(call, "A look from the console").await?;

@@ -1,0 +1,78 @@
+//! Builds the command line with which an MCP client starts a server like this one, for `pyodide-mcp config` and for the
+//! console.
+//!
+//! A client starts the server in some other folder, with no shell and few environment variables. So each path is made
+//! absolute, and each setting that came from a variable becomes a flag.
+
+use anyhow::Context;
+
+use super::environment::variable;
+use super::flags::{Cli, GivenFlag};
+use super::paths::expand_home;
+use crate::config::LaunchCommand;
+
+/// Flags, each with the environment variable that can stand in for it.
+const FLAGS_WITH_VARIABLES: &[(&str, &str)] = &[
+    ("data-dir", "PYODIDE_DATA_DIR"),
+    ("cache-dir", "PYODIDE_CACHE_DIR"),
+    ("state", "PYODIDE_STATE"),
+    ("package-base-url", "PYODIDE_PACKAGE_BASE_URL"),
+];
+/// The flags that take a folder's path, or in some cases a URL. The value of `--volume` begins with its path.
+const FOLDER_FLAGS: &[&str] = &["data-dir", "cache-dir", "state", "package-base-url", "volume"];
+
+/// Returns the command that the console shows. The command has this server's folders and no other flag, as a URL or a
+/// variable may hold a password.
+pub fn with_same_folders(cli: &Cli) -> anyhow::Result<LaunchCommand> {
+    let is_folder = |(name, value): &GivenFlag| {
+        FOLDER_FLAGS.contains(&name.as_str()) && value.as_ref().is_some_and(|value| !value.contains("://"))
+    };
+    with_flags(effective_flags(cli).into_iter().filter(is_folder).collect())
+}
+
+/// Returns the flags on the command line, plus a flag for each of `FLAGS_WITH_VARIABLES` that is set. `--data-dir` is
+/// always included, as its default depends on the current folder.
+pub fn effective_flags(cli: &Cli) -> Vec<GivenFlag> {
+    let mut flags = cli.given.clone();
+    for (flag, name) in FLAGS_WITH_VARIABLES {
+        let value = variable(name).or((*flag == "data-dir").then(|| "data".into()));
+        if value.is_some() && flags.iter().all(|(given, _)| given != flag) {
+            flags.push((flag.to_string(), value));
+        }
+    }
+    flags
+}
+
+fn absolute(path: &str) -> anyhow::Result<String> {
+    let absolute = std::path::absolute(expand_home(path)?);
+    Ok(absolute.with_context(|| format!("cannot make the path {path:?} absolute"))?.to_string_lossy().into())
+}
+
+/// Returns the command that runs this program with `flags`, with each path made absolute.
+pub fn with_flags(flags: Vec<GivenFlag>) -> anyhow::Result<LaunchCommand> {
+    let names_workspace = flags.iter().any(|(name, _)| name == "workspace");
+    let mut arguments = Vec::new();
+    for (name, value) in flags {
+        let Some(value) = value else {
+            arguments.push(format!("--{name}"));
+            continue;
+        };
+        let is_path = match name.as_str() {
+            "mcp-config" => true,
+            // A name without a slash is looked up on PATH.
+            "browser-path" => value.contains('/'),
+            name => FOLDER_FLAGS.contains(&name) && !value.contains("://") && !value.trim().is_empty(),
+        };
+        let value = match value.split_once(':') {
+            Some((source, rest)) if is_path && name == "volume" => format!("{}:{rest}", absolute(source)?),
+            _ if is_path => absolute(&value)?,
+            _ => value,
+        };
+        match value.starts_with('-') {
+            true => arguments.push(format!("--{name}={value}")),
+            false => arguments.extend([format!("--{name}"), value]),
+        }
+    }
+    let program = std::env::current_exe().context("cannot find this program's own path")?.to_string_lossy().into();
+    Ok(LaunchCommand { program, arguments, names_workspace, wsl: variable("WSL_DISTRO_NAME"), home: dirs::home_dir() })
+}
