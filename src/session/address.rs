@@ -1,4 +1,8 @@
-//! Who is calling, and which session they mean.
+//! Says who is calling, and which session they mean. The transports make a [`Caller`], the tools parse an [`Address`],
+//! and the registry turns the two into a [`SessionKey`].
+//!
+//! A session has either a name, which its caller chose, or a handle: a random id that the server gave out, and that
+//! works from any connection of the same owner.
 
 use std::sync::Arc;
 
@@ -9,10 +13,12 @@ use crate::persist::store::SessionPath;
 use crate::random::random_id;
 
 const HANDLE_PREFIX: &str = "pyh_";
-const MAX_NAME: usize = 128;
-const MAX_WORKSPACE: usize = 256;
+const MAX_NAME_CHARS: usize = 128;
+const MAX_WORKSPACE_CHARS: usize = 256;
+/// The name of the session that a call gets if it names none.
 pub const DEFAULT_NAME: &str = "0";
 
+/// Whoever sessions belong to. No owner can reach another owner's sessions.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum Owner {
     /// Whoever is on stdio, and every HTTP client when there are no tokens.
@@ -23,18 +29,20 @@ pub enum Owner {
     Subject { id: u128 },
 }
 
+/// One MCP connection, by its transport.
 #[derive(Debug, Clone, Copy, PartialEq, Eq, Hash)]
 pub enum ConnectionId {
     Stdio,
     Sse(u64),
-    /// Nothing shows that such a client has gone, unless it says so.
+    /// A streamable HTTP connection. The server cannot tell that its client has gone, unless the client says so.
     Streamable(u64),
 }
 
-/// A name that takes a connection's place, and outlasts it.
+/// A name that a client gives to a group of sessions, so that they outlast its connection.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub struct Workspace(Arc<str>);
 
+/// Who a request is from.
 #[derive(Debug, Clone)]
 pub struct Caller {
     pub owner: Owner,
@@ -42,12 +50,12 @@ pub struct Caller {
     pub workspace: Option<Workspace>,
 }
 
-/// Among which of an owner's sessions a name is looked up.
+/// The group of an owner's sessions in which a name is looked up.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
 pub enum Scope {
     Connection(ConnectionId),
     Workspace(Workspace),
-    /// For handles, and for the names of callers that have neither of the others.
+    /// The scope of handles, and of the names of callers that have neither a connection nor a workspace.
     Owner,
 }
 
@@ -60,9 +68,9 @@ pub enum Address {
     Handle(String),
 }
 
-/// What a session is filed under. A caller can only form keys of its own.
+/// Identifies a session on this server. A caller can only form keys that have its own owner.
 #[derive(Debug, Clone, PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct SessionKey {
     pub owner: Owner,
     pub scope: Scope,
     pub name: String,
@@ -77,7 +85,7 @@ impl Owner {
         Self::Subject { id: id_from(format!("subject\n{}\n{subject}", issuer.trim_end_matches('/'))) }
     }
 
-    /// What it is called in the store, and in the name of its folder.
+    /// The owner's name in the store, and in the name of the owner's folder.
     pub fn id(self) -> String {
         match self {
             Self::Local => "local".into(),
@@ -91,12 +99,12 @@ fn id_from(text: String) -> u128 {
 }
 
 impl Workspace {
-    /// None for a blank name, as clients' configs often set a value to nothing.
+    /// Returns `None` for a blank name, as clients' configs often set a value to nothing.
     pub fn parse(name: &str) -> anyhow::Result<Option<Self>> {
         let name = name.trim();
         ensure!(
-            name.chars().count() <= MAX_WORKSPACE && !name.contains(char::is_control),
-            "a workspace's name has at most {MAX_WORKSPACE} characters, on one line"
+            name.chars().count() <= MAX_WORKSPACE_CHARS && !name.contains(char::is_control),
+            "a workspace's name has at most {MAX_WORKSPACE_CHARS} characters, on one line"
         );
         Ok((!name.is_empty()).then(|| Self(name.into())))
     }
@@ -115,7 +123,7 @@ impl Caller {
         }
     }
 
-    /// If not, a call that names no session gets a new one, with a handle.
+    /// Whether a call that names no session gets the default one. Otherwise it gets a new session, with a handle.
     pub fn has_default_session(&self) -> bool {
         self.scope() != Scope::Owner
     }
@@ -126,19 +134,20 @@ impl Scope {
         if let Self::Workspace(workspace) = self { Some(workspace.name()) } else { None }
     }
 
-    /// Whether its client could have gone for good without a sign.
+    /// Whether the client of this scope could have gone for good without telling the server.
     pub(super) fn may_be_abandoned(&self) -> bool {
         matches!(self, Self::Connection(ConnectionId::Streamable(_)) | Self::Workspace(_))
     }
 
-    /// Where the store has `owner`'s names of this scope. None for a connection's, which are not saved.
-    pub(super) fn group(&self, owner: Owner) -> Option<String> {
+    /// The group in the store that has `owner`'s named sessions of this scope. Returns `None` for a connection's scope,
+    /// whose sessions are not saved.
+    pub(super) fn store_group(&self, owner: Owner) -> Option<String> {
         (!matches!(self, Self::Connection(_))).then(|| SessionPath::group(&owner.id(), self.workspace()))
     }
 }
 
 impl ConnectionId {
-    /// A link to a file may name it, and must not come to mean another after a restart.
+    /// Makes a random id. A link to a file may name a connection, and must not come to mean another after a restart.
     pub fn unique(kind: fn(u64) -> Self) -> Self {
         kind(getrandom::u64().expect("the system has a source of randomness"))
     }
@@ -149,8 +158,8 @@ impl Address {
         let Some(text) = text else { return Ok(Self::Absent) };
         let text = text.trim();
         ensure!(
-            text.chars().count() <= MAX_NAME && !text.contains(char::is_control),
-            "a session's name has at most {MAX_NAME} characters, on one line"
+            text.chars().count() <= MAX_NAME_CHARS && !text.contains(char::is_control),
+            "a session's name has at most {MAX_NAME_CHARS} characters, on one line"
         );
         Ok(match text {
             "" => Self::Absent,
@@ -160,19 +169,21 @@ impl Address {
         })
     }
 
-    /// None if this asks for a new session with a handle.
-    pub(super) fn key(&self, caller: &Caller) -> Option<Key> {
+    /// Returns `None` if the address asks for a new session with a handle.
+    pub(super) fn key(&self, caller: &Caller) -> Option<SessionKey> {
         let (owner, scope) = (caller.owner, caller.scope());
         match self {
-            Self::Absent if caller.has_default_session() => Some(Key { owner, scope, name: DEFAULT_NAME.into() }),
-            Self::Name(name) => Some(Key { owner, scope, name: name.clone() }),
-            Self::Handle(handle) => Some(Key { owner, scope: Scope::Owner, name: handle.clone() }),
+            Self::Absent if caller.has_default_session() => {
+                Some(SessionKey { owner, scope, name: DEFAULT_NAME.into() })
+            }
+            Self::Name(name) => Some(SessionKey { owner, scope, name: name.clone() }),
+            Self::Handle(handle) => Some(SessionKey { owner, scope: Scope::Owner, name: handle.clone() }),
             Self::Absent | Self::New => None,
         }
     }
 }
 
-impl Key {
+impl SessionKey {
     pub fn new_handle(owner: Owner) -> Self {
         Self { owner, scope: Scope::Owner, name: format!("{HANDLE_PREFIX}{}", random_id()) }
     }
@@ -181,12 +192,10 @@ impl Key {
         self.name.starts_with(HANDLE_PREFIX)
     }
 
-    /// None if it belongs to a connection.
-    pub(super) fn place(&self) -> Option<SessionPath> {
-        let names = self.scope.group(self.owner)?;
-        Some(SessionPath::new(
-            &if self.is_handle() { SessionPath::handles(&self.owner.id()) } else { names },
-            &self.name,
-        ))
+    /// The session's path in the store. Returns `None` if the session belongs to a connection.
+    pub(super) fn store_path(&self) -> Option<SessionPath> {
+        let names = self.scope.store_group(self.owner)?;
+        let group = if self.is_handle() { SessionPath::handles(&self.owner.id()) } else { names };
+        Some(SessionPath::new(&group, &self.name))
     }
 }

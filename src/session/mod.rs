@@ -1,4 +1,8 @@
-//! Sessions: who may reach which, the life of a call, limits, checkpoints and saving.
+//! Sessions. A session is a user's Python state, with its queue of calls and its shell.
+//!
+//! The tools and the HTTP routes reach sessions through [`Registry`]. `address.rs` says which session a caller means,
+//! `registry/` finds and limits sessions, `lifecycle/` does a session's jobs and saves it, `exec/` runs one call, and
+//! `output/` gathers what calls print.
 
 mod address;
 mod exec;

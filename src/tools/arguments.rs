@@ -1,5 +1,5 @@
-//! A call's arguments, read as clients really send them: numbers and booleans as strings, and an
-//! absent value as `null`, `""` or `"null"`.
+//! Reads a tool call's arguments as clients really send them: numbers and booleans as strings, and an absent value as
+//! `null`, `""` or `"null"`. Every tool reads its arguments through [`Arguments`].
 
 use std::time::Duration;
 
@@ -25,13 +25,14 @@ const ANNOTATIONS: &[&str] = &[
     "tool_call_id",
 ];
 
+/// The arguments that have not been read yet. Reading an argument removes it.
 pub struct Arguments(JsonObject);
 
 fn is_present(value: &Value) -> bool {
     !value.is_null() && !matches!(value.as_str(), Some("" | "null"))
 }
 
-fn mistyped(name: &str, wanted: &str, got: &Value) -> anyhow::Error {
+fn wrong_type_error(name: &str, wanted: &str, got: &Value) -> anyhow::Error {
     anyhow!("`{name}` must be {wanted}, not {:.60}", got.to_string())
 }
 
@@ -39,13 +40,15 @@ fn mistyped(name: &str, wanted: &str, got: &Value) -> anyhow::Error {
 pub fn split_requirements(text: &str) -> Vec<String> {
     let mut items: Vec<String> = Vec::new();
     for piece in text.split_inclusive([' ', ',', '\n']) {
-        let is_open = |last: &str| {
+        let is_incomplete = |last: &str| {
             last.trim_end().ends_with(['<', '>', '=', '@'])
                 || last.contains(';')
                 || last.matches('[').count() > last.matches(']').count()
         };
         match items.last_mut() {
-            Some(last) if is_open(last) || !piece.starts_with(|c: char| c.is_alphanumeric() || "/.".contains(c)) => {
+            Some(last)
+                if is_incomplete(last) || !piece.starts_with(|c: char| c.is_alphanumeric() || "/.".contains(c)) =>
+            {
                 last.push_str(piece)
             }
             _ => items.push(piece.into()),
@@ -67,7 +70,7 @@ impl Arguments {
         match self.0.shift_remove(name) {
             Some(Value::String(text)) => Ok(text),
             None | Some(Value::Null) => Err(anyhow!("`{name}` is required")),
-            Some(other) => Err(mistyped(name, "a string", &other)),
+            Some(other) => Err(wrong_type_error(name, "a string", &other)),
         }
     }
 
@@ -75,7 +78,7 @@ impl Arguments {
         match self.optional(name) {
             None => Ok(None),
             Some(Value::String(text)) => Ok(Some(text)),
-            Some(other) => Err(mistyped(name, "a string", &other)),
+            Some(other) => Err(wrong_type_error(name, "a string", &other)),
         }
     }
 
@@ -85,7 +88,7 @@ impl Arguments {
             choices.iter().find(|choice| value.as_str().is_some_and(|text| text.trim().eq_ignore_ascii_case(choice)));
         chosen
             .map(|choice| Some(*choice))
-            .ok_or_else(|| mistyped(name, &format!("one of {}", choices.join(", ")), &value))
+            .ok_or_else(|| wrong_type_error(name, &format!("one of {}", choices.join(", ")), &value))
     }
 
     pub fn address(&mut self, name: &str) -> Result<Address> {
@@ -94,7 +97,7 @@ impl Arguments {
             Some(Value::String(text)) => Some(text),
             // Some clients turn 1 into 1.0.
             Some(Value::Number(number)) => Some(number.to_string().trim_end_matches(".0").into()),
-            Some(other) => return Err(mistyped(name, "a name, a number or a handle", &other)),
+            Some(other) => return Err(wrong_type_error(name, "a name, a number or a handle", &other)),
         })
     }
 
@@ -102,7 +105,7 @@ impl Arguments {
         let Some(value) = self.optional(name) else { return Ok(None) };
         match value.as_f64().or_else(|| value.as_str()?.trim().parse().ok()) {
             Some(number) if number.is_finite() && number >= 0.0 => Ok(Some(number.ceil() as u64)),
-            _ => Err(mistyped(name, "a number that is not negative", &value)),
+            _ => Err(wrong_type_error(name, "a number that is not negative", &value)),
         }
     }
 
@@ -115,11 +118,11 @@ impl Arguments {
         match value.as_str().map_or_else(|| value.to_string(), str::to_ascii_lowercase).trim() {
             "true" | "1" => Ok(true),
             "false" | "0" => Ok(false),
-            _ => Err(mistyped(name, "true or false", &value)),
+            _ => Err(wrong_type_error(name, "true or false", &value)),
         }
     }
 
-    /// An array of strings, its JSON, or its items separated by spaces or commas.
+    /// Reads a list, given as an array of strings, as the JSON text of one, or as items separated by spaces or commas.
     pub fn list(&mut self, name: &str) -> Result<Vec<String>> {
         let Some(value) = self.optional(name) else { return Ok(Vec::new()) };
         let items = match value.as_str().map(str::trim) {
@@ -127,7 +130,7 @@ impl Arguments {
             Some(text) => Some(split_requirements(text)),
             None => serde_json::from_value(value.clone()).ok(),
         };
-        let items: Vec<String> = items.ok_or_else(|| mistyped(name, "an array of strings", &value))?;
+        let items: Vec<String> = items.ok_or_else(|| wrong_type_error(name, "an array of strings", &value))?;
         Ok(items.into_iter().filter(|item| !item.trim().is_empty()).collect())
     }
 
@@ -137,12 +140,12 @@ impl Arguments {
     }
 
     /// The unread arguments that may have been meant to change what the tool does.
-    pub fn unread_instructions(&self) -> Vec<String> {
+    pub fn unread_except_annotations(&self) -> Vec<String> {
         self.unread_if(|name| !name.starts_with('_') && !ANNOTATIONS.contains(&name))
     }
 
-    fn unread_if(&self, is_meant: impl Fn(&str) -> bool) -> Vec<String> {
-        let given = self.0.iter().filter(|(name, value)| is_present(value) && is_meant(name));
+    fn unread_if(&self, is_included: impl Fn(&str) -> bool) -> Vec<String> {
+        let given = self.0.iter().filter(|(name, value)| is_present(value) && is_included(name));
         given.take(10).map(|(name, _)| format!("{name:.40}")).collect()
     }
 }

@@ -1,24 +1,27 @@
-//! What a client is told of a tool's effects, by which it decides when to ask the user first.
+//! Makes a tool's MCP annotations for `tools/list`. They tell a client the tool's effects, by which the client decides
+//! when to ask the user first.
 
 use rmcp::model::ToolAnnotations;
 
 use crate::broker::Broker;
 use crate::config::TerminalMode;
 
+/// The most that a tool can do.
 #[derive(Clone, Copy)]
 pub enum Effect {
     Reads,
-    /// It changes a session, and takes nothing from it.
+    /// The tool changes a session, and removes nothing from it.
     Adds,
-    /// It can replace a file, or discard a session's state.
+    /// The tool can replace a file, or discard a session's state.
     Overwrites,
-    /// It does whatever the flags let code do.
+    /// The tool does whatever the server's flags let Python code do.
     RunsPython,
     RunsCommands,
 }
 
 impl Effect {
-    /// What code does to its own session does not count as destructive, nor installing a package as an open world.
+    /// What code does to its own session does not count as destructive, and installing a package does not count as
+    /// reaching an open world.
     pub fn annotations(self, title: &str, broker: &Broker) -> ToolAnnotations {
         let terminal = broker.launcher.as_ref().map(|launcher| launcher.mode());
         let has_host_shell = terminal == Some(TerminalMode::Host);

@@ -1,11 +1,13 @@
-//! What the server says of itself when a client connects. Some clients choose by it which servers' tools to load.
+//! The `instructions` that the server sends when a client connects. Some clients choose by this text which servers'
+//! tools to load.
 
 use super::Toolbox;
 use super::files::links::FILES_ROUTE;
 use super::origin::Origin;
 use crate::session::Caller;
 
-/// A client may send all its conversations over one connection. The text begins with a space.
+/// Advises a new session for each task, as a client may send all its conversations over one connection. The text begins
+/// with a space.
 pub fn advice_on_sessions(caller: &Caller) -> &'static str {
     match caller.has_default_session() {
         true => " Other conversations may share the default session, so name a new `session` for each new task.",

@@ -1,4 +1,6 @@
-//! One `tools/call` in progress.
+//! One `tools/call` request in progress. `mod.rs` makes an [`Invocation`] and passes it to the tool's function, which
+//! uses it to read arguments, open sessions, and run calls (pieces of work for a session) with progress notifications
+//! and cancellation.
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -28,17 +30,19 @@ pub struct Invocation {
     pub toolbox: Arc<Toolbox>,
     pub caller: Caller,
     pub arguments: Arguments,
-    /// Added to the reply, whether the tool succeeds or not.
+    /// Notes that are added to the reply, whether the tool succeeds or not.
     pub notes: Vec<String>,
-    /// See [`Call::note_on_state`]. It is a block of its own, so that a program which reads the first gets the same text
-    /// on every connection.
-    pub note_on_state: OnceLock<String>,
+    /// The note on the session's existing state (see [`Call::state_note`]). The note is a separate block of the reply,
+    /// so that a program which reads the first block gets the same text on every connection.
+    pub state_note: OnceLock<String>,
     /// See [`Origin::public_url`].
     pub public_url: Option<Arc<str>>,
     tool: &'static Tool,
+    /// See [`Origin::streams`].
     streams: bool,
     pace: Arc<Pace>,
-    turn: Option<OwnedSemaphorePermit>,
+    /// Kept from [`Self::acquire_read_permit`] until the reply is made.
+    read_permit: Option<OwnedSemaphorePermit>,
     cancelled: Arc<CancellationToken>,
     context: RequestContext<RoleServer>,
 }
@@ -57,12 +61,12 @@ impl Invocation {
             caller: origin.caller,
             arguments,
             notes: Vec::new(),
-            note_on_state: OnceLock::new(),
+            state_note: OnceLock::new(),
             public_url: origin.public_url,
             tool,
             streams: origin.streams,
             pace: origin.pace,
-            turn: None,
+            read_permit: None,
             cancelled,
             context,
         }
@@ -95,9 +99,10 @@ impl Invocation {
         }
     }
 
-    /// For a tool that destroys something. An argument that it ignored could have been meant to choose what.
+    /// Fails if there are arguments that the tool does not have. This is for a tool that destroys something, as an
+    /// ignored argument could have been meant to choose what is destroyed.
     pub fn refuse_unknown_arguments(&mut self) -> anyhow::Result<()> {
-        let unknown = self.arguments.unread_instructions();
+        let unknown = self.arguments.unread_except_annotations();
         anyhow::ensure!(
             unknown.is_empty(),
             "nothing was changed, as this tool has no such argument: {}. Its arguments are {}",
@@ -108,7 +113,7 @@ impl Invocation {
         Ok(())
     }
 
-    /// The session at `address`, made if need be.
+    /// Finds or makes the session at `address`. A new session's handle is noted in the reply.
     pub fn open(&mut self, address: &Address) -> anyhow::Result<SessionGuard> {
         let (session, has_new_handle) = self.toolbox.registry.open(&self.caller, address)?;
         if has_new_handle {
@@ -132,7 +137,7 @@ impl Invocation {
         session.submit(call)
     }
 
-    /// Runs `call` to its end. If the client cancels, so is the call.
+    /// Runs `call` to its end. If the client cancels the request, the call is cancelled too.
     pub async fn run(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
         let call = self.submit(session, call)?;
         if !self.wait_for(&call).await {
@@ -143,21 +148,23 @@ impl Invocation {
         if let Some(Outcome::Failed { fault: Fault::NotRun, message }) = transcript.outcome {
             anyhow::bail!(message);
         }
-        if let Some(note) = call.note_on_state.get() {
-            self.note_on_state.get_or_init(|| note.to_string());
+        if let Some(note) = call.state_note.get() {
+            self.state_note.get_or_init(|| note.to_string());
         }
         if self.is_reply_unwanted() {
-            // Its own output goes with it, but not what came before, nor what it has to say of the session's state.
+            // The call's own output is dropped. Earlier output and the notes on the session wait for the next reply.
             let notes = transcript.notes.iter().filter(|note| !note.lists_files());
-            let notes = notes.chain(call.note_on_state.get());
-            let inherited = std::mem::take(&mut *call.inherited.lock());
-            session.requeue(inherited.with_notes(notes.map(|note| note.clone().about("A cancelled call")).collect()));
+            let notes = notes.chain(call.state_note.get());
+            let earlier_output = std::mem::take(&mut *call.earlier_output.lock());
+            session.requeue(
+                earlier_output.with_notes(notes.map(|note| note.clone().with_subject("A cancelled call")).collect()),
+            );
         }
         Ok(transcript)
     }
 
-    /// The same for a tool whose reply has no place for what is printed. That waits for the next reply which has.
-    pub async fn run_quietly(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
+    /// Like [`Self::run`], for a tool whose reply does not show printed output. That output waits for the next reply.
+    pub async fn run_and_requeue_output(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
         let transcript = self.run(session, call).await?;
         if !self.is_reply_unwanted() {
             session.requeue(RequeuedOutput::from(&transcript).with_notes(Vec::new()));
@@ -165,20 +172,21 @@ impl Invocation {
         Ok(transcript)
     }
 
-    /// Waits until the client has room for a reply that may be large.
-    pub async fn await_room(&mut self) -> anyhow::Result<()> {
-        if self.turn.is_none() {
-            self.turn = Some(self.context.ct.run_until_cancelled(self.pace.turn()).await.context("cancelled")?);
+    /// Waits until the client is ready for a reply that may be large. Call this before reading a file.
+    pub async fn acquire_read_permit(&mut self) -> anyhow::Result<()> {
+        if self.read_permit.is_none() {
+            self.read_permit =
+                Some(self.context.ct.run_until_cancelled(self.pace.read_permit()).await.context("cancelled")?);
         }
         Ok(())
     }
 
-    /// Starts `call`, whose output is collected later. Returns once its session is awake.
-    pub async fn start(&self, session: &Session, mut call: Call) -> anyhow::Result<Arc<Call>> {
+    /// Starts `call` as a background call, whose output is collected later. Returns once the session is awake.
+    pub async fn start_background_call(&self, session: &Session, mut call: Call) -> anyhow::Result<Arc<Call>> {
         call.is_background = true;
         let woken = session.wake(false);
         let call = self.submit(session, call)?;
-        session.keep_in_background(call.clone());
+        session.add_background_call(call.clone());
         if let Err(error) = self.await_waking(woken).await {
             session.cancel(&call, Stop::Cancelled);
             session.forget_background_call(&call);
@@ -187,7 +195,7 @@ impl Invocation {
         Ok(call)
     }
 
-    /// The session at `address`, awake. None if that is a name that is not in use.
+    /// Finds and wakes the session at `address`. Returns `None` if the address is a name that is not in use.
     pub async fn find(&self, address: &Address) -> anyhow::Result<Option<SessionGuard>> {
         let Some(session) = self.toolbox.registry.find(&self.caller, address)? else { return Ok(None) };
         match self.await_waking(session.wake(true)).await {
@@ -196,19 +204,23 @@ impl Invocation {
         }
     }
 
-    /// `waking` is what [`Session::wake`] returns.
+    /// Waits for `waking`, which is the future that [`Session::wake`] returns, and reports progress meanwhile.
     pub async fn await_waking(&self, waking: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
-        self.attend(waking, || "waking its session".into()).await.context("cancelled")?
+        self.wait_with_progress(waking, || "waking its session".into()).await.context("cancelled")?
     }
 
-    /// Waits for `call` to end, and reports progress meanwhile. False if the client cancels first.
+    /// Waits for `call` to end, and reports progress meanwhile. Returns false if the client cancels first.
     pub async fn wait_for(&self, call: &Arc<Call>) -> bool {
         let mut progress_reader = ProgressReader::default();
-        self.attend(call.ended(), || progress_reader.news(call)).await.is_some()
+        self.wait_with_progress(call.ended(), || progress_reader.next_message(call)).await.is_some()
     }
 
-    /// Waits for `work`, and reports `status` meanwhile. None if the client cancels first.
-    pub async fn attend<T>(&self, work: impl Future<Output = T>, mut status: impl FnMut() -> String) -> Option<T> {
+    /// Waits for `work`, and reports `status` as progress meanwhile. Returns `None` if the client cancels first.
+    pub async fn wait_with_progress<T>(
+        &self,
+        work: impl Future<Output = T>,
+        mut status: impl FnMut() -> String,
+    ) -> Option<T> {
         let token = self.context.meta.get_progress_token().filter(|_| self.streams);
         let report = async {
             let Some(token) = token else { return std::future::pending().await };

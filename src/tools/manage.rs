@@ -1,4 +1,5 @@
-//! `manage_session`.
+//! The tool `manage_session`, which lists sessions, describes a session's variables, and interrupts, resets, copies or
+//! closes a session.
 
 use anyhow::{Context, Result, ensure};
 use rmcp::model::CallToolResult;
@@ -6,15 +7,15 @@ use rmcp::model::CallToolResult;
 use super::hints::Effect;
 use super::invocation::Invocation;
 use super::python::session_help;
-use super::schema::{Kind, Schema};
+use super::schema::{ArgumentType, Schema};
 use super::{Tool, reply};
 use crate::session::{Address, Call, NoSuchSession, Outcome, Session, SessionLocation, Stop};
 use crate::text::capped::Capped;
 use crate::wire::Task;
 
 const ACTIONS: &[&str] = &["list", "variables", "interrupt", "reset", "fork", "close"];
-/// Of sleeping names, and of sleeping handles.
-const MAX_LISTED: usize = 200;
+/// The most sleeping sessions that are listed with a name, and also the most with a handle.
+const MAX_LISTED_SESSIONS: usize = 200;
 
 pub const MANAGE_SESSION: Tool = Tool {
     name: "manage_session",
@@ -22,13 +23,13 @@ pub const MANAGE_SESSION: Tool = Tool {
     effect: Effect::Overwrites,
     describe: |_, caller| {
         Schema::new(
-            "Manages Python sessions. list shows them. variables describes those of one. interrupt stops the running call and keeps the state. \
-             reset discards variables, imports and the working folder. fork copies a session under a new name. \
-             close ends one.",
+            "Manages Python sessions. list shows them. variables describes those of one. interrupt stops the running \
+             call and keeps the state. reset discards variables, imports and the working folder. fork copies a session \
+             under a new name. close ends one.",
         )
-        .required("action", Kind::OneOf(ACTIONS), "What to do.")
-        .optional("session", Kind::Text, session_help(caller))
-        .optional("name", Kind::Text, "For fork: the copy's name. Omit it to get a handle.")
+        .required("action", ArgumentType::OneOf(ACTIONS), "What to do.")
+        .optional("session", ArgumentType::Text, session_help(caller))
+        .optional("name", ArgumentType::Text, "For fork: the copy's name. Omit it to get a handle.")
     },
     call: |call| Box::pin(manage_session(call)),
 };
@@ -55,14 +56,16 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
     if action == "variables" {
         return variables(invocation, &address).await.map(reply::text);
     }
-    let missing = match &address {
+    let missing_error = match &address {
         Address::Name(name) if name != "0" && action != "reset" => Some(NoSuchSession::Name(name.clone())),
         _ => None,
     };
-    let session = match (registry.find(&caller, &address)?, missing) {
-        (Some(session), missing) if action == "interrupt" => return interrupt(invocation, &session, missing).await,
+    let session = match (registry.find(&caller, &address)?, missing_error) {
+        (Some(session), missing_error) if action == "interrupt" => {
+            return interrupt(invocation, &session, missing_error).await;
+        }
         (Some(session), _) => session,
-        (None, Some(missing)) => return Err(missing.into()),
+        (None, Some(missing_error)) => return Err(missing_error.into()),
         (None, None) => invocation.open(&address)?,
     };
     let name = session.name().to_owned();
@@ -90,8 +93,9 @@ async fn variables(invocation: &mut Invocation, address: &Address) -> Result<Str
         (None, Address::Name(name)) if name != "0" => return Err(NoSuchSession::Name(name.clone()).into()),
         (None, _) => return Ok("No variables.".into()),
     };
-    let mut transcript =
-        invocation.run_quietly(&session, Call::new(Task::Variables, Vec::new(), invocation.limits())).await?;
+    let mut transcript = invocation
+        .run_and_requeue_output(&session, Call::new(Task::Variables, Vec::new(), invocation.limits()))
+        .await?;
     invocation.notes.extend(transcript.take_notes());
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         anyhow::bail!(message);
@@ -102,11 +106,12 @@ async fn variables(invocation: &mut Invocation, address: &Address) -> Result<Str
     Ok(text.render(budget))
 }
 
-/// `missing` is the error if the session turns out not to exist.
+/// Interrupts the session's call, or else its shell's command. `missing_error` is the error if the session does not
+/// exist.
 async fn interrupt(
     invocation: &Invocation,
     session: &Session,
-    missing: Option<NoSuchSession>,
+    missing_error: Option<NoSuchSession>,
 ) -> Result<CallToolResult> {
     let name = session.name();
     if let Some(call) = session.current_call() {
@@ -118,8 +123,8 @@ async fn interrupt(
         session.terminal.open()?.send(crate::broker::terminal::INTERRUPT)?;
         return Ok(reply::text(format!("Sent Ctrl-C to the shell's command in session {name}.")));
     }
-    match (invocation.toolbox.registry.location(session).await?, missing) {
-        (None, Some(missing)) => Err(missing.into()),
+    match (invocation.toolbox.registry.location(session).await?, missing_error) {
+        (None, Some(missing_error)) => Err(missing_error.into()),
         (Some(SessionLocation::OnAnotherServer), _) => {
             anyhow::bail!("session {name} is awake on another server, and only that one can interrupt its calls")
         }
@@ -129,24 +134,26 @@ async fn interrupt(
 
 async fn list(invocation: &mut Invocation, given: &Address) -> String {
     let (registry, caller) = (&invocation.toolbox.registry, &invocation.caller);
-    let saved = registry.list_saved(caller, given, MAX_LISTED).await.unwrap_or_else(|error| {
+    let saved = registry.list_saved(caller, given, MAX_LISTED_SESSIONS).await.unwrap_or_else(|error| {
         invocation.notes.push(format!("Sleeping sessions are not shown: {error:#}."));
         Vec::new()
     });
-    if saved.len() >= MAX_LISTED {
-        invocation.notes.push(format!("Of sleeping names and handles, only the latest {MAX_LISTED} are shown."));
+    if saved.len() >= MAX_LISTED_SESSIONS {
+        invocation
+            .notes
+            .push(format!("Of sleeping names and handles, only the latest {MAX_LISTED_SESSIONS} are shown."));
     }
     let awake = registry.list(caller, given);
     let mut lines: Vec<_> = awake.iter().map(|session| describe(session)).collect();
     for listed in &saved {
-        let place = match registry.location_of(listed) {
+        let location = match registry.location_of(listed) {
             SessionLocation::OnAnotherServer => "on another server",
             SessionLocation::Here | SessionLocation::Asleep => "asleep",
         };
         match &listed.record {
             Ok(record) if awake.iter().any(|session| session.name() == record.name) => {}
             Ok(record) => lines.push(format!(
-                "{}: {place}, idle for {} s, {} call(s)",
+                "{}: {location}, idle for {} s, {} call(s)",
                 record.name,
                 record.unused_for().as_secs(),
                 record.calls

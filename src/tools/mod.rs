@@ -1,4 +1,7 @@
 //! The MCP server: its tools, and the handler that all transports share.
+//!
+//! A transport makes a [`Server`], which finds the tool that a request names and runs it as an `Invocation`. The
+//! server's own tools are in `python.rs`, `manage.rs` and `files/`. The tools in `compat/` imitate other servers.
 
 mod arguments;
 mod compat;
@@ -34,21 +37,21 @@ use crate::metrics::METRICS;
 use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
 pub use files::links::{BadLink, FILES_ROUTE, Links, check_file_name};
-use files::{edit, listings, resources};
+use files::{edit, listings, read, resources, write};
 use hints::Effect;
 use invocation::Invocation;
 pub use origin::{Origin, reconnects_for_each_call};
 pub use pace::Pace;
 use schema::Schema;
 
-/// What the tools work with.
+/// The parts of the server that the tools and the HTTP routes use. There is one for the whole server.
 pub struct Toolbox {
     pub registry: Arc<Registry>,
     pub broker: Arc<Broker>,
     pub cache: Cache,
     pub links: Links,
-    pub listings: Arc<listings::Listings>,
-    pub edits: edit::Edits,
+    pub listings: Arc<listings::ListingCache>,
+    pub edits: edit::EditLocks,
     pub limits: Limits,
     pub takes_checkpoints: bool,
     pub config: ToolConfig,
@@ -60,10 +63,12 @@ impl Toolbox {
     }
 }
 
+/// The definition of one tool.
 struct Tool {
     name: &'static str,
     title: &'static str,
     effect: Effect,
+    /// Makes the description and the arguments, which depend on the server's flags and on the caller.
     describe: fn(&Toolbox, &Caller) -> Schema,
     call: for<'a> fn(&'a mut Invocation) -> BoxFuture<'a, anyhow::Result<CallToolResult>>,
 }
@@ -72,12 +77,12 @@ const NATIVE: &[Tool] = &[
     python::RUN_PYTHON,
     python::GET_OUTPUT,
     manage::MANAGE_SESSION,
-    files::READ_FILE,
-    files::WRITE_FILE,
+    read::READ_FILE,
+    write::WRITE_FILE,
     edit::EDIT_FILE,
 ];
 
-/// Where two sets share a name, the earlier wins.
+/// The tools of each set. Where two sets have a tool of the same name, the earlier set's tool is used.
 const SETS: &[(ToolSet, &[Tool])] = &[
     (ToolSet::Native, NATIVE),
     (ToolSet::Pyodide, compat::pyodide::TOOLS),
@@ -141,8 +146,8 @@ impl ServerHandler for Server {
         request: ReadResourceRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let turn = context.ct.run_until_cancelled(self.origin.pace.turn()).await;
-        let _turn = turn.ok_or(ErrorData::internal_error("cancelled", None))?;
+        let permit = context.ct.run_until_cancelled(self.origin.pace.read_permit()).await;
+        let _permit = permit.ok_or(ErrorData::internal_error("cancelled", None))?;
         resources::read(&self.toolbox.mounts_of(&self.origin.caller), request.uri).await.map(Into::into)
     }
 
@@ -163,7 +168,7 @@ impl ServerHandler for Server {
             Invocation::new(tool, self.toolbox.clone(), self.origin.of_request(&context)?, arguments, context);
         let (_in_progress, began) = (self.toolbox.registry.calls.token(), Instant::now());
         let work = async {
-            // These two help a call in progress to its end.
+            // These two tools stay usable during a shutdown, as they help a call in progress to its end.
             anyhow::ensure!(
                 !self.toolbox.registry.calls.is_closed() || matches!(tool.name, "get_output" | "manage_session"),
                 match self.toolbox.registry.saves_for(&invocation.caller) {
@@ -180,13 +185,13 @@ impl ServerHandler for Server {
         let mut result = outcome.unwrap_or_else(|error| reply::error(format!("Error: {error:#}")));
         let failed = result.is_error == Some(true);
         invocation.notes.iter().for_each(|note| reply::add_note(&mut result, note));
-        result.content.extend(invocation.note_on_state.get().map(|note| ContentBlock::text(format!("[{note}]"))));
-        record(tool.name, invocation.caller.owner, failed, began.elapsed());
+        result.content.extend(invocation.state_note.get().map(|note| ContentBlock::text(format!("[{note}]"))));
+        record_metrics(tool.name, invocation.caller.owner, failed, began.elapsed());
         Ok(result.into())
     }
 }
 
-fn record(tool: &'static str, owner: Owner, failed: bool, took: Duration) {
+fn record_metrics(tool: &'static str, owner: Owner, failed: bool, took: Duration) {
     let outcome = if failed { "error" } else { "ok" };
     METRICS.calls.get_or_create(&[("tool", tool), ("outcome", outcome)]).inc();
     METRICS.durations.get_or_create(&[("tool", tool)]).observe(took.as_secs_f64());

@@ -1,29 +1,30 @@
-//! Keeps the reading of files from running ahead of the client that asked for them.
+//! Backpressure for the tools and resources that read files: the server reads no further ahead than the client takes
+//! its replies. The transports count the bytes that wait to be sent.
 
 use std::sync::Arc;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, watch};
 
 const MAX_READS_AT_ONCE: usize = 4;
-/// No file is read for a client that has yet to take this many bytes.
-const HIGH_WATER: usize = 8 << 20;
+/// No file is read for a client that has yet to take this many bytes of replies.
+const HIGH_WATER_BYTES: usize = 8 << 20;
 
-/// There is one for each stream of replies.
+/// The backpressure of one stream of replies.
 pub struct Pace {
-    turns: Arc<Semaphore>,
+    read_permits: Arc<Semaphore>,
     /// The bytes of replies that the client has yet to take.
     pub untaken: watch::Sender<usize>,
 }
 
 impl Pace {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { turns: Semaphore::new(MAX_READS_AT_ONCE).into(), untaken: watch::Sender::new(0) })
+        Arc::new(Self { read_permits: Semaphore::new(MAX_READS_AT_ONCE).into(), untaken: watch::Sender::new(0) })
     }
 
-    /// Keep the result until the reply is made.
-    pub(super) async fn turn(&self) -> OwnedSemaphorePermit {
-        let turn = self.turns.clone().acquire_owned().await.expect("the semaphore is never closed");
-        let _ = self.untaken.subscribe().wait_for(|untaken| *untaken < HIGH_WATER).await;
-        turn
+    /// Waits until a file may be read. Keep the permit until the reply is made.
+    pub(super) async fn read_permit(&self) -> OwnedSemaphorePermit {
+        let permit = self.read_permits.clone().acquire_owned().await.expect("the semaphore is never closed");
+        let _ = self.untaken.subscribe().wait_for(|untaken| *untaken < HIGH_WATER_BYTES).await;
+        permit
     }
 }

@@ -1,11 +1,14 @@
-//! `run_python` and `get_output`.
+//! The tools `run_python`, which runs a cell in a session, and `get_output`.
+//!
+//! With the argument `background`, `run_python` starts a background call and returns at once. `get_output` collects the
+//! output of such calls, and of the session's shell.
 
 use anyhow::Result;
 use rmcp::model::CallToolResult;
 
 use super::hints::Effect;
 use super::invocation::Invocation;
-use super::schema::{Kind, Schema};
+use super::schema::{ArgumentType, Schema};
 use super::{Tool, Toolbox, instructions, reply};
 use crate::assets::PYTHON_VERSION;
 use crate::session::{Call, Caller, Fault, Outcome, SHELL_STATUS, Scope};
@@ -30,13 +33,13 @@ pub const GET_OUTPUT: Tool = Tool {
         Schema::new(
             "Returns what background calls of run_python have produced since you last asked, and whether they ended.",
         )
-        .optional("session", Kind::Text, session_help(caller))
-        .optional("wait_ms", Kind::Integer, "Wait up to this long for them to end. Default 0.")
+        .optional("session", ArgumentType::Text, session_help(caller))
+        .optional("wait_ms", ArgumentType::Integer, "Wait up to this long for them to end. Default 0.")
     },
     call: |call| Box::pin(get_output(call)),
 };
 
-/// For the tools that work on a session which exists.
+/// The description of the `session` argument, for the tools that work on a session which exists.
 pub fn session_help(caller: &Caller) -> &'static str {
     match caller.has_default_session() {
         true => "A session's name or handle. Omit it for the default session.",
@@ -44,7 +47,7 @@ pub fn session_help(caller: &Caller) -> &'static str {
     }
 }
 
-/// How long state lasts for `caller`, and what leaving out `session` does.
+/// Returns two parts of the description: how long state lasts for `caller`, and what leaving out `session` does.
 fn describe_state(toolbox: &Toolbox, caller: &Caller) -> (String, &'static str) {
     let restarts = if toolbox.registry.saves_for(caller) { ", and through restarts" } else { "" };
     let default = "Omit it for the default session.";
@@ -70,7 +73,7 @@ fn describe_state(toolbox: &Toolbox, caller: &Caller) -> (String, &'static str) 
 fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
     let (state, omitted) = describe_state(toolbox, caller);
     let is_saved = toolbox.registry.saves_for(caller) && !matches!(caller.scope(), Scope::Connection(_));
-    let one_per_task = instructions::advice_on_sessions(caller);
+    let session_advice = instructions::advice_on_sessions(caller);
     let limits = toolbox.limits;
     let (timeout, max_timeout) = (limits.default_timeout().as_millis(), limits.max_timeout.as_millis());
     let mounts = toolbox.broker.mounts.summary();
@@ -83,12 +86,13 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
     let browser = toolbox.broker.browsers.summary();
     let undo = if toolbox.takes_checkpoints || is_saved { "; one that must be killed is undone" } else { "" };
     let description = format!(
-        "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). {state}{one_per_task} \
+        "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). {state}{session_advice} \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
          If a reply gives a session handle, pass it in later calls to keep the state.\n\
          numpy, pandas, matplotlib, scipy, scikit-learn, seaborn, openpyxl and many more load when imported. \
          Install other pure-Python packages with `packages` or %pip install. \
-         Figures and display()ed images come back as pictures. Python is the only program: !python, !pytest and subprocess work. Threads take turns.\n\
+         Figures and display()ed images come back as pictures. Python is the only program: !python, !pytest and \
+         subprocess work. Threads take turns.\n\
          Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
          Network: {network}.{keys}{browser}\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
@@ -96,19 +100,23 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
         limits.max_output,
     );
     Schema::new(toolbox.broker.inner.append_to(description))
-        .required("code", Kind::Text, "The Python code.")
+        .required("code", ArgumentType::Text, "The Python code.")
         .optional(
             "session",
-            Kind::Text,
+            ArgumentType::Text,
             format!(
                 "A name or handle; each session has its own state. \"new\" makes one and returns its handle. {omitted}"
             ),
         )
-        .optional("packages", Kind::List, "Requirement specifiers to install first, such as \"tabulate>=0.9\".")
-        .optional("timeout_ms", Kind::Integer, format!("The time limit. Default {timeout}, at most {max_timeout}."))
+        .optional("packages", ArgumentType::List, "Requirement specifiers to install first, such as \"tabulate>=0.9\".")
+        .optional(
+            "timeout_ms",
+            ArgumentType::Integer,
+            format!("The time limit. Default {timeout}, at most {max_timeout}."),
+        )
         .optional(
             "background",
-            Kind::Flag,
+            ArgumentType::Flag,
             format!("Return at once, and run for up to {max_timeout} ms. Collect the result with get_output."),
         )
 }
@@ -119,13 +127,13 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let packages = invocation.arguments.list("packages")?;
     let background = invocation.arguments.flag("background")?;
     let mut call = Call::new(Task::Cell { packages }, code, invocation.limits());
-    let usual = if background { invocation.limits().max_timeout } else { call.timeout };
-    call.timeout = invocation.time_limit("timeout_ms", usual)?;
+    let default_timeout = if background { invocation.limits().max_timeout } else { call.timeout };
+    call.timeout = invocation.time_limit("timeout_ms", default_timeout)?;
     invocation.note_unknown_arguments();
 
     let session = invocation.open(&address)?;
     if background {
-        invocation.start(&session, call).await?;
+        invocation.start_background_call(&session, call).await?;
         return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
     }
     let mut transcript = invocation.run(&session, call).await?;
@@ -133,7 +141,7 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         let ceiling = invocation.limits().max_timeout.as_millis();
         *message += &format!(" For long work, pass a larger `timeout_ms` (at most {ceiling}), or `background`.");
     }
-    invocation.say_how_to_get_files(&session, &mut transcript).await;
+    invocation.add_file_access_to_note(&session, &mut transcript).await;
     Ok(reply::from_transcripts(&[transcript], invocation.limits().max_output).await)
 }
 
@@ -151,7 +159,7 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
             invocation.wait_for(last).await;
         }
         if let Some(shell) = session.terminal.shell() {
-            invocation.attend(shell.idle(), || SHELL_STATUS.into()).await;
+            invocation.wait_with_progress(shell.idle(), || SHELL_STATUS.into()).await;
         }
     };
     let _ = tokio::time::timeout(wait, ended).await;
@@ -170,7 +178,7 @@ async fn get_output(invocation: &mut Invocation) -> Result<CallToolResult> {
         transcripts.push(transcript);
     }
     for transcript in &mut transcripts {
-        invocation.say_how_to_get_files(&session, transcript).await;
+        invocation.add_file_access_to_note(&session, transcript).await;
     }
     transcripts.extend(session.take_shell_output(invocation.limits().max_output));
     let mut unread = session.take_unread();

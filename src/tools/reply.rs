@@ -1,4 +1,4 @@
-//! Turns a transcript into a tool's result.
+//! Makes the results of tools: from plain text, or from transcripts (the output, pictures and notes of calls).
 
 use base64::prelude::*;
 use rmcp::model::{CallToolResult, ContentBlock};
@@ -17,6 +17,7 @@ pub fn error(text: impl Into<String>) -> CallToolResult {
     CallToolResult::error(vec![ContentBlock::text(text)])
 }
 
+/// Adds `note`, in square brackets, to the end of the result's first block, or as a new first block if that is no text.
 pub fn add_note(result: &mut CallToolResult, note: &str) {
     let note = format!("[{note}]");
     match result.content.first_mut() {
@@ -26,20 +27,20 @@ pub fn add_note(result: &mut CallToolResult, note: &str) {
     }
 }
 
-/// One result for several transcripts, which share the budget.
+/// Makes one result from several transcripts, which share `budget` characters.
 pub async fn from_transcripts(transcripts: &[Transcript], budget: usize) -> CallToolResult {
     let share = budget / transcripts.iter().filter(|transcript| !transcript.is_empty()).count().max(1);
-    let mut all = String::new();
-    transcripts.iter().for_each(|transcript| append(&mut all, &transcript.render(share)));
-    let mut result = with_pictures(all, transcripts).await;
+    let mut output = String::new();
+    transcripts.iter().for_each(|transcript| append(&mut output, &transcript.render(share)));
+    let mut result = with_pictures(output, transcripts).await;
     result.is_error =
         Some(transcripts.iter().any(|transcript| transcript.outcome.as_ref().is_some_and(Outcome::is_error)));
     result
 }
 
-/// A result of `all`, followed by the pictures of `transcripts`.
-pub async fn with_pictures(all: String, transcripts: &[Transcript]) -> CallToolResult {
-    let mut result = text(if all.is_empty() { NO_OUTPUT.into() } else { all });
+/// Makes a result of the text `output`, followed by the pictures of `transcripts`.
+pub async fn with_pictures(output: String, transcripts: &[Transcript]) -> CallToolResult {
+    let mut result = text(if output.is_empty() { NO_OUTPUT.into() } else { output });
     let pictures = transcripts.iter().flat_map(|transcript| transcript.pictures.clone()).collect();
     for picture in picture::fit_all(pictures).await {
         match picture {

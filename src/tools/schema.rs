@@ -1,4 +1,5 @@
-//! A tool's description and arguments. The schemas are flat because many clients break on anything richer.
+//! Builds a tool's description and the JSON Schema of its arguments, for `tools/list`. The schemas are flat because
+//! many clients break on anything richer.
 
 use rmcp::model::{JsonObject, Tool};
 use serde_json::{Value, json};
@@ -9,7 +10,7 @@ pub struct Schema {
     required: Vec<&'static str>,
 }
 
-pub enum Kind {
+pub enum ArgumentType {
     Text,
     Integer,
     Number,
@@ -23,19 +24,19 @@ impl Schema {
         Self { description: description.into(), properties: JsonObject::new(), required: Vec::new() }
     }
 
-    pub fn required(mut self, name: &'static str, kind: Kind, description: impl Into<String>) -> Self {
+    pub fn required(mut self, name: &'static str, kind: ArgumentType, description: impl Into<String>) -> Self {
         self.required.push(name);
         self.optional(name, kind, description)
     }
 
-    pub fn optional(mut self, name: &'static str, kind: Kind, description: impl Into<String>) -> Self {
+    pub fn optional(mut self, name: &'static str, kind: ArgumentType, description: impl Into<String>) -> Self {
         let mut property = match kind {
-            Kind::Text => json!({"type": "string"}),
-            Kind::Integer => json!({"type": "integer"}),
-            Kind::Number => json!({"type": "number"}),
-            Kind::Flag => json!({"type": "boolean"}),
-            Kind::List => json!({"type": "array", "items": {"type": "string"}}),
-            Kind::OneOf(choices) => json!({"type": "string", "enum": choices}),
+            ArgumentType::Text => json!({"type": "string"}),
+            ArgumentType::Integer => json!({"type": "integer"}),
+            ArgumentType::Number => json!({"type": "number"}),
+            ArgumentType::Flag => json!({"type": "boolean"}),
+            ArgumentType::List => json!({"type": "array", "items": {"type": "string"}}),
+            ArgumentType::OneOf(choices) => json!({"type": "string", "enum": choices}),
         };
         property["description"] = description.into().into();
         self.properties.insert(name.into(), property);

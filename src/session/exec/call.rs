@@ -1,4 +1,7 @@
-//! One piece of work for a session, as shared between whoever asked for it and the session.
+//! A call: one piece of work for a session, such as running a cell or reading a file.
+//!
+//! A tool, an HTTP route or a command makes a [`Call`] and waits for it, while the session's runner fills in its output
+//! and finishes it.
 
 use std::sync::{Arc, OnceLock, Weak};
 use std::time::Duration;
@@ -20,7 +23,7 @@ use crate::wire::{Stream, Task};
 /// Who gets a call's output.
 #[derive(Clone, Copy)]
 pub enum Audience {
-    /// An MCP client, from the transcript.
+    /// An MCP client, which gets the output from the call's transcript.
     Client,
     /// The user of `pyodide-mcp run`. The function gets output as it comes, uncapped, and returns false once nobody
     /// is listening.
@@ -29,6 +32,7 @@ pub enum Audience {
 
 pub struct Call {
     pub task: Task,
+    /// The task's blob, such as a cell's source or a file's content.
     pub input: Bytes,
     pub timeout: Duration,
     pub audience: Audience,
@@ -36,23 +40,27 @@ pub struct Call {
     pub interleaved: bool,
     /// See [`Transcript::timeline`].
     pub keeps_timeline: bool,
-    /// Whether its caller does not wait for it. Calls behind it wait no longer than their own time limits.
+    /// Whether this is a background call, which the caller does not wait for. Calls that are queued behind a background
+    /// call wait no longer than their own time limits.
     pub is_background: bool,
-    /// Whether its reply must say what state the session already has.
+    /// When the reply must say what state the session already has.
     pub state_note_policy: StateNotePolicy,
-    /// That note, if it is due. A background call has it in its transcript instead.
-    pub note_on_state: OnceLock<Note>,
-    /// The server makes it as part of another call, so it is not a call that a checkpoint can lack.
+    /// The note on the session's existing state, if one is due. A background call has the note in its transcript
+    /// instead.
+    pub state_note: OnceLock<Note>,
+    /// Whether the server makes this call as part of another. An internal call is not counted among the calls that a
+    /// checkpoint lacks.
     pub is_internal: bool,
-    /// Where its `!command` goes.
+    /// The session's terminal, which runs a cell's `!command`.
     pub terminal: Option<Arc<Terminal>>,
-    /// For a task that moves a file in or out.
+    /// The temporary file of the call's upload or download.
     pub transfer_file: Weak<TransferFile>,
     pub transcript: Mutex<Transcript>,
-    /// What its transcript began with, which came before it.
-    pub inherited: Mutex<RequeuedOutput>,
+    /// The session's unread output from before the call, with which the transcript begins.
+    pub earlier_output: Mutex<RequeuedOutput>,
+    /// When the guest began the call.
     pub started: OnceLock<Instant>,
-    /// What the broker is doing for it, if that takes time.
+    /// What the server is doing for the call, if that takes time. Progress messages show it.
     pub activity: Mutex<Option<String>>,
     stop: OnceLock<Stop>,
     stop_asked: CancellationToken,
@@ -78,12 +86,12 @@ impl Call {
             keeps_timeline: false,
             is_background: false,
             state_note_policy: StateNotePolicy::Never,
-            note_on_state: OnceLock::new(),
+            state_note: OnceLock::new(),
             is_internal: false,
             terminal: None,
             transfer_file: Weak::new(),
             transcript: Mutex::new(Transcript::new(limits.max_output)),
-            inherited: Mutex::default(),
+            earlier_output: Mutex::default(),
             started: OnceLock::new(),
             activity: Mutex::default(),
             stop: OnceLock::new(),
@@ -92,12 +100,12 @@ impl Call {
         }
     }
 
-    /// A call that the server makes as part of another.
+    /// Makes a call that the server runs as part of another.
     pub fn internal(task: Task, input: impl Into<Bytes>, limits: Limits, timeout: Duration) -> Self {
         Self { timeout, is_internal: true, ..Self::new(task, input, limits) }
     }
 
-    /// The code that runs before anything else is done, if any does.
+    /// The call's source code, if running that code is the first thing that the call does.
     pub fn first_code(&self) -> Option<&[u8]> {
         match &self.task {
             Task::Cell { packages, .. } if packages.is_empty() => Some(&self.input),
@@ -106,7 +114,7 @@ impl Call {
         }
     }
 
-    /// A few words by which its author knows it again.
+    /// A few words by which the caller can recognise the call in a later message.
     pub fn summary(&self) -> String {
         match &self.task {
             Task::ReadFile { path, .. } | Task::SendFile { path } => format!("reading {path:.60}"),
@@ -119,12 +127,13 @@ impl Call {
         }
     }
 
-    /// False for a call that is the only one of its interpreter.
+    /// Whether the interpreter is used again after this call. Returns false for a call that is its interpreter's only
+    /// one.
     pub fn has_state_to_keep(&self) -> bool {
         !matches!(self.task, Task::Script { .. } | Task::RichCell | Task::PdfPage { .. } | Task::Exit)
     }
 
-    /// Interrupts the call, and kills it if it goes on. A call that is still queued never starts.
+    /// Interrupts the call. If the code goes on, its worker is killed. A call that is still queued never starts.
     pub fn stop(&self, why: Stop) {
         self.stop.get_or_init(|| why);
         self.stop_asked.cancel();
@@ -138,7 +147,7 @@ impl Call {
         self.stop_asked.cancelled().await;
     }
 
-    /// Only the first outcome counts.
+    /// Ends the call and wakes whoever waits for it. Only the first outcome counts.
     pub fn finish(&self, outcome: Outcome) {
         if !self.has_ended() {
             self.transcript.lock().finish(outcome);

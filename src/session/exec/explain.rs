@@ -1,9 +1,10 @@
-//! The outcome and the error message of a call that was stopped, or that could not be run.
+//! Words the outcome and the error message of a call that was stopped, or that could not be run. The interpreter, the
+//! job queue and the session's runner use it.
 
 use std::time::Duration;
 
 use super::call::{Audience, Call, Stop};
-use super::supervision::Loss;
+use super::supervision::WorkerLoss;
 use crate::config::Limits;
 use crate::process::Death;
 use crate::session::output::transcript::{Fault, Outcome};
@@ -13,7 +14,7 @@ pub const TAKEN_OVER_IN_CALL: &str = "Another server took this session over whil
                                       session lacks what this call did. Writes to mounts and requests already sent \
                                       are not undone.";
 
-/// The outcome of a call that the worker brought to an end.
+/// The outcome of a call whose end the guest reported.
 pub fn ended_call(call: &Call, ending: Ending, limits: Limits) -> Outcome {
     if let Some(stop) = call.stop_reason() {
         return stopped(call, stop, "The session keeps its state, with what this call did so far.");
@@ -23,22 +24,22 @@ pub fn ended_call(call: &Call, ending: Ending, limits: Limits) -> Outcome {
         Ending::Exited { status } => Outcome::Exited(status),
         Ending::Raised { name, message } => Outcome::Raised { name, message },
         Ending::Interrupted => Outcome::Raised { name: "KeyboardInterrupt".into(), message: String::new() },
-        Ending::OutOfMemory => out_of_memory(&Loss::OutOfMemory, limits),
+        Ending::OutOfMemory => out_of_memory(&WorkerLoss::OutOfMemory, limits),
     }
 }
 
 /// The outcome of a call during which the worker was lost.
-pub fn lost_call(call: &Call, loss: &Loss, limits: Limits) -> Outcome {
+pub fn lost_call(call: &Call, loss: &WorkerLoss, limits: Limits) -> Outcome {
     match (loss, call.audience, call.stop_reason()) {
         // As with `python`, a script that calls `os._exit` decides the program's exit status.
-        (Loss::Died(Death::Exited(status)), Audience::CommandLine(_), _) => Outcome::Exited(*status),
-        (Loss::OutOfMemory | Loss::Died(Death::OomKilled), _, _) => out_of_memory(loss, limits),
+        (WorkerLoss::Died(Death::Exited(status)), Audience::CommandLine(_), _) => Outcome::Exited(*status),
+        (WorkerLoss::OutOfMemory | WorkerLoss::Died(Death::OomKilled), _, _) => out_of_memory(loss, limits),
         (_, _, Some(stop)) => stopped(call, stop, &cause(loss, limits)),
         (_, _, None) => Outcome::failed(Fault::Other, cause(loss, limits)),
     }
 }
 
-/// Why a call was cut off by the session.
+/// The error of a call that was abandoned because of a shutdown, a reset or a close.
 pub fn abandoned_call(is_server_ending: bool) -> &'static str {
     match is_server_ending {
         true => "The server shut down before this call ended. The session is saved as it was before the call.",
@@ -46,14 +47,14 @@ pub fn abandoned_call(is_server_ending: bool) -> &'static str {
     }
 }
 
-/// Why a job was taken out of the queue, in which it had waited for `limit` behind the `background` call.
-pub fn withdrawn_call(background: &Call, limit: Duration) -> String {
+/// The error of a job that was taken out of the queue after it had waited for `limit` behind `background_call`.
+pub fn withdrawn_call(background_call: &Call, limit: Duration) -> String {
     format!(
         "this call was not run: it waited for its time limit of {} ms behind the background call {}, which is {}. Wait \
          for that with get_output, stop it with manage_session's interrupt, or use another session",
         limit.as_millis(),
-        background.summary(),
-        background.status()
+        background_call.summary(),
+        background_call.status()
     )
 }
 
@@ -64,21 +65,21 @@ pub fn cannot_resume(cause: anyhow::Error) -> anyhow::Error {
     )
 }
 
-fn cause(loss: &Loss, limits: Limits) -> String {
+fn cause(loss: &WorkerLoss, limits: Limits) -> String {
     format!("The interpreter {}.", loss.describe(limits))
 }
 
-fn out_of_memory(loss: &Loss, limits: Limits) -> Outcome {
+fn out_of_memory(loss: &WorkerLoss, limits: Limits) -> Outcome {
     let advice = "To need less, delete large variables, or read a large file in pieces, as with pandas' `chunksize`.";
     Outcome::failed(Fault::OutOfMemory, format!("{} {advice}", cause(loss, limits)))
 }
 
-fn stopped(call: &Call, stop: Stop, sequel: &str) -> Outcome {
+fn stopped(call: &Call, stop: Stop, detail: &str) -> Outcome {
     match stop {
         Stop::Timeout => {
-            Outcome::failed(Fault::Timeout, format!("Timed out after {} ms. {sequel}", call.timeout.as_millis()))
+            Outcome::failed(Fault::Timeout, format!("Timed out after {} ms. {detail}", call.timeout.as_millis()))
         }
-        Stop::Cancelled => Outcome::failed(Fault::Interrupted, format!("Cancelled. {sequel}")),
-        Stop::Interrupted => Outcome::failed(Fault::Interrupted, format!("Interrupted. {sequel}")),
+        Stop::Cancelled => Outcome::failed(Fault::Interrupted, format!("Cancelled. {detail}")),
+        Stop::Interrupted => Outcome::failed(Fault::Interrupted, format!("Interrupted. {detail}")),
     }
 }

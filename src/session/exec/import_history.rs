@@ -1,7 +1,7 @@
-//! The cells of a session that has done nothing but import.
+//! Records the cells of a session that has done nothing but import. `interpreter.rs` keeps the record.
 //!
-//! Such a session can be had again by running those cells in a clean interpreter. So when it imports more, it can move
-//! to a template that has made those imports too.
+//! Such a session can be rebuilt by running those cells in a clean interpreter. So when the session imports more, it
+//! can move to a template (a clean guest that is kept for forking) that has made the new imports too.
 
 use bytes::Bytes;
 
@@ -18,7 +18,8 @@ pub struct ImportHistory {
 }
 
 impl ImportHistory {
-    /// The prelude once `call` has returned, unless that has ended it.
+    /// Returns the history after `call` has returned, or `None` if the call did more than import or the history is
+    /// full.
     pub fn after(mut self, call: &Call, leading_imports: LeadingImports) -> Option<Self> {
         if matches!(call.task, Task::Pause | Task::ReadFile { .. }) {
             return Some(self);
@@ -28,8 +29,8 @@ impl ImportHistory {
         (leading_imports.is_whole_cell && self.cells.len() <= MAX_CELLS).then_some(self)
     }
 
-    /// A worker that is as the session's is, but that has made some of the imports of `next` too.
-    pub async fn worker_further_on(&self, templates: &Templates, next: &LeadingImports) -> Option<CodeWorker> {
+    /// Returns a worker that is in the session's state, and has also made some of the imports of `next`.
+    pub async fn worker_with_more_imports(&self, templates: &Templates, next: &LeadingImports) -> Option<CodeWorker> {
         let mut worker = templates.worker_further_on(&self.modules, &next.modules).await?;
         for (task, source) in &self.cells {
             worker.perform(task.clone(), source.clone()).await.ok()?;

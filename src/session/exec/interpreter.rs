@@ -1,4 +1,9 @@
-//! A session's Python, through all that can happen to its process.
+//! A session's Python, across the starts, losses and restorations of its process. The session's runner drives it, and
+//! so do the commands `run` and `doctor`.
+//!
+//! The worker is the server's handle on the guest process that runs the code. If the worker is lost, the interpreter
+//! goes back to its checkpoint (its state after an earlier call), or else to the session's save in the store. A
+//! parameter named `unread` is the session's transcript of output that no reply has shown yet.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,14 +15,14 @@ use parking_lot::Mutex;
 use super::call::Call;
 use super::explain;
 use super::import_history::ImportHistory;
-use super::live::{Live, Trouble};
-use super::supervision::Loss;
+use super::interpreter_process::{FailureBetweenCalls, InterpreterProcess};
+use super::supervision::WorkerLoss;
 use crate::broker::Mounts;
 use crate::config::Limits;
 use crate::metrics::METRICS;
 use crate::persist::Saver;
 use crate::pool::{Checkpoint, LeadingImports, Pool};
-use crate::session::lifecycle::state_note::{self, Contents};
+use crate::session::lifecycle::state_note::{self, SessionContents};
 use crate::session::output::note::{Note, Recovery, THIS_CALL};
 use crate::session::output::transcript::{Fault, Outcome, Transcript};
 use crate::wire::{Ending, Task};
@@ -30,51 +35,52 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(3);
 pub struct Interpreter {
     pool: Arc<Pool>,
     limits: Limits,
-    /// Those of its owner.
+    /// The mounts of the session's owner.
     mounts: Mounts,
-    state: State,
-    /// None once the session has done anything but import.
+    state: InterpreterState,
+    /// `None` once the session has done anything but import.
     import_history: Option<ImportHistory>,
-    /// For a saved session, while this server has its lease.
+    /// Writes checkpoints to the store. A saved session has a saver while this server has the session's lease.
     pub saver: Option<Arc<Saver>>,
 }
 
-enum State {
-    /// It has no process. The next call starts one: from the session's save, or else a clean one.
+enum InterpreterState {
+    /// There is no process. The next call starts one: from the session's save, or else a clean one.
     Unstarted,
-    Live(Box<Live>),
+    Started(Box<InterpreterProcess>),
 }
 
 impl Interpreter {
     pub fn new(pool: Arc<Pool>, limits: Limits, mounts: Mounts) -> Self {
-        Self { pool, limits, mounts, state: State::Unstarted, import_history: None, saver: None }
+        Self { pool, limits, mounts, state: InterpreterState::Unstarted, import_history: None, saver: None }
     }
 
-    /// Runs `call` to its end, whatever happens to the worker. Follow it with [`Self::settle`].
+    /// Runs `call` to its end and finishes it, whatever happens to the worker. Call [`Self::checkpoint_and_continue`]
+    /// afterwards.
     pub async fn run(&mut self, call: &Call) {
-        call.finish(self.carry_out(call).await);
+        call.finish(self.run_without_finishing(call).await);
     }
 
-    /// The same, but leaves it to the caller to finish `call`.
-    pub async fn carry_out(&mut self, call: &Call) -> Outcome {
+    /// Like [`Self::run`], but returns the outcome and leaves it to the caller to finish `call`.
+    pub async fn run_without_finishing(&mut self, call: &Call) -> Outcome {
         let _in_progress = self.pool.templates.count_call();
-        let outcome = self.perform(call).await;
-        self.keep_long_output(call).await;
-        if let State::Live(live) = &mut self.state {
-            live.notes.drain(..).for_each(|note| call.transcript.lock().note(note));
+        let outcome = self.run_with_recovery(call).await;
+        self.write_long_output_to_file(call).await;
+        if let InterpreterState::Started(process) = &mut self.state {
+            process.notes.drain(..).for_each(|note| call.transcript.lock().note(note));
         }
         outcome
     }
 
-    /// Restores the session's save, if it has one and no process. What did not come back is noted in `unread`.
+    /// Restores the session's save, if the session has a save and no process. Notes in `unread` what did not come back.
     pub async fn resume(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<()> {
-        if let (State::Unstarted, Some(saver)) = (&self.state, &self.saver)
+        if let (InterpreterState::Unstarted, Some(saver)) = (&self.state, &self.saver)
             && let Some(copy) = saver.resume(self.mounts.clone()).await.map_err(explain::cannot_resume)?
         {
             self.limits.max_memory = self.pool.factory.max_memory_for(copy.worker.stored_bundle());
-            let mut live = Live::resumed(copy);
-            live.notes.drain(..).for_each(|note| unread.lock().note(note));
-            self.state = State::Live(live.into());
+            let mut process = InterpreterProcess::resumed(copy);
+            process.notes.drain(..).for_each(|note| unread.lock().note(note));
+            self.state = InterpreterState::Started(process.into());
         }
         Ok(())
     }
@@ -83,31 +89,33 @@ impl Interpreter {
     /// [`Task::Exit`]. A worker whose call was abandoned is just killed.
     pub async fn exit_with(&mut self, call: &Call) {
         self.import_history = None;
-        let outcome = match std::mem::replace(&mut self.state, State::Unstarted) {
-            State::Live(mut live) if !live.is_in_call() => match live.run(call, false, self.limits).await {
-                Ok(ending) => explain::ended_call(call, ending, self.limits),
-                Err(loss) => explain::lost_call(call, &loss, self.limits),
-            },
+        let outcome = match std::mem::replace(&mut self.state, InterpreterState::Unstarted) {
+            InterpreterState::Started(mut process) if !process.is_in_call() => {
+                match process.run(call, false, self.limits).await {
+                    Ok(ending) => explain::ended_call(call, ending, self.limits),
+                    Err(loss) => explain::lost_call(call, &loss, self.limits),
+                }
+            }
             _ => Outcome::Returned,
         };
         call.finish(outcome);
     }
 
-    /// See [`Self::exit_with`]. What is printed meanwhile is dropped.
+    /// Like [`Self::exit_with`], but drops what is printed meanwhile.
     pub async fn exit(&mut self) {
         self.exit_with(&Call::internal(Task::Exit, Bytes::new(), self.limits, EXIT_TIMEOUT)).await;
     }
 
     /// Keeps the worker of an abandoned call from doing more, and from slowing the last save.
     pub fn freeze(&mut self) {
-        if let State::Live(live) = &mut self.state {
-            live.freeze();
+        if let InterpreterState::Started(process) = &mut self.state {
+            process.freeze();
         }
     }
 
     /// Kills the process and forgets its state.
     pub fn discard(&mut self) {
-        (self.state, self.import_history) = (State::Unstarted, None);
+        (self.state, self.import_history) = (InterpreterState::Unstarted, None);
         self.limits.max_memory = self.pool.factory.max_memory_for(None);
     }
 
@@ -115,73 +123,76 @@ impl Interpreter {
         (self.state, self.import_history, self.limits) = (other.state, other.import_history, other.limits);
     }
 
-    fn live(&self) -> Option<&Live> {
-        if let State::Live(live) = &self.state { Some(live) } else { None }
+    fn process(&self) -> Option<&InterpreterProcess> {
+        if let InterpreterState::Started(process) = &self.state { Some(process) } else { None }
     }
 
-    pub fn is_live(&self) -> bool {
-        self.live().is_some()
+    pub fn has_process(&self) -> bool {
+        self.process().is_some()
     }
 
     pub fn has_background_code(&self) -> bool {
-        self.live().is_some_and(Live::has_background_code)
+        self.process().is_some_and(InterpreterProcess::has_background_code)
     }
 
+    /// Whether the session was resumed with the Python and JavaScript of the earlier build that saved it.
     pub fn runs_stored_bundle(&self) -> bool {
-        self.live().is_some_and(Live::runs_stored_bundle)
+        self.process().is_some_and(InterpreterProcess::runs_stored_bundle)
     }
 
-    /// See [`Live::take_changed_bytes`].
+    /// See [`InterpreterProcess::take_changed_bytes`].
     pub fn take_changed_bytes(&mut self, ran_for: Duration) -> u64 {
-        let State::Live(live) = &mut self.state else { return 0 };
-        live.take_changed_bytes(ran_for, self.pool.factory.forks()).min(self.limits.max_memory)
+        let InterpreterState::Started(process) = &mut self.state else { return 0 };
+        process.take_changed_bytes(ran_for, self.pool.factory.forks()).min(self.limits.max_memory)
     }
 
-    /// See [`Live::current_checkpoint`].
+    /// See [`InterpreterProcess::current_checkpoint`].
     pub fn checkpoint(&self) -> Option<Checkpoint> {
-        self.live()?.current_checkpoint()
+        self.process()?.current_checkpoint()
     }
 
-    /// See [`Live::unsaveable_resources`].
+    /// See [`InterpreterProcess::unsaveable_resources`].
     pub fn unsaveable_resources(&self) -> Vec<String> {
-        self.live().map(Live::unsaveable_resources).unwrap_or_default()
+        self.process().map(InterpreterProcess::unsaveable_resources).unwrap_or_default()
     }
 
-    /// After a reply: takes the checkpoint, and lets the worker run on only if it has a reason to.
-    pub async fn settle(&mut self) {
+    /// Takes the checkpoint after a reply. Then resumes the background code (the threads, tasks and timers that a call
+    /// left running), or if there is none, schedules the freezing of the worker.
+    pub async fn checkpoint_and_continue(&mut self) {
         self.take_checkpoint().await;
-        if let State::Live(live) = &mut self.state {
-            live.release();
+        if let InterpreterState::Started(process) = &mut self.state {
+            process.continue_between_calls();
         }
     }
 
     pub async fn take_checkpoint(&mut self) {
-        if let (true, State::Live(live)) = (self.takes_checkpoints(), &mut self.state) {
-            live.take_checkpoint(&self.pool.copier).await;
+        if let (true, InterpreterState::Started(process)) = (self.takes_checkpoints(), &mut self.state) {
+            process.take_checkpoint(&self.pool.copier).await;
         }
     }
 
-    /// After [`Self::settle`], if no call is waiting: spares the next one the cost of the checkpoint.
+    /// Has the guest run a dummy cell, so that the next call does not pay for the pages that the checkpoint's fork made
+    /// copy-on-write. Call this after [`Self::checkpoint_and_continue`], if no call is waiting.
     pub fn rehearse(&mut self) {
-        if let State::Live(live) = &mut self.state {
-            live.rehearse();
+        if let InterpreterState::Started(process) = &mut self.state {
+            process.rehearse();
         }
     }
 
-    /// Makes the worker stand still. Follow it with [`Self::settle`].
+    /// Pauses the background code, so that the worker can be copied. Call [`Self::checkpoint_and_continue`] afterwards.
     pub async fn pause(&mut self, unread: &Mutex<Transcript>) {
-        self.run_unasked(Call::new(Task::Pause, Bytes::new(), self.limits), unread).await;
+        self.run_without_reply(Call::new(Task::Pause, Bytes::new(), self.limits), unread).await;
     }
 
     /// Asks the worker for its working folder and variables.
-    pub async fn contents(&mut self, unread: &Mutex<Transcript>) -> Option<Contents> {
+    pub async fn contents(&mut self, unread: &Mutex<Transcript>) -> Option<SessionContents> {
         let cell = Task::Cell { packages: Vec::new() };
         let call = Call::internal(cell, state_note::reporting_cell(), self.limits, INTERNAL_TIMEOUT);
-        serde_json::from_slice(&self.run_unasked(call, unread).await?).ok()
+        serde_json::from_slice(&self.run_without_reply(call, unread).await?).ok()
     }
 
     /// Runs a call that has no reply, and returns its payload. What is printed or noted meanwhile goes to `unread`.
-    async fn run_unasked(&mut self, call: Call, unread: &Mutex<Transcript>) -> Option<Bytes> {
+    async fn run_without_reply(&mut self, call: Call, unread: &Mutex<Transcript>) -> Option<Bytes> {
         *call.transcript.lock() = unread.lock().take();
         self.run(&call).await;
         let mut transcript = call.transcript.into_inner();
@@ -191,63 +202,70 @@ impl Interpreter {
         payload.map(|(bytes, _)| bytes)
     }
 
-    /// Copies the state. Also returns the notes for the copy's first reply: those that this session has yet to give, and
-    /// what the copy lacks. Follow it with [`Self::settle`], on both.
+    /// Copies the interpreter. Also returns the notes for the copy's first reply: this session's unread notes, and
+    /// notes on what the copy lacks. Call [`Self::checkpoint_and_continue`] afterwards on both interpreters.
     pub async fn fork(&mut self, unread: &Mutex<Transcript>) -> anyhow::Result<(Self, Vec<Note>)> {
         self.pause(unread).await;
-        let State::Live(live) = &mut self.state else { bail!("cannot start Python") };
-        let copy = live.fork(&self.pool.copier).await.context("cannot fork")?;
-        let mut copy =
-            Self { state: State::Live(copy.into()), ..Self::new(self.pool.clone(), self.limits, self.mounts.clone()) };
+        let InterpreterState::Started(process) = &mut self.state else { bail!("cannot start Python") };
+        let copy = process.fork(&self.pool.copier).await.context("cannot fork")?;
+        let mut copy = Self {
+            state: InterpreterState::Started(copy.into()),
+            ..Self::new(self.pool.clone(), self.limits, self.mounts.clone())
+        };
         let unread_of_copy =
             Mutex::new(Transcript { notes: unread.lock().notes.clone(), ..Transcript::new(self.limits.max_output) });
-        copy.run_unasked(Call::internal(Task::Forked, Bytes::new(), self.limits, INTERNAL_TIMEOUT), &unread_of_copy)
-            .await;
-        ensure!(copy.is_live(), "cannot fork: the copy ended as soon as it was made");
+        copy.run_without_reply(
+            Call::internal(Task::Forked, Bytes::new(), self.limits, INTERNAL_TIMEOUT),
+            &unread_of_copy,
+        )
+        .await;
+        ensure!(copy.has_process(), "cannot fork: the copy ended as soon as it was made");
         Ok((copy, unread_of_copy.into_inner().notes))
     }
 
-    /// Between calls: waits for something to need attention. Safe to cancel. Pass the result to [`Self::mend`].
-    pub async fn watch(&mut self, unread: &Mutex<Transcript>) -> Trouble {
+    /// Waits between calls for the worker or the checkpoint to fail. Safe to cancel. Pass the result to
+    /// [`Self::recover_from`].
+    pub async fn watch(&mut self, unread: &Mutex<Transcript>) -> FailureBetweenCalls {
         match &mut self.state {
-            State::Unstarted => std::future::pending().await,
-            State::Live(live) => live.watch(unread, self.limits).await,
+            InterpreterState::Unstarted => std::future::pending().await,
+            InterpreterState::Started(process) => process.watch(unread, self.limits).await,
         }
     }
 
-    /// Replaces the worker or the checkpoint.
-    pub async fn mend(&mut self, trouble: Trouble, unread: &Mutex<Transcript>) {
-        match (trouble, &mut self.state) {
-            (_, State::Unstarted) => {}
-            (Trouble::WorkerLost(loss), State::Live(_)) => {
+    /// Replaces the worker or the checkpoint, whichever has failed.
+    pub async fn recover_from(&mut self, failure: FailureBetweenCalls, unread: &Mutex<Transcript>) {
+        match (failure, &mut self.state) {
+            (_, InterpreterState::Unstarted) => {}
+            (FailureBetweenCalls::WorkerLost(loss), InterpreterState::Started(_)) => {
                 let note = self.recover_between_calls(loss).await;
                 unread.lock().note(note);
-                self.settle().await;
+                self.checkpoint_and_continue().await;
             }
-            (Trouble::CheckpointDied, State::Live(live)) => {
-                live.forget_checkpoint();
-                // A worker whose leftovers are running cannot be forked before its next call has ended.
-                if !live.has_background_code() {
-                    self.settle().await;
+            (FailureBetweenCalls::CheckpointDied, InterpreterState::Started(process)) => {
+                process.forget_checkpoint();
+                // A worker whose background code is running cannot be forked before its next call has ended.
+                if !process.has_background_code() {
+                    self.checkpoint_and_continue().await;
                 }
             }
         }
     }
 
-    /// A saved session always does, since it is saved from them.
+    /// A saved session always takes checkpoints, since its saves are made from them.
     fn takes_checkpoints(&self) -> bool {
         self.pool.copier.takes_checkpoints() || self.saver.is_some()
     }
 
-    async fn perform(&mut self, call: &Call) -> Outcome {
-        let mut attempt = self.attempt(call).await;
+    /// Runs `call`, and rolls back if the worker is lost.
+    async fn run_with_recovery(&mut self, call: &Call) -> Outcome {
+        let mut attempt = self.try_run(call).await;
         if let Err(loss) = &attempt
             && !call.has_started()
         {
             // The worker never began this call, so another can run it.
             let note = self.recover_between_calls(loss.clone()).await;
             call.transcript.lock().note(note);
-            attempt = self.attempt(call).await;
+            attempt = self.try_run(call).await;
         }
         match attempt {
             Ok(outcome) => outcome,
@@ -261,33 +279,34 @@ impl Interpreter {
         }
     }
 
-    /// Runs `call` on the worker, which is started if need be.
-    async fn attempt(&mut self, call: &Call) -> Result<Outcome, Loss> {
+    /// Runs `call` once. Starts a worker first if there is none.
+    async fn try_run(&mut self, call: &Call) -> Result<Outcome, WorkerLoss> {
         if let Err(error) = self.resume(&call.transcript).await {
             return Ok(Outcome::failed(Fault::NotRun, format!("{error:#}")));
         }
         let (takes_checkpoints, limits, templates) = (self.takes_checkpoints(), self.limits, &self.pool.templates);
-        let may_use_template = matches!(self.state, State::Unstarted) || self.import_history.is_some();
+        let may_use_template = matches!(self.state, InterpreterState::Unstarted) || self.import_history.is_some();
         let code = call.first_code().filter(|_| may_use_template);
         let leading_imports = code.map_or_else(LeadingImports::default, |code| templates.read_leading_imports(code));
         let mut import_history = self.import_history.take();
-        if let (State::Live(live), Some(import_history)) = (&mut self.state, &import_history)
-            && let Some(worker) = import_history.worker_further_on(templates, &leading_imports).await
+        if let (InterpreterState::Started(process), Some(import_history)) = (&mut self.state, &import_history)
+            && let Some(worker) = import_history.worker_with_more_imports(templates, &leading_imports).await
         {
-            live.replace_worker(worker.with_mounts(self.mounts.clone()));
+            process.replace_worker(worker.with_mounts(self.mounts.clone()));
         }
         loop {
             match &mut self.state {
-                State::Unstarted => match templates.worker_for(&leading_imports.modules).await {
+                InterpreterState::Unstarted => match templates.worker_for(&leading_imports.modules).await {
                     Ok(worker) => {
-                        let live = Live::new(worker.with_mounts(self.mounts.clone()));
-                        (self.state, import_history) = (State::Live(live.into()), Some(ImportHistory::default()))
+                        let process = InterpreterProcess::new(worker.with_mounts(self.mounts.clone()));
+                        (self.state, import_history) =
+                            (InterpreterState::Started(process.into()), Some(ImportHistory::default()))
                     }
                     Err(error) => return Ok(Outcome::failed(Fault::Other, format!("Cannot start Python: {error:#}."))),
                 },
-                State::Live(live) => {
-                    let ending = live.run(call, takes_checkpoints, limits).await?;
-                    if ending == Ending::Returned && !live.has_background_code() {
+                InterpreterState::Started(process) => {
+                    let ending = process.run(call, takes_checkpoints, limits).await?;
+                    if ending == Ending::Returned && !process.has_background_code() {
                         self.import_history =
                             import_history.and_then(|import_history| import_history.after(call, leading_imports));
                     }
@@ -297,15 +316,15 @@ impl Interpreter {
         }
     }
 
-    /// Ends the worker and goes back to the checkpoint. Also returns what `loss` really was.
-    async fn recover(&mut self, loss: Loss) -> (Loss, Recovery) {
-        let State::Live(live) = std::mem::replace(&mut self.state, State::Unstarted) else {
-            return (loss, Recovery::Whole);
+    /// Ends the worker, and goes back to the checkpoint or the save. Also returns the real cause of `loss`.
+    async fn recover(&mut self, loss: WorkerLoss) -> (WorkerLoss, Recovery) {
+        let InterpreterState::Started(process) = std::mem::replace(&mut self.state, InterpreterState::Unstarted) else {
+            return (loss, Recovery::Complete);
         };
         self.import_history = None;
-        let (loss, mut recovery, copy) = live.roll_back(loss, &self.pool.copier).await;
+        let (loss, mut recovery, copy) = process.roll_back(loss, &self.pool.copier).await;
         if let Some(copy) = copy {
-            self.state = State::Live(copy.into());
+            self.state = InterpreterState::Started(copy.into());
         }
         if let (Recovery::Lost, Some(saver)) = (&recovery, &self.saver) {
             recovery = saver.fall_back().await.map_or(Recovery::Lost, Recovery::ToSave);
@@ -315,28 +334,28 @@ impl Interpreter {
         (loss, recovery)
     }
 
-    /// Returns the note for the next reply.
-    async fn recover_between_calls(&mut self, loss: Loss) -> Note {
+    /// Recovers from the loss of a worker that was in no call. Returns the note for the next reply.
+    async fn recover_between_calls(&mut self, loss: WorkerLoss) -> Note {
         let had_background_code = self.has_background_code();
         let (loss, recovery) = self.recover(loss).await;
         Note::LostBetweenCalls { cause: loss.describe(self.limits), had_background_code, recovery }
     }
 
-    /// If the reply to `call` will be cut, has the worker keep all the output in a file, and names that.
-    async fn keep_long_output(&mut self, call: &Call) {
+    /// If the reply to `call` will be cut, has the guest write the whole output to a file, and notes the file's path.
+    async fn write_long_output_to_file(&mut self, call: &Call) {
         let Some(full_output) = call.transcript.lock().take_full_output() else { return };
         let Some(text) = full_output.text_if_over(self.limits.max_output) else { return };
-        let keeping = Call::internal(Task::KeepOutput, text, self.limits, INTERNAL_TIMEOUT);
-        let outcome = self.perform(&keeping).await;
+        let file_call = Call::internal(Task::KeepOutput, text, self.limits, INTERNAL_TIMEOUT);
+        let outcome = self.run_with_recovery(&file_call).await;
 
-        let (kept, mut transcript) = (keeping.transcript.into_inner(), call.transcript.lock());
-        transcript.note(match (outcome, kept.payload) {
+        let (file_transcript, mut transcript) = (file_call.transcript.into_inner(), call.transcript.lock());
+        transcript.note(match (outcome, file_transcript.payload) {
             (Outcome::Returned, Some((path, _))) => full_output.note_on_file(&String::from_utf8_lossy(&path)),
             (Outcome::Raised { message, .. } | Outcome::Failed { message, .. }, _) => {
                 Note::OutputNotKept { error: Some(message) }
             }
             _ => Note::OutputNotKept { error: None },
         });
-        kept.notes.into_iter().for_each(|note| transcript.note(note));
+        file_transcript.notes.into_iter().for_each(|note| transcript.note(note));
     }
 }

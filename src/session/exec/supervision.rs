@@ -1,4 +1,7 @@
-//! Watching a worker through one call: deadlines, and stopping in steps.
+//! Watches a worker (the server's handle on a guest process) through one call, for `interpreter_process.rs`.
+//!
+//! It records the guest's reports and enforces the limits on time and memory. A call is stopped in two steps: its code
+//! is interrupted, and if the code goes on, the worker is given up as lost, which kills it.
 
 use std::time::Duration;
 
@@ -12,38 +15,39 @@ use crate::process::{Broken, Death};
 use crate::wire::{self, Ending, Order, Report};
 
 /// How long interrupted code has to stop before it is killed.
-const GRACE: Duration = Duration::from_millis(700);
-/// The same for code that is importing a package, which it finishes first: half an import cannot be made again.
+const INTERRUPT_GRACE: Duration = Duration::from_millis(700);
+/// How long interrupted code has to finish importing a package, as half an import cannot be made again.
 const IMPORT_GRACE: Duration = Duration::from_secs(3);
-/// The same where killing it would lose the session.
+/// Replaces [`IMPORT_GRACE`] where killing the worker would lose the session's state.
 const MAX_IMPORT_GRACE: Duration = Duration::from_secs(60);
-/// How long code left running by an earlier call may delay this one before it is interrupted.
+/// How long background code (what an earlier call left running) may delay this call before it is interrupted.
 const START_TIMEOUT: Duration = Duration::from_secs(2);
-/// The same for a worker that should be idle, and can only be slow if the machine is overloaded.
+/// How long a worker with no background code may take to begin a call. Only an overloaded machine makes it slow.
 const IDLE_START_TIMEOUT: Duration = Duration::from_secs(10);
-/// Installing does not count against a call's time limit, up to this.
-const MAX_INSTALL: Duration = Duration::from_secs(600);
+/// The most time spent installing packages that does not count against a call's time limit.
+const MAX_INSTALL_CREDIT: Duration = Duration::from_secs(600);
+/// How often a running worker's memory and processor time are checked.
 pub const WATCH_INTERVAL: Duration = Duration::from_millis(100);
 /// What a worker may hold beyond `--max-memory`: V8, compiled code, and pages shared with the template.
-const RESIDENT_ALLOWANCE: u64 = 512 << 20;
+const RESIDENT_ALLOWANCE_BYTES: u64 = 512 << 20;
 
 /// Why a worker cannot go on.
 #[derive(Debug, Clone, PartialEq)]
-pub enum Loss {
+pub enum WorkerLoss {
     WouldNotStop,
     OutOfMemory,
-    /// The socket closed. [`Loss::confirm`] finds out why.
-    Vanished,
+    /// The socket closed. [`WorkerLoss::end_worker_and_diagnose`] finds out why.
+    SocketClosed,
     Died(Death),
     Crashed(String),
     BadMessage(String),
 }
 
-impl Loss {
-    /// The loss that a report or its absence amounts to, when it is none that was expected.
+impl WorkerLoss {
+    /// The loss that an unexpected report, or a failure to read a report, amounts to.
     pub fn from_unexpected(report: Result<(Report, Bytes), Broken>) -> Self {
         match report {
-            Err(Broken::Closed) => Self::Vanished,
+            Err(Broken::Closed) => Self::SocketClosed,
             Err(Broken::Malformed(error)) => Self::BadMessage(error.to_string()),
             Ok((Report::Fatal { out_of_memory: true, .. }, _)) => Self::OutOfMemory,
             Ok((Report::Fatal { message, .. }, _)) => Self::Crashed(message.chars().take(300).collect()),
@@ -51,9 +55,9 @@ impl Loss {
         }
     }
 
-    /// Ends the worker.
-    pub async fn confirm(self, worker: CodeWorker) -> Self {
-        if self != Self::Vanished {
+    /// Ends the worker. If its socket had closed, returns the cause that the exit status shows.
+    pub async fn end_worker_and_diagnose(self, worker: CodeWorker) -> Self {
+        if self != Self::SocketClosed {
             return self;
         }
         match worker.process.end().await {
@@ -69,23 +73,24 @@ impl Loss {
             Self::OutOfMemory => {
                 format!("ran out of memory: the limit is {} MiB (--max-memory)", limits.max_memory >> 20)
             }
-            Self::Vanished => "ended".into(),
+            Self::SocketClosed => "ended".into(),
             Self::Died(death) => death.to_string(),
             Self::Crashed(message) => format!("crashed ({message})"),
-            Self::BadMessage(fault) => format!("broke the protocol ({fault}), and was killed"),
+            Self::BadMessage(error) => format!("broke the protocol ({error}), and was killed"),
         }
     }
 }
 
-/// Its children may have what it leaves. If they take more, it is they that are killed.
-pub fn over_memory(worker: &CodeWorker, limits: Limits) -> bool {
+/// Returns whether the worker is over its memory limit. Also limits its child processes to the memory that remains: if
+/// they take more, they are killed and the worker is not.
+pub fn is_over_memory_limit(worker: &CodeWorker, limits: Limits) -> bool {
     let Some(usage) = worker.process.usage() else { return false };
-    let left = (limits.max_memory + RESIDENT_ALLOWANCE).checked_sub(usage.resident_bytes);
+    let left = (limits.max_memory + RESIDENT_ALLOWANCE_BYTES).checked_sub(usage.resident_bytes);
     worker.limit_memory_of_children(left.unwrap_or(0).min(limits.max_memory));
     left.is_none()
 }
 
-/// How a session stands when a call begins.
+/// The session's condition when a call begins.
 pub struct CallContext {
     /// Whether an earlier call left threads or tasks running.
     pub has_background_code: bool,
@@ -93,38 +98,40 @@ pub struct CallContext {
     pub can_undo: bool,
 }
 
-/// The time that a call spends waiting for packages, which does not count against its limit. If its code runs on
-/// meanwhile, as it may after catching an interrupt or from another thread, that does count.
+/// The time that a call spends waiting for packages, which does not count against its limit. Time in which the call's
+/// code runs meanwhile, as it may after catching an interrupt or from another thread, does count.
 struct InstallCredit {
-    /// When it last looked, how long the worker had waited for packages by then, and its processor time.
+    /// When the credit was last taken, how long the worker had waited for packages by then, and its processor time.
     last: (Instant, Duration, Option<Duration>),
+    /// How much more time may be credited to the call.
     left: Duration,
 }
 
 impl InstallCredit {
     fn new(worker: &CodeWorker) -> Self {
-        // Most calls end before the first look, and need not pay for reading the processor time.
-        Self { last: (Instant::now(), worker.time_installing(), None), left: MAX_INSTALL }
+        // Most calls end before any credit is taken, and need not pay for reading the processor time.
+        Self { last: (Instant::now(), worker.time_installing(), None), left: MAX_INSTALL_CREDIT }
     }
 
-    /// What has accrued since the last time.
+    /// Returns the credit that has accrued since it was last taken.
     fn take(&mut self, worker: &CodeWorker) -> Duration {
-        let now = (Instant::now(), worker.time_installing(), worker.cpu());
-        let (then, installing, cpu) = std::mem::replace(&mut self.last, now);
-        let running = now.2.zip(cpu).map_or(Duration::ZERO, |(now, before)| now.saturating_sub(before));
-        let credited = (now.1 - installing).min((now.0 - then).saturating_sub(running)).min(self.left);
+        let (now, installing, cpu) = (Instant::now(), worker.time_installing(), worker.cpu());
+        let (then, installing_then, cpu_then) = std::mem::replace(&mut self.last, (now, installing, cpu));
+        let running = cpu.zip(cpu_then).map_or(Duration::ZERO, |(cpu, cpu_then)| cpu.saturating_sub(cpu_then));
+        let not_running = (now - then).saturating_sub(running);
+        let credited = (installing - installing_then).min(not_running).min(self.left);
         self.left -= credited;
         credited
     }
 }
 
-/// Runs `call` on `worker`. Returns how it ended, and whether it left code running.
+/// Runs `call` on `worker`. Returns how the call ended, and whether it left background code.
 pub async fn supervise(
     worker: &mut CodeWorker,
     call: &Call,
     context: CallContext,
     limits: Limits,
-) -> Result<(Ending, bool), Loss> {
+) -> Result<(Ending, bool), WorkerLoss> {
     worker.begin_call(call.terminal.clone(), call.transfer_file.clone());
     worker.process.send(&Order::Task(call.task.clone()), call.input.clone());
     let mut deadline = Instant::now() + if context.has_background_code { START_TIMEOUT } else { IDLE_START_TIMEOUT };
@@ -135,7 +142,7 @@ pub async fn supervise(
     worker.forget_installation();
     let mut install_credit = InstallCredit::new(worker);
     loop {
-        let stopping = tokio::select! {
+        let is_stop_asked = tokio::select! {
             report = worker.next() => match report {
                 Ok((Report::Started, _)) if !started => {
                     (started, interrupted) = (true, false);
@@ -154,7 +161,7 @@ pub async fn supervise(
                     false
                 }
                 Ok((report, blob)) if call.transcript.lock().record(&report, &blob) => false,
-                unexpected => return Err(Loss::from_unexpected(unexpected)),
+                unexpected => return Err(WorkerLoss::from_unexpected(unexpected)),
             },
             () = call.stop_asked(), if started && !interrupted => true,
             () = sleep_until(deadline.min(next_watch)) => false,
@@ -166,23 +173,23 @@ pub async fn supervise(
         if now >= next_watch {
             *call.activity.lock() = worker.activity();
             next_watch = now + WATCH_INTERVAL;
-            if over_memory(worker, limits) {
-                return Err(Loss::OutOfMemory);
+            if is_over_memory_limit(worker, limits) {
+                return Err(WorkerLoss::OutOfMemory);
             }
         }
         if interrupted && is_importing {
-            deadline = now.min(import_deadline) + GRACE;
+            deadline = now.min(import_deadline) + INTERRUPT_GRACE;
         }
-        if stopping || now >= deadline {
+        if is_stop_asked || now >= deadline {
             if interrupted {
-                return Err(Loss::WouldNotStop);
+                return Err(WorkerLoss::WouldNotStop);
             }
             if started {
                 call.stop(Stop::Timeout);
             }
             worker.process.interrupt();
             worker.kill_recent_children();
-            (interrupted, deadline, import_deadline) = (true, now + GRACE, now + import_grace);
+            (interrupted, deadline, import_deadline) = (true, now + INTERRUPT_GRACE, now + import_grace);
         }
     }
 }

@@ -1,36 +1,39 @@
-//! What a session can be asked to do. It does these in the order in which they were asked.
+//! The jobs that a session can be asked to do. `session.rs` queues them, and `runner/` does them in order.
 
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
 
-use crate::session::address::{DEFAULT_NAME, Key};
+use crate::session::address::{DEFAULT_NAME, SessionKey};
 use crate::session::exec::call::Call;
 use crate::session::exec::interpreter::Interpreter;
 use crate::session::output::note::Note;
 
-pub type Reply<T = ()> = oneshot::Sender<anyhow::Result<T>>;
+/// Carries a job's result to whoever queued the job.
+pub type JobReply<T = ()> = oneshot::Sender<anyhow::Result<T>>;
 
 /// What [`Interpreter::fork`] returns.
 pub type Forked = (Interpreter, Vec<Note>);
 
 pub enum Job {
     Run(Arc<Call>),
-    /// Gets the session into memory, with room for it, and does no more.
-    Wake(Need, Reply),
-    Fork(Reply<Forked>),
+    /// Wakes the session, with a slot under `--max-sessions`, and does no more.
+    Wake(NameRequirement, JobReply),
+    /// Copies the interpreter, for the [`Job::BecomeCopy`] of another session.
+    Fork(JobReply<Forked>),
     /// Takes over the state that a fork of another session yields.
-    Become(oneshot::Receiver<anyhow::Result<Forked>>, Reply),
-    Reset(Reply),
-    /// For a saved session: deletes it. The jobs behind this find its name unused.
-    Delete(Reply),
-    /// For a saved session: saves it and takes it out of memory. The sender is dropped at the end.
+    BecomeCopy(oneshot::Receiver<anyhow::Result<Forked>>, JobReply),
+    Reset(JobReply),
+    /// Deletes a saved session. The jobs behind this one find its name unused.
+    Delete(JobReply),
+    /// Saves a saved session and takes it out of memory. The sender is dropped when the job ends.
     Sleep(SleepReason, oneshot::Sender<()>),
 }
 
-/// What a job expects of the session's name. A handle must exist in any case, unless it is being given out.
+/// Whether a job requires the session's name to be in use. A handle must exist in any case, unless it is being given
+/// out.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Need {
+pub enum NameRequirement {
     Any,
     Existing,
     Unused,
@@ -39,11 +42,11 @@ pub enum Need {
 /// Why a session goes to sleep.
 #[derive(Clone, Copy, PartialEq)]
 pub enum SleepReason {
-    /// It is idle, or another needs its room. A new job calls this off.
+    /// The session is idle, or another session needs its slot or its memory. A new job cancels such a sleep.
     Unused,
-    /// Another server wants it.
+    /// Another server has asked for the session's lease.
     Handover,
-    /// The server is ending, so it goes even if it cannot be saved.
+    /// The server is ending, so the session leaves memory even if it cannot be saved.
     Shutdown,
 }
 
@@ -59,18 +62,18 @@ pub enum NoSuchSession {
 }
 
 impl NoSuchSession {
-    pub fn at(key: &Key) -> Self {
+    pub fn at(key: &SessionKey) -> Self {
         if key.is_handle() { Self::Handle } else { Self::Name(key.name.clone()) }
     }
 }
 
-impl Need {
-    /// The default session is always there to be managed.
-    pub fn to_manage(key: &Key) -> Self {
+impl NameRequirement {
+    /// The requirement of a job that forks or deletes a session. The default session counts as always existing.
+    pub fn to_manage(key: &SessionKey) -> Self {
         if key.name == DEFAULT_NAME { Self::Any } else { Self::Existing }
     }
 }
 
-pub fn name_is_taken(key: &Key) -> anyhow::Error {
+pub fn name_is_taken(key: &SessionKey) -> anyhow::Error {
     anyhow::anyhow!("there is already a session named {:?}; close it or choose another name", key.name)
 }

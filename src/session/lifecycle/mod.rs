@@ -1,4 +1,5 @@
-//! A session's queue of jobs, the task that does them, and the states between awake and asleep.
+//! A session's life: its queue of jobs, the runner (the task that does the jobs), and its states between awake and
+//! asleep. The registry makes each session and starts its runner.
 
 pub mod job;
 pub mod queue;

@@ -1,4 +1,7 @@
-//! A session's queue of jobs. The job at the front is the one that is being done.
+//! A session's queue of jobs. `session.rs` adds jobs, and `runner/` does the job at the front.
+//!
+//! A background call is a call that its caller does not wait for. As it may run for long, the calls and forks behind it
+//! wait only for a limited time.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -22,13 +25,14 @@ pub struct JobQueue {
 }
 
 struct QueuedJob {
-    /// The job's call, which stays here while it runs.
+    /// The job's call. Unlike `job`, this field stays set while the call runs.
     call: Option<Arc<Call>>,
-    /// The job and its place under `--max-queued`. `None` once the job has started.
+    /// The job and its permit under `--max-queued`. `None` once the job has started.
     job: Option<(Job, Option<OwnedSemaphorePermit>)>,
     is_sleep: bool,
     /// When the job was queued, and how long it may wait behind a background call.
     max_wait: Option<(Instant, Duration)>,
+    /// Cancelled to cut the job short, at a reset, a close or a shutdown.
     abandon: CancellationToken,
 }
 
@@ -110,12 +114,12 @@ impl JobQueue {
 
     /// Fails and removes each job that has waited for as long as it may behind a background call.
     pub fn withdraw_overdue(&mut self) {
-        let mut background: Option<Arc<Call>> = None;
+        let mut background_call: Option<Arc<Call>> = None;
         self.jobs.retain_mut(|queued| {
             let overdue = queued.max_wait.filter(|(since, limit)| since.elapsed() >= *limit);
-            let (Some(ahead), Some((_, limit))) = (&background, overdue) else {
+            let (Some(ahead), Some((_, limit))) = (&background_call, overdue) else {
                 let is_ahead = |call: &Arc<Call>| call.is_background && !call.has_ended();
-                background = background.take().or(queued.call.clone().filter(is_ahead));
+                background_call = background_call.take().or(queued.call.clone().filter(is_ahead));
                 return true;
             };
             let message = explain::withdrawn_call(ahead, limit);

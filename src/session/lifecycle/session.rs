@@ -1,6 +1,8 @@
-//! A session as its callers see it: they queue jobs on it, and read the output that no reply has shown yet.
+//! A session as the registry, the tools and the console see it: they queue jobs on it, and read the output that no
+//! reply has shown yet.
 //!
-//! `runner/` does the jobs, and `state.rs` has the states that a session goes through.
+//! `runner/` does the jobs, and `state.rs` has the states that a session goes through. A background call is a call that
+//! its caller does not wait for, and whose output is collected later.
 
 use std::any::Any;
 use std::collections::VecDeque;
@@ -15,22 +17,23 @@ use tokio::sync::{Notify, OwnedSemaphorePermit, oneshot};
 use tokio::time::Instant;
 use tokio_util::sync::CancellationToken;
 
-use super::job::{Job, Need, Reply, SleepReason};
+use super::job::{Job, JobReply, NameRequirement, SleepReason};
 use super::queue::JobQueue;
-use super::state::{Event, State};
+use super::state::{SessionEvent, SessionState};
 use crate::broker::terminal::Terminal;
 use crate::broker::{Broker, Mounts};
 use crate::config::Limits;
-use crate::session::address::{Key, Scope};
+use crate::session::address::{Scope, SessionKey};
 use crate::session::exec::call::{Call, Stop};
 use crate::session::output::note::Note;
 use crate::session::output::transcript::{Fault, Transcript};
 use crate::session::registry::quota::Quota;
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.
-const EVICTION_GRACE: Duration = Duration::from_secs(1);
+const DISCARD_GRACE: Duration = Duration::from_secs(1);
 /// The limit on background calls that have ended and whose output is kept until it is read.
-const MAX_UNREAD_CALLS: usize = 32;
+const MAX_UNREAD_BACKGROUND_CALLS: usize = 32;
+/// The status of a session whose shell is busy.
 pub const SHELL_STATUS: &str = "running a shell command";
 /// How often the queue is searched for jobs that have waited too long.
 const WITHDRAWAL_INTERVAL: Duration = Duration::from_millis(100);
@@ -47,13 +50,13 @@ pub enum Persistence {
     OneCall,
 }
 
-/// What a set of tools keeps with a session, and for as long as the session.
+/// State that a set of tools keeps with a session, for as long as the session is in memory.
 pub trait Attachment: Any + Send + Sync {
     fn on_reset(&self);
 }
 
 pub struct Session {
-    pub key: Key,
+    pub key: SessionKey,
     pub persistence: Persistence,
     /// The scope of the caller for whom the session came into memory.
     pub caller_scope: Scope,
@@ -63,11 +66,11 @@ pub struct Session {
     attachment: OnceLock<Box<dyn Attachment>>,
     quota: Arc<Quota>,
     limits: Limits,
-    state: Mutex<State>,
+    state: Mutex<SessionState>,
     pub queue: Mutex<JobQueue>,
     pub usage: Mutex<SessionUsage>,
     /// The background calls that have not ended or not been read, oldest first.
-    background: Mutex<VecDeque<Arc<Call>>>,
+    background_calls: Mutex<VecDeque<Arc<Call>>>,
     /// What has been printed and noted since the last reply, outside any call.
     pub unread: Mutex<Transcript>,
     /// Tells the runner that there may be something new for it to do.
@@ -117,7 +120,7 @@ impl std::ops::Deref for SessionGuard {
 
 impl Session {
     pub fn new(
-        key: Key,
+        key: SessionKey,
         persistence: Persistence,
         caller_scope: Scope,
         limits: Limits,
@@ -136,10 +139,10 @@ impl Session {
             attachment: OnceLock::new(),
             quota,
             limits,
-            state: Mutex::new(if persistence == Persistence::Saved { State::Asleep } else { State::New }),
+            state: Mutex::new(if persistence == Persistence::Saved { SessionState::Asleep } else { SessionState::New }),
             queue: Mutex::default(),
             usage: SessionUsage { calls: 0, last_used: Instant::now(), guards: 0, may_be_abandoned: false }.into(),
-            background: Mutex::default(),
+            background_calls: Mutex::default(),
             unread: Mutex::new(Transcript::new(limits.max_output)),
             wake_runner: Notify::new(),
             closed,
@@ -156,12 +159,12 @@ impl Session {
         &self.key.scope
     }
 
-    pub fn state(&self) -> State {
+    pub fn state(&self) -> SessionState {
         *self.state.lock()
     }
 
     /// The only way to change the session's state.
-    pub fn transition(&self, event: Event) {
+    pub fn transition(&self, event: SessionEvent) {
         let mut state = self.state.lock();
         *state = state.after(event);
     }
@@ -172,6 +175,7 @@ impl Session {
         attachment.downcast_ref().expect("there is one type of attachment")
     }
 
+    /// Queues `call`. Fails if the session is closed or too many calls are waiting.
     pub fn submit(&self, mut call: Call) -> anyhow::Result<Arc<Call>> {
         call.terminal = self.terminal.is_on().then(|| self.terminal.clone());
         let call = Arc::new(call);
@@ -182,9 +186,9 @@ impl Session {
     /// Wakes a sleeping session for work that needs no call: its shell, or its unread output. The job is queued at
     /// once. If the session must exist and does not, the error is [`super::job::NoSuchSession`].
     pub fn wake(&self, must_exist: bool) -> impl Future<Output = anyhow::Result<()>> + use<> {
-        let need = if must_exist { Need::Existing } else { Need::Any };
+        let requirement = if must_exist { NameRequirement::Existing } else { NameRequirement::Any };
         let (reply, answer) = oneshot::channel();
-        let answer = (!self.is_awake()).then(|| self.enqueue(Job::Wake(need, reply)).map(|()| answer));
+        let answer = (!self.is_awake()).then(|| self.enqueue(Job::Wake(requirement, reply)).map(|()| answer));
         async move {
             match answer {
                 Some(answer) => answer?.await.context(CLOSED)?,
@@ -194,27 +198,29 @@ impl Session {
     }
 
     /// Keeps the call's output for [`Self::background_calls`].
-    pub fn keep_in_background(&self, call: Arc<Call>) {
-        let mut background = self.background.lock();
-        background.push_back(call);
-        if background.len() > MAX_UNREAD_CALLS && background.pop_front_if(|oldest| oldest.has_ended()).is_some() {
-            self.note(Note::BackgroundOutputDropped { kept: MAX_UNREAD_CALLS });
+    pub fn add_background_call(&self, call: Arc<Call>) {
+        let mut background_calls = self.background_calls.lock();
+        background_calls.push_back(call);
+        if background_calls.len() > MAX_UNREAD_BACKGROUND_CALLS
+            && background_calls.pop_front_if(|oldest| oldest.has_ended()).is_some()
+        {
+            self.note(Note::BackgroundCallOutputDropped { kept: MAX_UNREAD_BACKGROUND_CALLS });
         }
     }
 
     /// The background calls that have not ended or not been read, oldest first.
     pub fn background_calls(&self) -> Vec<Arc<Call>> {
-        self.background.lock().iter().cloned().collect()
+        self.background_calls.lock().iter().cloned().collect()
     }
 
     /// Puts `calls` before the other background calls.
     pub fn restore_background_calls(&self, calls: Vec<Arc<Call>>) {
-        let mut background = self.background.lock();
-        calls.into_iter().rev().for_each(|call| background.push_front(call));
+        let mut background_calls = self.background_calls.lock();
+        calls.into_iter().rev().for_each(|call| background_calls.push_front(call));
     }
 
     pub fn forget_background_call(&self, call: &Arc<Call>) {
-        self.background.lock().retain(|other| !Arc::ptr_eq(other, call));
+        self.background_calls.lock().retain(|other| !Arc::ptr_eq(other, call));
     }
 
     /// Takes what has been printed and noted since the last reply, outside any call.
@@ -251,7 +257,7 @@ impl Session {
         self.queue.lock().withdraw(call);
     }
 
-    /// Runs beside a call, and fails the jobs that have waited too long behind a background call.
+    /// Fails the jobs that have waited too long behind a background call. The runner polls this while a call runs.
     pub async fn withdraw_overdue_jobs(&self) -> Infallible {
         loop {
             tokio::time::sleep(WITHDRAWAL_INTERVAL).await;
@@ -261,14 +267,15 @@ impl Session {
 
     /// Discards Python's state and the shell, after the calls ahead have ended or been ended.
     pub async fn reset(&self) -> anyhow::Result<()> {
-        self.evict_for(Job::Reset).await
+        self.run_discarding_job(Job::Reset).await
     }
 
-    /// Does a job that discards the state, and so need not wait long for the jobs ahead.
-    pub async fn evict_for(&self, job: fn(Reply) -> Job) -> anyhow::Result<()> {
+    /// Queues a job that discards the session's state, and waits for its result. The jobs ahead are abandoned if they
+    /// take longer than [`DISCARD_GRACE`].
+    pub async fn run_discarding_job(&self, job: fn(JobReply) -> Job) -> anyhow::Result<()> {
         let ahead = self.queue.lock().abandon_signals();
-        let mut answer = self.ask(job);
-        let answer = match tokio::time::timeout(EVICTION_GRACE, &mut answer).await {
+        let mut answer = self.push_with_reply(job);
+        let answer = match tokio::time::timeout(DISCARD_GRACE, &mut answer).await {
             Ok(answer) => answer,
             Err(_) => {
                 ahead.iter().for_each(CancellationToken::cancel);
@@ -281,7 +288,8 @@ impl Session {
     /// Gives the new session `copy` this session's state, as it is after the calls ahead.
     pub fn fork_into(&self, copy: &Self) -> impl Future<Output = anyhow::Result<()>> + use<> {
         let (state_sender, state) = oneshot::channel();
-        let answer = self.enqueue(Job::Fork(state_sender)).map(|()| copy.ask(|reply| Job::Become(state, reply)));
+        let answer =
+            self.enqueue(Job::Fork(state_sender)).map(|()| copy.push_with_reply(|reply| Job::BecomeCopy(state, reply)));
         async move { answer?.await.context(CLOSED)? }
     }
 
@@ -292,7 +300,7 @@ impl Session {
         async move { drop(is_done.await) }
     }
 
-    /// Ends a saved session's calls at once and has the session saved, as the server is shutting down.
+    /// Ends a saved session's calls at once and queues its last save, as the server is shutting down.
     pub fn sleep_for_shutdown(&self) {
         self.queue.lock().abandon_signals().iter().for_each(CancellationToken::cancel);
         self.push(Job::Sleep(SleepReason::Shutdown, oneshot::channel().0), None);
@@ -305,7 +313,7 @@ impl Session {
 
     fn is_awake(&self) -> bool {
         let state = self.state();
-        state.has_slot() && state != State::Resuming && !self.is_falling_asleep()
+        state.has_slot() && state != SessionState::Resuming && !self.is_falling_asleep()
     }
 
     pub fn is_falling_asleep(&self) -> bool {
@@ -315,7 +323,7 @@ impl Session {
     /// Ends the session and its calls at once.
     pub fn close(&self) {
         self.closed.cancel();
-        self.transition(Event::Closed);
+        self.transition(SessionEvent::Closed);
         for call in self.queue.lock().drain() {
             call.fail(Fault::Other, "The session was closed before this call ended.");
         }
@@ -328,7 +336,7 @@ impl Session {
             attachment.on_reset();
         }
         self.take_unread();
-        self.background.lock().retain(|call| !call.has_ended());
+        self.background_calls.lock().retain(|call| !call.has_ended());
     }
 
     /// What the session is doing, in a few words.
@@ -360,7 +368,7 @@ impl Session {
         self.usage.lock().calls + self.queue.lock().waiting_calls()
     }
 
-    /// Counts a waiting call against its owner's limit, for as long as the result is kept.
+    /// Counts a waiting call against its owner's `--max-queued`, for as long as the permit is kept.
     pub fn queue_permit(&self) -> anyhow::Result<OwnedSemaphorePermit> {
         self.quota.queue_permit()
     }
@@ -377,6 +385,7 @@ impl Session {
         self.queue.lock().has_waiting_job()
     }
 
+    /// Queues a job, which counts against `--max-queued` if it has to wait.
     fn enqueue(&self, job: Job) -> anyhow::Result<()> {
         anyhow::ensure!(!self.closed.is_cancelled() && !self.is_shutting_down(), CLOSED);
         let must_wait = self.queue.lock().has_job_besides_sleep();
@@ -385,7 +394,7 @@ impl Session {
     }
 
     /// Queues a job that `--max-queued` does not limit. The answer fails if the session is closed first.
-    fn ask(&self, job: impl FnOnce(Reply) -> Job) -> oneshot::Receiver<anyhow::Result<()>> {
+    fn push_with_reply(&self, job: impl FnOnce(JobReply) -> Job) -> oneshot::Receiver<anyhow::Result<()>> {
         let (reply, answer) = oneshot::channel();
         self.push(job(reply), None);
         answer

@@ -1,5 +1,8 @@
-"""Reports a session's working folder and variables. The server runs it in every stored bundle, so it may use nothing of
-`_sandbox` that the first one lacks."""
+"""Reports a session's working folder and variables, for the note that state_note.rs makes.
+
+The server also runs this code in saved sessions, which have the `_sandbox` of the build that saved them. So the code
+may use only what `_sandbox` has in every build that could save a session.
+"""
 
 import json
 import os

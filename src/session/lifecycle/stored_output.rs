@@ -1,4 +1,5 @@
-//! What a session has yet to tell its client, on its way into the store and back.
+//! Moves a session's unread output into the store when the session goes to sleep, and back when it wakes.
+//! `runner/sleep.rs` calls this.
 
 use std::sync::Arc;
 
@@ -12,7 +13,7 @@ use crate::session::output::note::Note;
 use crate::session::output::transcript::{Outcome, Transcript};
 use crate::wire::Task;
 
-/// Takes all that is unread from `session`.
+/// Takes all unread output from `session`: its own, its shell's, and that of its background calls that have ended.
 pub fn gather(session: &Session, limits: Limits) -> StoredOutput {
     let mut unread = session.take_unread();
     let shell = session.take_shell_output(limits.max_output).map(|shell| as_text(shell, limits));
@@ -34,19 +35,19 @@ fn as_text(mut transcript: Transcript, limits: Limits) -> String {
     transcript.render(limits.max_output)
 }
 
-/// Gives it to `session`, to be read as if it had never left.
+/// Gives the stored output back to `session`, to be read as if the session had never slept.
 pub fn restore(session: &Session, StoredOutput { output, notes, background, lost }: StoredOutput, limits: Limits) {
     session.unread.lock().stdout.push(output.as_bytes());
     notes.into_iter().for_each(|note| session.note(note));
     if !lost.is_empty() {
         session.note(Note::LostInSave(lost));
     }
-    let ended = |UnreadCall { output, failed }| {
+    let to_ended_call = |UnreadCall { output, failed }| {
         let call = Call::new(Task::Pause, Bytes::new(), limits);
         call.transcript.lock().stdout.push(String::as_bytes(&output));
         let raised = Outcome::Raised { name: String::new(), message: String::new() };
         call.finish(if failed { raised } else { Outcome::Returned });
         Arc::new(call)
     };
-    session.restore_background_calls(background.into_iter().map(ended).collect());
+    session.restore_background_calls(background.into_iter().map(to_ended_call).collect());
 }

@@ -1,10 +1,11 @@
-//! The whole output of a call, kept until its end in case the reply has to be cut.
+//! Keeps the whole output of a call until the call ends. If the reply has to be cut, the interpreter
+//! (`exec/interpreter.rs`) has this text written to a file in the session.
 
 use super::note::Note;
 use crate::wire::Stream;
 
 /// Past this many bytes, only the reply's own tail shows how the output ended.
-const MAX_ARCHIVE: usize = 16 << 20;
+const MAX_FULL_OUTPUT_BYTES: usize = 16 << 20;
 
 #[derive(Default)]
 pub struct FullOutput {
@@ -17,7 +18,7 @@ pub struct FullOutput {
 
 impl FullOutput {
     pub fn add(&mut self, stream: Stream, bytes: &[u8]) {
-        let room = MAX_ARCHIVE - (self.stdout.len() + self.stderr.len() + self.result.len());
+        let room = MAX_FULL_OUTPUT_BYTES - (self.stdout.len() + self.stderr.len() + self.result.len());
         let part = match stream {
             Stream::Stdout => &mut self.stdout,
             Stream::Stderr => &mut self.stderr,
@@ -27,12 +28,12 @@ impl FullOutput {
         self.is_truncated |= bytes.len() > room;
     }
 
-    /// What a reply says once the text is in the file at `path`.
+    /// The note for the reply, once the text is in the file at `path`.
     pub fn note_on_file(&self, path: &str) -> Note {
-        Note::OutputKept { path: path.into(), limit_bytes: self.is_truncated.then_some(MAX_ARCHIVE) }
+        Note::OutputKept { path: path.into(), limit_bytes: self.is_truncated.then_some(MAX_FULL_OUTPUT_BYTES) }
     }
 
-    /// The text, laid out as a reply is, if it has more than `limit` characters.
+    /// Returns the output, laid out as in a reply, or `None` if it has at most `limit` characters.
     pub fn text_if_over(&self, limit: usize) -> Option<String> {
         let parts = [&self.stdout, &self.stderr, &self.result].map(|part| String::from_utf8_lossy(part));
         if parts.iter().map(|part| part.chars().count()).sum::<usize>() <= limit {

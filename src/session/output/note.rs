@@ -1,4 +1,5 @@
-//! The notes that a session adds to a reply, each in square brackets after the output. This file words all of them.
+//! The notes that a session adds to a reply, each in square brackets after the output. The rest of `session/` makes
+//! them, and this file words them.
 
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
@@ -42,25 +43,29 @@ pub enum Note {
     },
     /// The server ended an earlier session of this name.
     EarlierSessionEnded(EndReason),
-    /// The session's last server did not end in good order.
+    /// The session's last server ended without releasing it. `saved` is the call after which it was last saved.
     ServerCrashed {
         saved: Option<CallEnd>,
     },
+    /// The last save failed when the server shut down. `saved` is the call after which the session was last saved.
     UnsavedAtShutdown {
         error: String,
         saved: Option<CallEnd>,
     },
-    /// `summary` is the start of the call's code.
+    /// A call was still running when the server shut down. `summary` is the start of the call's code.
     UndoneAtShutdown {
         summary: String,
     },
+    /// Another server took the session's lease, and calls that were made on this server were not saved.
     TakenOver,
     /// Names the connections, processes and the like that a resumed session no longer has.
     LostInSave(Vec<String>),
+    /// The threads and tasks that a call left running have used their `budget` of processor time.
     BackgroundCodePaused {
         budget: Duration,
     },
-    BackgroundOutputDropped {
+    /// The unread output of an old background call (a call that its caller does not wait for) was dropped.
+    BackgroundCallOutputDropped {
         kept: usize,
     },
     PicturesLostInSleep {
@@ -86,11 +91,12 @@ pub enum Note {
 #[derive(Clone, PartialEq)]
 pub enum Recovery {
     /// The state at the end of the session's last call.
-    Whole,
+    Complete,
     /// An older checkpoint, which lacks this many finished calls.
     Behind(u32),
-    /// The session's save, which was made after this call.
+    /// The session's save, which was made after the given call.
     ToSave(CallEnd),
+    /// No state: the session starts afresh.
     Lost,
 }
 
@@ -99,14 +105,16 @@ pub enum Recovery {
 pub enum EndReason {
     /// The session was unused for this long.
     Expired(Duration),
+    /// Another session needed its place under `--max-sessions`.
     MadeRoom,
+    /// The session's task panicked.
     Failed,
 }
 
 impl Note {
     /// Rewords the note for a later reply, in which `name` stands for the call that the note is about.
     #[must_use]
-    pub fn about(mut self, name: &'static str) -> Self {
+    pub fn with_subject(mut self, name: &'static str) -> Self {
         if let Self::LostInCall { subject, .. } | Self::JoinedSession { subject, .. } = &mut self {
             *subject = name;
         }
@@ -142,14 +150,18 @@ impl Display for Note {
                          before it."
                     )
                 };
-                let state = further_loss(recovery).unwrap_or_else(undone);
+                let state = describe_further_loss(recovery).unwrap_or_else(undone);
                 write!(f, "{state} Writes to mounts and requests already sent are not undone.")
             }
             Self::LostBetweenCalls { cause, had_background_code, recovery } => {
                 let when =
                     if *had_background_code { "While running code left by an earlier call" } else { "Between calls" };
                 let restored = || "The session was restored to its state at the end of its last call.".into();
-                write!(f, "{when}, the interpreter {cause}. {}", further_loss(recovery).unwrap_or_else(restored))
+                write!(
+                    f,
+                    "{when}, the interpreter {cause}. {}",
+                    describe_further_loss(recovery).unwrap_or_else(restored)
+                )
             }
             Self::JoinedSession { subject, description } => write!(
                 f,
@@ -168,10 +180,10 @@ impl Display for Note {
                 write!(f, "This session {what}, so its state is lost: it starts afresh.")
             }
             Self::ServerCrashed { saved } => {
-                write!(f, "The server that had this session stopped without warning. {}", going_on_from(saved))
+                write!(f, "The server that had this session stopped without warning. {}", describe_last_save(saved))
             }
             Self::UnsavedAtShutdown { error, saved } => {
-                write!(f, "The session was not saved when its server shut down: {error}. {}", going_on_from(saved))
+                write!(f, "The session was not saved when its server shut down: {error}. {}", describe_last_save(saved))
             }
             Self::UndoneAtShutdown { summary } => {
                 write!(f, "A call ({summary}) was still running when the server shut down, and was undone.")
@@ -190,7 +202,7 @@ impl Display for Note {
                 "Code left running used its {budget:?} of processor time between calls, and was paused until this one. \
                  Use `background` for long work."
             ),
-            Self::BackgroundOutputDropped { kept } => {
+            Self::BackgroundCallOutputDropped { kept } => {
                 write!(f, "Only the last {kept} background calls' unread output is kept.")
             }
             Self::PicturesLostInSleep { count } => {
@@ -210,10 +222,10 @@ impl Display for Note {
     }
 }
 
-/// Says what is lost besides the call that was running. Returns `None` if nothing is.
-fn further_loss(recovery: &Recovery) -> Option<String> {
+/// Says what is lost besides the call that was running. Returns `None` if nothing else is lost.
+fn describe_further_loss(recovery: &Recovery) -> Option<String> {
     match recovery {
-        Recovery::Whole => None,
+        Recovery::Complete => None,
         Recovery::Behind(calls) => Some(format!(
             "The session went back to an older checkpoint, which lacks its last {calls} finished call(s)."
         )),
@@ -241,7 +253,7 @@ fn how_to_keep_state(scope: &Scope, is_saved: bool) -> &'static str {
     }
 }
 
-fn going_on_from(saved: &Option<CallEnd>) -> String {
+fn describe_last_save(saved: &Option<CallEnd>) -> String {
     match saved {
         Some(call) => format!("The session goes on from its save after {call}; any later call is lost."),
         None => "It had no save yet, so its state is lost: it starts afresh.".into(),

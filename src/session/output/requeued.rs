@@ -1,4 +1,7 @@
-//! Output that was taken for a reply which does not show it, on its way back to wait for the next.
+//! Puts undelivered output back into a session, for its next reply.
+//!
+//! A call's transcript begins with the session's unread output. The tools and the HTTP routes return that output here
+//! when the call's reply does not show it, as after a cancellation or a file transfer.
 
 use std::sync::Arc;
 
@@ -24,7 +27,7 @@ impl RequeuedOutput {
 }
 
 impl From<&Transcript> for RequeuedOutput {
-    /// The transcript must be one that was taken.
+    /// `transcript` must come from [`Transcript::take`], so that its last lines are in its streams.
     fn from(transcript: &Transcript) -> Self {
         Self {
             stdout: transcript.stdout.render(usize::MAX),
@@ -36,6 +39,7 @@ impl From<&Transcript> for RequeuedOutput {
 }
 
 impl Session {
+    /// Adds the output to the session's unread output.
     pub fn requeue(&self, RequeuedOutput { stdout, stderr, pictures, notes }: RequeuedOutput) {
         let mut unread = self.unread.lock();
         unread.stdout.push(stdout.as_bytes());
@@ -46,14 +50,14 @@ impl Session {
 }
 
 impl SessionGuard {
-    /// Runs a call for someone who is not the session's client. What the session had to tell is kept for its next
-    /// reply, also if this is dropped. There `subject` stands for the call.
+    /// Runs a call for someone who is not the session's MCP client, such as the console. The output and the notes are
+    /// kept for the client's next reply, even if this future is dropped. Those notes name the call as `subject`.
     pub async fn run_aside(&self, call: Call, subject: &'static str) -> anyhow::Result<Transcript> {
         let (call, session) = (self.submit(call)?, Self::new(Arc::clone(self)));
         let ended = tokio::spawn(async move {
             call.ended().await;
             let transcript = call.transcript.lock().take();
-            let notes = transcript.notes.iter().map(|note| note.clone().about(subject)).collect();
+            let notes = transcript.notes.iter().map(|note| note.clone().with_subject(subject)).collect();
             session.requeue(RequeuedOutput::from(&transcript).with_notes(notes));
             transcript
         });

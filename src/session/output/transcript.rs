@@ -1,21 +1,24 @@
-//! What a call has produced, within fixed bounds however much the guest sends.
+//! A transcript: the output, pictures, notes and outcome of a call, within fixed bounds however much the guest sends.
+//!
+//! `exec/` records the guest's reports in it, and the tools take it to make a reply. A session also has one transcript
+//! for the output that arrives between calls.
 
 use bytes::Bytes;
 
 use super::full_output::FullOutput;
 use super::note::Note;
-use super::printed::Printed;
+use super::terminal_filter::TerminalFilter;
 use super::timeline::Timeline;
 use crate::text::capped::{Capped, append};
 use crate::wire::{MAX_OUTPUT, Report, Stream};
 
 const MAX_PICTURES: usize = 20;
 const MAX_PICTURE_BYTES: usize = 32 << 20;
-const MAX_SHOWN: usize = 50;
-const MAX_WRITTEN: usize = 12;
-const MAX_PATH: usize = 1024;
+const MAX_SHOWN_VALUES: usize = 50;
+const MAX_WRITTEN_PATHS: usize = 12;
+const MAX_PATH_BYTES: usize = 1024;
 const MAX_GUEST_NOTES: usize = 8;
-const MAX_GUEST_NOTE: usize = 800;
+const MAX_GUEST_NOTE_CHARS: usize = 800;
 
 pub struct Transcript {
     /// The most characters that a stream keeps.
@@ -26,35 +29,36 @@ pub struct Transcript {
     pub interleaved: bool,
     pub value: Capped,
     pub traceback: Capped,
-    /// Unchecked: they may be any bytes.
+    /// The pictures as the guest sent them. They are unchecked, and may be any bytes.
     pub pictures: Vec<Bytes>,
-    pub shown: Vec<Shown>,
+    pub shown: Vec<ShownValue>,
     /// The blob and size of a [`Report::Payload`].
     pub payload: Option<(Bytes, Option<u64>)>,
     pub payload_path: Option<String>,
     pub notes: Vec<Note>,
     /// The paths of the files that the call wrote, as the guest claims them.
     pub written: Vec<String>,
-    /// None while the call is running.
+    /// `None` while the call is running.
     pub outcome: Option<Outcome>,
     /// How many bytes have been printed, redrawn ones included.
     pub printed_bytes: usize,
-    /// The last lines of stdout and of stderr. They join those when they can no longer be redrawn.
-    pub redrawable: Box<[Printed; 2]>,
-    /// For a call whose output is to be kept whole. Unlike the rest, it stays when the transcript is taken.
+    /// The last lines of stdout and of stderr. A line moves to its stream when it can no longer be redrawn.
+    pub redrawable: Box<[TerminalFilter; 2]>,
+    /// The uncut output, if the call keeps it. [`Self::take`] leaves this field in place.
     pub full_output: Option<FullOutput>,
-    /// For a reader who wants text and pictures in their order. This stays too.
+    /// The text and pictures in their order, if the call keeps that. [`Self::take`] leaves this field in place.
     pub timeline: Option<Timeline>,
 }
 
-/// A [`Report::Shown`].
-pub struct Shown {
-    /// How many pictures came before it.
-    pub place: usize,
+/// A value that a cell displayed, from a [`Report::Shown`].
+pub struct ShownValue {
+    /// How many pictures came before the value.
+    pub pictures_before: usize,
     pub text: Capped,
     pub html: Capped,
 }
 
+/// How a call ended.
 #[derive(Debug, Clone, PartialEq)]
 pub enum Outcome {
     Returned,
@@ -63,20 +67,21 @@ pub enum Outcome {
         name: String,
         message: String,
     },
-    /// Ended by the server or by a fault, and not by the code.
+    /// The server or a failure of the interpreter ended the call, and its code did not.
     Failed {
         fault: Fault,
         message: String,
     },
 }
 
+/// The kind of an [`Outcome::Failed`].
 #[derive(Debug, Clone, Copy, PartialEq)]
 pub enum Fault {
     Timeout,
-    /// By the client, or by a signal on the command line.
+    /// The client stopped the call, or a signal did on the command line.
     Interrupted,
     OutOfMemory,
-    /// The call never began, as its session could not be had or was busy.
+    /// The call never began, as its session could not be opened or was busy.
     NotRun,
     Other,
 }
@@ -86,7 +91,7 @@ impl Outcome {
         Self::Failed { fault, message: message.into() }
     }
 
-    /// What must be said of it, beyond a value or a traceback.
+    /// The message that a reply gives for this outcome, if a value or a traceback does not say enough.
     pub fn words(&self) -> Option<String> {
         match self {
             Self::Failed { message, .. } => Some(message.clone()),
@@ -120,13 +125,13 @@ impl Transcript {
             written: Vec::new(),
             outcome: None,
             printed_bytes: 0,
-            redrawable: Box::new([Printed::new(), Printed::new()]),
+            redrawable: Box::new([TerminalFilter::new(), TerminalFilter::new()]),
             full_output: None,
             timeline: None,
         }
     }
 
-    /// Takes in a report that is part of a reply. False if it is of another kind.
+    /// Records a report that is part of a reply. Returns false for any other report, and for output that is too large.
     pub fn record(&mut self, report: &Report, blob: &Bytes) -> bool {
         match report {
             Report::Output { .. } if blob.len() > MAX_OUTPUT => return false,
@@ -134,25 +139,26 @@ impl Transcript {
             Report::Output { stream: stream @ (Stream::Stdout | Stream::Stderr) } => self.print(*stream, blob),
             Report::Output { stream } => self.add(*stream, blob),
             Report::Picture => self.add_picture(blob),
-            Report::Shown { text_len } if self.shown.len() < MAX_SHOWN => {
+            Report::Shown { text_len } if self.shown.len() < MAX_SHOWN_VALUES => {
                 let [text, html] = <[&[u8]; 2]>::from(blob.split_at(blob.len().min(*text_len))).map(|bytes| {
                     let mut capped = Capped::new(self.limit);
                     capped.push(bytes);
                     capped
                 });
-                self.shown.push(Shown { place: self.pictures.len(), text, html });
+                self.shown.push(ShownValue { pictures_before: self.pictures.len(), text, html });
             }
-            Report::Shown { .. } => self.note(Note::TooManyResults { limit: MAX_SHOWN }),
+            Report::Shown { .. } => self.note(Note::TooManyResults { limit: MAX_SHOWN_VALUES }),
             Report::Payload { size, path } => {
                 self.payload = Some((blob.clone(), *size));
-                self.payload_path = path.clone().filter(|path| path.len() <= MAX_PATH);
+                self.payload_path = path.clone().filter(|path| path.len() <= MAX_PATH_BYTES);
             }
             Report::Note { text } if self.notes.len() < MAX_GUEST_NOTES => {
-                self.note(format!("{text:.MAX_GUEST_NOTE$}"));
+                self.note(format!("{text:.MAX_GUEST_NOTE_CHARS$}"));
             }
             Report::FilesWritten { text, paths } if self.notes.len() < MAX_GUEST_NOTES => {
-                let list = format!("{text:.MAX_GUEST_NOTE$}");
-                self.written = paths.iter().filter(|path| path.len() <= MAX_PATH).take(MAX_WRITTEN).cloned().collect();
+                let list = format!("{text:.MAX_GUEST_NOTE_CHARS$}");
+                self.written =
+                    paths.iter().filter(|path| path.len() <= MAX_PATH_BYTES).take(MAX_WRITTEN_PATHS).cloned().collect();
                 self.note(Note::FilesWritten { list, how_to_get: None });
             }
             Report::Note { .. } | Report::FilesWritten { .. } | Report::Importing { .. } => {}
@@ -162,8 +168,8 @@ impl Transcript {
     }
 
     pub fn add_picture(&mut self, picture: &Bytes) {
-        let held: usize = self.pictures.iter().map(Bytes::len).sum();
-        if self.pictures.len() < MAX_PICTURES && held + picture.len() <= MAX_PICTURE_BYTES {
+        let picture_bytes: usize = self.pictures.iter().map(Bytes::len).sum();
+        if self.pictures.len() < MAX_PICTURES && picture_bytes + picture.len() <= MAX_PICTURE_BYTES {
             self.timeline.iter_mut().for_each(|timeline| timeline.add_picture(self.pictures.len()));
             self.pictures.push(picture.clone());
         } else {
@@ -175,13 +181,13 @@ impl Transcript {
         self.printed_bytes += bytes.len();
         self.timeline.iter_mut().for_each(|timeline| timeline.print(stream, bytes));
         let [stdout, stderr] = &mut *self.redrawable;
-        let settled = if stream == Stream::Stdout { stdout.push(bytes) } else { stderr.push(bytes) };
-        self.add(stream, settled.as_bytes());
+        let final_text = if stream == Stream::Stdout { stdout.push(bytes) } else { stderr.push(bytes) };
+        self.add(stream, final_text.as_bytes());
     }
 
-    /// Moves the text that `rest` takes from each [`Printed`] to its stream.
-    fn settle(&mut self, rest: fn(&mut Printed) -> String) {
-        let [stdout, stderr] = self.redrawable.each_mut().map(rest);
+    /// Moves the redrawable text of stdout and stderr to those streams. `take_text` takes it from each filter.
+    fn flush_redrawable(&mut self, take_text: fn(&mut TerminalFilter) -> String) {
+        let [stdout, stderr] = self.redrawable.each_mut().map(take_text);
         self.add(Stream::Stdout, stdout.as_bytes());
         self.add(Stream::Stderr, stderr.as_bytes());
     }
@@ -198,9 +204,9 @@ impl Transcript {
         }
     }
 
-    /// The archive, once the call's code has ended.
+    /// Takes the uncut output. Call this once the call's code has ended.
     pub fn take_full_output(&mut self) -> Option<FullOutput> {
-        self.settle(Printed::finish);
+        self.flush_redrawable(TerminalFilter::finish);
         self.full_output.take()
     }
 
@@ -224,9 +230,9 @@ impl Transcript {
         self.outcome = Some(outcome);
     }
 
-    /// All that has come since the last time.
+    /// Takes all that has been recorded since the last take, and a copy of the outcome.
     pub fn take(&mut self) -> Self {
-        self.settle(Printed::settle);
+        self.flush_redrawable(TerminalFilter::flush);
         Self {
             shown: std::mem::take(&mut self.shown),
             stdout: self.stdout.take(),
@@ -244,7 +250,8 @@ impl Transcript {
         }
     }
 
-    /// Stdout, stderr, the value or the traceback, and then the notes.
+    /// The text of a reply: stdout, stderr, and the value or the traceback, which share `budget` characters, and then
+    /// the notes.
     pub fn render(&self, budget: usize) -> String {
         let Self { stdout, stderr, value, traceback, notes, outcome, .. } = self;
         let [mut text, stderr, value, traceback] = Capped::render_together([stdout, stderr, value, traceback], budget);
@@ -260,14 +267,14 @@ impl Transcript {
         text
     }
 
-    /// Roughly how much memory it takes.
+    /// Roughly how much memory the transcript takes.
     pub fn bytes_held(&self) -> usize {
         let streams = [&self.stdout, &self.stderr, &self.value, &self.traceback];
         let text: usize = streams.iter().map(|stream| stream.bytes_held()).sum();
         2 * text + self.pictures.iter().map(Bytes::len).sum::<usize>()
     }
 
-    /// Ask this of a transcript that was taken: only then are its last lines in its streams.
+    /// Call this only on the result of [`Self::take`], since only there are the last lines in the streams.
     pub fn is_empty(&self) -> bool {
         let streams = [&self.stdout, &self.stderr, &self.value, &self.traceback];
         self.notes.is_empty() && self.pictures.is_empty() && streams.iter().all(|stream| stream.chars() == 0)

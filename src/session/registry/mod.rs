@@ -1,6 +1,7 @@
-//! All sessions, and the rules for who reaches which.
+//! The registry of sessions, through which the tools and the HTTP routes find, make, list, copy and close them.
 //!
-//! Only those that are awake, or that someone is asking for, are known here. One that sleeps is in the store alone.
+//! Only sessions that are awake, or that a caller is asking for, are in memory. A saved session that sleeps exists only
+//! in the store. An awake session has a slot, one of the places that `--max-sessions` counts.
 
 pub mod quota;
 pub mod table;
@@ -16,7 +17,7 @@ use tokio::sync::Semaphore;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::address::{Address, Caller, ConnectionId, DEFAULT_NAME, Key, Owner, Scope};
+use super::address::{Address, Caller, ConnectionId, DEFAULT_NAME, Owner, Scope, SessionKey};
 use super::lifecycle::job::{Job, NoSuchSession, SleepReason, name_is_taken};
 use super::lifecycle::runner::{Creation, Runner, SharedContext};
 use super::lifecycle::session::{Persistence, Session, SessionGuard};
@@ -25,24 +26,24 @@ use crate::config::{Limits, SessionConfig};
 use crate::persist::store::{Listed, SessionPath, Store};
 use crate::persist::{Backlog, Saves};
 use crate::pool::Pool;
-use crate::session::lifecycle::state_note::Uses;
+use crate::session::lifecycle::state_note::ConnectionUses;
 use crate::session::output::note::EndReason;
 use quota::Quota;
 use table::SessionTable;
 
 pub struct Registry {
-    /// Tool calls that await their reply. It is closed when the server starts to drain.
+    /// The tool calls that await their reply. The tracker is closed when the server starts to drain.
     pub calls: TaskTracker,
     shared: Arc<SharedContext>,
     broker: Arc<Broker>,
     config: SessionConfig,
     quotas: Mutex<HashMap<Owner, Arc<Quota>>>,
-    /// The sessions' own tasks. It is closed when the server ends.
+    /// The task of each session's runner. The tracker is closed when the server ends.
     runners: TaskTracker,
-    ending: CancellationToken,
+    shutdown: CancellationToken,
 }
 
-/// A session for one tool call, which nobody else can reach. It ends when this is dropped.
+/// A session for one tool call, which nobody else can reach. The session ends when this value is dropped.
 pub struct TemporarySession {
     pub session: SessionGuard,
 }
@@ -60,7 +61,7 @@ impl Drop for TemporarySession {
     }
 }
 
-/// Where a session is that has no call running on this server.
+/// The location of a session that has no call running on this server.
 pub enum SessionLocation {
     Here,
     Asleep,
@@ -77,9 +78,10 @@ impl Registry {
         config: SessionConfig,
     ) -> Arc<Self> {
         let (table, backlog, exits) = (SessionTable::new(config), Backlog::new(), Semaphore::new(config.max_sessions));
-        let shared = Arc::new(SharedContext { pool, store, limits, table, backlog, exits, saves, uses: Uses::new() });
-        let (calls, runners, quotas, ending) = Default::default();
-        let registry = Arc::new(Self { calls, shared, broker, config, quotas, runners, ending });
+        let shared =
+            Arc::new(SharedContext { pool, store, limits, table, backlog, exits, saves, uses: ConnectionUses::new() });
+        let (calls, runners, quotas, shutdown) = Default::default();
+        let registry = Arc::new(Self { calls, shared, broker, config, quotas, runners, shutdown });
         if let Some(limit) = config.idle_timeout {
             tokio::spawn(registry.clone().clear_idle_sessions(limit));
         }
@@ -103,7 +105,7 @@ impl Registry {
         self.shared.store.is_some()
     }
 
-    /// Has every save begin at once from now on, as the server may soon be killed.
+    /// Makes every save from here on begin without its usual delay, as the server may soon be killed.
     pub fn hurry_saves(&self) {
         self.shared.backlog.urgent.cancel();
     }
@@ -113,14 +115,16 @@ impl Registry {
         self.table().all().iter().filter(|session| session.state().has_slot()).count()
     }
 
+    /// Counts a tool call against the owner's `--max-rate`. Fails if the owner is over that rate.
     pub fn count_call(&self, owner: Owner) -> anyhow::Result<()> {
         self.quota(owner).count_call()
     }
 
-    /// The session at `address`, made if need be, and whether it has a handle that the caller must be told.
+    /// Finds or makes the session at `address`. Also returns whether it has a new handle, which the caller must be
+    /// told.
     pub fn open(&self, caller: &Caller, address: &Address) -> anyhow::Result<(SessionGuard, bool)> {
         match address.key(caller) {
-            None => Ok((self.create(caller, Key::new_handle(caller.owner), Creation::NewHandle)?, true)),
+            None => Ok((self.create(caller, SessionKey::new_handle(caller.owner), Creation::NewHandle)?, true)),
             Some(key) => {
                 Ok((self.find(caller, address)?.map_or_else(|| self.create(caller, key, Creation::Named), Ok)?, false))
             }
@@ -130,12 +134,16 @@ impl Registry {
     pub fn create_temporary(&self, caller: &Caller) -> anyhow::Result<TemporarySession> {
         let scope = caller.connection.map_or(Scope::Owner, Scope::Connection);
         Ok(TemporarySession {
-            session: self.create(caller, Key { scope, ..Key::new_handle(caller.owner) }, Creation::TemporarySession)?,
+            session: self.create(
+                caller,
+                SessionKey { scope, ..SessionKey::new_handle(caller.owner) },
+                Creation::Temporary,
+            )?,
         })
     }
 
-    /// The session at `address`. None if that is a name that is surely not in use. Whether a saved session exists is
-    /// found out by its first job, so that calls keep the order in which they came.
+    /// Finds the session at `address`. Returns `None` if the address is a name that is surely not in use. The first job
+    /// of a saved session finds out whether the session exists, so that calls keep the order in which they came.
     pub fn find(&self, caller: &Caller, address: &Address) -> anyhow::Result<Option<SessionGuard>> {
         let key = address.key(caller).context("give `session`: the name or handle of an existing session")?;
         match self.in_memory(&key) {
@@ -145,21 +153,21 @@ impl Registry {
                 drop(usage);
                 Ok(Some(SessionGuard::new(session)))
             }
-            None if self.place(&key).is_some() => self.create(caller, key, Creation::Named).map(Some),
+            None if self.store_and_path(&key).is_some() => self.create(caller, key, Creation::Named).map(Some),
             None if key.is_handle() => bail!(NoSuchSession::Handle),
             None => Ok(None),
         }
     }
 
-    /// Finds that out without waking the session. None if it does not exist.
+    /// Finds out where `session` is, without waking it. Returns `None` if the session does not exist.
     pub async fn location(&self, session: &Session) -> anyhow::Result<Option<SessionLocation>> {
         let is_awake = session.state().has_slot();
-        let Some((store, place)) =
-            self.place(&session.key).filter(|_| !is_awake && session.persistence == Persistence::Saved)
+        let Some((store, path)) =
+            self.store_and_path(&session.key).filter(|_| !is_awake && session.persistence == Persistence::Saved)
         else {
             return Ok(Some(SessionLocation::Here));
         };
-        let listed = store.peek(&place).await?;
+        let listed = store.peek(&path).await?;
         ensure!(listed.is_some() || !session.key.is_handle(), NoSuchSession::Handle);
         Ok(listed.map(|listed| self.location_of(&listed)))
     }
@@ -179,10 +187,10 @@ impl Registry {
             Address::Absent | Address::New => None,
         };
         let creation = if key.is_some() { Creation::Named } else { Creation::NewHandle };
-        let key = key.unwrap_or_else(|| Key::new_handle(caller.owner));
+        let key = key.unwrap_or_else(|| SessionKey::new_handle(caller.owner));
         let copy = match self.in_memory(&key) {
             None => self.create(caller, key, creation)?,
-            // It is only being asked for, and may well not exist.
+            // This session is in memory only because a caller is asking for it, and may well not exist.
             Some(session) if session.persistence == Persistence::Saved && !session.state().has_slot() => {
                 SessionGuard::new(session)
             }
@@ -191,8 +199,8 @@ impl Registry {
         if copy.persistence != Persistence::Saved {
             copy.take_unread();
         }
-        // The copy may have a process for a while before it has a seat.
-        let _place = (copy.persistence == Persistence::Saved).then(|| copy.queue_permit()).transpose()?;
+        // The copy may have a process for a while before it has a slot, so it counts against `--max-queued`.
+        let _queue_permit = (copy.persistence == Persistence::Saved).then(|| copy.queue_permit()).transpose()?;
         let copied = source.fork_into(&copy);
         // The source may have to sleep, to make room for its copy.
         drop(source);
@@ -203,10 +211,10 @@ impl Registry {
         outcome.map(|()| copy)
     }
 
-    /// Ends the session after the calls ahead. Later ones find its name unused.
+    /// Ends the session after the calls ahead. Later calls find its name unused.
     pub async fn close(&self, session: &Session) -> anyhow::Result<()> {
         if session.persistence == Persistence::Saved {
-            return session.evict_for(Job::Delete).await;
+            return session.run_discarding_job(Job::Delete).await;
         }
         self.table().remove(session);
         let _ = session.reset().await;
@@ -219,9 +227,9 @@ impl Registry {
         self.table().all().into_iter().filter(of_connection).for_each(|session| self.end(&session));
     }
 
-    /// Ends every call and session, and has those saved that can be. [`Self::all_ended`] waits for that.
+    /// Ends every call and session, and saves the saved sessions a last time. [`Self::all_ended`] waits for the end.
     pub fn close_all(&self) {
-        self.ending.cancel();
+        self.shutdown.cancel();
         self.runners.close();
         for session in self.table().all() {
             if session.persistence == Persistence::Saved { session.sleep_for_shutdown() } else { self.end(&session) }
@@ -233,9 +241,9 @@ impl Registry {
     }
 
     /// The sessions that `caller` may know of and that are awake here. Without tokens, a handle is all that keeps one
-    /// client from another's session, so only the one in `given` is shown.
+    /// client from another's session, so the only handle that is listed is the one in `given`.
     pub fn list(&self, caller: &Caller, given: &Address) -> Vec<Arc<Session>> {
-        let visible = |key: &Key| match key.is_handle() {
+        let visible = |key: &SessionKey| match key.is_handle() {
             true => caller.owner != Owner::Local || given.key(caller).as_ref() == Some(key),
             false => key.scope == caller.scope(),
         };
@@ -252,27 +260,28 @@ impl Registry {
         sessions
     }
 
-    /// The `most` sessions of `owner` that were saved last, awake or not.
-    pub async fn saved_of(&self, owner: Owner, most: usize) -> anyhow::Result<Vec<Listed>> {
+    /// Lists the `max_count` sessions of `owner` that were saved last, awake or not.
+    pub async fn saved_of(&self, owner: Owner, max_count: usize) -> anyhow::Result<Vec<Listed>> {
         match &self.shared.store {
-            Some(store) => store.list(&owner.id(), most).await,
+            Some(store) => store.list(&owner.id(), max_count).await,
             None => Ok(Vec::new()),
         }
     }
 
-    /// Of the sessions that `caller` may know of, the `most` names and the `most` handles that were saved last, awake or not.
-    pub async fn list_saved(&self, caller: &Caller, given: &Address, most: usize) -> anyhow::Result<Vec<Listed>> {
+    /// Lists the saved sessions that `caller` may know of, awake or not: the `max_count` names and the `max_count`
+    /// handles that were saved last.
+    pub async fn list_saved(&self, caller: &Caller, given: &Address, max_count: usize) -> anyhow::Result<Vec<Listed>> {
         let (Some(store), mut listed) = (&self.shared.store, Vec::new()) else { return Ok(Vec::new()) };
         if !self.saves_for(caller) {
             return Ok(listed);
         }
-        if let Some(names) = caller.scope().group(caller.owner) {
-            listed.extend(store.list(&names, most).await?);
+        if let Some(names) = caller.scope().store_group(caller.owner) {
+            listed.extend(store.list(&names, max_count).await?);
         }
         if caller.owner != Owner::Local {
-            listed.extend(store.list(&SessionPath::handles(&caller.owner.id()), most).await?);
-        } else if let Some(place) = given.key(caller).filter(Key::is_handle).and_then(|key| key.place()) {
-            listed.extend(store.peek(&place).await?);
+            listed.extend(store.list(&SessionPath::handles(&caller.owner.id()), max_count).await?);
+        } else if let Some(path) = given.key(caller).filter(SessionKey::is_handle).and_then(|key| key.store_path()) {
+            listed.extend(store.peek(&path).await?);
         }
         Ok(listed)
     }
@@ -281,29 +290,29 @@ impl Registry {
         &self.shared.table
     }
 
-    fn in_memory(&self, key: &Key) -> Option<Arc<Session>> {
+    fn in_memory(&self, key: &SessionKey) -> Option<Arc<Session>> {
         self.table().sessions.lock().get(key).filter(|session| !session.closed.is_cancelled()).cloned()
     }
 
-    /// None if a session of that key is not saved.
-    fn place(&self, key: &Key) -> Option<(&Arc<Store>, SessionPath)> {
+    /// The store, and the path in it of the session with `key`. Returns `None` if such a session is not saved.
+    fn store_and_path(&self, key: &SessionKey) -> Option<(&Arc<Store>, SessionPath)> {
         // A handle may have been given out in a workspace.
-        let may_hold = |store: &&Arc<Store>| store.saves_all() || key.scope != Scope::Owner || key.is_handle();
-        self.shared.store.as_ref().filter(may_hold).zip(key.place())
+        let may_be_saved = |store: &&Arc<Store>| store.saves_all() || key.scope != Scope::Owner || key.is_handle();
+        self.shared.store.as_ref().filter(may_be_saved).zip(key.store_path())
     }
 
-    fn create(&self, caller: &Caller, key: Key, creation: Creation) -> anyhow::Result<SessionGuard> {
-        ensure!(!self.ending.is_cancelled(), "the server is shutting down");
+    fn create(&self, caller: &Caller, key: SessionKey, creation: Creation) -> anyhow::Result<SessionGuard> {
+        ensure!(!self.shutdown.is_cancelled(), "the server is shutting down");
         let persistence = match creation {
-            Creation::TemporarySession => Persistence::OneCall,
+            Creation::Temporary => Persistence::OneCall,
             Creation::NewHandle if !self.saves_for(caller) => Persistence::InMemory,
-            _ if self.place(&key).is_some() => Persistence::Saved,
+            _ if self.store_and_path(&key).is_some() => Persistence::Saved,
             _ => Persistence::InMemory,
         };
         let quota = self.quota(key.owner);
         let session =
             Arc::new(Session::new(key.clone(), persistence, caller.scope(), self.shared.limits, quota, &self.broker));
-        // If it has to wait for a seat, its first job does that. A saved session needs its lease first.
+        // If the session has to wait for a slot, its first job does the waiting. A saved session needs its lease first.
         match (persistence, creation) {
             (Persistence::Saved, Creation::Named) => {}
             (Persistence::Saved, _) => drop(self.table().find_room(&session)?),
@@ -311,7 +320,7 @@ impl Registry {
         }
         session.usage.lock().may_be_abandoned =
             creation == Creation::NewHandle || (persistence == Persistence::InMemory && key.scope.may_be_abandoned());
-        self.table().note_on_ending(&key).into_iter().for_each(|note| session.note(note));
+        self.table().take_note_on_earlier_session(&key).into_iter().for_each(|note| session.note(note));
         self.table().sessions.lock().insert(key, session.clone());
         self.runners.spawn(Runner::run(session.clone(), self.shared.clone(), creation));
         Ok(SessionGuard::new(session))
@@ -326,7 +335,8 @@ impl Registry {
         session.close();
     }
 
-    /// Puts them to sleep, or if they are not saved, ends them.
+    /// Runs for ever. Puts each saved session that has been idle for `limit` to sleep, and ends each other such
+    /// session, except for the default session on stdio.
     async fn clear_idle_sessions(self: Arc<Self>, limit: Duration) {
         loop {
             tokio::time::sleep((limit / 4).min(Duration::from_secs(10))).await;

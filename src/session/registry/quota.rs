@@ -1,4 +1,5 @@
-//! One owner's limits on calls: how many a second (`--max-rate`), and how many may wait in queues (`--max-queued`).
+//! One owner's limits on calls: how many a second (`--max-rate`), and how many may wait in queues (`--max-queued`). The
+//! registry makes one [`Quota`] for each owner, which that owner's sessions share.
 
 use std::num::NonZeroU32;
 use std::sync::Arc;

@@ -1,4 +1,7 @@
-//! The sessions that are in memory, and the room for them. Those that are awake each take a seat.
+//! The table of the sessions that are in memory, and their admission. The registry and the sessions' runners use it.
+//!
+//! Each awake session has a slot, one of the places that `--max-sessions` and `--max-owner-sessions` count. To free a
+//! slot, the table puts a saved session to sleep, or ends a session that its client seems to have abandoned.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -10,34 +13,35 @@ use parking_lot::Mutex;
 use tokio::time::{Instant, sleep};
 
 use crate::config::SessionConfig;
-use crate::session::address::{Key, Scope};
+use crate::session::address::{Scope, SessionKey};
 use crate::session::lifecycle::job::SleepReason;
 use crate::session::lifecycle::session::{Persistence, Session};
-use crate::session::lifecycle::state::Event;
+use crate::session::lifecycle::state::SessionEvent;
 use crate::session::output::note::{EndReason, Note};
 
-/// How long a session waits for a seat while all who could give up theirs are at work.
-const PATIENCE: Duration = Duration::from_secs(5);
-/// The same while some are being saved.
-const MAX_WAIT: Duration = Duration::from_secs(30);
-const MAX_ENDED: usize = 16_384;
-const POLL: Duration = Duration::from_millis(10);
+/// How long a session waits for a slot while all the sessions that could give one up are busy.
+const SLOT_TIMEOUT: Duration = Duration::from_secs(5);
+/// How long a session waits for a slot while another session is being saved to free one.
+const SLOT_TIMEOUT_WHILE_SAVING: Duration = Duration::from_secs(30);
+const MAX_ENDED_NAMES: usize = 16_384;
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
 
 pub struct SessionTable {
     config: SessionConfig,
-    pub sessions: Mutex<HashMap<Key, Arc<Session>>>,
-    /// Names whose sessions were ended unasked, so that their next caller is told. The oldest comes first.
-    ended: Mutex<VecDeque<(Key, EndReason)>>,
+    pub sessions: Mutex<HashMap<SessionKey, Arc<Session>>>,
+    /// The names whose sessions the server ended by itself, oldest first. The next caller of such a name is told why.
+    ended: Mutex<VecDeque<(SessionKey, EndReason)>>,
     /// Whether all guests together are past `--max-total-memory`.
     pub is_out_of_memory: AtomicBool,
 }
 
-/// A limit that is reached, though sessions that count against it could go to sleep.
+/// A limit on sessions is reached, but a session that counts against it could go to sleep.
 pub struct AtCapacity {
+    /// The error for the caller if no slot becomes free in time.
     refusal: anyhow::Error,
-    /// The one that has been idle for longest, if any is idle.
-    sleeper: Option<Arc<Session>>,
-    has_one_leaving: bool,
+    /// The best session to put to sleep, if any is idle.
+    sleep_candidate: Option<Arc<Session>>,
+    any_is_falling_asleep: bool,
 }
 
 impl SessionTable {
@@ -45,36 +49,40 @@ impl SessionTable {
         Self { config, sessions: Mutex::default(), ended: Mutex::default(), is_out_of_memory: false.into() }
     }
 
-    /// Gives `session` a seat, if need be by putting another to sleep.
+    /// Gives `session` a slot. If none is free, puts another session to sleep, or waits for one to become idle.
     pub async fn acquire_slot(&self, session: &Session) -> anyhow::Result<()> {
         let began = Instant::now();
         while let Some(at_capacity) = self.try_acquire_slot(session)? {
-            let patience =
-                if at_capacity.sleeper.is_some() || at_capacity.has_one_leaving { MAX_WAIT } else { PATIENCE };
-            ensure!(began.elapsed() < patience, at_capacity.refusal);
-            match at_capacity.sleeper {
-                Some(sleeper) => {
-                    drop(tokio::time::timeout_at(began + patience, sleeper.sleep(SleepReason::Unused)).await)
+            let timeout = if at_capacity.sleep_candidate.is_some() || at_capacity.any_is_falling_asleep {
+                SLOT_TIMEOUT_WHILE_SAVING
+            } else {
+                SLOT_TIMEOUT
+            };
+            ensure!(began.elapsed() < timeout, at_capacity.refusal);
+            match at_capacity.sleep_candidate {
+                Some(sleep_candidate) => {
+                    drop(tokio::time::timeout_at(began + timeout, sleep_candidate.sleep(SleepReason::Unused)).await)
                 }
-                None => sleep(POLL).await,
+                None => sleep(POLL_INTERVAL).await,
             }
         }
         Ok(())
     }
 
-    /// None if `session` has a seat now. It is an error if none can be freed.
+    /// Gives `session` a slot without waiting. Returns `None` if the session then has one, and fails if none can be
+    /// freed.
     pub fn try_acquire_slot(&self, session: &Session) -> anyhow::Result<Option<AtCapacity>> {
         if session.state().has_slot() {
             return Ok(None);
         }
         let at_capacity = self.find_room(session)?;
         if at_capacity.is_none() {
-            session.transition(Event::SlotGranted);
+            session.transition(SessionEvent::SlotGranted);
         }
         Ok(at_capacity)
     }
 
-    /// The same for a session that is yet to ask for its seat.
+    /// Like [`Self::try_acquire_slot`], but does not give `newcomer` the slot.
     pub fn find_room(&self, newcomer: &Session) -> anyhow::Result<Option<AtCapacity>> {
         let is_own = |other: &Session| other.key.owner == newcomer.key.owner;
         if self.is_out_of_memory.load(Relaxed) {
@@ -82,25 +90,26 @@ impl SessionTable {
                 "no room for another session: all together have taken the server's memory (--max-total-memory); \
                  reuse one, or close one with manage_session"
             );
-            // Whoever watches the memory puts sessions to sleep.
-            let has_one_leaving = self.all().iter().any(|other| other.is_falling_asleep());
-            return if has_one_leaving {
-                Ok(Some(AtCapacity { refusal, sleeper: None, has_one_leaving }))
+            // `total_memory.rs` chooses the sessions that go to sleep to free memory.
+            let any_is_falling_asleep = self.all().iter().any(|other| other.is_falling_asleep());
+            return if any_is_falling_asleep {
+                Ok(Some(AtCapacity { refusal, sleep_candidate: None, any_is_falling_asleep }))
             } else {
                 Err(refusal)
             };
         }
         if let Some(limit) = self.config.max_owner_sessions
-            && let Some(at_capacity) = self.check(newcomer, limit, "--max-owner-sessions", is_own)?
+            && let Some(at_capacity) = self.check_limit(newcomer, limit, "--max-owner-sessions", is_own)?
         {
             return Ok(Some(at_capacity));
         }
-        self.check(newcomer, self.config.max_sessions, "--max-sessions", |_| true)
+        self.check_limit(newcomer, self.config.max_sessions, "--max-sessions", |_| true)
     }
 
-    /// If the seated sessions that `counts` are at `limit` and none can sleep, an unclaimed one of the newcomer's owner
-    /// is ended. Another owner's is never ended, and sleeps only if that loses it nothing.
-    fn check(
+    /// Checks `limit` on the awake sessions for which `counts` is true. If the limit is reached and no session can
+    /// sleep, ends an idle session of the newcomer's owner that may have been abandoned. Another owner's session is
+    /// never ended, and sleeps only if it loses nothing by that.
+    fn check_limit(
         &self,
         newcomer: &Session,
         limit: usize,
@@ -118,56 +127,60 @@ impl SessionTable {
             false => "",
         };
         let refusal = anyhow!(
-            "no room for another session: the limit is {limit} ({flag}){cause}; reuse one, or close one with manage_session"
+            "no room for another session: the limit is {limit} ({flag}){cause}; reuse one, or close one with \
+             manage_session"
         );
-        let (sleepers, others): (Vec<_>, Vec<_>) =
+        let (candidates, others): (Vec<_>, Vec<_>) =
             awake.into_iter().partition(|other| can_sleep(other) && (is_own(other) || other.can_sleep_without_loss()));
-        if !sleepers.is_empty() {
-            let has_one_leaving = sleepers.iter().any(|other| other.is_falling_asleep());
-            return Ok(Some(AtCapacity { refusal, sleeper: best_to_sleep(sleepers), has_one_leaving }));
+        if !candidates.is_empty() {
+            let any_is_falling_asleep = candidates.iter().any(|other| other.is_falling_asleep());
+            return Ok(Some(AtCapacity { refusal, sleep_candidate: best_to_sleep(candidates), any_is_falling_asleep }));
         }
         // A client that asks for another session has plainly not abandoned those that it has.
-        let is_askers = |other: &Session| other.key.scope != Scope::Owner && other.key.scope == newcomer.caller_scope;
-        let is_spare = |other: &Session| other.idle_for().is_some() && other.usage.lock().may_be_abandoned;
-        let spare = others.into_iter().filter(|other| is_own(other) && !is_askers(other) && is_spare(other));
-        let victim = spare.max_by_key(|other| other.idle_for()).ok_or(refusal)?;
+        let is_of_same_caller =
+            |other: &Session| other.key.scope != Scope::Owner && other.key.scope == newcomer.caller_scope;
+        let may_be_abandoned = |other: &Session| other.idle_for().is_some() && other.usage.lock().may_be_abandoned;
+        let abandoned =
+            others.into_iter().filter(|other| is_own(other) && !is_of_same_caller(other) && may_be_abandoned(other));
+        let victim = abandoned.max_by_key(|other| other.idle_for()).ok_or(refusal)?;
         self.end(&victim, EndReason::MadeRoom);
         Ok(None)
     }
 
-    /// A session that could give its memory up now, and lose nothing.
-    pub fn sleeper(&self) -> Option<Arc<Session>> {
-        let mut sleepers = self.all();
-        sleepers.retain(|session| can_sleep(session) && session.can_sleep_without_loss() && session.state().has_slot());
-        best_to_sleep(sleepers)
+    /// Returns an idle session that could go to sleep without losing anything.
+    pub fn sleep_candidate(&self) -> Option<Arc<Session>> {
+        let mut candidates = self.all();
+        candidates
+            .retain(|session| can_sleep(session) && session.can_sleep_without_loss() && session.state().has_slot());
+        best_to_sleep(candidates)
     }
 
-    /// Ends a session unasked.
+    /// Ends a session that nobody has closed, and remembers why for the next caller of its name.
     pub fn end(&self, session: &Session, why: EndReason) {
         self.remove(session);
         session.close();
-        // An unknown handle is an error in any case, and a saved session's record tells its own story.
+        // An unknown handle is an error in any case, and a saved session's record in the store says what happened.
         if !session.key.is_handle() && session.persistence == Persistence::InMemory {
             let mut ended = self.ended.lock();
             ended.push_back((session.key.clone(), why));
-            if ended.len() > MAX_ENDED {
+            if ended.len() > MAX_ENDED_NAMES {
                 ended.pop_front();
             }
         }
     }
 
-    /// What a new session must say, if an earlier one of its name was ended unasked.
-    pub fn note_on_ending(&self, key: &Key) -> Option<Note> {
+    /// Takes the note for a new session, if the server ended an earlier session of the same name.
+    pub fn take_note_on_earlier_session(&self, key: &SessionKey) -> Option<Note> {
         let mut ended = self.ended.lock();
-        let place = ended.iter().position(|(ended, _)| ended == key)?;
-        Some(Note::EarlierSessionEnded(ended.remove(place)?.1))
+        let index = ended.iter().position(|(ended, _)| ended == key)?;
+        Some(Note::EarlierSessionEnded(ended.remove(index)?.1))
     }
 
     pub fn all(&self) -> Vec<Arc<Session>> {
         self.sessions.lock().values().cloned().collect()
     }
 
-    /// Frees its name, unless another session has that by now.
+    /// Frees the session's name, unless another session has taken the name.
     pub fn remove(&self, session: &Session) {
         let mut sessions = self.sessions.lock();
         if sessions.get(&session.key).is_some_and(|listed| std::ptr::eq(listed.as_ref(), session)) {
@@ -180,7 +193,7 @@ fn can_sleep(session: &Session) -> bool {
     session.persistence == Persistence::Saved && !session.is_save_failing.load(Relaxed)
 }
 
-/// Of those that are idle, the one that has been so for longest. One that would lose something comes last.
+/// Chooses the session that has been idle for longest. A session that would lose something by sleeping comes last.
 fn best_to_sleep(sessions: Vec<Arc<Session>>) -> Option<Arc<Session>> {
     let idle = sessions.into_iter().filter(|session| session.is_unused());
     idle.max_by_key(|session| (session.can_sleep_without_loss(), session.idle_for()))

@@ -1,17 +1,17 @@
-//! E2B's MCP server.
+//! The tool `run_code` of E2B's MCP server. It runs a cell in a fresh interpreter, and returns E2B's JSON.
 
 use anyhow::Result;
 use base64::prelude::*;
 use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 
-use super::{drop_file_note, surroundings};
+use super::{describe_sandbox, drop_file_note};
 use crate::picture;
 use crate::session::{Call, Caller, Fault, Outcome, Transcript};
 use crate::text::capped::Capped;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
-use crate::tools::schema::{Kind, Schema};
+use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::Task;
 
@@ -27,17 +27,18 @@ fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(
         "Runs Python as a Jupyter cell, in a fresh interpreter each time. Returns JSON with its output, results \
          and error. {}",
-        surroundings(toolbox)
+        describe_sandbox(toolbox)
     ))
-    .required("code", Kind::Text, "The Python code.")
+    .required("code", ArgumentType::Text, "The Python code.")
 }
 
 async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     invocation.note_unknown_arguments();
-    let loan = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
-    let mut transcript = invocation.run(&loan.session, Call::new(Task::RichCell, code, invocation.limits())).await?;
-    loan.end().await;
+    let temporary = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
+    let mut transcript =
+        invocation.run(&temporary.session, Call::new(Task::RichCell, code, invocation.limits())).await?;
+    temporary.end().await;
     drop_file_note(&mut transcript);
 
     let budget = invocation.limits().max_output;
@@ -57,7 +58,7 @@ async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
         execution["error"] =
             json!({"name": format!("{name:.200}"), "value": format!("{value:.2000}"), "traceback": traceback});
     }
-    // After the JSON, as in other replies, they would keep it from parsing.
+    // The notes go inside the JSON. After it, where other replies have them, they would keep the JSON from parsing.
     let notes: Vec<_> = transcript.notes.iter().map(ToString::to_string).chain(invocation.notes.drain(..)).collect();
     if !notes.is_empty() {
         execution["notes"] = notes.into();
@@ -65,7 +66,7 @@ async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     Ok(reply::text(format!("{execution:#}")))
 }
 
-/// E2B reports every failure as an exception.
+/// Names the exception for a failure, as E2B reports every failure as an exception.
 fn exception_for(fault: Fault) -> &'static str {
     match fault {
         Fault::Timeout => "TimeoutError",
@@ -75,28 +76,30 @@ fn exception_for(fault: Fault) -> &'static str {
     }
 }
 
-/// Values and pictures, in the order in which they were shown. Their texts share one budget, and their HTML another.
+/// Returns the values and pictures in the order in which they were shown. The values' texts share one `budget` of
+/// characters, and their HTML shares another.
 async fn results(transcript: &mut Transcript, budget: usize) -> Vec<Value> {
     let mut results = Vec::new();
-    let (shown, mut html_room) = (std::mem::take(&mut transcript.shown), budget);
+    let (shown, mut html_chars_left) = (std::mem::take(&mut transcript.shown), budget);
     for value in &shown {
         let mut result = json!({"text": value.text.render(budget / shown.len())});
-        match html_room.checked_sub(value.html.chars()) {
+        match html_chars_left.checked_sub(value.html.chars()) {
             _ if value.html.chars() == 0 => {}
-            Some(left) => (result["html"], html_room) = (value.html.render(budget).into(), left),
+            Some(left) => (result["html"], html_chars_left) = (value.html.render(budget).into(), left),
             None => transcript.note(format!("Some HTML was left out: it is over {budget} characters (--max-output).")),
         }
-        results.push((value.place, result));
+        results.push((value.pictures_before, result));
     }
-    for (place, picture) in picture::fit_all(std::mem::take(&mut transcript.pictures)).await.into_iter().enumerate() {
+    for (position, picture) in picture::fit_all(std::mem::take(&mut transcript.pictures)).await.into_iter().enumerate()
+    {
         match picture {
             Ok(picture) => {
                 let format = picture.format.to_mime_type().trim_start_matches("image/");
-                results.push((place, json!({format: BASE64_STANDARD.encode(&picture.bytes)})));
+                results.push((position, json!({format: BASE64_STANDARD.encode(&picture.bytes)})));
             }
             Err(error) => transcript.note(format!("A picture was left out: {error:#}.")),
         }
     }
-    results.sort_by_key(|(place, _)| *place);
+    results.sort_by_key(|(position, _)| *position);
     results.into_iter().map(|(_, result)| result).collect()
 }

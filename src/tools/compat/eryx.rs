@@ -1,13 +1,14 @@
-//! `eryx serve`.
+//! The tool `run_python` of the server `eryx serve`. It runs a cell in the default session, and does not mark the
+//! result of a failed cell as an error.
 
 use anyhow::Result;
 use rmcp::model::CallToolResult;
 
-use super::{default_session, surroundings};
+use super::{default_session, describe_sandbox};
 use crate::session::{Call, Caller};
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
-use crate::tools::schema::{Kind, Schema};
+use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::Task;
 
@@ -22,14 +23,12 @@ pub const TOOLS: &[Tool] = &[Tool {
 fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     let description = format!(
         "Runs Python and returns what it prints. Variables, functions and imports last between calls. {}",
-        surroundings(toolbox)
+        describe_sandbox(toolbox)
     );
     let timeout = toolbox.limits.default_timeout().as_millis();
-    Schema::new(toolbox.broker.inner.append_to(description)).required("code", Kind::Text, "The Python code.").optional(
-        "timeout_ms",
-        Kind::Integer,
-        format!("The time limit of this call. Default {timeout}."),
-    )
+    Schema::new(toolbox.broker.inner.append_to(description))
+        .required("code", ArgumentType::Text, "The Python code.")
+        .optional("timeout_ms", ArgumentType::Integer, format!("The time limit of this call. Default {timeout}."))
 }
 
 async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
@@ -40,7 +39,7 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
 
     let session = invocation.open(&default_session())?;
     let mut transcript = invocation.run(&session, call).await?;
-    invocation.say_how_to_get_files(&session, &mut transcript).await;
+    invocation.add_file_access_to_note(&session, &mut transcript).await;
     let mut result = reply::from_transcripts(&[transcript], invocation.limits().max_output).await;
     result.is_error = Some(false);
     Ok(result)

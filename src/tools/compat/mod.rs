@@ -1,4 +1,5 @@
-//! The tools of the servers that this one replaces, each over the same sessions. See docs/migrating.md.
+//! The tools of the MCP servers that this one replaces, with those servers' names, arguments and results. They use the
+//! same sessions as the server's own tools, and `tools/mod.rs` lists them. See docs/migrating.md.
 
 pub mod code_execution;
 pub mod e2b;
@@ -12,19 +13,19 @@ use super::Toolbox;
 use crate::assets::PYTHON_VERSION;
 use crate::session::{Address, Transcript};
 
-/// Where a tool with no `session` argument keeps its state. It could not take a handle back, so a request with no
+/// The session of a tool that has no `session` argument. Such a tool could not take a handle back, so a request with no
 /// connection gets its owner's session of this name.
 fn default_session() -> Address {
     Address::Name("0".into())
 }
 
-/// The list of written files is no part of these servers' results, which programs parse.
+/// Removes the note that lists written files. It is no part of these servers' results, which programs parse.
 fn drop_file_note(transcript: &mut Transcript) {
     transcript.notes.retain(|note| !note.lists_files());
 }
 
-/// The end of a description: what code can reach on this server.
-fn surroundings(toolbox: &Toolbox) -> String {
+/// Returns the end of a tool's description, which says what code can reach on this server.
+fn describe_sandbox(toolbox: &Toolbox) -> String {
     let (mounts, network) = (toolbox.broker.mounts.summary(), toolbox.broker.network.summary());
     format!(
         "It is Python {PYTHON_VERSION} in a sandbox (Pyodide), with top-level await and no program but Python. \

@@ -1,4 +1,5 @@
-//! mcp-pyodide.
+//! The tools of the server mcp-pyodide. They run code with fresh globals in the default session, install packages, and
+//! read mounts (the host folders that are shared with Python).
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,17 +9,18 @@ use rmcp::model::CallToolResult;
 use serde_json::{Value, json};
 use tokio::task::spawn_blocking;
 
-use super::{default_session, drop_file_note, surroundings};
+use super::{default_session, describe_sandbox, drop_file_note};
 use crate::broker::{Content, Mount};
 use crate::session::{Call, Caller, ConnectionId, Fault, Outcome};
 use crate::text::capped::Capped;
+use crate::tools::files::read::media_block;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
-use crate::tools::schema::{Kind, Schema};
-use crate::tools::{Tool, Toolbox, files, reply};
+use crate::tools::schema::{ArgumentType, Schema};
+use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::{MAX_BLOB, Task};
 
-const TIMEOUT: Duration = Duration::from_secs(5);
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MOUNT_HELP: &str = "A mount's name, such as \"data\".";
 
 pub const TOOLS: &[Tool] = &[
@@ -36,7 +38,7 @@ pub const TOOLS: &[Tool] = &[
         describe: |_, _| {
             Schema::new("Installs Python packages for later calls of pyodide_execute.").required(
                 "package",
-                Kind::Text,
+                ArgumentType::Text,
                 "Their names, separated by spaces.",
             )
         },
@@ -54,7 +56,7 @@ pub const TOOLS: &[Tool] = &[
         title: "List a mount's files",
         effect: Effect::Reads,
         describe: |_, _| {
-            Schema::new("Lists a mount's files and folders.").required("mountName", Kind::Text, MOUNT_HELP)
+            Schema::new("Lists a mount's files and folders.").required("mountName", ArgumentType::Text, MOUNT_HELP)
         },
         call: |call| Box::pin(list(call)),
     },
@@ -78,27 +80,25 @@ fn describe_execute(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(
         "Runs Python and returns its output and the value of its last expression. Each call has fresh globals; \
          files and packages stay. {}",
-        surroundings(toolbox)
+        describe_sandbox(toolbox)
     ))
-    .required("code", Kind::Text, "The Python code.")
+    .required("code", ArgumentType::Text, "The Python code.")
     .optional(
         "timeout",
-        Kind::Number,
-        format!("The time limit in milliseconds. Default {}.", TIMEOUT.as_millis()),
+        ArgumentType::Number,
+        format!("The time limit in milliseconds. Default {}.", DEFAULT_TIMEOUT.as_millis()),
     )
 }
 
 fn describe_read(_: &Toolbox, _: &Caller) -> Schema {
-    Schema::new("Returns a picture or audio file from a mount.").required("mountName", Kind::Text, MOUNT_HELP).required(
-        "imagePath",
-        Kind::Text,
-        "The file's path within the mount.",
-    )
+    Schema::new("Returns a picture or audio file from a mount.")
+        .required("mountName", ArgumentType::Text, MOUNT_HELP)
+        .required("imagePath", ArgumentType::Text, "The file's path within the mount.")
 }
 
 async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let mut call = Call::new(Task::FreshCell, invocation.arguments.required_text("code")?, invocation.limits());
-    (call.timeout, call.interleaved) = (invocation.time_limit("timeout", TIMEOUT)?, true);
+    (call.timeout, call.interleaved) = (invocation.time_limit("timeout", DEFAULT_TIMEOUT)?, true);
     invocation.note_unknown_arguments();
     let session = invocation.open(&default_session())?;
     let mut transcript = invocation.run(&session, call).await?;
@@ -135,7 +135,7 @@ async fn install(invocation: &mut Invocation) -> Result<CallToolResult> {
     let (mut failed, mut installed) = (Vec::new(), Vec::new());
     for name in names {
         let call = Call::new(Task::Cell { packages: vec![name.clone()] }, "", invocation.limits());
-        let mut transcript = invocation.run_quietly(&session, call).await?;
+        let mut transcript = invocation.run_and_requeue_output(&session, call).await?;
         drop_file_note(&mut transcript);
         invocation.notes.extend(transcript.take_notes());
         match transcript.outcome {
@@ -158,7 +158,7 @@ async fn mount_points(invocation: &mut Invocation) -> Result<CallToolResult> {
     let mounts = invocation.mounts();
     let points = mounts.iter().map(|mount| {
         let mut point = json!({"name": name_of(mount), "mountPoint": mount.point});
-        // Only a client on this machine has a use for it, or a right to it.
+        // Only a client on this machine has a use for the host's path, or a right to know it.
         if invocation.caller.connection == Some(ConnectionId::Stdio) {
             point["hostPath"] = mount.source.to_string_lossy().into();
         }
@@ -194,12 +194,12 @@ async fn read_media(invocation: &mut Invocation) -> Result<CallToolResult> {
     let path = invocation.arguments.required_text("imagePath")?;
     invocation.note_unknown_arguments();
     let inner = path.strip_prefix(&format!("{}/", mount.point)).unwrap_or(&path).trim_start_matches('/').to_owned();
-    invocation.await_room().await?;
+    invocation.acquire_read_permit().await?;
     let block = async {
         let Content::File(bytes, size) = spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB)).await?? else {
             bail!("it is a folder")
         };
-        files::media(&bytes, size).await?.context("it is not PNG, JPEG, GIF, WebP or audio")
+        media_block(&bytes, size).await?.context("it is not PNG, JPEG, GIF, WebP or audio")
     };
     Ok(CallToolResult::success(vec![block.await.with_context(|| format!("cannot read {path:.300}"))?]))
 }

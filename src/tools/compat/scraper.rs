@@ -1,13 +1,13 @@
-//! python-executor.
+//! The tool `python-scraper-executor` of the server python-executor. It runs a script in a fresh interpreter.
 
 use anyhow::{Result, bail};
 use rmcp::model::CallToolResult;
 
-use super::{drop_file_note, surroundings};
+use super::{describe_sandbox, drop_file_note};
 use crate::session::{Call, Caller, Fault, Outcome};
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
-use crate::tools::schema::{Kind, Schema};
+use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, Toolbox, reply};
 use crate::wire::Task;
 
@@ -24,10 +24,10 @@ pub const TOOLS: &[Tool] = &[Tool {
 fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
     Schema::new(format!(
         "Runs a Python script, such as a web scraper, in a fresh interpreter and returns what it prints. {}",
-        surroundings(toolbox)
+        describe_sandbox(toolbox)
     ))
-    .required("code", Kind::Text, "The script.")
-    .optional("libraries", Kind::List, "Packages to install first, such as \"beautifulsoup4\".")
+    .required("code", ArgumentType::Text, "The script.")
+    .optional("libraries", ArgumentType::List, "Packages to install first, such as \"beautifulsoup4\".")
 }
 
 async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
@@ -35,10 +35,10 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let packages = invocation.arguments.list("libraries")?;
     invocation.note_unknown_arguments();
 
-    let loan = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
+    let temporary = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
     if !packages.is_empty() {
         let install = Call::new(Task::Cell { packages }, "", invocation.limits());
-        let outcome = invocation.run(&loan.session, install).await?.outcome;
+        let outcome = invocation.run(&temporary.session, install).await?.outcome;
         if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = outcome {
             bail!("the libraries were not installed, so the script did not run: {message}");
         }
@@ -46,7 +46,7 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let task = Task::Script { filename: FILENAME.into(), argv: vec![FILENAME.into()] };
     let mut call = Call::new(task, code, invocation.limits());
     call.interleaved = true;
-    let mut transcript = invocation.run(&loan.session, call).await?;
+    let mut transcript = invocation.run(&temporary.session, call).await?;
     drop_file_note(&mut transcript);
     if let Some(Outcome::Exited(status @ 1..)) = transcript.outcome {
         transcript.outcome = Some(Outcome::failed(Fault::Other, format!("Exit status {status}")));

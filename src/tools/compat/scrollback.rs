@@ -1,4 +1,5 @@
-//! What a session has shown since its latest command began, and its log, for code-execution-mcp's tools.
+//! A session's scrollback (the output since its latest command began) and its log file, for the tools in
+//! `code_execution.rs`.
 
 use std::collections::VecDeque;
 use std::fs::{DirBuilder, File};
@@ -16,20 +17,20 @@ use crate::tools::Toolbox;
 pub struct Scrollback {
     /// The most characters that are kept.
     limit: usize,
-    shown: Mutex<Shown>,
-    /// Held by the call that waits for a command, so that calls sent together run in order.
-    pub turn: tokio::sync::Mutex<()>,
+    contents: Mutex<ScrollbackText>,
+    /// Held by the tool call that waits for a command, so that tool calls which are sent together run in order.
+    pub command_lock: tokio::sync::Mutex<()>,
     session_name: String,
     log_dir: Option<PathBuf>,
     log: Arc<Mutex<Option<File>>>,
 }
 
 #[derive(Default)]
-struct Shown {
-    /// Each with its length in characters.
+struct ScrollbackText {
+    /// The pieces of output, oldest first, each with its length in characters.
     pieces: VecDeque<(String, usize)>,
-    kept: usize,
-    cut: usize,
+    kept_chars: usize,
+    cut_chars: usize,
 }
 
 impl Attachment for Scrollback {
@@ -39,11 +40,12 @@ impl Attachment for Scrollback {
 }
 
 impl Scrollback {
+    /// Returns the session's scrollback, which is made at its first use.
     pub fn of<'a>(session: &'a Session, toolbox: &Toolbox) -> &'a Self {
         session.attachment(|| Self {
             limit: toolbox.limits.max_output,
-            shown: Mutex::default(),
-            turn: Default::default(),
+            contents: Mutex::default(),
+            command_lock: Default::default(),
             session_name: session.name().into(),
             log_dir: toolbox.config.code_execution.log_dir.clone(),
             log: Arc::default(),
@@ -51,27 +53,28 @@ impl Scrollback {
     }
 
     pub fn clear(&self) {
-        *self.shown.lock() = Shown::default();
+        *self.contents.lock() = ScrollbackText::default();
     }
 
-    /// `text` is kept whole, and what came earlier makes room.
-    pub fn show(&self, text: &str) {
-        let (shown, len) = (&mut *self.shown.lock(), text.chars().count());
+    /// Adds `text`, which is kept whole. Earlier output is dropped to make room.
+    pub fn append(&self, text: &str) {
+        let (contents, len) = (&mut *self.contents.lock(), text.chars().count());
         if len == 0 {
             return;
         }
-        while shown.kept + len > self.limit
-            && let Some((_, oldest)) = shown.pieces.pop_front()
+        while contents.kept_chars + len > self.limit
+            && let Some((_, oldest)) = contents.pieces.pop_front()
         {
-            (shown.kept, shown.cut) = (shown.kept - oldest, shown.cut + oldest);
+            (contents.kept_chars, contents.cut_chars) = (contents.kept_chars - oldest, contents.cut_chars + oldest);
         }
-        shown.kept += len;
-        shown.pieces.push_back((text.into(), len));
+        contents.kept_chars += len;
+        contents.pieces.push_back((text.into(), len));
     }
 
-    pub fn shown(&self) -> String {
-        let Shown { pieces, cut, .. } = &*self.shown.lock();
-        let start = if *cut == 0 { String::new() } else { format!("[... {cut} earlier characters cut ...]\n") };
+    pub fn text(&self) -> String {
+        let ScrollbackText { pieces, cut_chars, .. } = &*self.contents.lock();
+        let start =
+            if *cut_chars == 0 { String::new() } else { format!("[... {cut_chars} earlier characters cut ...]\n") };
         pieces.iter().fold(start, |all, (piece, _)| all + piece)
     }
 
@@ -90,7 +93,8 @@ impl Scrollback {
     }
 }
 
-/// Names repeat between clients, and a handle is a secret, so the file has only the start of the name.
+/// Creates a session's log. A handle is a secret, so the file's name has only the start of the session's name. It also
+/// has a random part, as sessions' names repeat between clients.
 fn create_log(folder: &Path, name: &str) -> io::Result<File> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
     let name: String = name.chars().filter(char::is_ascii_alphanumeric).take(12).collect();

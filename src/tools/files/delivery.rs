@@ -1,12 +1,13 @@
-//! How a file gets from Python to the user, without passing through the model: a link, or a path on their machine.
+//! Tells how a file gets from Python to the user without passing through the model: by a signed link over HTTP, or by a
+//! path on the user's machine. The tools that run code use this, and so does `read_file`.
 
 use super::links::check_file_name;
 use crate::session::{Note, Session, Transcript};
 use crate::tools::invocation::Invocation;
 
 impl Invocation {
-    /// Adds that to the note which lists the files that a call wrote.
-    pub async fn say_how_to_get_files(&self, session: &Session, transcript: &mut Transcript) {
+    /// Adds how the user can get the files to the note that lists the files which a call wrote.
+    pub async fn add_file_access_to_note(&self, session: &Session, transcript: &mut Transcript) {
         let paths = std::mem::take(&mut transcript.written);
         let files_note = transcript.notes.iter_mut().rfind(|note| note.lists_files() && !paths.is_empty());
         if let Some(Note::FilesWritten { how_to_get, .. }) = files_note {
@@ -14,7 +15,7 @@ impl Invocation {
         }
     }
 
-    /// `paths` are absolute. Those that are in no mount are in `session`.
+    /// Says how the user can get the files at the absolute `paths`. A path that is in no mount is in `session`.
     pub async fn how_to_get(&self, paths: &[String], session: Option<&Session>) -> String {
         match &self.public_url {
             Some(url) => self.list_links(url, paths, session).await,
@@ -22,7 +23,8 @@ impl Invocation {
         }
     }
 
-    /// Each is on a line of its own, so that no punctuation can be taken for part of it.
+    /// Lists a link for each path. Each link is on a line of its own, so that no punctuation can be taken for part of
+    /// it.
     async fn list_links(&self, url: &str, paths: &[String], session: Option<&Session>) -> String {
         let (links, mounts) = (&self.toolbox.links, self.mounts());
         let signer = match links.signer(self.caller.owner).await {

@@ -1,4 +1,5 @@
-//! `edit_file`. It works on bytes, so all that is not replaced stays as it was, whatever the encoding and line ends.
+//! The tool `edit_file`, which replaces exact text in a file. It works on bytes, so all that is not replaced stays as
+//! it was, whatever the encoding and line ends.
 
 use std::collections::HashMap;
 use std::sync::{Arc, Weak};
@@ -10,18 +11,18 @@ use rmcp::model::CallToolResult;
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
-use super::{PATH_HELP, in_session, load};
+use super::access::{PATH_HELP, load, run_in_session};
 use crate::broker::{Content, WriteMode};
 use crate::session::Address;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
 use crate::tools::python::session_help;
-use crate::tools::schema::{Kind, Schema};
+use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, reply};
 use crate::wire::{MAX_BLOB, Task};
 
-/// Of `old`.
-const LONGEST: usize = 256 << 10;
+/// The limit on the argument `old`.
+const MAX_OLD_BYTES: usize = 256 << 10;
 const MAX_LINES_NAMED: usize = 10;
 
 pub const EDIT_FILE: Tool = Tool {
@@ -30,26 +31,32 @@ pub const EDIT_FILE: Tool = Tool {
     effect: Effect::Overwrites,
     describe: |_, caller| {
         Schema::new("Replaces exact text in a file. Unless `old` occurs just once, or `all` is set, nothing changes.")
-            .required("path", Kind::Text, PATH_HELP)
-            .required("old", Kind::Text, "The text to replace, with its indentation and enough around it to be unique.")
-            .required("new", Kind::Text, "What takes its place.")
-            .optional("all", Kind::Flag, "Replace every occurrence.")
-            .optional("session", Kind::Text, session_help(caller))
+            .required("path", ArgumentType::Text, PATH_HELP)
+            .required(
+                "old",
+                ArgumentType::Text,
+                "The text to replace, with its indentation and enough around it to be unique.",
+            )
+            .required("new", ArgumentType::Text, "What takes its place.")
+            .optional("all", ArgumentType::Flag, "Replace every occurrence.")
+            .optional("session", ArgumentType::Text, session_help(caller))
     },
     call: |call| Box::pin(edit_file(call)),
 };
 
-/// Models send several edits of one file at once. These take turns, in the order in which they came.
+/// A lock for each file that is being edited. Models send several edits of one file at once, and the lock makes those
+/// edits run in the order in which they came.
 #[derive(Default)]
-pub struct Edits(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
+pub struct EditLocks(Mutex<HashMap<String, Weak<tokio::sync::Mutex<()>>>>);
 
-impl Edits {
-    fn turnstile(&self, file: String) -> Arc<tokio::sync::Mutex<()>> {
+impl EditLocks {
+    /// Returns the lock of `file`. A lock exists for as long as an edit holds it or waits for it.
+    fn lock_for(&self, file: String) -> Arc<tokio::sync::Mutex<()>> {
         let mut all = self.0.lock();
-        all.retain(|_, turnstile| turnstile.upgrade().is_some());
-        let turnstile = all.get(&file).and_then(Weak::upgrade).unwrap_or_default();
-        all.insert(file, Arc::downgrade(&turnstile));
-        turnstile
+        all.retain(|_, file_lock| file_lock.upgrade().is_some());
+        let file_lock = all.get(&file).and_then(Weak::upgrade).unwrap_or_default();
+        all.insert(file, Arc::downgrade(&file_lock));
+        file_lock
     }
 }
 
@@ -69,54 +76,59 @@ async fn edit_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     };
     let address = arguments.address("session")?;
     invocation.refuse_unknown_arguments()?;
-    let done = edit_at(invocation, &address, &path, edit).await.with_context(|| format!("{path} was not changed"))?;
-    Ok(reply::text(format!("Replaced {done} of {path}.")))
+    let replaced =
+        edit_at(invocation, &address, &path, edit).await.with_context(|| format!("{path} was not changed"))?;
+    Ok(reply::text(format!("Replaced {replaced} of {path}.")))
 }
 
-/// Returns what was replaced, in words.
+/// Reads the file, applies `edit`, and writes the file back. Returns what was replaced, in words.
 async fn edit_at(invocation: &mut Invocation, address: &Address, path: &str, edit: Edit) -> Result<String> {
     let mounted = invocation.mounts().locate(path);
     let file = match &mounted {
         Some((mount, inner)) => mount.source.join(inner).display().to_string(),
         None => format!("{:?}", (&invocation.caller, address)),
     };
-    let turnstile = invocation.toolbox.edits.turnstile(file);
-    let _turn = invocation.attend(turnstile.lock(), || "waiting for another edit".into()).await.context("cancelled")?;
+    let file_lock = invocation.toolbox.edits.lock_for(file);
+    let _guard = invocation
+        .wait_with_progress(file_lock.lock(), || "waiting for another edit".into())
+        .await
+        .context("cancelled")?;
 
     let Content::File(before, size) = load(invocation, address, path, 0).await?.content else {
         bail!("it is a folder")
     };
     ensure!(size == before.len() as u64, "it is over 16 MiB; change it with run_python");
     let (edited, sha256) = spawn_blocking(move || (edit.apply(&before), hex::encode(Sha256::digest(&before)))).await?;
-    let (after, done) = edited?;
+    let (after, replaced) = edited?;
     match mounted {
         Some((mount, inner)) => {
             spawn_blocking(move || mount.write(&inner, &after, WriteMode::ReplaceIfUnchanged(sha256))).await??
         }
         None => {
             let task = Task::WriteFile { path: path.into(), append: false, replaces: Some(sha256) };
-            in_session(invocation, address, task, after).await?;
+            run_in_session(invocation, address, task, after).await?;
         }
     }
-    Ok(done)
+    Ok(replaced)
 }
 
-fn line_breaks(bytes: &[u8]) -> usize {
+fn count_line_breaks(bytes: &[u8]) -> usize {
     bytes.iter().filter(|byte| **byte == b'\n').count()
 }
 
-/// The lines that `offsets`, which are in order, are on.
+/// Names the lines that `offsets` are on, as in "lines 3, 7". The offsets are in order.
 fn name_lines(content: &[u8], offsets: &[usize]) -> String {
-    let shown = offsets.iter().take(MAX_LINES_NAMED).map(|offset| (line_breaks(&content[..*offset]) + 1).to_string());
+    let shown =
+        offsets.iter().take(MAX_LINES_NAMED).map(|offset| (count_line_breaks(&content[..*offset]) + 1).to_string());
     let more = if offsets.len() > MAX_LINES_NAMED { " and more" } else { "" };
     format!("{} {}{more}", if offsets.len() == 1 { "line" } else { "lines" }, Vec::from_iter(shown).join(", "))
 }
 
 impl Edit {
-    /// The new content, and what was replaced, in words.
+    /// Returns the new content, and what was replaced, in words.
     fn apply(&self, content: &[u8]) -> Result<(Vec<u8>, String)> {
         ensure!(!self.old.is_empty(), "`old` is empty; to add to a file, use write_file with `append`");
-        ensure!(self.old.len() <= LONGEST, "`old` may hold 256 KiB; use write_file");
+        ensure!(self.old.len() <= MAX_OLD_BYTES, "`old` may hold 256 KiB; use write_file");
         ensure!(!content.contains(&0), "it is binary or UTF-16, and not UTF-8 text; change it with run_python");
         ensure!(
             (self.old.is_ascii() && self.new.is_ascii()) || str::from_utf8(content).is_ok(),
@@ -136,12 +148,12 @@ impl Edit {
         ensure!(self.all || starts.len() == 1, "`old` has {found}; add more of the text around it, or set `all`");
 
         let new = self.new.replace("\r\n", "\n").replace('\n', line_end_near(content, first.start()));
-        let largest = content.len() + starts.len().saturating_mul(new.len().saturating_sub(first.len()));
-        ensure!(largest <= MAX_BLOB, "it would be over 16 MiB; change it with run_python");
+        let max_new_len = content.len() + starts.len().saturating_mul(new.len().saturating_sub(first.len()));
+        ensure!(max_new_len <= MAX_BLOB, "it would be over 16 MiB; change it with run_python");
         Ok((pattern.replace_all(content, NoExpand(new.as_bytes())).into(), found))
     }
 
-    /// For an `old` that was not found.
+    /// Returns the advice that ends the error when `old` was not found.
     fn hint(&self, content: &[u8]) -> String {
         let first_line = self.old.lines().map(str::trim).find(|line| !line.is_empty());
         let mut lines = content.split(|byte| *byte == b'\n');
@@ -154,12 +166,12 @@ impl Edit {
     }
 }
 
-/// That of the line at `offset`, or if that has none, of the line before.
+/// Returns the line end of the line at `offset`, or if that line has none, of the line before.
 fn line_end_near(content: &[u8], offset: usize) -> &'static str {
     let is_break = |byte: &u8| *byte == b'\n';
     let after = content[offset..].iter().position(is_break).map(|distance| offset + distance);
     match after.or_else(|| content[..offset].iter().rposition(is_break)) {
-        Some(place) if content[..place].ends_with(b"\r") => "\r\n",
+        Some(line_break) if content[..line_break].ends_with(b"\r") => "\r\n",
         _ => "\n",
     }
 }

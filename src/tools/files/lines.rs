@@ -1,13 +1,14 @@
-//! `read_file` with `start_line` or `end_line`.
+//! Reads a range of a file's lines, for `read_file` (`read.rs`) with `start_line` or `end_line`.
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::{load, text_prefix};
+use super::access::{load, text_prefix};
 use crate::broker::Content;
 use crate::session::Address;
 use crate::tools::invocation::Invocation;
 
-/// Lines count from 1, and `last` is included. The note that says what was shown is added to `invocation`.
+/// Returns the lines from `first` to `last`, which count from 1 and are both included. Adds a note to `invocation` that
+/// says which lines are shown.
 pub async fn read(invocation: &mut Invocation, address: &Address, path: &str, first: u64, last: u64) -> Result<String> {
     ensure!(first >= 1, "lines count from 1");
     ensure!(first <= last, "end_line is before start_line");

@@ -1,8 +1,9 @@
-//! Signed links, each of which opens one file for a while without a token.
+//! Signed links, each of which opens one file for a while without a token. `delivery.rs` makes them for replies, and
+//! the routes in `transport/files/` check them.
 //!
-//! Nothing is kept of a link: it says whose file it is and where, and its signature covers all of that. A token's owner
-//! has a key made from the token, so removing the token ends their links. For all others the key is the store's, or
-//! without a store, this process's.
+//! The server keeps nothing of a link: the link says whose file it is and where, and its signature covers all of that.
+//! A token's owner has a key made from the token, so removing the token ends that owner's links. For all other owners
+//! the key is the store's, or without a store, this process's.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -17,26 +18,29 @@ use subtle::ConstantTimeEq;
 use tokio::sync::OnceCell;
 use url::form_urlencoded;
 
-use super::resources::ESCAPED;
+use super::resources::ESCAPED_IN_PATHS;
 use crate::persist::store::Store;
 use crate::random::random_id;
 use crate::session::{Address, Caller, ConnectionId, Owner, Scope, Session, Workspace};
 
 pub const FILES_ROUTE: &str = "/files";
-/// A reply waits for the store's key.
+/// How long a reply waits for the store's key.
 const STORE_TIMEOUT: Duration = Duration::from_secs(2);
-/// All that a signature covers, beside the path.
-const FIELDS: [&str; 6] = ["session", "workspace", "stream", "connection", "owner", "expires"];
+/// The fields of a link's query that its signature covers, beside the path.
+const SIGNED_FIELDS: [&str; 6] = ["session", "workspace", "stream", "connection", "owner", "expires"];
 
 type Fields = HashMap<String, String>;
 
+/// The keys with which links are signed and checked.
 pub struct Links {
     lifetime: Duration,
     token_keys: HashMap<Owner, Bytes>,
     store: Option<Arc<Store>>,
+    /// The key of all owners that have no token. It is fetched or made at its first use.
     common_key: OnceCell<Bytes>,
 }
 
+/// Makes the links of one owner.
 pub struct Signer {
     owner: Owner,
     key: Bytes,
@@ -53,7 +57,7 @@ pub enum BadLink {
     Unchecked(anyhow::Error),
 }
 
-/// Whether `path` may go in or out over HTTP. The error is the reason.
+/// Checks that a file at `path` may be uploaded or downloaded over HTTP. The error is the reason.
 pub fn check_file_name(path: &str) -> Result<(), &'static str> {
     if path.contains(|letter: char| letter == '"' || letter.is_control()) {
         return Err("a file's name may hold no double quote, line break or other control character");
@@ -93,10 +97,11 @@ impl Links {
         Ok(Signer { owner, key: key.clone(), lifetime: self.lifetime })
     }
 
-    /// Whose file a link opens, and in which session unless it is in a mount. `path` is decoded.
+    /// Checks a link's signature and expiry. Returns whose file the link opens, and in which session unless the file is
+    /// in a mount. `path` is already percent-decoded.
     pub async fn check(&self, path: &str, query: &str) -> Result<(Caller, Address), BadLink> {
         let fields: Fields = form_urlencoded::parse(query.as_bytes()).into_owned().collect();
-        let owner = fields.get("owner").and_then(|id| self.owner_with(id)).ok_or(BadLink::Altered)?;
+        let owner = fields.get("owner").and_then(|id| self.owner_with_id(id)).ok_or(BadLink::Altered)?;
         let expected = self.signer(owner).await.map_err(BadLink::Unchecked)?.sign(path, &fields);
         let given = fields.get("signature").ok_or(BadLink::Altered)?;
         if !bool::from(expected.as_bytes().ct_eq(given.as_bytes())) {
@@ -112,14 +117,14 @@ impl Links {
         Ok((Caller { owner, connection, workspace }, address))
     }
 
-    fn owner_with(&self, id: &str) -> Option<Owner> {
+    fn owner_with_id(&self, id: &str) -> Option<Owner> {
         let known = self.token_keys.keys().copied().chain([Owner::Local]).find(|owner| owner.id() == id);
         known.or_else(|| Some(Owner::Subject { id: u128::from_str_radix(id, 16).ok()? }))
     }
 }
 
 impl Signer {
-    /// `url` is the server's. `session` is None for a file in a mount.
+    /// Makes a link to `path` on the server at `url`. `session` is `None` for a file in a mount.
     pub fn link(&self, url: &str, path: &str, session: Option<&Session>) -> String {
         let expires = (now() + self.lifetime).as_secs() + 1;
         let mut fields = Fields::from([("owner".into(), self.owner.id()), ("expires".into(), expires.to_string())]);
@@ -133,13 +138,13 @@ impl Signer {
             });
         }
         let mut query = form_urlencoded::Serializer::new(String::new());
-        query.extend_pairs(FIELDS.iter().filter_map(|name| Some((name, fields.get(*name)?))));
+        query.extend_pairs(SIGNED_FIELDS.iter().filter_map(|name| Some((name, fields.get(*name)?))));
         query.append_pair("signature", &self.sign(path, &fields));
-        format!("{url}{FILES_ROUTE}{}?{}", utf8_percent_encode(path, ESCAPED), query.finish())
+        format!("{url}{FILES_ROUTE}{}?{}", utf8_percent_encode(path, ESCAPED_IN_PATHS), query.finish())
     }
 
     fn sign(&self, path: &str, fields: &Fields) -> String {
-        let message = serde_json::json!([path, FIELDS.map(|name| fields.get(name))]).to_string();
+        let message = serde_json::json!([path, SIGNED_FIELDS.map(|name| fields.get(name))]).to_string();
         let mac = Hmac::<Sha256>::new_from_slice(&self.key).expect("HMAC takes a key of any length");
         hex::encode(&mac.chain_update(message).finalize().into_bytes()[..16])
     }

@@ -1,4 +1,5 @@
-//! The names in folders that a client is paging through with `resources/list`, so that each is read once.
+//! Caches the names in the folders that a client is paging through with `resources/list`, so that `resources.rs` reads
+//! each folder once.
 
 use std::collections::VecDeque;
 use std::path::PathBuf;
@@ -10,36 +11,37 @@ use parking_lot::Mutex;
 use crate::broker::Mount;
 
 /// After this long, a folder is read again.
-const FRESH: Duration = Duration::from_secs(60);
+const MAX_AGE: Duration = Duration::from_secs(60);
 const MAX_FOLDERS: usize = 64;
 const MAX_NAMES: usize = 1_000_000;
 
 type Names = Arc<[Box<str>]>;
 
-/// Each by its path on the host, with the time at which it was first kept. The oldest comes first.
+/// The cached folders, oldest first: each folder's path on the host, the time at which it was cached, and its names.
 #[derive(Default)]
-pub struct Listings(Mutex<VecDeque<(PathBuf, Instant, Names)>>);
+pub struct ListingCache(Mutex<VecDeque<(PathBuf, Instant, Names)>>);
 
-impl Listings {
-    /// Only a page that `goes_on` within the folder gets the names that were kept. Blocks.
-    pub fn of(&self, mount: &Mount, folder: &str, goes_on: bool) -> Option<Names> {
+impl ListingCache {
+    /// Returns the names in `folder`, or `None` if it cannot be read. Only a page that continues within the folder gets
+    /// cached names. This function blocks.
+    pub fn names_in(&self, mount: &Mount, folder: &str, continues_in_folder: bool) -> Option<Names> {
         let path = mount.source.join(folder);
-        let kept = {
-            let mut all = self.0.lock();
-            all.retain(|(other, since, _)| since.elapsed() < FRESH && (goes_on || *other != path));
-            all.iter().find(|(other, ..)| *other == path).map(|(.., names)| names.clone())
+        let cached = {
+            let mut folders = self.0.lock();
+            folders.retain(|(other, since, _)| since.elapsed() < MAX_AGE && (continues_in_folder || *other != path));
+            folders.iter().find(|(other, ..)| *other == path).map(|(.., names)| names.clone())
         };
-        kept.or_else(|| Some(mount.names(folder).ok()?.into()))
+        cached.or_else(|| Some(mount.names(folder).ok()?.into()))
     }
 
-    /// For a folder in which a page has ended.
-    pub fn keep(&self, mount: &Mount, folder: &str, names: Names) {
-        let (path, mut all) = (mount.source.join(folder), self.0.lock());
-        if all.iter().all(|(other, ..)| *other != path) {
-            all.push_back((path, Instant::now(), names));
+    /// Caches the names of a folder in which a page has ended.
+    pub fn insert(&self, mount: &Mount, folder: &str, names: Names) {
+        let (path, mut folders) = (mount.source.join(folder), self.0.lock());
+        if folders.iter().all(|(other, ..)| *other != path) {
+            folders.push_back((path, Instant::now(), names));
         }
-        while all.len() > MAX_FOLDERS || all.iter().map(|(.., names)| names.len()).sum::<usize>() > MAX_NAMES {
-            all.pop_front();
+        while folders.len() > MAX_FOLDERS || folders.iter().map(|(.., names)| names.len()).sum::<usize>() > MAX_NAMES {
+            folders.pop_front();
         }
     }
 }

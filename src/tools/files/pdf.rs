@@ -1,4 +1,5 @@
-//! `read_file` of a PDF. A guest of its own draws the page, so neither the server nor the user's session parses the file.
+//! Shows one page of a PDF, for `read_file` (`read.rs`). A temporary session draws the page, so neither the server nor
+//! the user's session parses the file.
 
 use std::sync::Arc;
 
@@ -17,10 +18,10 @@ pub fn is_pdf(start: &[u8]) -> bool {
     start.starts_with(b"%PDF-")
 }
 
-/// `path` is absolute, and `page` counts from 1.
+/// Returns a page as text and a picture. `path` is absolute, and `page` counts from 1.
 pub async fn show(invocation: &mut Invocation, address: &Address, path: &str, page: u64) -> Result<CallToolResult> {
     let transfer_file = match invocation.mounts().locate(path) {
-        // With no room to write, it is safe to give the guest the file itself.
+        // A limit of 0 lets the guest write nothing, so it is safe to give the guest the file itself.
         Some((mount, inner)) => {
             blocking(move || anyhow::Ok(Arc::new(TransferFile { file: mount.open_to_read(&inner)?, limit: 0 }))).await?
         }
@@ -30,10 +31,10 @@ pub async fn show(invocation: &mut Invocation, address: &Address, path: &str, pa
             taken.await.map_err(|refusal| anyhow!(refusal.message))?
         }
     };
-    let loan = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
+    let temporary = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
     let mut call = Call::new(Task::PdfPage { page }, Vec::new(), invocation.limits());
     call.transfer_file = Arc::downgrade(&transfer_file);
-    let mut transcript = invocation.run(&loan.session, call).await?;
+    let mut transcript = invocation.run(&temporary.session, call).await?;
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = &transcript.outcome {
         bail!("{message:.500}");
     }

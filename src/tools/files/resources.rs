@@ -1,4 +1,5 @@
-//! The files of mounts as MCP resources, such as `file:///mnt/data/report.csv`.
+//! Serves the files of mounts (the host folders that are shared with Python) as MCP resources, such as
+//! `file:///mnt/data/report.csv`. The handler in `tools/mod.rs` calls this for `resources/list` and `resources/read`.
 
 use std::sync::Arc;
 
@@ -9,17 +10,19 @@ use rmcp::model::{ListResourcesResult, ReadResourceResult, Resource, ResourceCon
 use serde_json::json;
 use tokio::task::spawn_blocking;
 
-use super::listings::Listings;
+use super::listings::ListingCache;
 use crate::broker::{Content, Mount, Mounts};
 use crate::wire::MAX_BLOB;
 
-const PAGE: usize = 200;
-pub const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
+const FILES_PER_PAGE: usize = 200;
+/// The characters that are percent-encoded in the path of a resource's URI or of a link.
+pub const ESCAPED_IN_PATHS: &AsciiSet =
+    &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_').remove(b'~');
 
-/// The cursor is the last path of the page before, so files that come and go shift nothing.
+/// Lists one page of files. The cursor is the last path of the page before, so files that come and go shift nothing.
 pub async fn list(
     mounts: Mounts,
-    listings: Arc<Listings>,
+    listings: Arc<ListingCache>,
     cursor: Option<String>,
 ) -> Result<ListResourcesResult, ErrorData> {
     let after = cursor.unwrap_or_default();
@@ -29,17 +32,18 @@ pub async fn list(
     let walk_all = move || {
         let mut mounts: Vec<_> = mounts.iter().collect();
         mounts.sort_by_key(|mount| format!("{}/", mount.point));
-        let mut page = Page { listings: &listings, after: &after, files: Vec::new() };
+        let mut page = PageBuilder { listings: &listings, after: &after, files: Vec::new() };
         mounts.into_iter().for_each(|mount| page.walk(mount, ""));
         page.files
     };
     let mut files =
         spawn_blocking(walk_all).await.map_err(|error| ErrorData::internal_error(error.to_string(), None))?;
-    let next_cursor = files.get(PAGE).map(|_| files[PAGE - 1].0.clone());
-    files.truncate(PAGE);
+    let next_cursor = files.get(FILES_PER_PAGE).map(|_| files[FILES_PER_PAGE - 1].0.clone());
+    files.truncate(FILES_PER_PAGE);
 
     let resources = files.into_iter().map(|(path, size)| {
-        let resource = Resource::new(format!("file://{}", utf8_percent_encode(&path, ESCAPED)), &path).with_size(size);
+        let resource =
+            Resource::new(format!("file://{}", utf8_percent_encode(&path, ESCAPED_IN_PATHS)), &path).with_size(size);
         mime_guess::from_path(&path).first_raw().into_iter().fold(resource, Resource::with_mime_type)
     });
     let mut result = ListResourcesResult::with_all_items(resources.collect());
@@ -47,30 +51,32 @@ pub async fn list(
     Ok(result)
 }
 
-/// The gathering of one page.
-struct Page<'a> {
-    listings: &'a Listings,
+/// Collects the files of one page.
+struct PageBuilder<'a> {
+    listings: &'a ListingCache,
+    /// The cursor.
     after: &'a str,
-    /// Each path and size. One more than a page shows that there is another.
+    /// The path and size of each file. One file more than a page holds shows that there is another page.
     files: Vec<(String, u64)>,
 }
 
-impl Page<'_> {
+impl PageBuilder<'_> {
     /// Adds the files that sort after the cursor, in order. `folder` is empty or ends in `/`.
     fn walk(&mut self, mount: &Mount, folder: &str) {
         let prefix = format!("{}/{folder}", mount.point);
         // The part of the cursor that is within this folder, if the last page ended there.
         let rest = self.after.strip_prefix(&prefix);
-        if self.files.len() > PAGE || (rest.is_none() && *prefix < *self.after) {
+        if self.files.len() > FILES_PER_PAGE || (rest.is_none() && *prefix < *self.after) {
             return;
         }
-        let Some(names) = self.listings.of(mount, folder, rest.is_some()) else { return };
-        let is_done = |name: &str, rest: &str| name <= rest && !(name.ends_with('/') && rest.starts_with(name));
-        let first = rest.map_or(0, |rest| names.partition_point(|name| is_done(name, rest)));
+        let Some(names) = self.listings.names_in(mount, folder, rest.is_some()) else { return };
+        let is_already_listed =
+            |name: &str, rest: &str| name <= rest && !(name.ends_with('/') && rest.starts_with(name));
+        let first = rest.map_or(0, |rest| names.partition_point(|name| is_already_listed(name, rest)));
         for name in &names[first..] {
             let inner = format!("{folder}{name}");
-            if self.files.len() > PAGE {
-                return self.listings.keep(mount, folder, names.clone());
+            if self.files.len() > FILES_PER_PAGE {
+                return self.listings.insert(mount, folder, names.clone());
             } else if name.ends_with('/') {
                 self.walk(mount, &inner);
             } else if let Some(size) = mount.size_of_file(&inner) {

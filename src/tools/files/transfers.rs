@@ -1,4 +1,5 @@
-//! Moves a whole file into or out of a session's own file system, for the routes under `/files`.
+//! Moves a whole file into or out of a session's own file system, for the routes under `/files` and for `pdf.rs`. The
+//! bytes pass through a transfer file, a temporary file on the server that the guest reads or writes.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,10 +10,10 @@ use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, Sessi
 use crate::tools::Toolbox;
 use crate::wire::Task;
 
-/// For copying between the disk and the session, however short the limit of calls is.
-const PATIENCE: Duration = Duration::from_secs(120);
+/// The time limit for copying between the disk and the session, however short the limit of calls is.
+const TRANSFER_TIMEOUT: Duration = Duration::from_secs(120);
 
-fn unavailable(error: anyhow::Error) -> Refusal {
+fn session_refusal(error: anyhow::Error) -> Refusal {
     match error.downcast_ref::<NoSuchSession>() {
         Some(_) => Refusal::new("ENOENT", "that session does not exist, or has ended with its files"),
         None => Refusal::new("EBUSY", format!("{error:#}")),
@@ -20,13 +21,14 @@ fn unavailable(error: anyhow::Error) -> Refusal {
 }
 
 impl Toolbox {
-    /// An empty one.
+    /// Makes an empty transfer file.
     pub async fn transfer_file(&self) -> Result<Arc<TransferFile>, Refusal> {
         let (cache, limit) = (self.cache.clone(), self.limits.max_memory);
         blocking(move || Ok(TransferFile { file: cache.scratch()?.into_file(), limit }.into())).await
     }
 
-    /// The session is made if need be. Returns its name. `path` is as for [`Task::ReceiveFile`].
+    /// Copies `transfer_file` to `path` in the session at `address`, which is made if it does not exist. Returns the
+    /// session's name. `path` is as for [`Task::ReceiveFile`].
     pub async fn put_in_session(
         &self,
         caller: &Caller,
@@ -34,11 +36,12 @@ impl Toolbox {
         path: String,
         (transfer_file, size): (Arc<TransferFile>, u64),
     ) -> Result<String, Refusal> {
-        let (session, _) = self.registry.open(caller, address).map_err(unavailable)?;
+        let (session, _) = self.registry.open(caller, address).map_err(session_refusal)?;
         let name = session.name().to_owned();
         self.transfer(session, Task::ReceiveFile { path, size }, transfer_file).await.map(|()| name)
     }
 
+    /// Copies the file at `path` in the session at `address` to a new transfer file. The session keeps its file.
     pub async fn take_from_session(
         &self,
         caller: &Caller,
@@ -46,8 +49,8 @@ impl Toolbox {
         path: String,
     ) -> Result<Arc<TransferFile>, Refusal> {
         let session = self.registry.find(caller, address).and_then(|found| Ok(found.ok_or(NoSuchSession::Handle)?));
-        let session = session.map_err(unavailable)?;
-        session.wake(true).await.map_err(unavailable)?;
+        let session = session.map_err(session_refusal)?;
+        session.wake(true).await.map_err(session_refusal)?;
         let transfer_file = self.transfer_file().await?;
         self.transfer(session, Task::SendFile { path }, transfer_file.clone()).await.map(|()| transfer_file)
     }
@@ -59,9 +62,9 @@ impl Toolbox {
         transfer_file: Arc<TransferFile>,
     ) -> Result<(), Refusal> {
         let mut call = Call::new(task, Vec::new(), self.limits);
-        (call.timeout, call.transfer_file) = (PATIENCE, Arc::downgrade(&transfer_file));
+        (call.timeout, call.transfer_file) = (TRANSFER_TIMEOUT, Arc::downgrade(&transfer_file));
         let _in_progress = self.registry.calls.token();
-        match session.run_aside(call, "The transfer of a file").await.map_err(unavailable)?.outcome {
+        match session.run_aside(call, "The transfer of a file").await.map_err(session_refusal)?.outcome {
             Some(Outcome::Raised { name, message }) => Err(Refusal::new(errno_of(&name), format!("{message:.300}"))),
             Some(Outcome::Failed { fault: Fault::OutOfMemory, message }) => Err(Refusal::new("ENOSPC", message)),
             Some(Outcome::Failed { message, .. }) => Err(Refusal::new("EBUSY", message)),

@@ -1,4 +1,8 @@
-//! A session's own task, which does its jobs in order and watches over it between them.
+//! The runner: a session's own task, which does the session's jobs in order and watches its interpreter between them.
+//! The registry starts one runner for each session in memory.
+//!
+//! `sleep.rs` has the methods that wake and save a session. A slot is an awake session's place under `--max-sessions`,
+//! and a lease is one server's right to run and save a saved session.
 
 mod sleep;
 
@@ -9,10 +13,10 @@ use anyhow::{Context, anyhow};
 use tokio::sync::{Semaphore, oneshot};
 use tokio_util::sync::CancellationToken;
 
-use super::job::{Forked, Job, Need, SleepReason};
+use super::job::{Forked, Job, NameRequirement, SleepReason};
 use super::session::{Persistence, Session};
-use super::state::Event;
-use super::state_note::{ExistingState, Uses};
+use super::state::SessionEvent;
+use super::state_note::{ConnectionUses, ExistingState};
 use crate::config::Limits;
 use crate::persist::store::{CallEnd, Store};
 use crate::persist::{Backlog, Saves, Ticket};
@@ -30,7 +34,7 @@ use crate::wire::Task;
 
 const ABANDONED: &str = "the session was reset or closed";
 
-/// What all sessions use.
+/// What the runners of all sessions share.
 pub struct SharedContext {
     pub pool: Arc<Pool>,
     pub saves: Arc<Saves>,
@@ -38,37 +42,39 @@ pub struct SharedContext {
     pub limits: Limits,
     pub table: SessionTable,
     pub backlog: Arc<Backlog>,
-    pub uses: Uses,
-    /// Bounds the interpreters that are still exiting after their sessions were closed, and so have no seat.
+    pub uses: ConnectionUses,
+    /// Bounds the interpreters that are still exiting after their sessions were closed, and so have no slot.
     pub exits: Semaphore,
 }
 
+/// How a session came into memory.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Creation {
-    /// Under a name or a handle that a caller gave.
+    /// A caller gave the session's name or handle.
     Named,
-    /// Under a handle that has just been made up.
+    /// The server has just made up the session's handle.
     NewHandle,
-    TemporarySession,
+    /// The session is for one tool call.
+    Temporary,
 }
 
 pub struct Runner {
     session: Arc<Session>,
     shared: Arc<SharedContext>,
     interpreter: Interpreter,
-    /// It becomes [`Creation::Named`] once the store knows of the handle.
+    /// Changes to [`Creation::Named`] once the store knows of the session's handle.
     creation: Creation,
     /// The last call that has ended, or the fork that made the session.
     last_call_end: Option<CallEnd>,
-    /// Counts that change in the backlog, until it is offered.
-    ticket: Option<Ticket>,
+    /// Counts the last call's changes in the backlog of saves, until their save is queued.
+    backlog_ticket: Option<Ticket>,
     /// When the session began or was last reset, if that is known.
     created: Option<SystemTime>,
     last_call: SystemTime,
 }
 
 impl Runner {
-    /// Ends when the session is closed, or has left memory.
+    /// Does the session's jobs. Returns when the session is closed, or has left memory.
     pub async fn run(session: Arc<Session>, shared: Arc<SharedContext>, creation: Creation) {
         let runner = Self {
             interpreter: Interpreter::new(shared.pool.clone(), shared.limits, session.mounts.clone()),
@@ -76,11 +82,11 @@ impl Runner {
             shared: shared.clone(),
             creation,
             last_call_end: None,
-            ticket: None,
+            backlog_ticket: None,
             created: Some(SystemTime::now()),
             last_call: SystemTime::now(),
         };
-        // A task of its own, so that even a panic leaves no caller waiting.
+        // The work has a task of its own, so that even a panic leaves no caller waiting.
         match tokio::spawn(runner.work_and_exit()).await {
             Err(_) if session.persistence == Persistence::InMemory => shared.table.end(&session, EndReason::Failed),
             _ => shared.table.remove(&session),
@@ -101,14 +107,14 @@ impl Runner {
         while !session.closed.is_cancelled() {
             let started = session.queue.lock().start_job();
             if let Some((job, abandon)) = started {
-                session.closed.run_until_cancelled(self.perform(job, &abandon)).await;
+                session.closed.run_until_cancelled(self.do_job(job, &abandon)).await;
                 session.end_job();
-                // Closing does not cut a checkpoint short, as the worker could then not exit in good order.
-                self.settle().await;
+                // Closing does not cut a checkpoint short, as the worker could then not exit cleanly.
+                self.checkpoint_after_job().await;
                 continue;
             }
             if !session.state().has_slot() {
-                self.let_go().await;
+                self.release_unused_lease().await;
                 if session.is_unused() {
                     return session.close();
                 }
@@ -116,14 +122,15 @@ impl Runner {
             if session.is_shutting_down() && !session.has_waiting_job() {
                 return;
             }
-            session.closed.run_until_cancelled(self.idle()).await;
+            session.closed.run_until_cancelled(self.wait_between_jobs()).await;
         }
     }
 
-    /// Waits for the next job, or deals with one thing that comes before it.
-    async fn idle(&mut self) {
+    /// Waits for the next job. Returns early after recovering from a failure of the interpreter, or when another server
+    /// asks for the lease.
+    async fn wait_between_jobs(&mut self) {
         let (session, saver) = (&self.session, self.interpreter.saver.clone());
-        let wanted = async {
+        let lease_requested = async {
             match &saver {
                 Some(saver) => saver.lease().wanted().await,
                 None => std::future::pending().await,
@@ -133,42 +140,42 @@ impl Runner {
             return;
         }
         tokio::select! {
-                    biased;
-                    () = session.wake_runner.notified() => {}
-                    trouble = self.interpreter.watch(&session.unread) => {
-                        self.interpreter.mend(trouble, &session.unread).await;
-                        if saver.is_some_and(|saver| saver.is_behind()) {
-        session.transition(Event::Changed);
-        }
-                        self.offer();
-                    }
-                    // Whoever wants it asks again.
-                    () = wanted => if !session.terminal.is_busy() {
-                        drop(session.sleep(SleepReason::Handover));
-                    },
+            biased;
+            () = session.wake_runner.notified() => {}
+            failure = self.interpreter.watch(&session.unread) => {
+                self.interpreter.recover_from(failure, &session.unread).await;
+                if saver.is_some_and(|saver| saver.is_behind()) {
+                    session.transition(SessionEvent::Changed);
                 }
+                self.queue_save();
+            }
+            // While the shell is busy the request is ignored, and the other server asks again.
+            () = lease_requested => if !session.terminal.is_busy() {
+                drop(session.sleep(SleepReason::Handover));
+            },
+        }
     }
 
-    async fn perform(&mut self, job: Job, abandon: &CancellationToken) {
+    async fn do_job(&mut self, job: Job, abandon: &CancellationToken) {
         let session = self.session.clone();
         match job {
             Job::Run(call) => {
                 tokio::select! {
                     biased;
-                    () = self.answer(&call, abandon) => {}
+                    () = self.run_and_finish_call(&call, abandon) => {}
                     never = session.withdraw_overdue_jobs() => match never {},
                 }
                 session.terminal.end_cell().await;
             }
-            Job::Wake(need, reply) => {
-                let woken = abandon.run_until_cancelled(self.wake(need)).await;
+            Job::Wake(requirement, reply) => {
+                let woken = abandon.run_until_cancelled(self.wake(requirement)).await;
                 let _ = reply.send(woken.context(ABANDONED).flatten());
             }
             Job::Fork(reply) => {
-                let forked = self.unless(abandon, async |runner| runner.fork().await).await;
+                let forked = self.run_unless_abandoned(abandon, async |runner| runner.fork().await).await;
                 let _ = reply.send(forked.context(ABANDONED).flatten());
             }
-            Job::Become(state, reply) => {
+            Job::BecomeCopy(state, reply) => {
                 let became = abandon.run_until_cancelled(self.become_copy(state)).await;
                 if let Some(Ok(())) = became {
                     self.save_if_lagging(Duration::ZERO, abandon).await;
@@ -181,22 +188,27 @@ impl Runner {
         }
     }
 
-    /// None if `work`, which uses the worker, was abandoned.
-    async fn unless<T>(&mut self, abandon: &CancellationToken, work: impl AsyncFnOnce(&mut Self) -> T) -> Option<T> {
+    /// Runs `work`, which uses the worker. Returns `None` if the job is abandoned, and freezes the worker if `work` had
+    /// begun.
+    async fn run_unless_abandoned<T>(
+        &mut self,
+        abandon: &CancellationToken,
+        work: impl AsyncFnOnce(&mut Self) -> T,
+    ) -> Option<T> {
         if abandon.is_cancelled() {
             return None;
         }
         let outcome = abandon.run_until_cancelled(work(self)).await;
         if outcome.is_none() {
-            self.session.transition(Event::JobAbandoned);
+            self.session.transition(SessionEvent::JobAbandoned);
             self.interpreter.freeze();
         }
         outcome
     }
 
     /// Runs `call` and finishes it.
-    async fn answer(&mut self, call: &Call, abandon: &CancellationToken) {
-        let Some(outcome) = self.unless(abandon, async |runner| runner.run_call(call).await).await else {
+    async fn run_and_finish_call(&mut self, call: &Call, abandon: &CancellationToken) {
+        let Some(outcome) = self.run_unless_abandoned(abandon, async |runner| runner.run_call(call).await).await else {
             call.fail(Fault::Other, explain::abandoned_call(self.session.is_shutting_down()));
             if self.session.is_shutting_down() && call.has_started() && !call.task.is_read_only() {
                 self.session.note(Note::UndoneAtShutdown { summary: call.summary() });
@@ -211,14 +223,14 @@ impl Runner {
         call.finish(outcome);
     }
 
-    /// Notes what state the session has, for a caller who may not know.
+    /// Adds the note on the session's existing state, for a caller who may not know that state.
     async fn add_state_note(&mut self, call: &Call) {
         let contents = self.interpreter.contents(&self.session.unread).await;
         let runs_earlier_release = self.interpreter.runs_stored_bundle();
         let state = ExistingState { created: self.created, last_call: self.last_call, contents, runs_earlier_release };
         match call.is_background {
             true => self.session.note(state.note()),
-            false => drop(call.note_on_state.set(state.note())),
+            false => drop(call.state_note.set(state.note())),
         }
     }
 
@@ -227,27 +239,28 @@ impl Runner {
         *call.activity.lock() = (!session.state().has_slot()).then(|| "waking its session".into());
         let woken = tokio::select! {
             biased;
-            woken = self.wake(Need::Any) => woken,
+            woken = self.wake(NameRequirement::Any) => woken,
             () = call.stop_asked() => return Outcome::failed(Fault::Interrupted, "Stopped before it started."),
         };
         if let Err(error) = woken {
             return Outcome::failed(Fault::NotRun, format!("{error:#}"));
         }
         *call.activity.lock() = None;
-        if call.state_note_policy.is_due(&session.key, self.last_call, &self.shared.uses) && self.interpreter.is_live()
+        if call.state_note_policy.is_due(&session.key, self.last_call, &self.shared.uses)
+            && self.interpreter.has_process()
         {
             self.add_state_note(call).await;
         }
         session.usage.lock().calls += 1;
         let full_output = matches!(call.task, Task::Cell { .. }).then(FullOutput::default);
         let unread = session.take_unread();
-        *call.inherited.lock() = RequeuedOutput::from(&unread);
+        *call.earlier_output.lock() = RequeuedOutput::from(&unread);
         let timeline = call.keeps_timeline.then(|| Timeline::after(&unread));
         *call.transcript.lock() = Transcript { interleaved: call.interleaved, full_output, timeline, ..unread };
-        let mut outcome = self.interpreter.carry_out(call).await;
+        let mut outcome = self.interpreter.run_without_finishing(call).await;
         let number = session.usage.lock().calls;
         let is_first = self.last_call_end.replace(CallEnd::now(number, call.summary())).is_none() && number == 1;
-        session.transition(Event::Changed);
+        session.transition(SessionEvent::Changed);
         self.last_call = SystemTime::now();
 
         let is_transfer = matches!(call.task, Task::ReceiveFile { .. } | Task::SendFile { .. } | Task::PdfPage { .. });
@@ -258,7 +271,7 @@ impl Runner {
             });
         }
         if let Outcome::Failed { fault: Fault::NotRun, .. } = outcome {
-            // Its reply will be the error alone.
+            // The call's reply will be the error alone, so the output must wait for the next reply.
             let requeued = RequeuedOutput::from(&call.transcript.lock().take());
             session.requeue(requeued);
         }
@@ -272,35 +285,35 @@ impl Runner {
     }
 
     async fn fork(&mut self) -> anyhow::Result<Forked> {
-        self.wake(Need::to_manage(&self.session.key)).await?;
+        self.wake(NameRequirement::to_manage(&self.session.key)).await?;
         self.interpreter.fork(&self.session.unread).await
     }
 
     async fn become_copy(&mut self, state: oneshot::Receiver<anyhow::Result<Forked>>) -> anyhow::Result<()> {
-        self.hold(Need::Unused).await?;
+        self.ensure_lease(NameRequirement::Unused).await?;
         let (copy, notes) = state.await.map_err(|_| anyhow!(ABANDONED))??;
         self.shared.table.acquire_slot(&self.session).await?;
         self.interpreter.take_state_of(copy);
         notes.into_iter().for_each(|note| self.session.note(note));
         self.last_call_end = Some(CallEnd::now(0, "the fork that made it".into()));
-        self.session.transition(Event::Forked);
+        self.session.transition(SessionEvent::Forked);
         Ok(())
     }
 
-    /// After a job and its reply.
-    async fn settle(&mut self) {
+    /// Takes the checkpoint and queues its save, after a job has had its reply.
+    async fn checkpoint_after_job(&mut self) {
         if self.session.state().is_aborted()
             || self.session.persistence == Persistence::OneCall
             || self.session.closed.is_cancelled()
         {
             return;
         }
-        // This comes first, as another owner may ask for its seat during the checkpoint.
+        // This comes first, as another owner may ask for the session's slot during the checkpoint.
         let has_resources =
             self.interpreter.has_background_code() || !self.interpreter.unsaveable_resources().is_empty();
-        self.session.transition(Event::JobEnded { has_resources });
-        self.interpreter.settle().await;
-        self.offer();
+        self.session.transition(SessionEvent::JobEnded { has_resources });
+        self.interpreter.checkpoint_and_continue().await;
+        self.queue_save();
         if !self.session.has_waiting_job() {
             self.interpreter.rehearse();
         }

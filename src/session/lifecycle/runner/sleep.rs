@@ -1,5 +1,7 @@
-//! A saved session's way into memory and out of it. To be awake it needs its lease, a seat and its Python, in that
-//! order. One that is not saved needs only the seat.
+//! The runner's methods that wake a session, save it, put it to sleep, reset it and delete it.
+//!
+//! To be awake, a saved session needs its lease (one server's right to run and save it), a slot (a place under
+//! `--max-sessions`) and its restored Python, in that order. A session that is not saved needs only the slot.
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
@@ -13,9 +15,9 @@ use crate::persist::store::{Absent, Intent, LeaseLost, PreviousLease, Record, St
 use crate::persist::{Manifest, PendingSave};
 use crate::persist::{NO_CHECKPOINT, PendingWrite, Saver};
 use crate::session::exec::explain;
-use crate::session::lifecycle::job::{Need, NoSuchSession, SleepReason, name_is_taken};
+use crate::session::lifecycle::job::{NameRequirement, NoSuchSession, SleepReason, name_is_taken};
 use crate::session::lifecycle::session::Persistence;
-use crate::session::lifecycle::state::Event;
+use crate::session::lifecycle::state::SessionEvent;
 use crate::session::lifecycle::stored_output;
 use crate::session::output::note::Note;
 
@@ -23,52 +25,55 @@ use crate::session::output::note::Note;
 const REPLY_TIMEOUT: Duration = Duration::from_secs(15);
 /// How long the last save may take when the server ends.
 const SHUTDOWN_TIMEOUT: Duration = Duration::from_secs(40);
-const POLL: Duration = Duration::from_millis(5);
+const POLL_INTERVAL: Duration = Duration::from_millis(5);
 
 impl Runner {
-    /// Safe to cancel.
-    pub async fn wake(&mut self, need: Need) -> anyhow::Result<()> {
-        self.hold(need).await?;
+    /// Gets the session its lease, a slot and its restored Python. Safe to cancel.
+    pub async fn wake(&mut self, requirement: NameRequirement) -> anyhow::Result<()> {
+        self.ensure_lease(requirement).await?;
         self.shared.table.acquire_slot(&self.session).await?;
-        if self.interpreter.is_live() {
+        if self.interpreter.has_process() {
             return Ok(());
         }
-        self.session.transition(Event::ResumeBegan);
+        self.session.transition(SessionEvent::ResumeBegan);
         let resumed = self.interpreter.resume(&self.session.unread).await;
-        self.session.transition(if resumed.is_ok() { Event::Resumed } else { Event::ResumeFailed });
+        self.session.transition(if resumed.is_ok() { SessionEvent::Resumed } else { SessionEvent::ResumeFailed });
         resumed
     }
 
-    /// Gets the lease, unless the session has it or needs none.
-    pub async fn hold(&mut self, need: Need) -> anyhow::Result<()> {
+    /// Takes the lease, unless the session has it or is not saved. Fails if the session's name does not meet
+    /// `requirement`.
+    pub async fn ensure_lease(&mut self, requirement: NameRequirement) -> anyhow::Result<()> {
         let key = &self.session.key;
-        let intent = match (self.creation, need) {
+        let intent = match (self.creation, requirement) {
             (Creation::NewHandle, _) => Intent::Mint,
-            (_, Need::Existing) => Intent::Resume,
+            (_, NameRequirement::Existing) => Intent::Resume,
             _ if key.is_handle() => Intent::Resume,
             _ => Intent::Use,
         };
         self.take_lease(intent).await?;
-        match need {
-            Need::Unused if !self.session.state().is_new() => Err(name_is_taken(&self.session.key)),
+        match requirement {
+            NameRequirement::Unused if !self.session.state().is_new() => Err(name_is_taken(&self.session.key)),
             _ => Ok(()),
         }
     }
 
-    /// The same for a session whose state is to be thrown away.
-    async fn hold_to_discard(&mut self, need: Need) -> anyhow::Result<()> {
+    /// Like [`Self::ensure_lease`], for a session whose state is to be thrown away, so that its save need not be
+    /// readable.
+    async fn ensure_lease_to_discard(&mut self, requirement: NameRequirement) -> anyhow::Result<()> {
         if self.creation == Creation::Named {
             match self.take_lease(Intent::Discard).await {
-                Err(error) if error.is::<NoSuchSession>() && need == Need::Any => {}
+                Err(error) if error.is::<NoSuchSession>() && requirement == NameRequirement::Any => {}
                 outcome => return outcome,
             }
         }
-        self.hold(need).await
+        self.ensure_lease(requirement).await
     }
 
     async fn take_lease(&mut self, intent: Intent) -> anyhow::Result<()> {
         let (session, shared) = (self.session.clone(), self.shared.clone());
-        let (Persistence::Saved, Some(store), Some(place)) = (session.persistence, &shared.store, session.key.place())
+        let (Persistence::Saved, Some(store), Some(path)) =
+            (session.persistence, &shared.store, session.key.store_path())
         else {
             return Ok(());
         };
@@ -81,8 +86,8 @@ impl Runner {
                 session.note(Note::TakenOver);
             }
         }
-        let blank = Record::new(session.key.scope.workspace().map(String::from), session.key.name.clone());
-        let Taken { lease, before, trouble } = match store.take(&place, blank, intent).await {
+        let blank_record = Record::new(session.key.scope.workspace().map(String::from), session.key.name.clone());
+        let Taken { lease, before, trouble: write_error } = match store.take(&path, blank_record, intent).await {
             Ok(taken) => taken,
             Err(error) if error.is::<Absent>() => bail!(NoSuchSession::at(&session.key)),
             Err(error) if error.is::<Unreadable>() => return Err(explain::cannot_resume(error)),
@@ -90,7 +95,7 @@ impl Runner {
         };
         let record = lease.record();
         self.creation = Creation::Named;
-        session.transition(Event::LeaseTaken { exists: before != PreviousLease::None });
+        session.transition(SessionEvent::LeaseTaken { exists: before != PreviousLease::None });
         session.usage.lock().calls = record.calls;
         let time = |millis| UNIX_EPOCH + Duration::from_millis(millis);
         (self.created, self.last_call) = (record.created.map(time), time(record.used));
@@ -100,25 +105,26 @@ impl Runner {
             session.note(Note::ServerCrashed { saved: record.save.map(|save| save.after) });
         }
         let saver = Saver::start(lease, shared.saves.clone(), shared.backlog.clone(), session.is_save_failing.clone());
-        trouble.iter().for_each(|trouble| saver.fail(trouble));
+        write_error.iter().for_each(|error| saver.fail(error));
         self.interpreter.saver = Some(Arc::new(saver));
         Ok(())
     }
 
-    /// Before the reply to a change that took `ran_for`: saves it first, if its save would otherwise come too late.
+    /// Saves the session before the reply to a job that ran for `ran_for`, if a save after the reply would come too
+    /// late.
     pub async fn save_if_lagging(&mut self, ran_for: Duration, abandon: &CancellationToken) {
         let Some(saver) = self.interpreter.saver.clone() else { return };
-        self.ticket = saver.ticket(self.interpreter.take_changed_bytes(ran_for));
+        self.backlog_ticket = saver.ticket(self.interpreter.take_changed_bytes(ran_for));
         if saver.is_lagging() {
             self.interpreter.take_checkpoint().await;
-            self.offer();
+            self.queue_save();
             abandon.run_until_cancelled(saver.catch_up()).await;
         }
     }
 
-    /// Has the checkpoint saved soon, if the store lacks it.
-    pub fn offer(&mut self) {
-        let ticket = self.ticket.take();
+    /// Queues the checkpoint to be saved, if the session has changed since a save was last queued.
+    pub fn queue_save(&mut self) {
+        let ticket = self.backlog_ticket.take();
         let Some(saver) = self.interpreter.saver.as_ref().filter(|_| self.session.state().unsaved().changes) else {
             return;
         };
@@ -131,11 +137,11 @@ impl Runner {
                 }),
                 ticket,
             ),
-            None if self.interpreter.is_live() => return saver.note_missing_checkpoint(),
-            // The call was undone, and the session is as its save is.
+            None if self.interpreter.has_process() => return saver.note_missing_checkpoint(),
+            // The call was undone, so the session's state is that of its save.
             None => {}
         }
-        self.session.transition(Event::SaveQueued);
+        self.session.transition(SessionEvent::SaveQueued);
     }
 
     fn unsaveable_resources(&self) -> Vec<String> {
@@ -143,13 +149,14 @@ impl Runner {
         shell.into_iter().chain(self.interpreter.unsaveable_resources()).collect()
     }
 
+    /// Discards the session's Python, shell, unread output and save. The session itself stays.
     pub async fn reset(&mut self) -> anyhow::Result<()> {
-        let held = self.hold_to_discard(Need::Any).await;
+        let leased = self.ensure_lease_to_discard(NameRequirement::Any).await;
         self.exit_python().await;
         self.discard_python();
         self.created = Some(SystemTime::now());
         self.session.reset_shell_and_output().await;
-        held?;
+        leased?;
         let Some(saver) = self.interpreter.saver.clone() else { return Ok(()) };
         saver.offer(PendingWrite::Clear, None);
         let cleared = timeout(REPLY_TIMEOUT, saver.flush()).await.context("the store is slow").flatten();
@@ -159,10 +166,10 @@ impl Runner {
         })
     }
 
-    /// Ends Python in good order. A sleeping session is woken for that if it has files to complete. One that cannot be
-    /// woken must still be given up.
+    /// Ends Python as CPython exits, so that open files are completed. A sleeping session is restored first if it has
+    /// files open for writing. A failure to restore is ignored, as the session must be discarded in any case.
     async fn exit_python(&mut self) {
-        if let Some(saver) = self.interpreter.saver.clone().filter(|_| !self.interpreter.is_live()) {
+        if let Some(saver) = self.interpreter.saver.clone().filter(|_| !self.interpreter.has_process()) {
             let wake = async {
                 let manifest = Manifest::of(&saver.lease().record().save?, &saver.lease().store).await.ok()?;
                 manifest.has_writable_files().then_some(())?;
@@ -175,34 +182,36 @@ impl Runner {
 
     fn discard_python(&mut self) {
         self.interpreter.discard();
-        self.session.transition(Event::Discarded);
+        self.session.transition(SessionEvent::Discarded);
     }
 
-    /// If the session cannot be saved it stays awake, unless the server is ending.
+    /// Saves the session, releases its lease and takes it out of memory. If the session cannot be saved it stays awake,
+    /// unless the server is ending.
     pub async fn sleep(&mut self, why: SleepReason) {
         let Some(saver) = self.interpreter.saver.clone() else { return };
         if why != SleepReason::Shutdown && self.session.has_waiting_job() {
             return;
         }
         if !self.session.state().is_aborted() && self.interpreter.has_background_code() {
-            // What they have done since the last call is part of the state.
+            // What the background code (threads and tasks left running) has done since the last call is part of the
+            // state.
             self.interpreter.pause(&self.session.unread).await;
-            self.session.transition(Event::Changed);
+            self.session.transition(SessionEvent::Changed);
         }
         if !self.session.state().is_aborted() && self.session.state().unsaved().changes {
-            // Its leftovers stay paused, or they would do again after waking what they did meanwhile.
+            // The background code stays paused. Whatever it did after this checkpoint, it would do again after waking.
             self.interpreter.take_checkpoint().await;
         }
         let session = self.session.clone();
-        let is_needed = async {
+        let job_arrives = async {
             while why != SleepReason::Unused || !session.has_waiting_job() {
-                tokio::time::sleep(POLL).await;
+                tokio::time::sleep(POLL_INTERVAL).await;
             }
         };
-        let patience = if why == SleepReason::Handover { REPLY_TIMEOUT } else { SHUTDOWN_TIMEOUT };
+        let save_timeout = if why == SleepReason::Handover { REPLY_TIMEOUT } else { SHUTDOWN_TIMEOUT };
         let saved = tokio::select! {
-            saved = timeout(patience, self.save_now(&saver)) => saved.context("the store is slow").flatten(),
-            () = is_needed => return,
+            saved = timeout(save_timeout, self.save_now(&saver)) => saved.context("the store is slow").flatten(),
+            () = job_arrives => return,
         };
         match saved {
             Ok(()) => {}
@@ -212,24 +221,25 @@ impl Runner {
             }
             Err(error) => return saver.fail(&error),
         }
-        match self.release(&saver).await {
+        match self.release_lease(&saver).await {
             Err(error) if why != SleepReason::Shutdown && !error.is::<LeaseLost>() => saver.fail(&error),
             _ => self.leave_memory().await,
         }
     }
 
+    /// Waits until the store has the session's present state.
     async fn save_now(&mut self, saver: &Saver) -> anyhow::Result<()> {
         if !self.session.state().unsaved().changes && !saver.is_behind() && !saver.is_intact().await? {
-            self.session.transition(Event::Changed);
+            self.session.transition(SessionEvent::Changed);
         }
-        self.offer();
+        self.queue_save();
         saver.flush().await?;
         anyhow::ensure!(!self.session.state().unsaved().changes, NO_CHECKPOINT);
         Ok(())
     }
 
-    /// Gives up the lease. After a failure the session is as it was.
-    async fn release(&mut self, saver: &Saver) -> anyhow::Result<()> {
+    /// Releases the lease, and stores the unread output with it. After a failure the session is as it was.
+    async fn release_lease(&mut self, saver: &Saver) -> anyhow::Result<()> {
         if self.session.state().is_new() {
             return saver.lease().delete().await;
         }
@@ -246,17 +256,18 @@ impl Runner {
         outcome
     }
 
-    /// For a session that has no seat: gives up any lease that it took on the way to one.
-    pub async fn let_go(&mut self) {
+    /// Releases the lease of a session that has no slot, if it took the lease and then did not wake.
+    pub async fn release_unused_lease(&mut self) {
         if let Some(saver) = self.interpreter.saver.clone() {
             // Nothing is lost if this fails: whoever asks for the lease is told that it is free.
-            let _ = self.release(&saver).await;
+            let _ = self.release_lease(&saver).await;
             self.leave_memory().await;
         }
     }
 
+    /// Ends a saved session and deletes it from the store.
     pub async fn delete(&mut self) -> anyhow::Result<()> {
-        let mut outcome = self.hold_to_discard(Need::to_manage(&self.session.key)).await;
+        let mut outcome = self.ensure_lease_to_discard(NameRequirement::to_manage(&self.session.key)).await;
         self.exit_python().await;
         if let (Ok(()), Some(saver)) = (&outcome, &self.interpreter.saver) {
             outcome = saver.lease().delete().await.context("the session was closed, but its save could not be deleted");
@@ -266,10 +277,11 @@ impl Runner {
         outcome
     }
 
+    /// Drops the session's Python, saver, slot, shell and unread output, without saving anything.
     pub async fn leave_memory(&mut self) {
         self.discard_python();
         self.interpreter.saver = None;
-        self.session.transition(Event::Unloaded);
+        self.session.transition(SessionEvent::Unloaded);
         self.session.reset_shell_and_output().await;
     }
 }

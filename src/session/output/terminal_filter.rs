@@ -1,20 +1,21 @@
-//! What code prints to one stream, on its way to becoming plain text.
+//! Turns what code prints to one stream into the plain text that a terminal would show, by applying carriage returns
+//! and escape codes. `transcript.rs` and `timeline.rs` each have a filter for stdout and one for stderr.
 
 use crate::text::capped::Decoder;
 use crate::text::screen::Screen;
 
 /// How many lines a progress display can go back to redraw.
-const HEIGHT: usize = 50;
+const MAX_REDRAWN_LINES: usize = 50;
 
-pub struct Printed {
+pub struct TerminalFilter {
     decoder: Decoder,
     parser: vte::Parser,
     screen: Screen,
 }
 
-impl Printed {
+impl TerminalFilter {
     pub fn new() -> Self {
-        Self { decoder: Decoder::default(), parser: vte::Parser::new(), screen: Screen::new(HEIGHT) }
+        Self { decoder: Decoder::default(), parser: vte::Parser::new(), screen: Screen::new(MAX_REDRAWN_LINES) }
     }
 
     /// Takes UTF-8 that may be split anywhere. Returns the text that can no longer be redrawn.
@@ -33,20 +34,20 @@ impl Printed {
         self.screen.take_settled()
     }
 
-    /// The text that can still be redrawn, as it stands.
+    /// Returns the text that can still be redrawn, without taking it.
     pub fn peek(&self) -> String {
         self.screen.unsettled()
     }
 
-    /// The rest of the text so far. A character that is cut in two stays, to be completed.
-    pub fn settle(&mut self) -> String {
+    /// Takes all the text so far, which then cannot be redrawn. A character that is cut in two stays, to be completed.
+    pub fn flush(&mut self) -> String {
         self.screen.settle();
         self.screen.take_settled()
     }
 
-    /// The rest of the text, at the end of the stream.
+    /// Takes all the remaining text, at the end of the stream.
     pub fn finish(&mut self) -> String {
-        self.settle() + self.decoder.finish()
+        self.flush() + self.decoder.finish()
     }
 }
 
@@ -61,9 +62,9 @@ mod tests {
         let alphabet = ["a", "\n", "\r\n", "\t", "\0", "\x0c", "\u{85}", "\x7f", "é", "🐍", &long];
         for _ in 0..300 {
             let text: String = (0..rng.usize(..200)).map(|_| alphabet[rng.usize(..alphabet.len())]).collect();
-            let mut printed = Printed::new();
-            let shown: String = text.as_bytes().chunks(rng.usize(1..5000)).map(|piece| printed.push(piece)).collect();
-            assert_eq!(shown + &printed.finish(), text);
+            let mut filter = TerminalFilter::new();
+            let shown: String = text.as_bytes().chunks(rng.usize(1..5000)).map(|piece| filter.push(piece)).collect();
+            assert_eq!(shown + &filter.finish(), text);
         }
     }
 }
