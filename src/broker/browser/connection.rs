@@ -1,4 +1,6 @@
-//! One Playwright of one guest: the life of its driver, and the messages on their way.
+//! A guest's connection to one Playwright driver (the Node.js process that controls Chromium). A task runs the driver
+//! and passes messages both ways through the [`MessageFilter`]. The broker calls [`Connection::act`] for each of the
+//! guest's requests.
 //!
 //! To the guest, both directions are lines of JSON.
 
@@ -14,8 +16,8 @@ use tokio::net::TcpListener;
 use tokio::sync::{Notify, OwnedSemaphorePermit, mpsc, oneshot};
 use tokio::time::Instant;
 
-use super::driver::{Driver, Input, MAX_MESSAGE, Output};
-use super::gate::Gate;
+use super::driver::{Driver, DriverInput, DriverOutput, MAX_MESSAGE_BYTES};
+use super::message_filter::MessageFilter;
 use super::{chromium, folder, socks};
 use crate::broker::answer::Answer;
 use crate::broker::network::Network;
@@ -23,23 +25,27 @@ use crate::broker::refusal::Refusal;
 use crate::config::BrowserConfig;
 use crate::wire::BrowserAction;
 
-const MAX_READ: usize = 4 << 20;
-/// For what the guest has yet to take, before the next message is added.
+const MAX_READ_BYTES: usize = 4 << 20;
+/// The limit on messages that the guest has yet to take. It is checked before the next message is added.
 const MAX_UNREAD_BYTES: usize = 64 << 20;
-const MAX_LINES: usize = 1000;
-const WATCH_INTERVAL: Duration = Duration::from_millis(500);
+/// The most protocol calls that a guest may send at once.
+const MAX_LINES_PER_BATCH: usize = 1000;
+const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const DRIVER_ENDED: &str = "Playwright's driver ended unexpectedly";
 
 /// Dropping this ends the driver and its browsers.
 pub struct Connection {
     outbox: mpsc::UnboundedSender<Batch<Bytes>>,
     inbox: Arc<Inbox>,
-    _lifeline: oneshot::Sender<()>,
+    /// Dropping this sender tells the task to end the driver.
+    _stop_on_drop: oneshot::Sender<()>,
 }
 
-/// Messages, and who waits until the driver has taken them. That wait bounds the queues.
+/// Messages, and a sender that is dropped once the driver has taken them. The guest waits for that, which bounds the
+/// queues.
 type Batch<T> = (T, Option<oneshot::Sender<()>>);
 
+/// The driver's messages on their way to the guest.
 struct Inbox {
     /// The unread lines, or why no more will come.
     lines: Mutex<Result<BytesMut, String>>,
@@ -47,43 +53,57 @@ struct Inbox {
 }
 
 impl Connection {
+    /// Starts a driver and its SOCKS proxy. `driver_folder` holds the unpacked driver, `executable` is Chromium, and
+    /// `permit` counts against `--max-browsers`.
     pub async fn open(
         config: Arc<BrowserConfig>,
         network: Arc<Network>,
-        installed: &Path,
+        driver_folder: &Path,
         executable: &Path,
-        slot: OwnedSemaphorePermit,
+        permit: OwnedSemaphorePermit,
     ) -> anyhow::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let gate =
-            Gate::new(chromium::launch_parameters(executable), listener.local_addr()?.port(), config.clone(), slot);
-        let (driver, input, output) = Driver::start(installed, &config).await?;
+        let message_filter = MessageFilter::new(
+            chromium::launch_parameters(executable),
+            listener.local_addr()?.port(),
+            config.clone(),
+            permit,
+        );
+        let (driver, input, output) = Driver::start(driver_folder, &config).await?;
 
         let (outbox, from_guest) = mpsc::unbounded_channel();
         let (to_driver, batches) = mpsc::unbounded_channel();
         let (report_failure, failures) = mpsc::channel(256);
         let inbox = Arc::new(Inbox { lines: Mutex::new(Ok(BytesMut::new())), changed: Notify::new() });
-        let mut relay =
-            Relay { gate, config: config.clone(), inbox: inbox.clone(), from_guest, to_driver, output, failures };
-        let (lifeline, dropped) = oneshot::channel();
+        let mut forwarder = MessageForwarder {
+            message_filter,
+            config: config.clone(),
+            inbox: inbox.clone(),
+            from_guest,
+            to_driver,
+            output,
+            failures,
+        };
+        let (stop_on_drop, dropped) = oneshot::channel();
         tokio::spawn(async move {
             let reason = tokio::select! {
                 _ = dropped => "Playwright was stopped".into(),
                 () = write(input, batches) => DRIVER_ENDED.into(),
-                reason = relay.run() => reason,
+                reason = forwarder.run() => reason,
                 reason = watch_disk(driver.folder.path.clone(), config.max_disk_mib) => reason,
                 never = socks::serve(listener, network, report_failure) => never,
             };
-            *relay.inbox.lines.lock() = Err(reason);
-            relay.inbox.changed.notify_waiters();
-            // The gate holds the slots until the processes are gone.
+            *forwarder.inbox.lines.lock() = Err(reason);
+            forwarder.inbox.changed.notify_waiters();
+            // The filter holds the permits until the processes are gone.
             driver.end().await;
-            drop(relay);
+            drop(forwarder);
         });
-        Ok(Self { outbox, inbox, _lifeline: lifeline })
+        Ok(Self { outbox, inbox, _stop_on_drop: stop_on_drop })
     }
 
-    /// The result does not keep the browser running. Messages go out in the order of these calls.
+    /// Sends or receives messages. They go out in the order of the calls of this method. The returned future does not
+    /// keep the browser running.
     pub fn act(&self, action: BrowserAction, blob: Bytes) -> impl Future<Output = Result<Answer, Refusal>> + use<> {
         let (inbox, (taken, wait_until_taken)) = (self.inbox.clone(), oneshot::channel());
         if let BrowserAction::Send = action {
@@ -92,7 +112,7 @@ impl Connection {
         async move {
             match action {
                 BrowserAction::Receive => inbox.take().await.map(Answer::blob),
-                // If they were not taken, receiving tells why.
+                // If the driver did not take the messages, the next `Receive` tells why.
                 BrowserAction::Send | BrowserAction::Close => {
                     let _ = wait_until_taken.await;
                     Ok(Answer::default())
@@ -108,7 +128,7 @@ impl Inbox {
             let changed = self.changed.notified();
             match &mut *self.lines.lock() {
                 Err(reason) => return Err(Refusal::new("EPIPE", reason.as_str())),
-                Ok(lines) if lines.len() > MAX_READ => return Ok(lines.split_to(MAX_READ).freeze()),
+                Ok(lines) if lines.len() > MAX_READ_BYTES => return Ok(lines.split_to(MAX_READ_BYTES).freeze()),
                 Ok(lines) if !lines.is_empty() => return Ok(std::mem::take(lines).freeze()),
                 Ok(_) => {}
             }
@@ -119,8 +139,8 @@ impl Inbox {
     fn add(&self, message: &[u8]) -> Result<(), String> {
         if let Ok(lines) = &mut *self.lines.lock() {
             if lines.len() > MAX_UNREAD_BYTES {
-                let most = MAX_UNREAD_BYTES >> 20;
-                return Err(format!("the browser was stopped because over {most} MiB of its messages lay unread"));
+                let max = MAX_UNREAD_BYTES >> 20;
+                return Err(format!("the browser was stopped because over {max} MiB of its messages lay unread"));
             }
             lines.reserve(message.len() + 1);
             lines.extend_from_slice(message);
@@ -131,18 +151,19 @@ impl Inbox {
     }
 }
 
-struct Relay {
-    gate: Gate,
+/// Moves messages between the guest and the driver, through the filter.
+struct MessageForwarder {
+    message_filter: MessageFilter,
     config: Arc<BrowserConfig>,
     inbox: Arc<Inbox>,
     from_guest: mpsc::UnboundedReceiver<Batch<Bytes>>,
     to_driver: mpsc::UnboundedSender<Batch<Vec<Bytes>>>,
-    output: Output,
-    failures: mpsc::Receiver<socks::Failure>,
+    output: DriverOutput,
+    failures: mpsc::Receiver<socks::ConnectionFailure>,
 }
 
-impl Relay {
-    /// Returns why it ended.
+impl MessageForwarder {
+    /// Forwards messages until the driver must be stopped, and returns the reason.
     async fn run(&mut self) -> String {
         let mut last_use = Instant::now();
         loop {
@@ -152,45 +173,50 @@ impl Relay {
         }
     }
 
+    /// Handles one event: messages from the guest or the driver, a failed connection, or the idle timeout.
     async fn step(&mut self, last_use: &mut Instant) -> Result<(), String> {
-        let was_waiting = self.gate.is_waiting();
-        let patience = self.config.idle_timeout + if was_waiting { self.config.longest_call } else { Duration::ZERO };
+        let was_waiting = self.message_filter.is_waiting();
+        let extra_time = if was_waiting { self.config.longest_call } else { Duration::ZERO };
+        let timeout = self.config.idle_timeout + extra_time;
         let mut taken = None;
         tokio::select! {
             Some((lines, waiter)) = self.from_guest.recv() => {
                 (*last_use, taken) = (Instant::now(), waiter);
                 for (index, line) in lines.split(|&byte| byte == b'\n').enumerate() {
-                    if index >= MAX_LINES {
-                        return Err(format!("the browser was stopped: at most {MAX_LINES} calls may be sent at once"));
+                    if index >= MAX_LINES_PER_BATCH {
+                        let max = MAX_LINES_PER_BATCH;
+                        return Err(format!("the browser was stopped: at most {max} calls may be sent at once"));
                     }
-                    self.gate.on_call(line);
+                    self.message_filter.on_guest_message(line);
                 }
             }
-            Some(failure) = self.failures.recv() => self.gate.on_failure(failure),
+            Some(failure) = self.failures.recv() => self.message_filter.on_connection_failure(failure),
             message = self.output.next() => {
-                // They may be the cause of an error in this message.
+                // Failed connections may be the cause of an error in this message.
                 while let Ok(failure) = self.failures.try_recv() {
-                    self.gate.on_failure(failure);
+                    self.message_filter.on_connection_failure(failure);
                 }
-                let too_large = |_| format!("the browser was stopped: a result was over {} MiB", MAX_MESSAGE >> 20);
-                self.gate.on_message(message.ok_or(DRIVER_ENDED)?.map_err(too_large)?.freeze())?;
-                if was_waiting && !self.gate.is_waiting() {
+                let max_mib = MAX_MESSAGE_BYTES >> 20;
+                let too_large = |_| format!("the browser was stopped: a result was over {max_mib} MiB");
+                self.message_filter.on_driver_message(message.ok_or(DRIVER_ENDED)?.map_err(too_large)?.freeze())?;
+                if was_waiting && !self.message_filter.is_waiting() {
                     *last_use = Instant::now();
                 }
             }
-            () = tokio::time::sleep_until(*last_use + patience) => {
-                return Err(format!("the browser was stopped after {} s without use (--browser-idle)", patience.as_secs()));
+            () = tokio::time::sleep_until(*last_use + timeout) => {
+                let seconds = timeout.as_secs();
+                return Err(format!("the browser was stopped after {seconds} s without use (--browser-idle)"));
             }
         }
-        if !self.gate.to_driver.is_empty() {
-            let _ = self.to_driver.send((std::mem::take(&mut self.gate.to_driver), taken));
+        if !self.message_filter.to_driver.is_empty() {
+            let _ = self.to_driver.send((std::mem::take(&mut self.message_filter.to_driver), taken));
         }
-        self.gate.to_guest.drain(..).try_for_each(|message| self.inbox.add(&message))
+        self.message_filter.to_guest.drain(..).try_for_each(|message| self.inbox.add(&message))
     }
 }
 
-/// Returns when the driver no longer listens.
-async fn write(mut input: Input, mut batches: mpsc::UnboundedReceiver<Batch<Vec<Bytes>>>) {
+/// Writes each batch to the driver. Returns when the driver has stopped reading.
+async fn write(mut input: DriverInput, mut batches: mpsc::UnboundedReceiver<Batch<Vec<Bytes>>>) {
     while let Some((messages, _taken)) = batches.recv().await {
         if input.send_all(&mut futures::stream::iter(messages).map(Ok)).await.is_err() {
             return;
@@ -198,15 +224,16 @@ async fn write(mut input: Input, mut batches: mpsc::UnboundedReceiver<Batch<Vec<
     }
 }
 
-/// Returns when uploads and downloads take too much room. A page can make a download without any network.
-async fn watch_disk(path: PathBuf, most_mib: u32) -> String {
+/// Returns, with a reason to stop, when uploads and downloads take too much room. A page can make a download without
+/// any network.
+async fn watch_disk(path: PathBuf, max_mib: u32) -> String {
     loop {
-        tokio::time::sleep(WATCH_INTERVAL).await;
+        tokio::time::sleep(DISK_CHECK_INTERVAL).await;
         let path = path.clone();
         let bytes = tokio::task::spawn_blocking(move || folder::transferred_bytes(&path)).await;
-        if bytes.is_ok_and(|bytes| bytes > u64::from(most_mib) << 20) {
+        if bytes.is_ok_and(|bytes| bytes > u64::from(max_mib) << 20) {
             return format!(
-                "the browser was stopped: its downloads and uploads took over {most_mib} MiB (--max-download)"
+                "the browser was stopped: its downloads and uploads took over {max_mib} MiB (--max-download)"
             );
         }
     }

@@ -1,4 +1,5 @@
-//! A driver's private folder: its home, Chromium's profile, uploads and downloads.
+//! The private temporary folder of one Playwright driver, which driver.rs makes. It holds the driver's home, Chromium's
+//! profile, uploads and downloads.
 
 use std::fs::{self, File, Permissions};
 use std::io;
@@ -6,21 +7,22 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-/// Short, because Chromium makes a socket inside, whose whole path must fit 104 bytes.
+/// The start of the folder's name. It is short because Chromium makes a socket inside, whose whole path must fit 104
+/// bytes.
 pub const PREFIX: &str = "pyodide-mcp-b";
-/// Made once the folder is locked.
+/// The subfolder that is the driver's home. It is made only once the folder is locked.
 const HOME: &str = "home";
 
-/// Deleted when dropped. Locked meanwhile, which tells other servers that it is in use.
-pub struct Folder {
+/// The folder is deleted when this is dropped. Until then it is locked, which tells other servers that it is in use.
+pub struct DriverFolder {
     pub path: PathBuf,
     _lock: File,
 }
 
-impl Folder {
-    /// Blocks.
+impl DriverFolder {
+    /// Makes a folder in `temp_dir`, and deletes abandoned ones there. Blocks.
     pub fn new(temp_dir: &Path) -> io::Result<Self> {
-        sweep(temp_dir);
+        delete_abandoned_folders(temp_dir);
         let path = tempfile::Builder::new()
             .prefix(PREFIX)
             .permissions(Permissions::from_mode(0o700))
@@ -38,7 +40,7 @@ impl Folder {
     }
 }
 
-impl Drop for Folder {
+impl Drop for DriverFolder {
     fn drop(&mut self) {
         // A process that is being killed may still add a file.
         for _ in 0..10 {
@@ -51,7 +53,7 @@ impl Drop for Folder {
 }
 
 /// Deletes the folders of servers that were killed.
-fn sweep(temp_dir: &Path) {
+fn delete_abandoned_folders(temp_dir: &Path) {
     for entry in fs::read_dir(temp_dir).into_iter().flatten().flatten() {
         let is_ours = entry.file_name().to_string_lossy().starts_with(PREFIX)
             && entry.metadata().is_ok_and(|found| found.is_dir() && found.uid() == rustix::process::geteuid().as_raw())
@@ -62,7 +64,7 @@ fn sweep(temp_dir: &Path) {
     }
 }
 
-/// The bytes that uploads and downloads take in the folder at `path`. Blocks.
+/// Returns the bytes that uploads and downloads take in the folder at `path`. Blocks.
 pub fn transferred_bytes(path: &Path) -> u64 {
     let entries = |folder: &Path| fs::read_dir(folder).into_iter().flatten().flatten();
     let is_artifacts = |entry: &fs::DirEntry| entry.file_name().to_string_lossy().starts_with("playwright-artifacts");

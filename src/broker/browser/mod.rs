@@ -1,18 +1,18 @@
-//! Playwright for guests. Its Python client runs in the guest (python/_sandbox/browser), and each
-//! connection gets a driver and a Chromium of its own on the host.
+//! Playwright for guests. Playwright's Python client runs in the guest (python/_sandbox/browser). For each of the
+//! client's connections, the broker starts a driver (Playwright's Node.js process) and a Chromium on the host.
 //!
 //! ```text
-//! guest <-> gate <-> driver (Node.js) <-> Chromium
-//!                       '--------------------'--> socks --> the network policy
+//! guest <-> message filter <-> driver <-> Chromium
+//!                                '-----------'--> SOCKS proxy --> the network policy
 //! ```
 //!
-//! The driver can run programs and touch files, so the gate passes it only what protocol.toml lists.
+//! The driver can run programs and touch files, so the filter passes it only what protocol.toml lists.
 
 mod chromium;
 mod connection;
 mod driver;
 mod folder;
-mod gate;
+mod message_filter;
 mod objects;
 mod rules;
 mod socks;
@@ -32,25 +32,19 @@ use crate::config::BrowserConfig;
 use crate::wire::Wanted;
 pub use chromium::HOW_TO_GET_CHROMIUM;
 pub use connection::Connection;
+use message_filter::too_many_browsers;
 
 /// How long a start waits for another browser to end, when no more may run.
 const QUEUE_TIMEOUT: Duration = Duration::from_secs(5);
 
+/// The browser settings and limits that all sessions share.
 pub struct Browsers {
     config: Arc<BrowserConfig>,
     chromium: Option<PathBuf>,
-    /// One for each Chromium, and for each driver that has none.
-    slots: Arc<Semaphore>,
-    /// It is locked while the driver is checked or unpacked.
-    driver: Mutex<Option<unpack::Unpacked>>,
-}
-
-fn no_free_slot(config: &BrowserConfig) -> String {
-    format!(
-        "this server runs at most {} browser(s) at once (--max-browsers); close one and stop its Playwright, \
-         reset the session that holds it, or try again later",
-        config.max_browsers
-    )
+    /// One permit is taken for each Chromium, and for each driver that has no Chromium.
+    permits: Arc<Semaphore>,
+    /// Locked while the driver's files are checked or unpacked.
+    driver: Mutex<Option<unpack::UnpackedDriver>>,
 }
 
 impl Browsers {
@@ -59,11 +53,11 @@ impl Browsers {
             Err(_) if !config.enabled => None,
             found => found?,
         };
-        let slots = Semaphore::new(config.max_browsers).into();
-        Ok(Self { config: config.into(), chromium, slots, driver: Mutex::default() })
+        let permits = Semaphore::new(config.max_browsers).into();
+        Ok(Self { config: config.into(), chromium, permits, driver: Mutex::default() })
     }
 
-    /// A path beside the browsers' private folders: a folder that holds it holds them.
+    /// Returns a path beside the drivers' private folders, so any folder that contains this path contains those too.
     pub fn profiles(&self) -> PathBuf {
         self.config.temp_dir.join(folder::PREFIX)
     }
@@ -72,7 +66,7 @@ impl Browsers {
         self.chromium.as_deref()
     }
 
-    /// For a tool's description: a sentence, or nothing.
+    /// Returns a sentence for a tool's description, or nothing if the browser is off.
     pub fn summary(&self) -> &'static str {
         match self.config.enabled {
             true => " Playwright (sync and async) drives a headless Chromium; display(page.screenshot()) shows a page.",
@@ -80,7 +74,7 @@ impl Browsers {
         }
     }
 
-    /// Spares an import the download of a package that could not be used.
+    /// Refuses an import of Playwright if the browser is off, to spare the download of a package that cannot be used.
     pub fn check_imports(&self, wanted: &Wanted) -> Result<(), Refusal> {
         if wanted.imports.iter().any(|module| module == PLAYWRIGHT) { self.check_enabled() } else { Ok(()) }
     }
@@ -90,26 +84,27 @@ impl Browsers {
         self.config.enabled.then_some(()).ok_or_else(off)
     }
 
-    /// Unpacks the driver from the wheel that `obtain` yields. If the cache still has it, `obtain` is not run.
+    /// Unpacks the driver from the wheel that `obtain` yields. If the cache still has the driver, `obtain` is not run.
     pub async fn prepare(&self, obtain: impl Future<Output = anyhow::Result<PlaywrightWheel>>) -> Result<(), Refusal> {
         self.check_enabled()?;
         let mut driver = self.driver.lock().await;
         let known = driver.clone();
-        if !blocking(move || anyhow::Ok(known.is_some_and(|known| known.is_whole()))).await? {
+        if !blocking(move || anyhow::Ok(known.is_some_and(|known| known.is_complete()))).await? {
             let wheel = obtain.await?;
             *driver = Some(blocking(move || unpack::driver(wheel)).await?);
         }
         Ok(())
     }
 
-    /// [`Self::prepare`] must come first.
+    /// Starts a driver for a guest. [`Self::prepare`] must be called first.
     pub(super) async fn start(&self, network: Arc<Network>) -> Result<Connection, Refusal> {
         let driver = self.driver.lock().await.as_ref().map(|driver| driver.folder.clone());
         let driver = driver.ok_or(Refusal::new("ENOENT", "Playwright's driver is not unpacked"))?;
         let missing = || Refusal::new("ENOENT", format!("the server found no Chromium. {HOW_TO_GET_CHROMIUM}"));
         let chromium = self.chromium.as_deref().ok_or_else(missing)?;
-        let slot = tokio::time::timeout(QUEUE_TIMEOUT, self.slots.clone().acquire_owned()).await;
-        let slot = slot.ok().and_then(Result::ok).ok_or_else(|| Refusal::new("EBUSY", no_free_slot(&self.config)))?;
-        Ok(Connection::open(self.config.clone(), network, &driver, chromium, slot).await?)
+        let permit = tokio::time::timeout(QUEUE_TIMEOUT, self.permits.clone().acquire_owned()).await;
+        let permit =
+            permit.ok().and_then(Result::ok).ok_or_else(|| Refusal::new("EBUSY", too_many_browsers(&self.config)))?;
+        Ok(Connection::open(self.config.clone(), network, &driver, chromium, permit).await?)
     }
 }

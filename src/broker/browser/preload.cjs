@@ -1,4 +1,4 @@
-// Runs in Playwright's driver before its own code, and mends how it starts Chromium.
+// Patches how Playwright's driver starts and kills Chromium. driver.rs has Node.js load this before the driver's code.
 /* global process */
 
 const childProcess = require("node:child_process");
@@ -7,7 +7,10 @@ const { spawn } = childProcess;
 const { kill } = process;
 const DISABLE = "--disable-features=";
 
-/** Chromium heeds only the last such list, and the driver has one of its own. @param {string[]} args */
+/**
+ * Merges all `--disable-features` lists, since Chromium heeds only the last and the driver adds one of its own.
+ * @param {string[]} args
+ */
 function joinFeatures(args) {
   const lists = args.filter((arg) => arg.startsWith(DISABLE)).map((arg) => arg.slice(DISABLE.length));
   return args.map((arg) => (arg.startsWith(DISABLE) ? DISABLE + lists.join(",") : arg));
@@ -19,5 +22,8 @@ function joinFeatures(args) {
  */
 childProcess.spawn = (command, args, options) => spawn(command, joinFeatures(args), { ...options, detached: false });
 
-/** The driver kills Chromium by the group that it takes it to lead. @param {number} id @param {string} signal */
+/**
+ * The driver kills Chromium's process group, by a negative id. Chromium leads no group here, so its process is killed.
+ * @param {number} id @param {string} signal
+ */
 process.kill = (id, signal) => kill(Math.abs(id), signal);

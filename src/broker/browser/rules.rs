@@ -1,4 +1,5 @@
-//! Which calls a guest may make, and with what. Pure functions; each error is for the script's author.
+//! Which calls of Playwright's protocol a guest may make, and with which parameters. message_filter.rs calls [`check`]
+//! for each. These are pure functions, and each error is worded for the script's author.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -8,10 +9,12 @@ use url::{ParseError, Url};
 
 pub type Parameters = Map<String, Value>;
 
+/// By type and then by method, the allowed parameters' names, separated by white space.
 static ALLOWED: LazyLock<HashMap<String, HashMap<String, String>>> =
     LazyLock::new(|| toml::from_str(include_str!("protocol.toml")).expect("protocol.toml is well formed"));
 
-/// The others open the host's camera, microphone, sensors, MIDI devices or fonts.
+/// The permissions that a page may be granted. All others open the host's camera, microphone, sensors, MIDI devices or
+/// fonts.
 const PERMISSIONS: &[&str] = &[
     "background-sync",
     "clipboard-read",
@@ -49,13 +52,13 @@ pub fn check(kind: &str, method: &str, parameters: &mut Parameters, base_url: Op
             let url = destination(text("url").unwrap_or_default(), base_url)?;
             parameters.insert("url".into(), url.as_str().into());
         }
-        ("APIRequestContext", "fetch") => reference(text("url").unwrap_or_default())?,
+        ("APIRequestContext", "fetch") => check_url_reference(text("url").unwrap_or_default())?,
         ("Route", "continue") => drop(text("url").map(web_url).transpose()?),
         ("Route", "fulfill") => {
             let is_location = |name: &str| name.trim().eq_ignore_ascii_case("location");
             let headers = items(parameters.get("headers"));
             for header in headers.filter(|header| header["name"].as_str().is_some_and(is_location)) {
-                reference(header["value"].as_str().unwrap_or_default())?;
+                check_url_reference(header["value"].as_str().unwrap_or_default())?;
             }
         }
         ("BrowserContext", "createTempFiles") => {
@@ -70,7 +73,7 @@ pub fn check(kind: &str, method: &str, parameters: &mut Parameters, base_url: Op
     Ok(())
 }
 
-/// The driver refuses a value of another type.
+/// Returns the items of a JSON array, and none for any other value, which the driver itself refuses.
 fn items(list: Option<&Value>) -> impl Iterator<Item = &Value> {
     list.and_then(Value::as_array).into_iter().flatten()
 }
@@ -86,7 +89,7 @@ fn unavailable(what: &str, name: &str) -> String {
     format!("{what} is not available in this sandbox{advice}")
 }
 
-fn not_the_web(url: &str) -> String {
+fn not_a_web_url(url: &str) -> String {
     format!(
         "{url:.200} is not an http or https URL, and the sandbox's browser opens no other; \
          show a file of your own with page.set_content(text)"
@@ -94,14 +97,15 @@ fn not_the_web(url: &str) -> String {
 }
 
 fn web_url(text: &str) -> Result<Url, String> {
-    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| not_the_web(text))
+    Url::parse(text).ok().filter(|url| matches!(url.scheme(), "http" | "https")).ok_or_else(|| not_a_web_url(text))
 }
 
-/// A web URL, or one that is relative to a web URL.
-fn reference(text: &str) -> Result<(), String> {
+/// Fails unless `text` is an http or https URL, or a relative URL.
+fn check_url_reference(text: &str) -> Result<(), String> {
     if Url::parse(text) == Err(ParseError::RelativeUrlWithoutBase) { Ok(()) } else { web_url(text).map(drop) }
 }
 
+/// Returns the absolute URL that `goto(text)` opens, if the browser may open it.
 fn destination(text: &str, base_url: Option<&Url>) -> Result<Url, String> {
     let url = match Url::options().base_url(base_url).parse(text) {
         Ok(url) if url.scheme() != "localhost" => url,
@@ -111,7 +115,7 @@ fn destination(text: &str, base_url: Option<&Url>) -> Result<Url, String> {
     };
     match (url.scheme(), url.path()) {
         ("http" | "https" | "data", _) | ("about", "blank") => Ok(url),
-        _ => Err(not_the_web(text)),
+        _ => Err(not_a_web_url(text)),
     }
 }
 
@@ -138,7 +142,7 @@ mod tests {
         ];
         for text in closed {
             assert!(destination(text, None).is_err() && destination(text, Some(&base)).is_err(), "{text}");
-            assert!(reference(text).is_err(), "{text}");
+            assert!(check_url_reference(text).is_err(), "{text}");
         }
         assert!(destination("/x", None).is_err());
         for (text, opened) in [

@@ -1,94 +1,88 @@
-//! The browser's only way out: a SOCKS5 proxy (RFC 1928) whose connections are made as the code's own are.
+//! The browser's only way out: a SOCKS5 proxy (RFC 1928) that connects through [`Network`], as a session's code does.
+//! connection.rs runs one proxy for each Playwright driver.
 //!
-//! It asks for no password, which Chromium could not give. It offers nothing that the policy does not.
+//! The proxy asks for no password, which Chromium could not give. It reaches only what the network policy allows.
 
-use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr};
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::bail;
 use bytes::Bytes;
+use fast_socks5::server::Socks5ServerProtocol;
+use fast_socks5::server::states::CommandRead;
+use fast_socks5::{ReplyError, Socks5Command};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::broker::network::{Network, Socket};
+use crate::broker::network::{Client, Network, Socket};
 use crate::broker::refusal::Refusal;
 use crate::wire::SocketAction;
 
 const MAX_CONNECTIONS: usize = 256;
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(10);
-const VERSION: u8 = 5;
-const NO_AUTHENTICATION: u8 = 0;
-const CONNECT: u8 = 1;
-const SUCCEEDED: u8 = 0;
-const NOT_ALLOWED: u8 = 2;
 
-/// SOCKS can say only that a connection failed. This says why.
-pub struct Failure {
+/// Why a connection failed. SOCKS itself can tell the browser only that it did.
+pub struct ConnectionFailure {
     pub host: String,
     pub port: u16,
     pub refusal: Refusal,
 }
 
-/// Serves until it is dropped, which closes every connection.
-pub async fn serve<T>(listener: TcpListener, network: Arc<Network>, failures: mpsc::Sender<Failure>) -> T {
-    let (slots, mut tunnels) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
+/// Serves until the future is dropped, which closes every connection.
+pub async fn serve<T>(listener: TcpListener, network: Arc<Network>, failures: mpsc::Sender<ConnectionFailure>) -> T {
+    let (permits, mut tunnels) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), JoinSet::new());
     loop {
         while tunnels.try_join_next().is_some() {}
-        match (slots.clone().acquire_owned().await, listener.accept().await) {
-            (Ok(slot), Ok((client, _))) => drop(tunnels.spawn(tunnel(client, network.clone(), slot, failures.clone()))),
+        match (permits.clone().acquire_owned().await, listener.accept().await) {
+            (Ok(permit), Ok((client, _))) => {
+                drop(tunnels.spawn(tunnel(client, network.clone(), permit, failures.clone())))
+            }
             // Out of descriptors, most likely.
             _ => tokio::time::sleep(Duration::from_millis(100)).await,
         }
     }
 }
 
+/// Serves one connection of the browser, from the handshake to its end.
 async fn tunnel(
-    mut client: TcpStream,
+    client: TcpStream,
     network: Arc<Network>,
-    slot: OwnedSemaphorePermit,
-    failures: mpsc::Sender<Failure>,
-) -> io::Result<()> {
+    permit: OwnedSemaphorePermit,
+    failures: mpsc::Sender<ConnectionFailure>,
+) -> anyhow::Result<()> {
     client.set_nodelay(true)?;
-    let (host, port) = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(&mut client)).await??;
-    let reply = |status| [VERSION, status, 0, 1, 0, 0, 0, 0, 0, 0];
-    let report = |refusal| drop(failures.try_send(Failure { host: host.clone(), port, refusal }));
-    match network.connect(&host, port, crate::broker::network::Client::Browser, slot, MAX_CONNECTIONS).await {
+    let (request, host, port) = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(client)).await??;
+    let report = |refusal| drop(failures.try_send(ConnectionFailure { host: host.clone(), port, refusal }));
+    match network.connect(&host, port, Client::Browser, permit, MAX_CONNECTIONS).await {
         Ok(socket) => {
-            client.write_all(&reply(SUCCEEDED)).await?;
+            // The reply has a field for the proxy's outgoing address, which browsers do not need.
+            let mut client = request.reply_success((Ipv4Addr::UNSPECIFIED, 0).into()).await?;
             relay(&mut client, socket.into()).await.unwrap_or_else(report);
-            Ok(())
         }
         Err(refusal) => {
             report(refusal);
-            client.write_all(&reply(NOT_ALLOWED)).await
+            request.reply_error(&ReplyError::ConnectionNotAllowed).await?;
         }
     }
+    Ok(())
 }
 
-/// Where the client wants to connect. Listening and UDP are not offered.
-async fn handshake(client: &mut TcpStream) -> io::Result<(String, u16)> {
-    async fn counted(client: &mut TcpStream) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; client.read_u8().await?.into()];
-        client.read_exact(&mut bytes).await.map(|_| bytes)
+/// Reads a CONNECT request. Returns the request, which awaits its reply, and the host and port that it asks for.
+/// The host is not looked up here, since the policy decides on its name first. Listening and UDP are not offered.
+async fn handshake(client: TcpStream) -> anyhow::Result<(Socks5ServerProtocol<TcpStream, CommandRead>, String, u16)> {
+    let (request, command, target) = Socks5ServerProtocol::accept_no_auth(client).await?.read_command().await?;
+    if command != Socks5Command::TCPConnect {
+        request.reply_error(&ReplyError::CommandNotSupported).await?;
+        bail!("only CONNECT is supported");
     }
-    let unsupported = || Err(io::ErrorKind::Unsupported.into());
-    if client.read_u8().await? != VERSION || !counted(client).await?.contains(&NO_AUTHENTICATION) {
-        return unsupported();
-    }
-    client.write_all(&[VERSION, NO_AUTHENTICATION]).await?;
-    let host = match client.read_u32().await?.to_be_bytes() {
-        [VERSION, CONNECT, _, 1] => Ipv4Addr::from_bits(client.read_u32().await?).to_string(),
-        [VERSION, CONNECT, _, 3] => String::from_utf8_lossy(&counted(client).await?).into_owned(),
-        [VERSION, CONNECT, _, 4] => Ipv6Addr::from_bits(client.read_u128().await?).to_string(),
-        _ => return unsupported(),
-    };
-    Ok((host, client.read_u16().await?))
+    let (host, port) = target.into_string_and_port();
+    Ok((request, host, port))
 }
 
-/// Ends when either side does: browsers never close only one direction.
+/// Copies bytes both ways until either side ends, since browsers never close only one direction.
 async fn relay(client: &mut TcpStream, socket: Arc<Socket>) -> Result<(), Refusal> {
     let (mut from_client, mut to_client) = client.split();
     let outward = async {

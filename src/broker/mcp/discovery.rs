@@ -1,4 +1,5 @@
-//! Finds and reads other MCP clients' configs.
+//! Finds and reads the config files of MCP clients such as Claude Code and Cursor, to learn which other MCP servers the
+//! user has. [`McpServers::load`](super::McpServers::load) calls this once, at start-up.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,11 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use serde_json::{Map, Value};
 
-use super::entry::{self, Entry};
 use super::expansion::Variables;
+use super::server_entry::{self, ServerEntry};
+use super::text_file::read_text;
 use crate::config::{Discovery, InnerConfig};
 
-const IN_HOME: &[&str] = &[
+/// Where clients keep their configs, relative to the user's home folder.
+const CONFIGS_IN_HOME: &[&str] = &[
     ".claude.json",
     ".config/Claude/claude_desktop_config.json",
     "Library/Application Support/Claude/claude_desktop_config.json",
@@ -20,7 +23,8 @@ const IN_HOME: &[&str] = &[
     ".gemini/settings.json",
     ".codex/config.toml",
 ];
-const IN_PROJECT: &[&str] = &[
+/// Where clients keep their configs, relative to a project's folder.
+const CONFIGS_IN_PROJECT: &[&str] = &[
     ".mcp.json",
     ".cursor/mcp.json",
     ".vscode/mcp.json",
@@ -28,19 +32,21 @@ const IN_PROJECT: &[&str] = &[
     ".gemini/settings.json",
     ".codex/config.toml",
 ];
+/// The keys under which the various clients list their servers.
 const SERVER_KEYS: &[&str] = &["mcpServers", "context_servers", "mcp_servers", "servers"];
 
 /// The folders in which a project keeps its clients' configs.
 const CLIENT_FOLDERS: &[&str] = &[".cursor", ".vscode", ".zed", ".gemini", ".codex"];
 
+/// A config or an `envFile`, which the server must protect from guests.
 pub struct ConfigFile {
     pub path: PathBuf,
-    /// Whether it gives a server variables or headers, which may be keys.
+    /// Whether the file gives a server variables or headers, which may be keys.
     pub holds_secrets: bool,
 }
 
-/// The servers by name, and every file that was read or would be if it existed.
-pub fn load(config: &InnerConfig) -> anyhow::Result<(BTreeMap<String, Entry>, Vec<ConfigFile>)> {
+/// Returns the servers by name, and every file that was read or would be if it existed.
+pub fn load(config: &InnerConfig) -> anyhow::Result<(BTreeMap<String, ServerEntry>, Vec<ConfigFile>)> {
     let is_named = !config.config_files.is_empty();
     let paths = if is_named { config.config_files.clone() } else { usual_paths(config) };
     let (mut files, mut scopes, mut local_scopes) = (Vec::new(), Vec::new(), Vec::new());
@@ -57,43 +63,43 @@ pub fn load(config: &InnerConfig) -> anyhow::Result<(BTreeMap<String, Entry>, Ve
                 }
             };
         let projects = document["projects"].as_object().into_iter().flat_map(Map::values);
-        let of_projects = projects.filter_map(|project| project["mcpServers"].as_object()).flat_map(Map::values);
-        let holds_secrets = servers.values().chain(of_projects).any(entry::holds_secrets);
+        let project_servers = projects.filter_map(|project| project["mcpServers"].as_object()).flat_map(Map::values);
+        let holds_secrets = servers.values().chain(project_servers).any(server_entry::holds_secrets);
         let project = project_of(&path, config);
         let folder = project.clone().or(path.parent().map(PathBuf::from)).unwrap_or_default();
-        scopes.push(Scope { servers, project, folder });
+        scopes.push(ConfigScope { servers, project, folder });
         local_scopes.extend(local_scope(&document, config));
         files.push(ConfigFile { path, holds_secrets });
     }
 
     let mut servers = BTreeMap::new();
-    for Scope { servers: entries, project, folder } in scopes.into_iter().chain(local_scopes) {
+    for ConfigScope { servers: entries, project, folder } in scopes.into_iter().chain(local_scopes) {
         let variables = Variables::new(&config.variables, config.home.as_deref(), project.as_deref());
         for (name, entry) in entries {
             let is_off = entry["disabled"] == true || entry["enabled"] == false;
-            if is_off || (!is_named && entry::is_this_program(&entry, &variables)) {
+            if is_off || (!is_named && server_entry::is_this_program(&entry, &variables)) {
                 servers.remove(&name);
                 continue;
             }
-            let env_file = entry::env_file(&entry, &variables, &folder).ok().flatten();
+            let env_file = server_entry::env_file(&entry, &variables, &folder).ok().flatten();
             files.extend(env_file.map(|path| ConfigFile { path, holds_secrets: true }));
-            servers.insert(name, Entry::read(&entry, &variables, &folder));
+            servers.insert(name, ServerEntry::read(&entry, &variables, &folder));
         }
     }
     Ok((servers, files))
 }
 
 /// Servers that are configured together.
-struct Scope {
+struct ConfigScope {
     servers: Map<String, Value>,
     /// What `${workspaceFolder}` stands for, if that is known.
     project: Option<PathBuf>,
-    /// What relative paths of `envFile` are in.
+    /// The folder against which a relative `envFile` is resolved.
     folder: PathBuf,
 }
 
-/// The project that a config is for. A user's own config is for the current folder only under `--mcp-project`: a desktop
-/// client may well have started this server in `/`.
+/// Returns the project folder that a config is for. A user's own config is for the current folder only under
+/// `--mcp-project`, since a desktop client may well have started this server in `/`.
 fn project_of(path: &Path, config: &InnerConfig) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
     let folder = path.parent()?;
@@ -107,8 +113,9 @@ fn project_of(path: &Path, config: &InnerConfig) -> Option<PathBuf> {
     project.parent().map(|_| project.into())
 }
 
-/// Claude Code's servers for one project, which it keeps in the user's own config. They win over all others.
-fn local_scope(document: &Value, config: &InnerConfig) -> Option<Scope> {
+/// Returns Claude Code's servers for the current project, which it keeps in the user's own config. These servers
+/// override all others of the same name.
+fn local_scope(document: &Value, config: &InnerConfig) -> Option<ConfigScope> {
     let current = config.current_dir.as_deref()?;
     let repository = current.ancestors().find(|folder| folder.join(".git").exists());
     let of_folder = |folder: &Path| Some((folder.to_owned(), document["projects"].get(folder.to_str()?)?));
@@ -119,30 +126,19 @@ fn local_scope(document: &Value, config: &InnerConfig) -> Option<Scope> {
     for name in disabled.flatten().filter_map(Value::as_str) {
         servers.insert(name.into(), serde_json::json!({"disabled": true}));
     }
-    Some(Scope { servers, project: folder.parent().map(|_| folder.clone()), folder })
+    Some(ConfigScope { servers, project: folder.parent().map(|_| folder.clone()), folder })
 }
 
 fn usual_paths(config: &InnerConfig) -> Vec<PathBuf> {
-    let in_home = config.home.iter().flat_map(|home| IN_HOME.iter().map(|path| home.join(path)));
+    let in_home = config.home.iter().flat_map(|home| CONFIGS_IN_HOME.iter().map(|path| home.join(path)));
     match config.discovery {
         Discovery::Off => Vec::new(),
         Discovery::InHome => in_home.collect(),
-        Discovery::InHomeAndProject => in_home.chain(IN_PROJECT.iter().map(PathBuf::from)).collect(),
+        Discovery::InHomeAndProject => in_home.chain(CONFIGS_IN_PROJECT.iter().map(PathBuf::from)).collect(),
     }
 }
 
-/// As Windows' editors save it, too.
-pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let bytes = std::fs::read(path)?;
-    Ok(match bytes.strip_prefix(b"\xff\xfe") {
-        Some(wide) => {
-            String::from_utf16(&wide.as_chunks().0.iter().copied().map(u16::from_le_bytes).collect::<Vec<_>>())?
-        }
-        None => String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').into(),
-    })
-}
-
-/// The whole config, and its servers. Errors give the line but not its text, which may hold a secret.
+/// Returns the whole config, and its servers. Errors give the line's number but not its text, which may hold a secret.
 fn read(path: &Path) -> anyhow::Result<(Value, Map<String, Value>)> {
     let text = read_text(path)?;
     let document: Value = if path.extension().is_some_and(|ending| ending == "toml") {

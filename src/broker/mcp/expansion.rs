@@ -1,4 +1,5 @@
-//! The variables in a config's text: those of the environment, and those that editors define.
+//! Expands the variables in the text of an MCP client's config: environment variables, and the ones that editors
+//! define, such as `${workspaceFolder}`. server_entry.rs applies this to commands, URLs and headers.
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -12,7 +13,7 @@ impl Variables {
     /// `project` is the folder that the config is for, if it is known.
     pub fn new(environment: &HashMap<String, String>, home: Option<&Path>, project: Option<&Path>) -> Self {
         let base_name = project.and_then(Path::file_name).map(Path::new);
-        let of_editors = [
+        let editor_variables = [
             ("userHome", home),
             ("workspaceFolder", project),
             ("workspaceRoot", project),
@@ -20,21 +21,23 @@ impl Variables {
             ("pathSeparator", Some("/".as_ref())),
             ("/", Some("/".as_ref())),
         ];
-        let of_editors = of_editors.into_iter().filter_map(|(name, path)| Some((name.into(), path?.to_str()?.into())));
-        Self(environment.clone().into_iter().chain(of_editors).collect())
+        let editor_variables =
+            editor_variables.into_iter().filter_map(|(name, path)| Some((name.into(), path?.to_str()?.into())));
+        Self(environment.clone().into_iter().chain(editor_variables).collect())
     }
 
+    /// Returns a copy in which `more` is added, overriding variables of the same name.
     pub fn with(&self, more: impl IntoIterator<Item = (String, String)>) -> Self {
         Self(self.0.clone().into_iter().chain(more).collect())
     }
 
-    /// An empty one counts as unset.
+    /// Returns a variable's value. An empty variable counts as unset.
     pub fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// `$VAR`, `${VAR}`, `${env:VAR}` and `${VAR:-default}`. An unset bare `$VAR` stays, as it may be part of a password.
-    /// Any other that is not known is an error: were it left out, `${folder}/` would be the whole disk.
+    /// Expands `$VAR`, `${VAR}`, `${env:VAR}` and `${VAR:-default}`. An unset bare `$VAR` stays, as it may be part of a
+    /// password. Any other unknown variable is an error: were it left out, `${folder}/` would be the whole disk.
     pub fn expand(&self, mut rest: &str) -> anyhow::Result<String> {
         let mut expanded = String::new();
         while let Some((before, after)) = rest.split_once('$') {
@@ -52,14 +55,16 @@ impl Variables {
         Ok(expanded + rest)
     }
 
-    /// The same for the value of a program's variable. One that only passes on an unset variable is empty.
-    pub fn expand_setting(&self, text: &str) -> anyhow::Result<String> {
+    /// Like [`Self::expand`], for a value in a server's `env`. A value that only passes on an unset environment
+    /// variable, such as `${TOKEN}`, becomes empty.
+    pub fn expand_env_value(&self, text: &str) -> anyhow::Result<String> {
         let name = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).unwrap_or("?");
         let is_of_environment = name.starts_with("env:") || name == name.to_ascii_uppercase();
         let is_plain = name.trim_start_matches("env:").chars().all(|c| c.is_ascii_alphanumeric() || c == '_');
         self.expand(text).or_else(|error| if is_of_environment && is_plain { Ok(String::new()) } else { Err(error) })
     }
 
+    /// Returns the value of `${inside}`.
     fn braced<'a>(&'a self, inside: &'a str) -> anyhow::Result<&'a str> {
         let (name, default) = inside.split_once(":-").map_or((inside, None), |(name, default)| (name, Some(default)));
         match self.get(name.trim_start_matches("env:")).or(default) {

@@ -1,4 +1,5 @@
-//! The values of `--secret`, and the rules for putting one in place of its placeholder. No message shows a value.
+//! API keys, which are given with `--secret`. A session's code sees only a placeholder for each key, and the relay
+//! (relay.rs) calls [`ApiKey::insert`] to replace the placeholder in outgoing requests. No message shows a key's value.
 
 use anyhow::{Context, ensure};
 use base64::prelude::*;
@@ -7,15 +8,16 @@ use hyper::http::request::Parts;
 use hyper::http::uri::Authority;
 use url::Host;
 
-use super::policy::{Pattern, Policy, parse_host};
+use super::policy::{HostPattern, NetworkPolicy, parse_host};
 use crate::config::ApiKeyConfig;
 
+/// One `--secret`, and the hosts that it may be sent to.
 pub struct ApiKey {
     name: String,
     placeholder: String,
     value: String,
-    hosts: Vec<Pattern>,
-    /// Its name and hosts.
+    hosts: Vec<HostPattern>,
+    /// The key's name and hosts, for a tool's description.
     pub summary: String,
 }
 
@@ -23,16 +25,16 @@ pub struct ApiKey {
 pub struct Destination<'a> {
     pub host: &'a Host,
     pub port: u16,
-    /// Whether nobody on the way can read it.
+    /// Whether nobody on the way can read the request, as with TLS or on loopback.
     pub is_private: bool,
 }
 
 impl ApiKey {
-    pub fn new(config: &ApiKeyConfig, policy: &Policy) -> anyhow::Result<Self> {
+    pub fn new(config: &ApiKeyConfig, policy: &NetworkPolicy) -> anyhow::Result<Self> {
         let name = &config.name;
-        // What is no host is not repeated, as it may well be the value.
+        // Errors do not quote a malformed host, as that text may well be the key's value.
         let parse = |text: &String| {
-            let pattern = Pattern::parse(text)
+            let pattern = HostPattern::parse(text)
                 .with_context(|| format!("--secret {name}: after = come its hosts, such as api.example.com"))?;
             let (host, port) = pattern
                 .example()
@@ -56,16 +58,17 @@ impl ApiKey {
         self.hosts.iter().any(|pattern| pattern.matches(host, port))
     }
 
-    /// Puts the value in `request`'s headers. After an error, which is the reason, the request must not be sent.
+    /// Replaces the placeholder with the key's value in `request`'s headers. An error says why that is not allowed, and
+    /// the request must then not be sent.
     pub fn insert(&self, request: &mut Parts, destination: &Destination) -> Result<(), String> {
-        let objection = objection(request, destination);
+        let forbidden_because = reason_to_withhold_keys(request, destination);
         let refuse = |reason: &str| format!("the secret {} is not sent {reason}", self.name);
         if request.uri.to_string().contains(&self.placeholder) {
             return Err(refuse("in a URL; put it in a header"));
         }
         for (name, value) in &mut request.headers {
             let Some(filled) = self.fill(name, value) else { continue };
-            if let Some(reason) = &objection {
+            if let Some(reason) = &forbidden_because {
                 return Err(refuse(reason));
             }
             *value = HeaderValue::from_bytes(&filled).map_err(|_| refuse("in a header that it does not fit"))?;
@@ -73,12 +76,13 @@ impl ApiKey {
         Ok(())
     }
 
-    /// None if the header does not hold the placeholder.
+    /// Returns a header's value with the key in place of the placeholder, also inside Basic credentials. Returns `None`
+    /// if the header does not hold the placeholder.
     fn fill(&self, name: &HeaderName, value: &HeaderValue) -> Option<Vec<u8>> {
         let in_basic = || {
-            let (scheme, digits) = value.to_str().ok()?.split_once(' ')?;
+            let (scheme, encoded) = value.to_str().ok()?.split_once(' ')?;
             let is_basic = name == AUTHORIZATION && scheme.eq_ignore_ascii_case("basic");
-            let credentials = BASE64_STANDARD.decode(digits.trim()).ok().filter(|_| is_basic)?;
+            let credentials = BASE64_STANDARD.decode(encoded.trim()).ok().filter(|_| is_basic)?;
             Some(format!("{scheme} {}", BASE64_STANDARD.encode(self.replace(&credentials)?)).into_bytes())
         };
         self.replace(value.as_bytes()).or_else(in_basic)
@@ -92,17 +96,18 @@ impl ApiKey {
     }
 }
 
-/// Why `request` may carry no secret, if it may not.
-fn objection(request: &Parts, destination: &Destination) -> Option<String> {
+/// Returns why `request` may carry no API key, or `None` if it may carry one.
+fn reason_to_withhold_keys(request: &Parts, destination: &Destination) -> Option<String> {
     let is_destination = |authority: &Authority| {
         parse_host(authority.host()).as_ref() == Some(destination.host)
             && authority.port_u16().is_none_or(|port| port == destination.port)
             && !authority.as_str().contains('@')
     };
-    // One address may serve many names, and these choose among them.
-    let named: Vec<_> = request.headers.get_all(HOST).iter().map(|host| Authority::try_from(host.as_bytes())).collect();
-    let names_destination =
-        matches!(&named[..], [Ok(host)] if is_destination(host)) && request.uri.authority().is_none_or(is_destination);
+    // One address may serve many names, and the Host header and the URL choose among them.
+    let host_headers: Vec<_> =
+        request.headers.get_all(HOST).iter().map(|host| Authority::try_from(host.as_bytes())).collect();
+    let names_destination = matches!(&host_headers[..], [Ok(host)] if is_destination(host))
+        && request.uri.authority().is_none_or(is_destination);
     if !destination.is_private {
         Some("in clear text, except to loopback; use https".into())
     } else if !names_destination {

@@ -1,5 +1,6 @@
-//! A connection to a host of a `--secret`. The code talks to this as if to the host, and this talks to the host, so the
-//! value is put in where the code cannot see it. What is not HTTP passes unchanged, and so never holds a value.
+//! Relays a connection to a host of an API key (`--secret`). The session's code talks to the relay as if to the host,
+//! and the relay talks to the host, so the key's value is put in where the code cannot see it. Traffic that is not HTTP
+//! passes unchanged, and so never holds a key. [`Socket`](super::Socket) runs one relay for each such connection.
 
 use std::io::ErrorKind;
 use std::pin::pin;
@@ -17,32 +18,34 @@ use tokio::sync::Mutex;
 use tokio_util::io::{ReaderStream, StreamReader};
 use url::Host;
 
-use super::FORBIDDEN;
 use super::api_keys::{ApiKey, Destination};
+use super::policy::FORBIDDEN;
 use super::relay_tls::RelayTls;
 use crate::broker::refusal::Refusal;
 
-/// For the head of a request or a response.
-const MAX_BUFFER: usize = 128 << 10;
+/// The limit on the head of a request or a response.
+const MAX_HEAD_BYTES: usize = 128 << 10;
+/// The first byte that a TLS client sends.
 const TLS_HANDSHAKE: u8 = 0x16;
 
-pub struct Relay {
-    /// Those for this host.
+/// The relay of one connection.
+pub struct ApiKeyRelay {
+    /// The API keys that are for this host and port.
     pub keys: Vec<Arc<ApiKey>>,
     pub tls: Arc<RelayTls>,
     pub host: Host,
     pub port: u16,
     pub is_loopback: bool,
-    /// Why it ended the connection, for the code to be told.
+    /// Why the relay ended the connection. The socket reports this reason to the code.
     pub failure: Arc<OnceLock<Refusal>>,
 }
 
-pub trait Stream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
-impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> Stream for T {}
+pub trait ByteStream: AsyncRead + AsyncWrite + Send + Unpin + 'static {}
+impl<T: AsyncRead + AsyncWrite + Send + Unpin + 'static> ByteStream for T {}
 
-type End = BufReader<Box<dyn Stream>>;
+type BufferedStream = BufReader<Box<dyn ByteStream>>;
 
-fn end(stream: impl Stream) -> End {
+fn buffered(stream: impl ByteStream) -> BufferedStream {
     BufReader::new(Box::new(stream))
 }
 
@@ -60,47 +63,55 @@ struct Upstream {
     upgraded: Option<(OnUpgrade, OnUpgrade)>,
 }
 
-/// Waits for either side to speak, and takes nothing from it.
-async fn protocol(code: &mut End, host: &mut End) -> Protocol {
+/// Waits for either side to send, and tells the protocol from the first bytes without consuming them.
+async fn detect_protocol(code: &mut BufferedStream, host: &mut BufferedStream) -> Protocol {
     let start = tokio::select! {
         start = code.fill_buf() => start.unwrap_or_default(),
         _ = host.fill_buf() => return Protocol::Other,
     };
     let line = start.split(|byte| *byte == b'\n').next().unwrap_or_default();
-    let method = line.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    let method_len = line.iter().take_while(|byte| byte.is_ascii_uppercase()).count();
+    // If the first line is incomplete, its version may be yet to come.
     let names_version = line.len() == start.len() || line.windows(8).any(|word| word == b" HTTP/1.");
     match start.first() {
         Some(&TLS_HANDSHAKE) => Protocol::Tls,
-        _ if method > 0 && line.get(method) == Some(&b' ') && names_version => Protocol::Http,
+        _ if method_len > 0 && line.get(method_len) == Some(&b' ') && names_version => Protocol::Http,
         _ => Protocol::Other,
     }
 }
 
-/// Many servers hang up without TLS's farewell. Python takes that for the end, and HTTP notices if it came too soon.
-fn allow_ragged_end(stream: impl Stream) -> impl Stream {
+/// Treats an unexpected end of `stream` as a normal one, because many servers close without TLS's `close_notify`.
+/// Python does the same, and HTTP notices if the end came too soon.
+fn ignore_missing_close_notify(stream: impl ByteStream) -> impl ByteStream {
     let (reader, writer) = tokio::io::split(stream);
-    let pieces = ReaderStream::with_capacity(reader, 16 << 10).take_while(|piece| {
-        std::future::ready(!piece.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof))
+    let chunks = ReaderStream::with_capacity(reader, 16 << 10).take_while(|chunk| {
+        std::future::ready(!chunk.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof))
     });
-    tokio::io::join(StreamReader::new(pieces), writer)
+    tokio::io::join(StreamReader::new(chunks), writer)
 }
 
-impl Relay {
-    pub async fn run(self, code: impl Stream, host: impl Stream) {
+impl ApiKeyRelay {
+    /// Relays between the code's end and the host's until the connection ends. An error is left in `failure`.
+    pub async fn run(self, code: impl ByteStream, host: impl ByteStream) {
         let relay = Arc::new(self);
-        if let Err(error) = relay.clone().carry(end(code), end(host)).await {
+        if let Err(error) = relay.clone().relay_connection(buffered(code), buffered(host)).await {
             relay.failure.get_or_init(|| Refusal::new("ECONNRESET", format!("{error:#}")));
         }
     }
 
+    /// Records `reason` as a refusal by policy, and returns it as an error.
     fn refuse(&self, reason: String) -> anyhow::Error {
         self.failure.get_or_init(|| Refusal::new(FORBIDDEN, reason.clone()));
         anyhow::Error::msg(reason)
     }
 
-    async fn carry(self: Arc<Self>, mut code: End, mut host: End) -> anyhow::Result<()> {
-        let (mut spoken, mut is_private) = (protocol(&mut code, &mut host).await, self.is_loopback);
-        if spoken == Protocol::Tls {
+    async fn relay_connection(
+        self: Arc<Self>,
+        mut code: BufferedStream,
+        mut host: BufferedStream,
+    ) -> anyhow::Result<()> {
+        let (mut protocol, mut is_private) = (detect_protocol(&mut code, &mut host).await, self.is_loopback);
+        if protocol == Protocol::Tls {
             let (connector, name) = self.tls.connector(&self.host).await?;
             let secured = connector.connect(name, host).await.map_err(|error| {
                 self.refuse(format!(
@@ -109,36 +120,44 @@ impl Relay {
                     self.host
                 ))
             })?;
-            (code, host) = (end(self.tls.acceptor(&self.host)?.accept(code).await?), end(allow_ragged_end(secured)));
-            (spoken, is_private) = (protocol(&mut code, &mut host).await, true);
+            (code, host) = (
+                buffered(self.tls.acceptor(&self.host)?.accept(code).await?),
+                buffered(ignore_missing_close_notify(secured)),
+            );
+            (protocol, is_private) = (detect_protocol(&mut code, &mut host).await, true);
         }
-        if spoken == Protocol::Http {
-            return self.speak_http(code, host, is_private).await;
+        if protocol == Protocol::Http {
+            return self.relay_http(code, host, is_private).await;
         }
         copy_bidirectional(&mut code, &mut host).await?;
         Ok(())
     }
 
-    async fn speak_http(self: Arc<Self>, code: End, host: End, is_private: bool) -> anyhow::Result<()> {
+    async fn relay_http(
+        self: Arc<Self>,
+        code: BufferedStream,
+        host: BufferedStream,
+        is_private: bool,
+    ) -> anyhow::Result<()> {
         let mut client = hyper::client::conn::http1::Builder::new();
         let (sender, to_host) =
-            client.preserve_header_case(true).max_buf_size(MAX_BUFFER).handshake(TokioIo::new(host)).await?;
+            client.preserve_header_case(true).max_buf_size(MAX_HEAD_BYTES).handshake(TokioIo::new(host)).await?;
         let upstream = Arc::new(Mutex::new(Upstream { sender, upgraded: None }));
         let shared = upstream.clone();
         let service =
             hyper::service::service_fn(move |request| self.clone().forward(request, shared.clone(), is_private));
 
         let mut server = hyper::server::conn::http1::Builder::new();
-        server.preserve_header_case(true).max_buf_size(MAX_BUFFER).half_close(true).auto_date_header(false);
+        server.preserve_header_case(true).max_buf_size(MAX_HEAD_BYTES).half_close(true).auto_date_header(false);
         let mut to_code = pin!(server.serve_connection(TokioIo::new(code), service).with_upgrades());
-        let host_has_left = async {
+        let host_closed = async {
             let _ = to_host.with_upgrades().await;
             upstream.lock().await.upgraded.is_none()
         };
         tokio::select! {
             served = &mut to_code => served?,
-            is_final = host_has_left => {
-                // The code's pool of connections must see that this one has closed.
+            is_final = host_closed => {
+                // The code's pool of connections must see that this connection has closed.
                 if is_final {
                     to_code.as_mut().graceful_shutdown();
                 }
@@ -150,6 +169,7 @@ impl Relay {
         Ok(())
     }
 
+    /// Puts the API keys into one request, sends the request to the host, and returns the response.
     async fn forward(
         self: Arc<Self>,
         mut request: Request<Incoming>,

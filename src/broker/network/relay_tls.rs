@@ -1,4 +1,5 @@
-//! Both ends of TLS for a [relay](super::relay): as the host to the code, and as a client to the real host.
+//! Both ends of TLS for the [relay](super::relay) that puts API keys into requests. The relay poses as the host to the
+//! session's code, and is a client to the real host.
 
 use std::io;
 use std::sync::Arc;
@@ -13,13 +14,14 @@ use url::Host;
 use crate::blocking::blocking;
 
 pub struct RelayTls {
-    /// It is made at each start. Only this server's guests trust it, and its key never leaves this process.
+    /// The certificate authority that signs the relay's certificates. It is made at each start. Only this server's
+    /// guests trust it, and its key never leaves this process.
     authority: CertifiedIssuer<'static, KeyPair>,
     connector: OnceCell<TlsConnector>,
 }
 
-/// As a certificate has it.
-fn name_of(host: &Host) -> String {
+/// Returns `host` as a certificate spells it, without the brackets of an IPv6 address.
+fn certificate_name(host: &Host) -> String {
     host.to_string().trim_matches(['[', ']']).into()
 }
 
@@ -31,15 +33,15 @@ impl RelayTls {
         Ok(Self { authority: CertifiedIssuer::self_signed(params, KeyPair::generate()?)?, connector: OnceCell::new() })
     }
 
-    /// The authority's, as PEM.
+    /// Returns the authority's certificate, as PEM.
     pub fn certificate(&self) -> String {
         self.authority.pem()
     }
 
-    /// It agrees to no protocol by ALPN, so clients speak HTTP/1.1.
+    /// Returns a TLS acceptor that poses as `host`. It agrees to no protocol by ALPN, so clients speak HTTP/1.1.
     pub fn acceptor(&self, host: &Host) -> anyhow::Result<TlsAcceptor> {
         let key = KeyPair::generate()?;
-        let certificate = CertificateParams::new([name_of(host)])?.signed_by(&key, &self.authority)?;
+        let certificate = CertificateParams::new([certificate_name(host)])?.signed_by(&key, &self.authority)?;
         let config = ServerConfig::builder_with_provider(crate::crypto::provider().into())
             .with_safe_default_protocol_versions()?
             .with_no_client_auth()
@@ -47,7 +49,8 @@ impl RelayTls {
         Ok(Arc::new(config).into())
     }
 
-    /// It trusts the system's certificates alone: whatever the code trusts could be an impostor's.
+    /// Returns the TLS connector for real hosts, and the name to verify. The connector trusts only the system's
+    /// certificates, since a certificate that the code trusts could be an impostor's.
     pub async fn connector(&self, host: &Host) -> anyhow::Result<(&TlsConnector, ServerName<'static>)> {
         let make = || {
             let mut roots = RootCertStore::empty();
@@ -57,6 +60,6 @@ impl RelayTls {
                 .map_err(io::Error::other)?;
             io::Result::Ok(Arc::new(config.with_root_certificates(roots).with_no_client_auth()).into())
         };
-        Ok((self.connector.get_or_try_init(|| blocking(make)).await?, name_of(host).try_into()?))
+        Ok((self.connector.get_or_try_init(|| blocking(make)).await?, certificate_name(host).try_into()?))
     }
 }

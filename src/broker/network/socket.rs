@@ -1,4 +1,5 @@
-//! One TCP connection, held for a guest. The bytes are opaque here: TLS and HTTP run in the guest.
+//! One connection, which the broker holds for a guest or a browser. The bytes are opaque here: TLS and HTTP run in the
+//! guest or browser.
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -12,65 +13,80 @@ use tokio::sync::{Mutex, OwnedSemaphorePermit};
 use tokio_util::io::poll_read_buf;
 use tokio_util::sync::CancellationToken;
 
-use super::relay::{Relay, Stream};
+use super::policy::FORBIDDEN;
+use super::relay::{ApiKeyRelay, ByteStream};
 use crate::broker::answer::Answer;
 use crate::broker::descriptors::Descriptor;
 use crate::broker::refusal::Refusal;
 use crate::wire::SocketAction;
 
-const MAX_READ: usize = 256 << 10;
-const RELAY_BUFFER: usize = 64 << 10;
+const MAX_READ_BYTES: usize = 256 << 10;
+const RELAY_BUFFER_BYTES: usize = 64 << 10;
 /// How long a relay may go on sending after the guest has closed its end.
 const RELAY_LINGER: Duration = Duration::from_secs(2);
 
-/// A connection's place among those of its guest, and among the server's descriptors.
-pub type Slot = (OwnedSemaphorePermit, Descriptor);
+/// What a connection counts against: its guest's limit on connections, and the server's limit on descriptors.
+pub type ConnectionPermits = (OwnedSemaphorePermit, Descriptor);
 
 pub struct Socket {
     /// The host and port that the guest asked for.
     pub peer: String,
-    reader: Mutex<ReadHalf<Box<dyn Stream>>>,
-    writer: Mutex<WriteHalf<Box<dyn Stream>>>,
+    reader: Mutex<ReadHalf<Box<dyn ByteStream>>>,
+    writer: Mutex<WriteHalf<Box<dyn ByteStream>>>,
     received: AtomicU64,
-    limit_mib: u32,
+    /// How much the connection may receive in all.
+    max_download_mib: u32,
     closed: CancellationToken,
-    /// See [`Relay::failure`].
+    /// Why the relay that inserts API keys ended the connection. Never set on a connection without a relay.
     failure: Arc<OnceLock<Refusal>>,
-    /// What it counts against for as long as it lives.
-    _slot: Box<dyn Send + Sync>,
+    /// The permits that the connection holds for as long as it lives.
+    _permits: Box<dyn Send + Sync>,
 }
 
 impl Socket {
-    pub(super) fn new(stream: impl Stream, peer: String, limit_mib: u32, slot: impl Send + Sync + 'static) -> Self {
-        let (reader, writer) = tokio::io::split(Box::new(stream) as Box<dyn Stream>);
+    pub(super) fn new(
+        stream: impl ByteStream,
+        peer: String,
+        max_download_mib: u32,
+        permits: impl Send + Sync + 'static,
+    ) -> Self {
+        let (reader, writer) = tokio::io::split(Box::new(stream) as Box<dyn ByteStream>);
         let (received, closed, failure) = Default::default();
         Self {
             peer,
             reader: reader.into(),
             writer: writer.into(),
             received,
-            limit_mib,
+            max_download_mib,
             closed,
             failure,
-            _slot: Box::new(slot),
+            _permits: Box::new(permits),
         }
     }
 
-    pub(super) fn relayed(stream: TcpStream, relay: Relay, peer: String, limit_mib: u32, slot: Slot) -> Self {
-        let (near, far) = tokio::io::duplex(RELAY_BUFFER);
-        let mut socket = Self::new(near, peer, limit_mib, ());
+    /// Returns a socket whose bytes pass through `relay`, which runs in a task of its own, on their way to `stream`.
+    pub(super) fn relayed(
+        stream: TcpStream,
+        relay: ApiKeyRelay,
+        peer: String,
+        max_download_mib: u32,
+        permits: ConnectionPermits,
+    ) -> Self {
+        let (guest_end, relay_end) = tokio::io::duplex(RELAY_BUFFER_BYTES);
+        let mut socket = Self::new(guest_end, peer, max_download_mib, ());
         socket.failure = relay.failure.clone();
         let closed = socket.closed.clone();
         tokio::spawn(async move {
-            let _slot = slot;
+            let _permits = permits;
             tokio::select! {
-                () = relay.run(far, stream) => {}
+                () = relay.run(relay_end, stream) => {}
                 () = async { closed.cancelled().await; tokio::time::sleep(RELAY_LINGER).await } => {}
             }
         });
         socket
     }
 
+    /// Performs one socket operation. `blob` holds the bytes to send. An empty answer to `Receive` means the end.
     pub async fn act(self: Arc<Self>, action: SocketAction, blob: Bytes) -> Result<Answer, Refusal> {
         let done = |()| Answer::default();
         let outcome = match action {
@@ -85,9 +101,9 @@ impl Socket {
                 return Ok(Answer::default());
             }
         };
-        // What a relay passed on before it broke is still good, unless it was its own refusal that broke it.
+        // Bytes that a relay passed on before it failed are still delivered, unless the failure is a refusal by policy.
         let has_bytes = outcome.as_ref().is_ok_and(|answer| !answer.blob.is_empty());
-        match self.failure.get().filter(|failure| failure.code == super::FORBIDDEN || !has_bytes) {
+        match self.failure.get().filter(|failure| failure.code == FORBIDDEN || !has_bytes) {
             Some(failure) => Err(Refusal::new(failure.code, &failure.message)),
             None => outcome,
         }
@@ -96,15 +112,16 @@ impl Socket {
     async fn receive(&self) -> Result<Answer, Refusal> {
         let mut reader = self.reader.lock().await;
         let read = std::future::poll_fn(|context| {
-            // No buffer is kept while it waits, as most connections are idle.
-            let mut bytes = Vec::with_capacity(MAX_READ);
+            // No buffer is kept while the read waits, as most connections are idle.
+            let mut bytes = Vec::with_capacity(MAX_READ_BYTES);
             poll_read_buf(Pin::new(&mut *reader), context, &mut bytes).map_ok(|_| bytes)
         });
         let bytes = read.await?;
         let len = bytes.len() as u64;
-        if self.received.fetch_add(len, Ordering::Relaxed) + len > u64::from(self.limit_mib) << 20 {
-            let message = format!("a connection may receive {} MiB; raise that with --max-download", self.limit_mib);
-            return Err(Refusal::new(super::FORBIDDEN, message));
+        if self.received.fetch_add(len, Ordering::Relaxed) + len > u64::from(self.max_download_mib) << 20 {
+            let message =
+                format!("a connection may receive {} MiB; raise that with --max-download", self.max_download_mib);
+            return Err(Refusal::new(FORBIDDEN, message));
         }
         Ok(Answer::blob(bytes))
     }

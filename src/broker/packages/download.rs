@@ -1,4 +1,5 @@
-//! Fetching from the package source and the index, through the system's proxies and certificates.
+//! Downloads over HTTP, through the system's proxies and certificates. The rest of this folder uses it to fetch from
+//! the package source (where the wheels of Pyodide's lock file are) and from the index (such as PyPI).
 
 use std::collections::{BTreeMap, HashMap};
 use std::io::ErrorKind;
@@ -15,36 +16,37 @@ use url::Url;
 
 use crate::blocking::blocking;
 
-const MAX_DOWNLOAD: u64 = 512 << 20;
-/// How long a host that could not be reached is not tried again.
-const OUTAGE: Duration = Duration::from_secs(30);
-/// The pause before each further try of a download that failed in a way that may pass.
-const PAUSES_MS: [u64; 4] = [100, 500, 1000, 2000];
+const MAX_DOWNLOAD_BYTES: u64 = 512 << 20;
+/// How long a host that timed out is not tried again.
+const OUTAGE_DURATION: Duration = Duration::from_secs(30);
+/// The pause before each retry of a download that failed with a transient error.
+const RETRY_PAUSES_MS: [u64; 4] = [100, 500, 1000, 2000];
 
 /// The downloads in progress for one caller: each file's bytes so far, and its size.
 pub type Downloads = Arc<Mutex<BTreeMap<String, (u64, Option<u64>)>>>;
 
 #[derive(Debug, thiserror::Error)]
-pub enum Failure {
+pub enum DownloadError {
     /// The source answered that it has no such file.
     #[error("{0}")]
     Missing(String),
-    /// The source gave no answer. Another may have the file.
+    /// The source gave no usable answer. Another source may have the file.
     #[error("{0}")]
     Unreachable(String),
     /// The connection broke, or the source is in trouble. [`retrying`] tries again.
     #[error("{0}")]
-    Passing(String),
-    /// What came was wrong, or could not be stored.
+    Transient(String),
+    /// The download's content was wrong, or could not be stored.
     #[error("{0:#}")]
-    Broken(#[from] anyhow::Error),
+    Fatal(#[from] anyhow::Error),
 }
 
 pub struct Downloader {
     pub offline: bool,
     client: OnceCell<Client>,
-    /// URLs with a user and password, which go only to the same origin and never to a guest.
+    /// URLs with a user and password. The credentials go only to the same origin, and never to a guest.
     credentials: Vec<Url>,
+    /// By origin, when a request last timed out, and the error's text.
     outages: Mutex<HashMap<url::Origin, (Instant, String)>>,
 }
 
@@ -53,7 +55,7 @@ impl Downloader {
         Self { offline, client: OnceCell::new(), credentials: Vec::new(), outages: Mutex::default() }
     }
 
-    /// Parses a source's URL, and takes its credentials out.
+    /// Parses a source's URL, keeps any credentials in it for later requests, and returns the URL without them.
     pub fn register(&mut self, text: &str) -> anyhow::Result<Url> {
         let url = Url::parse(&format!("{}/", text.trim().trim_end_matches('/')));
         let mut url =
@@ -65,26 +67,29 @@ impl Downloader {
         Ok(url)
     }
 
-    /// Made at first use, because loading the certificates takes longer than the whole start.
+    /// Returns the HTTP client. It is made at first use, because loading the certificates takes longer than the
+    /// server's whole start.
     async fn client(&self) -> anyhow::Result<&Client> {
         let build = || {
             crate::crypto::install();
             let builder = Client::builder().user_agent(concat!("pyodide-mcp/", env!("CARGO_PKG_VERSION")));
             builder.connect_timeout(Duration::from_secs(10)).read_timeout(Duration::from_secs(60)).build()
         };
-        let build = move || build().map_err(|error| anyhow!("cannot download: {}", explain(error)));
+        let build = move || build().map_err(|error| anyhow!("cannot download: {}", root_cause(error)));
         self.client.get_or_try_init(|| blocking(build)).await
     }
 
-    pub async fn get(&self, url: &Url, accept: &str) -> Result<Response, Failure> {
+    /// Sends one GET request, and returns the response if its status is a success.
+    pub async fn get(&self, url: &Url, accept: &str) -> Result<Response, DownloadError> {
         if self.offline {
-            return Err(Failure::Unreachable(
+            return Err(DownloadError::Unreachable(
                 "it is not in the cache, and the server is --offline; add it with `pyodide-mcp fetch`".into(),
             ));
         }
-        if let Some((_, reason)) = self.outages.lock().get(&url.origin()).filter(|(since, _)| since.elapsed() < OUTAGE)
+        if let Some((_, reason)) =
+            self.outages.lock().get(&url.origin()).filter(|(since, _)| since.elapsed() < OUTAGE_DURATION)
         {
-            return Err(Failure::Unreachable(reason.clone()));
+            return Err(DownloadError::Unreachable(reason.clone()));
         }
         let mut request = self.client().await?.get(url.clone()).header(header::ACCEPT, accept);
         // The package source and the index may be on one host, with a login each.
@@ -95,43 +100,52 @@ impl Downloader {
         }
         let origin = url.origin().ascii_serialization();
         let response = request.send().await.map_err(|error| {
-            let (is_slow, is_broken_off) = (error.is_timeout(), is_broken_off(&error));
-            let reason = format!("cannot reach {origin}: {}", explain(error));
-            if is_slow {
+            let (timed_out, was_disconnected) = (error.is_timeout(), was_disconnected(&error));
+            let reason = format!("cannot reach {origin}: {}", root_cause(error));
+            if timed_out {
                 self.outages.lock().insert(url.origin(), (Instant::now(), reason.clone()));
             }
-            if is_broken_off && !is_slow { Failure::Passing(reason) } else { Failure::Unreachable(reason) }
+            if was_disconnected && !timed_out {
+                DownloadError::Transient(reason)
+            } else {
+                DownloadError::Unreachable(reason)
+            }
         })?;
         match response.status() {
             status if status.is_success() => Ok(response),
             status if matches!(status.as_u16(), 404 | 410) => {
-                Err(Failure::Missing(format!("{origin} does not have it")))
+                Err(DownloadError::Missing(format!("{origin} does not have it")))
             }
             status if status.is_server_error() || status == StatusCode::TOO_MANY_REQUESTS => {
-                Err(Failure::Passing(format!("{origin} answered {status}")))
+                Err(DownloadError::Transient(format!("{origin} answered {status}")))
             }
-            status => Err(Failure::Unreachable(format!("{origin} answered {status}"))),
+            status => Err(DownloadError::Unreachable(format!("{origin} answered {status}"))),
         }
     }
 }
 
-/// Makes `attempt` again while it fails in a way that may pass. If that lasts, the source counts as unreachable.
-pub async fn retrying<T, F: Future<Output = Result<T, Failure>>>(attempt: impl Fn() -> F) -> Result<T, Failure> {
-    let mut pauses = PAUSES_MS.into_iter();
+/// Repeats `attempt` while it fails with a transient error. After the last retry, the source counts as unreachable.
+pub async fn retrying<T, F: Future<Output = Result<T, DownloadError>>>(
+    attempt: impl Fn() -> F,
+) -> Result<T, DownloadError> {
+    let mut pauses = RETRY_PAUSES_MS.into_iter();
     loop {
         let reason = match attempt().await {
-            Err(Failure::Passing(reason)) => reason,
+            Err(DownloadError::Transient(reason)) => reason,
             outcome => return outcome,
         };
         match pauses.next() {
             Some(pause) => tokio::time::sleep(Duration::from_millis(pause)).await,
-            None => return Err(Failure::Unreachable(format!("{reason}, in {} tries", PAUSES_MS.len() + 1))),
+            None => {
+                return Err(DownloadError::Unreachable(format!("{reason}, in {} tries", RETRY_PAUSES_MS.len() + 1)));
+            }
         }
     }
 }
 
-/// Whether the other side was there and hung up. An unknown name, a closed port or a bad certificate will not pass.
-fn is_broken_off(error: &reqwest::Error) -> bool {
+/// Whether the other side was reached and then hung up. Retrying does not help with an unknown name, a closed port or a
+/// bad certificate.
+fn was_disconnected(error: &reqwest::Error) -> bool {
     let causes = std::iter::successors(std::error::Error::source(error), |cause| cause.source());
     let was_reset = causes
         .filter_map(|cause| cause.downcast_ref::<std::io::Error>())
@@ -139,28 +153,29 @@ fn is_broken_off(error: &reqwest::Error) -> bool {
     was_reset || (error.is_request() && !error.is_connect())
 }
 
-/// The innermost cause, which is the one that says something.
-fn explain(error: reqwest::Error) -> String {
+/// Returns the innermost cause of `error`, which is the informative one.
+fn root_cause(error: reqwest::Error) -> String {
     anyhow::Error::from(error.without_url()).root_cause().to_string()
 }
 
-pub async fn save(
+/// Writes the response's body to `into`, and shows the progress in `downloads` under `name`.
+pub async fn write_body(
     mut response: Response,
     name: &str,
     into: &mut (impl AsyncWrite + Unpin),
     downloads: &Downloads,
-) -> Result<(), Failure> {
+) -> Result<(), DownloadError> {
     let (mut done, total) = (0, response.content_length());
     let cut_short = |error: reqwest::Error| {
-        let is_slow = error.is_timeout();
-        let reason = format!("the download of {name} was cut short: {}", explain(error));
-        if is_slow { Failure::Unreachable(reason) } else { Failure::Passing(reason) }
+        let timed_out = error.is_timeout();
+        let reason = format!("the download of {name} was cut short: {}", root_cause(error));
+        if timed_out { DownloadError::Unreachable(reason) } else { DownloadError::Transient(reason) }
     };
     let copy = async {
         while let Some(chunk) = response.chunk().await.map_err(cut_short)? {
             done += chunk.len() as u64;
-            if done > MAX_DOWNLOAD {
-                return Err(anyhow!("it is larger than {} MiB", MAX_DOWNLOAD >> 20).into());
+            if done > MAX_DOWNLOAD_BYTES {
+                return Err(anyhow!("it is larger than {} MiB", MAX_DOWNLOAD_BYTES >> 20).into());
             }
             into.write_all(&chunk).await.context("cannot write to the cache")?;
             downloads.lock().insert(name.into(), (done, total));

@@ -1,12 +1,16 @@
-//! Packages. The server downloads, checks and caches them, so installing gives a session no network.
+//! Python packages for guests. The server downloads, checks and caches their wheels, so installing gives a session no
+//! network access. The pool's installer chooses the wheels, and guests then ask the broker for one file at a time.
+//!
+//! "The lock" is Pyodide's lock file, which pins the packages that were built for Pyodide. "The resolver" is a guest
+//! that finds other packages in the index (such as PyPI). A wheel is identified by its SHA-256.
 
 pub mod catalogue;
 mod download;
 mod optional;
 mod playwright;
 mod resolve;
-mod store;
 mod wheel;
+mod wheel_cache;
 
 use std::sync::{Arc, LazyLock};
 
@@ -21,21 +25,22 @@ use crate::blocking::blocking;
 use crate::cache::Cache;
 use crate::config::PackageConfig;
 use crate::wire::Choice;
+pub use catalogue::PLAYWRIGHT;
 pub use download::Downloads;
-use download::{Downloader, Failure};
-pub use playwright::{PLAYWRIGHT, PlaywrightWheel};
-pub use store::SavedWheel;
-use store::{Location, Store};
+use download::{DownloadError, Downloader};
+pub use playwright::PlaywrightWheel;
 use wheel::Wheel;
+pub use wheel_cache::SavedWheel;
+use wheel_cache::{WheelCache, WheelLocation};
 
-/// It is embedded, as it is needed to find anything in the index.
+/// micropip's wheel is embedded, as it is needed to find anything in the index.
 const MICROPIP: &str = "micropip";
 const MICROPIP_FILE: &str = "micropip.whl";
 static MICROPIP_SHA256: LazyLock<String> = LazyLock::new(|| hex::encode(Sha256::digest(pyodide_file(MICROPIP_FILE))));
-/// Likewise. Only the resolver installs this copy, so this name can stand for its hash.
+/// resolvelib's wheel is embedded too. Only the resolver installs this copy, so this name can stand for its hash.
 const RESOLVELIB: &str = "resolvelib";
 
-/// The modules without a file that cells commonly import.
+/// The modules of the standard library that have no source file and that cells commonly import.
 const BUILT_IN: &[&str] = &[
     "array",
     "atexit",
@@ -54,11 +59,13 @@ const BUILT_IN: &[&str] = &[
     "zlib",
 ];
 
+/// The package sources and wheels that all sessions share.
 pub struct Packages {
-    store: Store,
+    wheel_cache: WheelCache,
     /// Where the lock's wheels are.
-    source: Location,
-    /// None for micropip's own. An unusable `PIP_INDEX_URL` may be meant for pip, so it fails only when needed.
+    source: WheelLocation,
+    /// The index's URL, or `None` for micropip's default. An unusable `PIP_INDEX_URL` may be meant for pip, so its
+    /// error is kept until the index is needed.
     index: Result<Option<Url>, String>,
     standard_library: LazyLock<Arc<Wheel>>,
     micropip: LazyLock<Arc<Wheel>>,
@@ -70,12 +77,12 @@ impl Packages {
         let mut downloader = Downloader::new(config.offline);
         let base = &config.base_url;
         let source = if base.starts_with("http://") || base.starts_with("https://") {
-            Location::Web(downloader.register(base).context("--package-base-url")?)
+            WheelLocation::Web(downloader.register(base).context("--package-base-url")?)
         } else {
             let folder =
                 Url::parse(base).ok().and_then(|url| url.to_file_path().ok()).unwrap_or_else(|| base.clone().into());
             ensure!(folder.is_dir(), "--package-base-url {base}: give an http or https URL, or a folder that exists");
-            Location::Local(folder)
+            WheelLocation::Local(folder)
         };
         let index = match &config.index_url {
             Some(url) => Ok(Some(downloader.register(url).context("--index-url")?)),
@@ -87,7 +94,7 @@ impl Packages {
                 .map_err(|error| format!("PIP_INDEX_URL: {error}")),
         };
         Ok(Self {
-            store: Store::new(cache, downloader),
+            wheel_cache: WheelCache::new(cache, downloader),
             source,
             index,
             standard_library: LazyLock::new(|| Wheel::embedded("python_stdlib.zip").into()),
@@ -96,13 +103,13 @@ impl Packages {
         })
     }
 
-    /// The index for the resolver to ask. None for micropip's own.
+    /// Returns the index for the resolver to ask, or `None` for micropip's default.
     pub fn index_url(&self) -> anyhow::Result<Option<String>> {
         let url = self.index.as_ref().map_err(|error| anyhow::anyhow!("{error}"))?;
         Ok(url.as_ref().map(|url| url.as_str().trim_end_matches('/').into()))
     }
 
-    /// The source of a module of the standard library.
+    /// Returns the source of a module of the standard library.
     pub async fn standard_module(&self, path: String) -> anyhow::Result<Vec<u8>> {
         let library = self.standard_library.clone();
         blocking(move || library.read(&path)).await
@@ -116,31 +123,32 @@ impl Packages {
 
     /// Whether a wheel of that hash has been resolved.
     pub fn knows(&self, sha256: &str) -> bool {
-        [&MICROPIP_SHA256, RESOLVELIB].contains(&sha256) || self.store.knows(sha256)
+        [&MICROPIP_SHA256, RESOLVELIB].contains(&sha256) || self.wheel_cache.knows(sha256)
     }
 
-    /// The whole file of a wheel that it knows, for a saved session.
+    /// Returns the whole file of a wheel that has been resolved, so that a session can be saved with it.
     pub async fn file(&self, sha256: &str) -> anyhow::Result<Bytes> {
         if sha256 == *MICROPIP_SHA256 {
             return Ok(pyodide_file(MICROPIP_FILE).into());
         }
-        self.store.file(sha256).await
+        self.wheel_cache.file(sha256).await
     }
 
-    /// Makes known a wheel of a session that is resumed. `saved` is called if the cache lacks it.
+    /// Registers a wheel of a session that is resumed. `saved` is called if the cache lacks the wheel.
     pub fn adopt(&self, sha256: &str, saved: SavedWheel) {
-        self.store.adopt(sha256, saved);
+        self.wheel_cache.adopt(sha256, saved);
     }
 
     async fn wheel(&self, sha256: &str, downloads: &Downloads) -> anyhow::Result<Arc<Wheel>> {
         match sha256 {
             _ if sha256 == *MICROPIP_SHA256 => Ok(self.micropip.clone()),
             RESOLVELIB => Ok(self.resolvelib.clone()),
-            _ => self.store.get(sha256, downloads).await,
+            _ => self.wheel_cache.get(sha256, downloads).await,
         }
     }
 
-    /// A file of a wheel. If the cache's copy has been damaged or pruned since it was checked, the wheel is fetched again.
+    /// Returns one file of a wheel. If the cache's copy has been damaged or pruned since it was checked, the wheel is
+    /// fetched again.
     pub async fn member(&self, sha256: &str, path: &str, downloads: &Downloads) -> anyhow::Result<Vec<u8>> {
         let read = |wheel: Arc<Wheel>| {
             let path = path.to_owned();
@@ -148,12 +156,12 @@ impl Packages {
         };
         let wheel = self.wheel(sha256, downloads).await?;
         match read(wheel.clone()).await {
-            Err(_) if wheel.has(path) => read(self.store.replace(sha256, &wheel, downloads).await?).await,
+            Err(_) if wheel.has(path) => read(self.wheel_cache.replace(sha256, &wheel, downloads).await?).await,
             outcome => outcome,
         }
     }
 
-    /// What a guest needs to install a wheel.
+    /// Returns what a guest needs to install a wheel: its name, version, hash and list of files.
     pub async fn describe(&self, choice: &Choice, downloads: &Downloads) -> anyhow::Result<Value> {
         let Choice { name, version, sha256 } = choice;
         let is_library = catalogue::locked(name).is_some_and(|package| package.install_dir == "dynlib");
@@ -161,29 +169,34 @@ impl Packages {
         Ok(json!({"name": name, "version": version, "wheel": sha256, "library": is_library, "files": files}))
     }
 
-    fn locate(&self, package: &catalogue::Locked) -> anyhow::Result<Location> {
+    fn locate(&self, package: &catalogue::LockedPackage) -> anyhow::Result<WheelLocation> {
         Ok(match &self.source {
-            Location::Web(base) => Location::Web(base.join(&package.file_name)?),
-            Location::Local(folder) => Location::Local(folder.join(&package.file_name)),
+            WheelLocation::Web(base) => WheelLocation::Web(base.join(&package.file_name)?),
+            WheelLocation::Local(folder) => WheelLocation::Local(folder.join(&package.file_name)),
         })
     }
 
+    /// Returns the hash and wheel of a package in the lock, downloading the wheel if need be.
     async fn obtain_locked(
         &self,
-        package: &catalogue::Locked,
+        package: &catalogue::LockedPackage,
         downloads: &Downloads,
-    ) -> Result<(String, Arc<Wheel>), Failure> {
-        self.store.obtain(&package.file_name, &self.locate(package)?, Some(&package.sha256), downloads).await
+    ) -> Result<(String, Arc<Wheel>), DownloadError> {
+        self.wheel_cache.obtain(&package.file_name, &self.locate(package)?, Some(&package.sha256), downloads).await
     }
 
-    /// Says where the lock's wheels come from, if they can be had there.
+    /// Says where the lock's wheels come from. Fails if numpy's wheel cannot be had there.
     pub async fn check_source(&self) -> anyhow::Result<String> {
         match (&self.source, self.locate(catalogue::locked("numpy").context("the lock has no numpy")?)?) {
-            (Location::Web(_), _) if self.store.downloader.offline => Ok("from the cache alone (--offline)".into()),
-            (Location::Web(base), Location::Web(url)) => {
-                Ok(self.store.downloader.get(&url, "*/*").await.map(|_| format!("from {base}"))?)
+            (WheelLocation::Web(_), _) if self.wheel_cache.downloader.offline => {
+                Ok("from the cache alone (--offline)".into())
             }
-            (_, Location::Local(path)) if path.is_file() => Ok(format!("from {}", path.with_file_name("").display())),
+            (WheelLocation::Web(base), WheelLocation::Web(url)) => {
+                Ok(self.wheel_cache.downloader.get(&url, "*/*").await.map(|_| format!("from {base}"))?)
+            }
+            (_, WheelLocation::Local(path)) if path.is_file() => {
+                Ok(format!("from {}", path.with_file_name("").display()))
+            }
             _ => anyhow::bail!("the package folder lacks numpy's wheel"),
         }
     }

@@ -1,4 +1,6 @@
-//! Which other packages a wheel may load as it runs, beyond those that it requires. `pyodide-mcp fetch` takes them too.
+//! Finds the other packages that a wheel may load as it runs, beyond the ones that it requires, so that `pyodide-mcp
+//! fetch` can download them too. The "data stack" is the set of packages that count as installed, so that any library
+//! which looks for one gets it (`[data_stack]` in pyodide-packages/imports.toml).
 
 use std::collections::BTreeSet;
 
@@ -8,22 +10,22 @@ use crate::blocking::blocking;
 use crate::wire::Choice;
 
 impl Packages {
-    /// The members of the data stack that the wheel's source names, and what `[on_demand]` lists for it.
+    /// Returns the packages of the data stack that the wheel's source names, and what `[on_demand]` lists for it.
     pub async fn optional_packages(&self, choice: &Choice, downloads: &Downloads) -> anyhow::Result<BTreeSet<String>> {
         let wheel = self.wheel(&choice.sha256, downloads).await?;
-        let mut packages = blocking(move || stack_members_in(&wheel)).await?;
+        let mut packages = blocking(move || data_stack_packages_in(&wheel)).await?;
         packages.extend(catalogue::on_demand(&choice.name).iter().cloned());
         Ok(packages)
     }
 }
 
-/// Blocks.
-fn stack_members_in(wheel: &Wheel) -> anyhow::Result<BTreeSet<String>> {
+/// Returns the packages of the data stack that the wheel's Python files name, tests aside. Blocks.
+fn data_stack_packages_in(wheel: &Wheel) -> anyhow::Result<BTreeSet<String>> {
     let mut packages = BTreeSet::new();
     for (path, _) in wheel.files().filter(|(path, _)| path.ends_with(".py") && !is_test(path)) {
         let source = wheel.read(path)?;
         for line in String::from_utf8_lossy(&source).lines() {
-            packages.extend(names_in(line).filter_map(catalogue::stack_member).map(String::from));
+            packages.extend(names_in(line).filter_map(catalogue::data_stack_package).map(String::from));
         }
     }
     Ok(packages)
@@ -33,8 +35,8 @@ fn is_test(path: &str) -> bool {
     path.split('/').any(|part| matches!(part, "tests" | "conftest.py"))
 }
 
-/// The top-level names that a line imports, or gives in quotes as a call's first argument, as in `find_spec("numpy")`.
-/// A name too many costs only a download.
+/// Returns the top-level names that a line imports, or gives in quotes as a call's first argument, as in
+/// `find_spec("numpy")`. A name too many costs only a download.
 fn names_in(line: &str) -> impl Iterator<Item = &str> {
     let line = line.trim_start();
     let imported = line.strip_prefix("import ").into_iter().flat_map(|names| names.split(','));

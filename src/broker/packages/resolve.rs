@@ -1,13 +1,14 @@
-//! The broker's part in going from requirements to wheels. Plain names in the lock need only its table. For
-//! anything else the pool runs a resolver, whose downloads are made here.
+//! The broker's part in going from requirements to wheels; the pool calls it. Plain names in the lock (Pyodide's lock
+//! file) need only a look-up there. For anything else the pool runs the resolver, a guest whose downloads are made
+//! here.
 
 use std::collections::BTreeMap;
 
 use serde_json::json;
 use url::Url;
 
-use super::download::{Downloads, Failure, retrying, save};
-use super::store::Location;
+use super::download::{DownloadError, Downloads, retrying, write_body};
+use super::wheel_cache::WheelLocation;
 use super::{MICROPIP, MICROPIP_SHA256, Packages, RESOLVELIB, catalogue};
 use crate::broker::answer::Answer;
 use crate::broker::refusal::Refusal;
@@ -17,7 +18,8 @@ use crate::wire::{Choice, Resolution, ResolverRequest, Wanted};
 const PAGE_TYPES: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
 
 impl Packages {
-    /// None if the lock cannot settle it, or the package source cannot supply it.
+    /// Resolves and downloads `wanted` from the lock alone. Returns `None` if a requirement is not a plain name in the
+    /// lock, or if the package source cannot supply a wheel.
     pub async fn resolve_in_lock(&self, wanted: &Wanted, downloads: &Downloads) -> anyhow::Result<Option<Resolution>> {
         let (mut pending, mut chosen) = (wanted.requirements.clone(), BTreeMap::new());
         while let Some(requirement) = pending.pop() {
@@ -42,13 +44,14 @@ impl Packages {
         for fetched in futures::future::join_all(fetches).await {
             match fetched {
                 Ok(choice) => wheels.push(choice),
-                Err(Failure::Broken(error)) => return Err(error),
+                Err(DownloadError::Fatal(error)) => return Err(error),
                 Err(_) => complete = false,
             }
         }
         Ok(complete.then_some(Resolution { wheels, ..Resolution::default() }))
     }
 
+    /// Answers one request of the resolver. For a wheel, the answer is its hash and its METADATA file.
     pub async fn serve_resolver(&self, request: ResolverRequest, downloads: &Downloads) -> Result<Answer, Refusal> {
         let parse = |url: &str| Url::parse(url).map_err(|_| Refusal::new("EINVAL", "the index gives a malformed URL"));
         let (sha256, wheel) = match request {
@@ -69,9 +72,9 @@ impl Packages {
             ResolverRequest::Wheel { url, sha256 } => {
                 let url = parse(&url)?;
                 let name = url.path().rsplit('/').next().unwrap_or_default().to_owned();
-                match self.store.obtain(&name, &Location::Web(url), sha256.as_deref(), downloads).await {
+                match self.wheel_cache.obtain(&name, &WheelLocation::Web(url), sha256.as_deref(), downloads).await {
                     // This tells the resolver that trying another release costs nothing.
-                    Err(Failure::Unreachable(reason)) if self.store.downloader.offline => {
+                    Err(DownloadError::Unreachable(reason)) if self.wheel_cache.downloader.offline => {
                         return Err(Refusal::new("ENETDOWN", reason));
                     }
                     obtained => obtained?,
@@ -85,16 +88,16 @@ impl Packages {
         Ok(Answer { value: sha256.into(), blob: metadata.into() })
     }
 
-    /// A page of the index and its address after any redirects, against which its links resolve.
-    /// When the index cannot be reached, the last copy serves.
-    async fn page(&self, url: &Url, downloads: &Downloads) -> Result<(String, Vec<u8>), Failure> {
-        let cache = &self.store.cache;
+    /// Returns the address of a page of the index after any redirects, against which its links resolve, and the page.
+    /// If the index cannot be reached, returns the cached copy.
+    async fn page(&self, url: &Url, downloads: &Downloads) -> Result<(String, Vec<u8>), DownloadError> {
+        let cache = &self.wheel_cache.cache;
         let page_entry = format!("index/{}", key(url.as_str()));
         let address_entry = format!("{page_entry}.address");
         let download = || async {
-            let response = self.store.downloader.get(url, PAGE_TYPES).await?;
+            let response = self.wheel_cache.downloader.get(url, PAGE_TYPES).await?;
             let (address, mut page) = (response.url().to_string(), Vec::new());
-            save(response, "the index", &mut page, downloads).await?;
+            write_body(response, "the index", &mut page, downloads).await?;
             Ok((address, page))
         };
         match retrying(download).await {
@@ -103,10 +106,10 @@ impl Packages {
                 cache.write_aside(&page_entry, page.clone()).await;
                 Ok((address, page))
             }
-            Err(Failure::Unreachable(reason)) => {
+            Err(DownloadError::Unreachable(reason)) => {
                 let address =
                     cache.read_aside(&address_entry).await.and_then(|address| String::from_utf8(address).ok());
-                let page = cache.read_aside(&page_entry).await.ok_or(Failure::Unreachable(reason))?;
+                let page = cache.read_aside(&page_entry).await.ok_or(DownloadError::Unreachable(reason))?;
                 Ok((address.unwrap_or_else(|| url.to_string()), page))
             }
             Err(failure) => Err(failure),
@@ -114,12 +117,12 @@ impl Packages {
     }
 }
 
-impl From<Failure> for Refusal {
-    fn from(failure: Failure) -> Self {
+impl From<DownloadError> for Refusal {
+    fn from(failure: DownloadError) -> Self {
         let code = match failure {
-            Failure::Missing(_) => "ENOENT",
-            Failure::Unreachable(_) | Failure::Passing(_) => "EHOSTUNREACH",
-            Failure::Broken(_) => "EIO",
+            DownloadError::Missing(_) => "ENOENT",
+            DownloadError::Unreachable(_) | DownloadError::Transient(_) => "EHOSTUNREACH",
+            DownloadError::Fatal(_) => "EIO",
         };
         Self::new(code, failure.to_string())
     }

@@ -1,4 +1,5 @@
-//! A wheel whose hash was checked. It is never unpacked on the host: guests ask for one file at a time.
+//! Reads the files in a wheel whose hash wheel_cache.rs has checked. A wheel is not unpacked on the host for guests:
+//! they ask for one file at a time.
 
 use std::collections::BTreeMap;
 use std::io::{BufReader, Cursor, Read, Seek};
@@ -11,10 +12,10 @@ use zip::read::ZipArchiveMetadata;
 
 use crate::cache::Cache;
 
-const MAX_FILE: u64 = 256 << 20;
+const MAX_FILE_BYTES: u64 = 256 << 20;
 
-pub trait Source: Read + Seek + Send {}
-impl<T: Read + Seek + Send> Source for T {}
+pub trait ReadSeek: Read + Seek + Send {}
+impl<T: Read + Seek + Send> ReadSeek for T {}
 
 pub struct Wheel {
     archive: Archive,
@@ -23,8 +24,8 @@ pub struct Wheel {
 }
 
 enum Archive {
-    Open(Mutex<ZipArchive<Box<dyn Source>>>),
-    /// It is opened for each read, and so holds no descriptor.
+    Open(Mutex<ZipArchive<Box<dyn ReadSeek>>>),
+    /// The archive is opened from the cache for each read, and so holds no descriptor.
     Cached {
         cache: Cache,
         entry: String,
@@ -32,7 +33,8 @@ enum Archive {
     },
 }
 
-/// Where a member goes, relative to site-packages. None for scripts, headers and data.
+/// Returns where a member of the archive is installed, relative to site-packages. Returns `None` for scripts, headers
+/// and data.
 fn installed_path(name: &str) -> Option<&str> {
     match name.split_once('/') {
         Some((top, rest)) if top.ends_with(".data") => rest.strip_prefix("purelib/").or(rest.strip_prefix("platlib/")),
@@ -41,15 +43,16 @@ fn installed_path(name: &str) -> Option<&str> {
 }
 
 impl Wheel {
-    pub fn open(source: impl Source + 'static) -> anyhow::Result<Self> {
-        let mut archive = ZipArchive::new(Box::new(source) as Box<dyn Source>).context("it is not a zip file")?;
+    /// Reads the list of files. Fails if a path is unsafe or a file is too large.
+    pub fn open(source: impl ReadSeek + 'static) -> anyhow::Result<Self> {
+        let mut archive = ZipArchive::new(Box::new(source) as Box<dyn ReadSeek>).context("it is not a zip file")?;
         let mut files = BTreeMap::new();
         for index in 0..archive.len() {
             let member = archive.by_index_raw(index)?;
             let name = String::from_utf8_lossy(member.name_raw());
             let is_plain = name.trim_end_matches('/').split(['/', '\\']).all(|part| !matches!(part, "" | "." | ".."));
             ensure!(is_plain, "it holds a path that leaves its folder: {name:.200}");
-            ensure!(member.size() <= MAX_FILE, "its file {name:.200} is too large");
+            ensure!(member.size() <= MAX_FILE_BYTES, "its file {name:.200} is too large");
             if let Some(path) = installed_path(&name).filter(|_| !member.is_dir()) {
                 files.insert(path.to_owned(), (index, member.size()));
             }
@@ -63,7 +66,7 @@ impl Wheel {
         Ok(Self { archive: Archive::Open(archive.into()), files })
     }
 
-    /// Closes its file, of which the cache has a copy as `entry`.
+    /// Closes the wheel's file. Later reads open the cache's copy, whose path in the cache is `entry`.
     pub fn close(self, cache: Cache, entry: String) -> Self {
         let Archive::Open(archive) = self.archive else { return self };
         Self {
@@ -72,11 +75,12 @@ impl Wheel {
         }
     }
 
+    /// Opens an archive that is embedded in the server's executable.
     pub fn embedded(name: &str) -> Self {
         Self::open(Cursor::new(crate::assets::pyodide_file(name))).expect("embedded archives are pinned")
     }
 
-    /// Each path and its size.
+    /// Returns each file's installed path and size.
     pub fn files(&self) -> impl Iterator<Item = (&str, u64)> {
         self.files.iter().map(|(path, (_, size))| (path.as_str(), *size))
     }
@@ -92,7 +96,7 @@ impl Wheel {
             Archive::Open(archive) => archive.lock().by_index(index)?.take(size + 1).read_to_end(&mut bytes)?,
             Archive::Cached { cache, entry, directory } => {
                 let file = BufReader::new(cache.open(entry)?);
-                // SAFETY: the entry is named by its hash. If it was damaged since, the member's checksum fails.
+                // SAFETY: the entry is named by its hash. If the entry was damaged since, the member's checksum fails.
                 let mut archive = unsafe { ZipArchive::unsafe_new_with_metadata(file, directory.clone()) };
                 archive.by_index(index)?.take(size + 1).read_to_end(&mut bytes)?
             }
@@ -101,7 +105,7 @@ impl Wheel {
         Ok(bytes)
     }
 
-    /// None for a bundle of shared libraries, which has no metadata.
+    /// Returns the path of the METADATA file, or `None` for a bundle of shared libraries, which has no metadata.
     pub fn metadata_path(&self) -> Option<&str> {
         let is_metadata = |path: &&String| path.ends_with(".dist-info/METADATA") && path.matches('/').count() == 1;
         self.files.keys().find(is_metadata).map(String::as_str)

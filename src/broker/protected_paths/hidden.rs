@@ -1,7 +1,8 @@
-//! The server's own files inside a mount, which guests can neither see nor change. Every method blocks.
+//! The server's own files inside a mount, which guests can neither see nor change. The code in broker/fs consults these
+//! paths when it serves a mount. Every method blocks.
 //!
-//! They are recognised by inode, as one file can have many paths: through links, through a second mount of its disk, or
-//! in another case on a file system that ignores case.
+//! The files are recognised by inode, as one file can have many paths: through links, through a second mount of its
+//! disk, or in another case on a file system that ignores case.
 
 use std::fs::DirBuilder;
 use std::io::{self, ErrorKind};
@@ -21,7 +22,7 @@ struct HiddenPath {
     target: TrackedPath,
     is_folder: bool,
     /// Each folder and symbolic link on the way to the target. Moving one would move the target or replace it.
-    way: Vec<TrackedPath>,
+    ancestors: Vec<TrackedPath>,
 }
 
 /// A path without symbolic links before its last part, and the inode that it led to when it could last be followed.
@@ -37,7 +38,8 @@ impl TrackedPath {
         tracked
     }
 
-    /// If the look-up fails, as when a folder has lost its permissions, the last known inode counts.
+    /// Returns the path's current inode, or `None` if the path does not exist. If the look-up fails otherwise, as when
+    /// a folder has lost its permissions, returns the last known inode.
     fn id(&self) -> Option<FileId> {
         let mut id = self.id.lock();
         match self.path.symlink_metadata() {
@@ -50,18 +52,18 @@ impl TrackedPath {
 }
 
 impl HiddenPaths {
-    /// A path that does not exist yet is taken to be a folder.
+    /// Hides `path`. A path that does not exist yet is taken to be a folder.
     pub fn add(&mut self, path: &Path) {
-        let places = trace(path);
-        let Some(target) = places.last() else { return };
-        let way = places.iter().flat_map(|place| place.ancestors()).map(TrackedPath::new).collect();
-        self.0.push(HiddenPath { target: TrackedPath::new(target), is_folder: !target.is_file(), way }.into());
+        let links_and_target = trace(path);
+        let Some(target) = links_and_target.last() else { return };
+        let ancestors = links_and_target.iter().flat_map(|path| path.ancestors()).map(TrackedPath::new).collect();
+        self.0.push(HiddenPath { target: TrackedPath::new(target), is_folder: !target.is_file(), ancestors }.into());
     }
 
-    /// The hidden paths that a mount of `folder` could reach or redirect.
+    /// Returns the hidden paths that a mount of `folder` could reach or redirect.
     pub fn beneath(&self, folder: &Path) -> Self {
         let is_reached = |hidden: &&Arc<HiddenPath>| {
-            !is_within(folder, &hidden.target.path) && hidden.way.iter().any(|step| is_within(&step.path, folder))
+            !is_within(folder, &hidden.target.path) && hidden.ancestors.iter().any(|step| is_within(&step.path, folder))
         };
         Self(self.0.iter().filter(is_reached).cloned().collect())
     }
@@ -75,13 +77,14 @@ impl HiddenPaths {
         self.0.iter().any(|hidden| is_within(path, &hidden.target.path))
     }
 
+    /// Returns the inodes of the hidden paths that exist.
     pub fn ids(&self) -> Vec<FileId> {
         self.0.iter().filter_map(|hidden| hidden.target.id()).collect()
     }
 
     /// Whether `id` is a folder or a link on the way to a hidden path.
     pub fn leads_through(&self, id: FileId) -> bool {
-        self.0.iter().flat_map(|hidden| &hidden.way).any(|step| step.id() == Some(id))
+        self.0.iter().flat_map(|hidden| &hidden.ancestors).any(|step| step.id() == Some(id))
     }
 
     /// Makes the hidden folders that do not exist, so that a guest cannot put a folder of its own in their place.

@@ -1,4 +1,4 @@
-# Prepares a new shell, in which _mcp_key is set. See shell.rs.
+# Makes a new shell report the end of each command. shell.rs sends this first, after setting _mcp_key to a random key.
 # shellcheck shell=sh disable=SC2154,SC3040,SC3041
 case ${BASH_VERSION-} in ?*) set +o history +o vi +o emacs +H ;; esac
 case ${ZSH_VERSION-} in ?*) setopt posix_builtins prompt_subst no_bang_hist no_prompt_cr no_prompt_sp no_zle ;; esac

@@ -1,55 +1,71 @@
-//! A shell's output as plain text, and the signs in it that a command has ended or is asking something.
+//! Turns a shell's terminal output into plain text, and detects in it that a command has ended or is asking a question.
+//! shell.rs feeds the output in through a `vte` parser.
 
 use vte::Perform;
 
 use crate::text::capped::Capped;
 use crate::text::screen::Screen;
 
-/// The most characters that are held between two readings.
-const CAPACITY: usize = 1 << 20;
+/// The most characters that are held between two reads.
+const MAX_UNREAD_CHARS: usize = 1 << 20;
 
 pub struct ShellScreen {
-    /// Only its last line can be redrawn, so that finished lines can be read at once.
+    /// A screen of one line: only the last line can be redrawn, so that finished lines can be read at once.
     screen: Screen,
+    /// The finished lines that have not been taken.
     text: Capped,
-    /// The last line that was not blank, and whether a newline ended it.
-    last: (String, bool),
+    /// The last finished line that was not blank.
+    last_line: String,
+    /// Whether a newline ended the last finished line.
+    ended_with_newline: bool,
     /// The first parameter of the escape code by which the shell says that a command has ended.
     key: String,
-    /// The command whose end is awaited, and its status once that has come.
-    pub awaited: u64,
+    /// The number of the command whose end is awaited.
+    pub awaited_command: u64,
+    /// The awaited command's exit status, once it has ended.
     pub status: Option<i32>,
-    /// How many characters have come in all.
+    /// How many characters have been printed in all.
     pub printed: u64,
 }
 
 impl ShellScreen {
     pub fn new(key: String) -> Self {
-        let (screen, text) = (Screen::new(1), Capped::new(CAPACITY));
-        Self { screen, text, last: Default::default(), key, awaited: 0, status: None, printed: 0 }
+        let (screen, text) = (Screen::new(1), Capped::new(MAX_UNREAD_CHARS));
+        Self {
+            screen,
+            text,
+            last_line: String::new(),
+            ended_with_newline: false,
+            key,
+            awaited_command: 0,
+            status: None,
+            printed: 0,
+        }
     }
 
-    /// All that has come since the last time.
+    /// Takes all the unread text.
     pub fn take(&mut self) -> Capped {
         self.screen.settle();
-        self.last.1 = false;
+        self.ended_with_newline = false;
         self.collect();
         self.text.take()
     }
 
-    /// The same without the last line, which may yet be overwritten.
+    /// Takes the unread text except for the last line, which may yet be overwritten.
     pub fn take_lines(&mut self) -> Capped {
         self.text.take()
     }
 
+    /// Keeps the last finished line from counting as a question, since input has been sent.
     pub fn forget_question(&mut self) {
-        self.last.0.clear();
+        self.last_line.clear();
     }
 
     /// Whether the output ends as a question or a prompt does.
     pub fn ends_with_question(&self) -> bool {
         let current = self.screen.current_line();
-        let (line, is_closed) = if current.trim().is_empty() { (&self.last.0, self.last.1) } else { (&current, false) };
+        let (line, is_closed) =
+            if current.trim().is_empty() { (&self.last_line, self.ended_with_newline) } else { (&current, false) };
         let line = line.trim_end().to_lowercase();
         line.contains("y/n")
             || line.contains("yes/no")
@@ -57,20 +73,20 @@ impl ShellScreen {
             || (!is_closed && line.ends_with(['>', '$', '#']))
     }
 
-    /// Takes the line that the screen has settled, if it has.
+    /// Moves the line that the screen has finished, if there is one, to `text`.
     fn collect(&mut self) {
         let settled = self.screen.take_settled();
         if settled.is_empty() {
             return;
         }
-        // It is the terminal's driver that adds a carriage return to each line.
+        // The terminal's driver adds a carriage return to each line.
         let line = settled.trim_end_matches(['\r', '\n']);
         if !line.trim().is_empty() {
-            self.last.0 = line.into();
+            self.last_line = line.into();
         }
-        self.last.1 = settled.ends_with('\n');
+        self.ended_with_newline = settled.ends_with('\n');
         self.text.push(line.as_bytes());
-        if self.last.1 {
+        if self.ended_with_newline {
             self.text.push(b"\n");
         }
     }
@@ -102,9 +118,9 @@ impl Perform for ShellScreen {
             return;
         }
         if *command == b"0" {
-            // The prelude has ended. All before it was the shell's greeting and prompts.
+            // prelude.sh has ended. All earlier output was the shell's banner and prompts, and is dropped.
             self.take();
-        } else if *command == self.awaited.to_string().as_bytes() {
+        } else if *command == self.awaited_command.to_string().as_bytes() {
             self.status = self.status.or(String::from_utf8_lossy(status).parse().ok());
         }
     }

@@ -1,7 +1,8 @@
-//! The steward: the process between the server and a shell. It confines the shell, and outlives all that the shell starts.
+//! The shell supervisor: the process between the server and a shell. It confines the shell, and outlives all that the
+//! shell starts. launcher.rs starts it by running this executable with [`SUPERVISOR_ENTRY`].
 //!
-//! Its standard input is the shell's, its standard output is the terminal, and its standard error is the
-//! reading end of the lifeline.
+//! The supervisor's standard input is the shell's, and its standard output is the terminal. Its standard error is the
+//! reading end of a pipe, which the server closes to end the shell.
 
 use std::io::Write;
 use std::os::fd::AsFd;
@@ -17,25 +18,28 @@ use serde::{Deserialize, Serialize};
 
 use crate::os::{self, Grant};
 
-const ENDING_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
+/// The first argument with which this executable runs as a shell supervisor.
+pub const SUPERVISOR_ENTRY: &str = "__terminal";
+const TERMINATION_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM];
 
+/// How to start a shell. The supervisor gets this as JSON in its second argument.
 #[derive(Clone, Serialize, Deserialize)]
-pub(super) struct Plan {
+pub(super) struct ShellSpec {
     pub program: PathBuf,
-    /// None for a shell that is not confined.
+    /// The paths that the shell may reach, or `None` for a shell that is not confined.
     pub grants: Option<Vec<Grant>>,
     /// Where the shell starts, if not in the server's folder.
     pub folder: Option<PathBuf>,
     /// Where to make a confined shell's private folder.
     pub temporary: PathBuf,
-    /// For each process of a confined shell.
+    /// The memory limit, in bytes, of each process of a confined shell.
     pub max_memory: u64,
 }
 
-/// The steward's whole life. Its exit status is the shell's.
+/// The supervisor's main function. Returns the shell's exit status.
 pub fn supervisor() -> ExitCode {
-    handle_ending_signals(libc::SIG_IGN);
-    // If it were ignored, the kernel would reap children, and their ids would not be safe to signal.
+    set_termination_signals(libc::SIG_IGN);
+    // If SIGCHLD were ignored, the kernel would reap children, and their ids would not be safe to signal.
     // SAFETY: the default disposition installs no handler.
     unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) };
     run().unwrap_or_else(|error| {
@@ -44,24 +48,24 @@ pub fn supervisor() -> ExitCode {
     })
 }
 
-fn handle_ending_signals(disposition: libc::sighandler_t) {
-    for signal in ENDING_SIGNALS {
+fn set_termination_signals(disposition: libc::sighandler_t) {
+    for signal in TERMINATION_SIGNALS {
         // SAFETY: callers pass `SIG_IGN` or `SIG_DFL`, neither of which installs a handler.
         unsafe { libc::signal(signal, disposition) };
     }
 }
 
 fn run() -> anyhow::Result<ExitCode> {
-    let plan: Plan = serde_json::from_str(&std::env::args().nth(2).context("there is no plan")?)?;
+    let spec: ShellSpec = serde_json::from_str(&std::env::args().nth(2).context("there is no plan")?)?;
     os::shell::adopt_orphans()?;
-    let mut command = command(&plan)?;
-    let (shell, _private) = match plan.grants {
+    let mut command = command(&spec)?;
+    let (shell, _private) = match spec.grants {
         None => (Pid::from_child(&command.spawn()?), None),
         Some(mut grants) => {
             let private = tempfile::Builder::new()
                 .prefix("pyodide-mcp-shell-")
                 .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-                .tempdir_in(plan.temporary.canonicalize()?)?;
+                .tempdir_in(spec.temporary.canonicalize()?)?;
             command.env("HOME", private.path()).env("TMPDIR", private.path());
             // An owner may have no folder in a read-only mount.
             grants.retain(|grant| grant.writable || grant.path.exists());
@@ -73,13 +77,14 @@ fn run() -> anyhow::Result<ExitCode> {
     static UNREAPED: Mutex<Option<Pid>> = Mutex::new(None);
     *UNREAPED.lock() = Some(shell);
     std::thread::spawn(|| {
+        // This read returns when the server closes its end of the pipe.
         let _ = retry_on_intr(|| rustix::io::read(std::io::stderr(), &mut [0u8]));
         if let Some(shell) = &*UNREAPED.lock() {
             let _ = process::kill_process(*shell, Signal::KILL);
         }
     });
     let status = loop {
-        match next_death()? {
+        match wait_for_any_exit()? {
             (pid, status) if pid == shell => break status,
             (orphan, _) => drop(retry_on_intr(|| process::waitpid(Some(orphan), WaitOptions::empty()))?),
         }
@@ -89,8 +94,8 @@ fn run() -> anyhow::Result<ExitCode> {
     Ok(ExitCode::from(status))
 }
 
-/// Waits for any child to die, and leaves it to be reaped. Returns it, and its status as a shell would give it.
-fn next_death() -> anyhow::Result<(Pid, u8)> {
+/// Waits for any child to exit, and leaves it to be reaped. Returns its id, and its status as a shell would give it.
+fn wait_for_any_exit() -> anyhow::Result<(Pid, u8)> {
     loop {
         // SAFETY: all zeroes is a valid `siginfo_t`. `waitid` fills it as for SIGCHLD, which has these fields.
         let (result, code, pid, status) = unsafe {
@@ -106,26 +111,26 @@ fn next_death() -> anyhow::Result<(Pid, u8)> {
     }
 }
 
-fn command(plan: &Plan) -> anyhow::Result<Command> {
-    let mut command = Command::new(&plan.program);
+fn command(spec: &ShellSpec) -> anyhow::Result<Command> {
+    let mut command = Command::new(&spec.program);
     // A line editor would echo the commands, or read the terminal instead.
-    if plan.program.ends_with("zsh") {
+    if spec.program.ends_with("zsh") {
         command.args(["+Z", "-o", "interactive_comments"]);
-    } else if plan.program.ends_with("bash") {
-        command.arg("--noediting").args(plan.grants.as_ref().map(|_| "--norc"));
+    } else if spec.program.ends_with("bash") {
+        command.arg("--noediting").args(spec.grants.as_ref().map(|_| "--norc"));
     }
     command.args(["-i", "-s"]).stderr(std::io::stdout().as_fd().try_clone_to_owned()?);
-    if let Some(folder) = &plan.folder {
+    if let Some(folder) = &spec.folder {
         command.current_dir(folder);
     }
-    let memory = plan.max_memory.min(process::getrlimit(Resource::Data).maximum.unwrap_or(u64::MAX));
-    let limits = plan.grants.as_ref().map(|_| [(Resource::Data, memory), (Resource::Core, 0)]);
+    let memory = spec.max_memory.min(process::getrlimit(Resource::Data).maximum.unwrap_or(u64::MAX));
+    let limits = spec.grants.as_ref().map(|_| [(Resource::Data, memory), (Resource::Core, 0)]);
     // SAFETY: the closure makes only system calls, and allocates nothing.
     unsafe {
         command.pre_exec(move || {
-            handle_ending_signals(libc::SIG_DFL);
-            for (resource, most) in limits.into_iter().flatten() {
-                process::setrlimit(resource, Rlimit { current: Some(most), maximum: Some(most) })?;
+            set_termination_signals(libc::SIG_DFL);
+            for (resource, limit) in limits.into_iter().flatten() {
+                process::setrlimit(resource, Rlimit { current: Some(limit), maximum: Some(limit) })?;
             }
             process::setsid()?;
             Ok(process::ioctl_tiocsctty(rustix::stdio::stdout())?)
@@ -134,7 +139,8 @@ fn command(plan: &Plan) -> anyhow::Result<Command> {
     Ok(command)
 }
 
-/// Only the thread that starts the shell is confined, and it ends at once. So the shell cannot touch this process.
+/// Starts the shell under `grants`, and a thread for the chmod proxy, which does `chmod` on the shell's behalf. Only
+/// the thread that starts the shell is confined, and it ends at once, so the shell cannot touch this process.
 fn spawn_confined(mut command: Command, grants: Vec<Grant>) -> anyhow::Result<Pid> {
     let starter = std::thread::spawn(move || {
         let chmod_proxy = os::shell::confine(&grants)?;

@@ -1,4 +1,5 @@
-//! One server in another client's config: how to start it, and which of its tools the user allows.
+//! Parses one server's entry in an MCP client's config: how to start or reach the server, and which of its tools the
+//! user allows. discovery.rs finds the entries, and server.rs uses the result.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -6,39 +7,41 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, bail};
 use serde_json::Value;
 
-use super::discovery::read_text;
 use super::expansion::Variables;
+use super::text_file::read_text;
 
-/// Gemini CLI's names, Codex's, and that of Windsurf.
-const INCLUDING: &[&str] = &["includeTools", "enabled_tools"];
-const EXCLUDING: &[&str] = &["excludeTools", "disabled_tools", "disabledTools"];
+/// The keys that list the tools to include and to exclude, as Gemini CLI, Codex and Windsurf spell them.
+const INCLUDE_KEYS: &[&str] = &["includeTools", "enabled_tools"];
+const EXCLUDE_KEYS: &[&str] = &["excludeTools", "disabled_tools", "disabledTools"];
 
-type Pairs = BTreeMap<String, String>;
+type StringMap = BTreeMap<String, String>;
 
+/// How to start or reach a server.
 #[derive(Clone)]
 pub enum Launch {
     Program {
         command: String,
         args: Vec<String>,
-        env: Pairs,
+        env: StringMap,
         cwd: Option<String>,
     },
     Remote {
         url: String,
-        headers: Pairs,
+        headers: StringMap,
     },
-    /// Why it cannot be used, to be told to whoever tries.
+    /// The entry cannot be used. Whoever tries is told this reason.
     Unusable(String),
 }
 
+/// Which of a server's tools may be listed and called.
 #[derive(Default)]
 pub struct ToolFilter {
-    /// None for all.
+    /// `None` includes every tool.
     included: Option<Vec<String>>,
     excluded: Vec<String>,
 }
 
-pub struct Entry {
+pub struct ServerEntry {
     pub launch: Launch,
     pub filter: ToolFilter,
 }
@@ -52,7 +55,7 @@ impl ToolFilter {
             });
             lists.collect::<anyhow::Result<Vec<_>>>().map(|lists| (!lists.is_empty()).then(|| lists.concat()))
         };
-        Ok(Self { included: names(INCLUDING)?, excluded: names(EXCLUDING)?.unwrap_or_default() })
+        Ok(Self { included: names(INCLUDE_KEYS)?, excluded: names(EXCLUDE_KEYS)?.unwrap_or_default() })
     }
 
     pub fn allows(&self, tool: &str) -> bool {
@@ -62,8 +65,8 @@ impl ToolFilter {
     }
 }
 
-impl Entry {
-    /// `folder` is what a relative `envFile` is in.
+impl ServerEntry {
+    /// Parses `entry`. A faulty one yields [`Launch::Unusable`]. A relative `envFile` is resolved against `folder`.
     pub fn read(entry: &Value, variables: &Variables, folder: &Path) -> Self {
         match ToolFilter::read(entry).and_then(|filter| Ok((launch(entry, variables, folder)?, filter))) {
             Ok((launch, filter)) => Self { launch, filter },
@@ -72,37 +75,38 @@ impl Entry {
     }
 }
 
-/// Zed nests the program's settings.
+/// Returns the object that holds the program's settings. Zed nests them under `command`.
 fn program(entry: &Value) -> &Value {
     if entry["command"].is_object() { &entry["command"] } else { entry }
 }
 
-/// Whether it gives a server variables or headers, which may be keys.
+/// Whether `entry` gives its server variables or headers, which may be keys.
 pub fn holds_secrets(entry: &Value) -> bool {
     let tables = [&entry["env"], &program(entry)["env"], &entry["headers"], &entry["http_headers"]];
     tables.iter().any(|table| table.as_object().is_some_and(|table| !table.is_empty()))
         || entry["oauth"]["clientSecret"].is_string()
 }
 
+/// Returns the path of the entry's `envFile`, if it has one.
 pub fn env_file(entry: &Value, variables: &Variables, folder: &Path) -> anyhow::Result<Option<PathBuf>> {
-    Ok(text(&entry["envFile"], |text| variables.expand(text))?.map(|path| folder.join(path)))
+    Ok(scalar_text(&entry["envFile"], |text| variables.expand(text))?.map(|path| folder.join(path)))
 }
 
-/// Errors quote none of the file, which holds secrets.
-fn read_env_file(path: &Path) -> anyhow::Result<Pairs> {
+/// Returns the variables in an `envFile`. Errors quote none of the file, which holds secrets.
+fn read_env_file(path: &Path) -> anyhow::Result<StringMap> {
     let text = read_text(path).map_err(|error| anyhow!("its envFile cannot be read: {error}"))?;
-    let pairs: Result<_, _> = dotenvy::from_read_iter(text.as_bytes()).collect();
-    pairs.ok().context("its envFile has a line that is not NAME=VALUE; put a value with spaces in quotes")
+    let string_map: Result<_, _> = dotenvy::from_read_iter(text.as_bytes()).collect();
+    string_map.ok().context("its envFile has a line that is not NAME=VALUE; put a value with spaces in quotes")
 }
 
 fn launch(entry: &Value, variables: &Variables, folder: &Path) -> anyhow::Result<Launch> {
     let mut env = env_file(entry, variables, folder)?.as_deref().map(read_env_file).transpose()?.unwrap_or_default();
     let variables = variables.with(env.clone());
-    let text = |value: &Value| text(value, |text| variables.expand(text));
+    let text = |value: &Value| scalar_text(value, |text| variables.expand(text));
     let program = program(entry);
     if let Some(command) = text(&program["command"])?.or(text(&program["path"])?) {
         let args = program["args"].as_array().into_iter().flatten().filter_map(|arg| text(arg).transpose());
-        env.extend(pairs(&program["env"], |text| variables.expand_setting(text))?);
+        env.extend(string_map(&program["env"], |text| variables.expand_env_value(text))?);
         return Ok(Launch::Program { command, args: args.collect::<Result<_, _>>()?, env, cwd: text(&entry["cwd"])? });
     }
     let url = ["httpUrl", "url", "serverUrl"].iter().find_map(|key| text(&entry[key]).transpose());
@@ -110,10 +114,10 @@ fn launch(entry: &Value, variables: &Variables, folder: &Path) -> anyhow::Result
     if entry["type"] == "sse" {
         bail!("it uses the old SSE transport; give its streamable HTTP url");
     }
-    let mut headers = pairs(&entry["headers"], |text| variables.expand(text))?;
-    headers.extend(pairs(&entry["http_headers"], |text| variables.expand(text))?);
-    // Each value here is the name of a variable. Codex leaves a header out if that is unset.
-    for (header, name) in pairs(&entry["env_http_headers"], |name| Ok(name.into()))? {
+    let mut headers = string_map(&entry["headers"], |text| variables.expand(text))?;
+    headers.extend(string_map(&entry["http_headers"], |text| variables.expand(text))?);
+    // Each value here is the name of a variable. Codex leaves a header out if its variable is unset.
+    for (header, name) in string_map(&entry["env_http_headers"], |name| Ok(name.into()))? {
         headers.extend(variables.get(&name).map(|value| (header, value.into())));
     }
     let token = entry["bearer_token_env_var"].as_str().and_then(|name| variables.get(name));
@@ -121,7 +125,8 @@ fn launch(entry: &Value, variables: &Variables, folder: &Path) -> anyhow::Result
     Ok(Launch::Remote { url, headers })
 }
 
-fn text(value: &Value, expand: impl Fn(&str) -> anyhow::Result<String>) -> anyhow::Result<Option<String>> {
+/// Returns a string with its variables expanded, a number or boolean as text, and `None` for any other value.
+fn scalar_text(value: &Value, expand: impl Fn(&str) -> anyhow::Result<String>) -> anyhow::Result<Option<String>> {
     match value {
         Value::String(text) => expand(text).map(Some),
         Value::Number(_) | Value::Bool(_) => Ok(Some(value.to_string())),
@@ -129,22 +134,23 @@ fn text(value: &Value, expand: impl Fn(&str) -> anyhow::Result<String>) -> anyho
     }
 }
 
-fn pairs(table: &Value, expand: impl Fn(&str) -> anyhow::Result<String>) -> anyhow::Result<Pairs> {
-    let mut pairs = Pairs::new();
+/// Converts each value of a JSON object with [`scalar_text`].
+fn string_map(table: &Value, expand: impl Fn(&str) -> anyhow::Result<String>) -> anyhow::Result<StringMap> {
+    let mut string_map = StringMap::new();
     for (name, value) in table.as_object().into_iter().flatten() {
-        pairs.extend(text(value, &expand)?.map(|text| (name.clone(), text)));
+        string_map.extend(scalar_text(value, &expand)?.map(|text| (name.clone(), text)));
     }
-    Ok(pairs)
+    Ok(string_map)
 }
 
-/// Whether `entry` starts this program. Parts of it that cannot be expanded are taken as they stand.
+/// Whether `entry` starts this program. Words whose variables cannot be expanded are taken as they stand.
 pub fn is_this_program(entry: &Value, variables: &Variables) -> bool {
     let program = program(entry);
     let word = |value: &Value| value.as_str().map(|text| variables.expand(text).unwrap_or(text.into()));
     let Some(command) = word(&program["command"]).or(word(&program["path"])) else { return false };
     let args: Vec<_> = program["args"].as_array().into_iter().flatten().filter_map(word).collect();
     let own = std::env::current_exe().ok();
-    // A launcher such as uvx has the name as a bare argument. A path that ends in it may be just a folder.
+    // A launcher such as uvx has the name as a bare argument. A path that ends in the name may be just a folder.
     Path::new(&command).file_name().is_some_and(|name| name == env!("CARGO_PKG_NAME"))
         || args.iter().any(|arg| arg.split(['@', '=']).next() == Some(env!("CARGO_PKG_NAME")))
         || std::iter::once(&command)
