@@ -15,7 +15,7 @@ import { addLazyFile, ensureFolder } from "./fs/lazy_files.js";
 import { lockImports } from "./fs/locks.js";
 import { ops } from "./runtime/ops.js";
 import { strftimeImports } from "./libc/strftime.js";
-import { zoneImports } from "./libc/zone.js";
+import { zoneImports } from "./libc/time_zone.js";
 import { provideZonesLazily, ZONE_FOLDER } from "./fs/zone_files.js";
 
 /** Pyodide's own package loader is not used, so it needs to know no packages. */

@@ -2,7 +2,7 @@
 // pose as Node: Emscripten's JavaScript would then spawn processes.
 
 import { monotonicMs } from "./libc/clock.js";
-import { GenerationalRegistry } from "./image/bridge.js";
+import { GenerationalRegistry } from "./image/proxies.js";
 import { ops } from "./runtime/ops.js";
 import * as tasks from "./runtime/tasks.js";
 

@@ -9,7 +9,7 @@ import { failAll, requests, settle } from "./runtime/requests.js";
 import { strftime } from "./libc/strftime.js";
 import * as tasks from "./runtime/tasks.js";
 import { EMPTY, report, setMuted } from "./runtime/wire.js";
-import { setZone } from "./libc/zone.js";
+import { setZone } from "./libc/time_zone.js";
 
 /** The tasks that Python has not started yet. @type {{ header: string, blob: Uint8Array }[]} */
 const pendingTasks = [];
@@ -91,7 +91,7 @@ export function createHost(services) {
     },
     hasOptimised: () => hasOptimised,
     /** Returns true only at this process's first call with the name of a warm-up. @param {string} name */
-    isFirstTime: (name) => !finishedWarmUps.has(name) && Boolean(finishedWarmUps.add(name)),
+    claimExercise: (name) => !finishedWarmUps.has(name) && Boolean(finishedWarmUps.add(name)),
     wasRefusedMemory,
     /** The JSON of `[data_stack]` in pyodide-packages/imports.toml. */
     dataStack: () => ops.op_from_utf8(ops.op_asset("data-stack.json")),

@@ -24,7 +24,7 @@ pub struct Config {
     pub mounts: MountConfig,
     pub packages: PackageConfig,
     pub network: NetworkConfig,
-    pub inner: InnerConfig,
+    pub mcp_servers: McpServersConfig,
     pub browser: BrowserConfig,
     /// Where the host keeps fonts.
     pub font_folders: Vec<PathBuf>,
@@ -146,7 +146,7 @@ pub struct CacheConfig {
 pub struct MountConfig {
     pub volumes: Vec<Volume>,
     pub data_dir: PathBuf,
-    pub users: Users,
+    pub users: MountAudience,
 }
 
 /// A host folder that `-v` mounts.
@@ -160,11 +160,11 @@ pub struct Volume {
 
 /// Who uses the server, and so who can see a mount.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Users {
+pub enum MountAudience {
     /// The client on stdio.
     One,
     /// Many clients, with nothing to keep them apart.
-    Alike,
+    Shared,
     /// Many owners, who are kept apart.
     Owners,
 }
@@ -204,7 +204,7 @@ impl ApiKeyConfig {
 }
 
 /// The settings for the other MCP servers that code may call.
-pub struct InnerConfig {
+pub struct McpServersConfig {
     /// The files of `--mcp-config`. If there are any, `discovery` is ignored.
     pub config_files: Vec<PathBuf>,
     pub discovery: Discovery,
@@ -232,7 +232,7 @@ pub struct BrowserConfig {
     pub max_pages: usize,
     pub idle_timeout: Duration,
     /// How much longer than `idle_timeout` an unanswered call keeps the browser running.
-    pub longest_call: Duration,
+    pub max_call_duration: Duration,
     /// The limit on one browser's uploads and downloads together.
     pub max_disk_mib: u32,
     pub search_path: OsString,
@@ -292,7 +292,7 @@ pub struct CodeExecutionConfig {
     pub first_output_wait: Duration,
     pub between_output_wait: Duration,
     pub dialog_wait: Duration,
-    pub longest_wait: Duration,
+    pub max_wait: Duration,
     pub log_dir: Option<PathBuf>,
 }
 

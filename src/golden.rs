@@ -81,10 +81,10 @@ fn wire_messages_keep_their_json() {
     check_enum::<Order>(&all["Order"], Some("type"));
     check_enum::<Report>(&all["Report"], Some("type"));
     check_enum::<Task>(&all["Task"], Some("task"));
-    check_enum::<Ending>(&all["Ending"], Some("kind"));
+    check_enum::<TaskEnding>(&all["Ending"], Some("kind"));
     check_enum::<Role>(&all["Role"], None);
     check_enum::<Stream>(&all["Stream"], None);
-    check_enum::<Layer>(&all["Layer"], None);
+    check_enum::<ConfinementLayer>(&all["Layer"], None);
     check_enum::<Request>(&all["Request"], None);
     check_enum::<PathAction>(&all["PathAction"], None);
     check_enum::<HandleAction>(&all["HandleAction"], None);

@@ -37,7 +37,7 @@ use broker::terminal;
 fn main() -> ExitCode {
     // The server starts this same program for each of its other processes.
     let outcome = match std::env::args_os().nth(1).as_ref().and_then(|entry| entry.to_str()) {
-        Some(process::KEEPER_ENTRY) => process::keep(),
+        Some(process::KEEPER_ENTRY) => process::run_keeper(),
         Some(terminal::SUPERVISOR_ENTRY) => Ok(terminal::supervisor()),
         Some(entry @ process::TEMPLATE_ENTRY) => guest::main(entry, true).map(|()| ExitCode::SUCCESS),
         Some(entry @ process::WORKER_ENTRY) => guest::main(entry, false).map(|()| ExitCode::SUCCESS),

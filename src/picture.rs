@@ -10,7 +10,7 @@ use image::{DynamicImage, ImageDecoder, ImageFormat, ImageReader, ImageResult, L
 
 const MAX_SIDE_PIXELS: u32 = 2000;
 /// The bytes that all pictures of one reply may take. In base64, with the text, the reply stays under 1 MB.
-pub const REPLY_BUDGET: usize = 660_000;
+pub const MAX_REPLY_MEDIA_BYTES: usize = 660_000;
 
 pub struct Picture {
     pub bytes: Bytes,
@@ -21,12 +21,12 @@ pub fn is_picture(bytes: &[u8]) -> bool {
     image::guess_format(bytes).is_ok_and(|format| format.reading_enabled())
 }
 
-/// Fits `pictures` into `REPLY_BUDGET`, and returns them in the same order. Small pictures stay as they are, and large
+/// Fits `pictures` into `MAX_REPLY_MEDIA_BYTES`, and returns them in the same order. Small pictures stay as they are, and large
 /// ones share the rest of the budget.
 pub async fn fit_all(pictures: Vec<Bytes>) -> Vec<anyhow::Result<Picture>> {
     let mut largest_first: Vec<_> = pictures.into_iter().enumerate().collect();
     largest_first.sort_by_key(|(_, bytes)| std::cmp::Reverse(bytes.len()));
-    let (mut budget, mut fitted) = (REPLY_BUDGET, Vec::new());
+    let (mut budget, mut fitted) = (MAX_REPLY_MEDIA_BYTES, Vec::new());
     while let Some((index, bytes)) = largest_first.pop() {
         let share = budget / (largest_first.len() + 1);
         let picture = tokio::task::spawn_blocking(move || fit(bytes, share)).await.context("it is damaged").flatten();

@@ -4,7 +4,7 @@ import { patchDefaultInteger } from "../numpy/default_integer_patch.js";
 import { patchIconv } from "../libc/iconv.js";
 import { patchNumpyBlas, patchOpenBlas } from "../numpy/kernels/blas_patch.js";
 import { silenceLapack } from "../numpy/lapack_patch.js";
-import { patchCore, patchLinearAlgebra } from "../numpy/numpy_patch.js";
+import { patchCore, patchLinearAlgebra } from "../numpy/float_flags_patch.js";
 import { WasmFile } from "../wasm/binary_format.js";
 import { report } from "../runtime/wire.js";
 

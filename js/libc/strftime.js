@@ -1,7 +1,7 @@
 // `strftime` with glibc's codes and flags, in the C locale, for Python (python/_sandbox/repairs/clocks.py) and for
 // compiled packages. musl's `strftime` gives an empty string if it meets a code that it lacks.
 
-import { localToUnixTime, TM } from "./zone.js";
+import { localToUnixTime, TM } from "./time_zone.js";
 
 const DAYS = "Sunday Monday Tuesday Wednesday Thursday Friday Saturday".split(" ");
 const MONTHS = "January February March April May June July August September October November December".split(" ");

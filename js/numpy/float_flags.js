@@ -1,6 +1,6 @@
 // The floating-point flags by which numpy knows of division by zero, overflow, invalid values and singular matrices.
 //
-// WebAssembly has no such flags, but the processor sets its own as it runs V8's code. js/numpy/numpy_patch.js makes
+// WebAssembly has no such flags, but the processor sets its own as it runs V8's code. js/numpy/float_flags_patch.js makes
 // numpy read them through this file.
 
 import { recordingGrowthFailure } from "../runtime/heap_growth.js";

@@ -1,4 +1,4 @@
-// Reduces the memory that a session owns, for python/_sandbox/sharing.py and main.py: it keeps pages shared with other
+// Reduces the memory that a session owns, for python/_sandbox/shared_pages.py and main.py: it keeps pages shared with other
 // sessions, and gives the system back the pages that malloc holds free. WebAssembly's memory cannot shrink, but its
 // pages can be dropped.
 //

@@ -45,7 +45,7 @@ _original_print = print
 
 def run_cell(source: bytes, show: Callable[[object], str | None] = display.show) -> None:
     """Runs a notebook cell. `show` turns the value of the last expression into the text to output, or `None`."""
-    text = syntax.without_margins(source.decode().removeprefix("\ufeff").replace("\r\n", "\n"))
+    text = syntax.strip_indent_and_prompts(source.decode().removeprefix("\ufeff").replace("\r\n", "\n"))
     # Python shows a warning once for each line number, which would hide a later cell's warning on the same line.
     namespace.pop("__warningregistry__", None)
     value = None
@@ -71,7 +71,7 @@ def evaluate(text: str, scope: Any, around: Callable[..., Any] = operator.call) 
     `scope` holds the locals. Each step runs as `around(function, *arguments)`, so that a magic can time or profile it.
     """
     value = None
-    for code in _compile(syntax.without_margins(text), f"<magic-{next(_magic_numbers)}>"):
+    for code in _compile(syntax.strip_indent_and_prompts(text), f"<magic-{next(_magic_numbers)}>"):
         value = around(eval, code, namespace, scope)
         if code.co_flags & inspect.CO_COROUTINE:
             value = around(event_loop.run_cell_coroutine, value, contextvars.copy_context())

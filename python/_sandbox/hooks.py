@@ -28,7 +28,7 @@ def after_import(name: str) -> Callable[[Hook], Hook]:
     return register
 
 
-def is_users(frame: FrameType) -> bool:
+def is_user_frame(frame: FrameType) -> bool:
     """Returns whether `frame` runs the user's own code, and not a library's."""
     return not frame.f_code.co_filename.startswith(LIBRARIES)
 

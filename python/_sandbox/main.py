@@ -14,10 +14,11 @@ from types import SimpleNamespace
 from typing import Any
 
 from . import (
+    after_restore,
     broker,
     browser,
     cell,
-    dialects,
+    compat_cells,
     event_loop,
     exiting,
     fibers,
@@ -25,7 +26,7 @@ from . import (
     hooks,
     host,
     importing,
-    inner,
+    mcp_tools,
     network,
     notebook,
     open_files,
@@ -34,11 +35,10 @@ from . import (
     programs,
     repairs,
     seeding,
-    sharing,
+    shared_pages,
     streams,
     threads,
     tracebacks,
-    waking,
     warmup,
 )
 
@@ -62,7 +62,7 @@ _COMMON_MODULES = [
 # js/main.js reads this name, and starts each new thread with the function.
 thread_entry = threads.run_thread
 # Reseeds before the session's first code. Later calls do nothing.
-_reseed_once = functools.cache(seeding.reseed_template)
+_reseed_once = functools.cache(seeding.reseed_new_interpreter)
 
 
 def prepare(js: Any) -> None:
@@ -81,7 +81,7 @@ def prepare(js: Any) -> None:
     seeding.install()
     network.install()
     programs.install()
-    inner.install()
+    mcp_tools.install()
     browser.install()
     streams.reopen(even_if_open=True)
     fibers.install_handlers()
@@ -92,19 +92,19 @@ def prepare(js: Any) -> None:
     host.js = SimpleNamespace({name: getattr(js, name) for name in js.object_keys()})
     repairs.clocks.tzset()
     cell.namespace.pop("_pyodide_core", None)
-    sharing.immortalise()
-    sharing.freeze()
+    shared_pages.immortalise()
+    shared_pages.freeze()
 
 
 def serve(timezone: str | None, max_memory: int, environment: str) -> None:
     """Runs tasks for ever. JavaScript calls this after each restore of an image, and the restore counts as a task."""
     host.js.setMainThread(fibers.MAIN)
     event_loop.enter()
-    waking.after_restore(timezone, max_memory, json.loads(environment))
+    after_restore.after_restore(timezone, max_memory, json.loads(environment))
     ending: Ending = {"kind": "returned"}
     while True:
         busy = threads.any_running() or event_loop.session_loop.has_work()
-        waking.remember_tracers()
+        after_restore.remember_tracers()
         # "returned" is JavaScript's default ending, so leaving it out spares most calls a `json.dumps`.
         host.js.endTask(busy, None if ending["kind"] == "returned" else json.dumps(ending))
         host.js.returnFreeMemory()
@@ -169,8 +169,8 @@ def _run_code(task: dict[str, Any], source: bytes) -> Ending:
         notebook.autoreload.before_cell()
         if task["task"] == "script":
             cell.run_script(source, task["filename"], task["argv"])
-        elif task["task"] in dialects.TASKS:
-            dialects.TASKS[task["task"]](source)
+        elif task["task"] in compat_cells.TASKS:
+            compat_cells.TASKS[task["task"]](source)
         else:
             packages.installer.install_requirements(task["packages"])
             cell.run_cell(source)
@@ -229,7 +229,7 @@ def _report_failure(error: BaseException) -> Ending:
     tracebacks.last = text
     with contextlib.suppress(BaseException):
         packages.autoload.note_missing_module(error)
-        repairs.limits.advise(error)
+        repairs.limits.note_known_limit(error)
     if isinstance(error, KeyboardInterrupt):
         return {"kind": "interrupted"}
     # Some libraries have an error of their own for a failed allocation, such as pandas' ParserError.

@@ -64,7 +64,7 @@ def install() -> None:
     hooks.after_import("numpy.random")(_watch_numpy)
 
 
-def reseed_template() -> None:
+def reseed_new_interpreter() -> None:
     """Reseeds a new session or child process, which starts as a copy of a template (a prepared interpreter).
 
     The global generators count as unseeded, whatever the template's imports did.

@@ -21,7 +21,7 @@ from . import builtin, fibers, host
 _idents = itertools.count(fibers.MAIN + 1)
 # The function and the handle of each live thread other than the main one, by thread id.
 _running: dict[int, tuple[Callable[[], object], ThreadHandle]] = {}
-# By thread id: the function that `interject` has asked the thread to call as soon as it next runs.
+# By thread id: the function that `call_in_thread` has asked the thread to call as soon as it next runs.
 _pending_calls: dict[int, Callable[[], object]] = {}
 # One of the ids that `sys.monitoring` sets aside for no particular tool.
 _MONITORING_TOOL_ID = 4
@@ -134,7 +134,7 @@ def run_thread(ident: int) -> None:
         handle._set_done()
 
 
-def interject(ident: int, function: Callable[[], object]) -> None:
+def call_in_thread(ident: int, function: Callable[[], object]) -> None:
     """Makes the thread `ident` call `function` at the point where that thread is waiting, as a signal would.
 
     `function` may raise, and the exception then comes out of the thread's wait.

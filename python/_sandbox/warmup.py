@@ -13,7 +13,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from . import host, seeding, sharing
+from . import host, seeding, shared_pages
 
 
 def warm(modules: list[str]) -> None:
@@ -32,13 +32,13 @@ def warm(modules: list[str]) -> None:
     if not modules:
         _exercise_python()
     for name, exercise in _EXERCISES.items():
-        if name in sys.modules and host.js.isFirstTime(name):
+        if name in sys.modules and host.js.claimExercise(name):
             exercise(sys.modules[name])
     # Every session begins by reseeding, so that code is worth compiling too.
-    seeding.reseed_template()
+    seeding.reseed_new_interpreter()
     host.js.takeWritten()
     host.report("payload", json.dumps(len(sys.modules) > modules_before).encode(), size=None)
-    sharing.freeze()
+    shared_pages.freeze()
 
 
 def _exercise_python() -> None:

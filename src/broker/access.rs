@@ -10,10 +10,10 @@ use futures::{FutureExt, TryFutureExt};
 use tokio::sync::Semaphore;
 
 use super::answer::Answer;
-use super::browser::Connection;
+use super::browser::BrowserConnection;
 use super::fs::transfer_file::TransferFile;
 use super::fs::{Handle, Handles, Mount, Mounts, OpenFile, Opened, SavedFiles, WriteMode};
-use super::network::{self, Client, Listener, Loopback, Socket};
+use super::network::{self, Initiator, Listener, Loopback, Socket};
 use super::packages::Downloads;
 use super::refusal::Refusal;
 use super::services::Broker;
@@ -41,7 +41,7 @@ pub struct Access {
     loopback: Arc<Loopback>,
     listeners: HashMap<u32, Arc<Listener>>,
     /// Not copied either, so a browser ends with the process that started it.
-    browsers: HashMap<u32, Connection>,
+    browsers: HashMap<u32, BrowserConnection>,
     last_handle: u32,
     socket_slots: Arc<Semaphore>,
 }
@@ -54,7 +54,7 @@ pub enum Served {
     /// With the port that it comes from.
     Accepted(Socket, u16),
     Listener(Arc<Listener>),
-    Browser(Connection),
+    Browser(BrowserConnection),
 }
 
 /// The serving of a request. It does nothing until it is polled.
@@ -197,9 +197,9 @@ impl Access {
             Request::Socket { handle, action } => self.on_socket(handle, action, blob)?,
             Request::Certificates => answering(blocking(|| Ok(Answer::blob(network::certificates())))),
             Request::RelayCertificate => answering(async move { Ok(Answer::blob(broker.network.relay_certificate())) }),
-            Request::Tools { server } => answering(async move { broker.inner.tools(server).await }),
+            Request::Tools { server } => answering(async move { broker.mcp_servers.tools(server).await }),
             Request::CallTool { server, tool } => {
-                answering(async move { broker.inner.call(&server, tool, &blob).await })
+                answering(async move { broker.mcp_servers.call(&server, tool, &blob).await })
             }
             Request::StartBrowser if self.browsers.len() >= MAX_BROWSERS => {
                 return Err(Refusal::new("EMFILE", "too many Playwrights were started and never stopped"));
@@ -269,7 +269,7 @@ impl Access {
         let too_many = |_| Refusal::new("EMFILE", format!("a session may have {MAX_SOCKETS} connections open"));
         let slot = self.socket_slots.clone().try_acquire_owned().map_err(too_many)?;
         let network = self.broker.network.clone();
-        Ok(async move { network.connect(&host, port, Client::Code, slot, MAX_SOCKETS).await.map(Served::Socket) }
+        Ok(async move { network.connect(&host, port, Initiator::Code, slot, MAX_SOCKETS).await.map(Served::Socket) }
             .boxed())
     }
 

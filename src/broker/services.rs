@@ -17,7 +17,7 @@ pub struct Broker {
     pub descriptors: Arc<Descriptors>,
     pub packages: Packages,
     pub network: Arc<Network>,
-    pub inner: McpServers,
+    pub mcp_servers: McpServers,
     pub browsers: Browsers,
     pub fonts: Fonts,
     /// None if the terminal is off.

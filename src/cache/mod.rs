@@ -97,13 +97,13 @@ impl Cache {
     }
 
     /// Runs [`Self::read`] on the blocking pool, off the server's one thread.
-    pub async fn read_aside(&self, name: &str) -> Option<Vec<u8>> {
+    pub async fn read_async(&self, name: &str) -> Option<Vec<u8>> {
         let (cache, name) = (self.clone(), name.to_owned());
         spawn_blocking(move || cache.read(&name)).await.ok()?
     }
 
     /// Runs [`Self::write`] on the blocking pool, off the server's one thread, and ignores a failure.
-    pub async fn write_aside(&self, name: &str, content: impl AsRef<[u8]> + Send + 'static) {
+    pub async fn write_async(&self, name: &str, content: impl AsRef<[u8]> + Send + 'static) {
         let (cache, name) = (self.clone(), name.to_owned());
         let _ = spawn_blocking(move || cache.write(&name, content.as_ref())).await;
     }

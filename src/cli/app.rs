@@ -24,7 +24,7 @@ pub struct App {
 impl App {
     pub fn start(config: &Config) -> anyhow::Result<Self> {
         let cache = Cache::new(&config.cache);
-        let mcp_servers = McpServers::load(&config.inner)?;
+        let mcp_servers = McpServers::load(&config.mcp_servers)?;
         let browsers = Browsers::new(config.browser.clone())?;
         let mut protected_paths = protected_paths(config, &cache, &mcp_servers, &browsers);
         let mounts = MountTable::new(&config.mounts, &protected_paths)?;
@@ -39,7 +39,7 @@ impl App {
             descriptors: descriptors.clone(),
             packages: Packages::new(&config.packages, cache.clone())?,
             network: Arc::new(Network::new(&config.network, descriptors)?),
-            inner: mcp_servers,
+            mcp_servers: mcp_servers,
             browsers,
             fonts: Fonts::new(config.font_folders.clone()),
             launcher: launcher.map(Arc::new),

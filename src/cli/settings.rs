@@ -81,9 +81,9 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             volumes: flags.volume.iter().map(|text| paths::volume(text)).collect::<anyhow::Result<_>>()?,
             data_dir: path_from_flag_or_variable(&flags.data_dir, "PYODIDE_DATA_DIR")?.unwrap_or("data".into()),
             users: match &transport.http {
-                None => Users::One,
-                Some(http) if http.needs_token() && flags.terminal != Some(TerminalMode::Host) => Users::Owners,
-                Some(_) => Users::Alike,
+                None => MountAudience::One,
+                Some(http) if http.needs_token() && flags.terminal != Some(TerminalMode::Host) => MountAudience::Owners,
+                Some(_) => MountAudience::Shared,
             },
         },
         packages: PackageConfig {
@@ -99,7 +99,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             proxies: Matcher::from_env().into(),
             api_keys,
         },
-        inner: mcp_servers(reach)?,
+        mcp_servers: mcp_servers(reach)?,
         browser: browser(reach, limits)?,
         font_folders: font_folders(),
         terminal: flags
@@ -220,7 +220,7 @@ fn private_files() -> PrivateFiles {
     }
 }
 
-fn mcp_servers(flags: &ReachFlags) -> anyhow::Result<InnerConfig> {
+fn mcp_servers(flags: &ReachFlags) -> anyhow::Result<McpServersConfig> {
     let discovery = match (flags.mcp, flags.mcp_project) {
         (_, true) => Discovery::InHomeAndProject,
         (true, false) => Discovery::InHome,
@@ -228,7 +228,7 @@ fn mcp_servers(flags: &ReachFlags) -> anyhow::Result<InnerConfig> {
     };
     let variables =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
-    Ok(InnerConfig {
+    Ok(McpServersConfig {
         config_files: flags.mcp_config.iter().map(expand_home).collect::<anyhow::Result<_>>()?,
         discovery,
         timeout: Duration::from_millis(flags.mcp_timeout.into()),
@@ -245,7 +245,7 @@ fn browser(flags: &ReachFlags, limits: Limits) -> anyhow::Result<BrowserConfig> 
         max_browsers: flags.max_browsers.into(),
         max_pages: flags.max_pages.into(),
         idle_timeout: Duration::from_secs(flags.browser_idle.into()),
-        longest_call: limits.max_timeout,
+        max_call_duration: limits.max_timeout,
         max_disk_mib: flags.max_download,
         search_path: std::env::var_os("PATH").unwrap_or_default(),
         temp_dir: std::env::temp_dir(),
@@ -288,7 +288,7 @@ fn code_execution(is_serving: bool) -> anyhow::Result<CodeExecutionConfig> {
         first_output_wait: seconds("CODE_EXEC_FIRST_OUTPUT_TIMEOUT", 30)?,
         between_output_wait: seconds("CODE_EXEC_BETWEEN_OUTPUT_TIMEOUT", 15)?,
         dialog_wait: seconds("CODE_EXEC_DIALOG_TIMEOUT", 5)?,
-        longest_wait: seconds("CODE_EXEC_MAX_EXEC_TIMEOUT", 180)?,
+        max_wait: seconds("CODE_EXEC_MAX_EXEC_TIMEOUT", 180)?,
         log_dir: path_from_flag_or_variable(&None, "CODE_EXEC_LOG_DIR")?,
     })
 }

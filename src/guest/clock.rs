@@ -1,4 +1,4 @@
-//! The clocks, in microseconds, and the offset of local time. js/libc/clock.js and js/libc/zone.js call these through
+//! The clocks, in microseconds, and the offset of local time. js/libc/clock.js and js/libc/time_zone.js call these through
 //! ops.rs.
 
 use std::cell::{Cell, RefCell};

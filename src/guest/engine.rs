@@ -145,7 +145,7 @@ impl Engine {
 fn flags(max_memory: u64) -> String {
     // The server raised the stack's limit as far as it could. Half is left for V8's own frames.
     let stack_limit = rustix::process::getrlimit(rustix::process::Resource::Stack).current;
-    let stack_kib = stack_limit.unwrap_or(u64::MAX).min(crate::os::GUEST_STACK) / 2048;
+    let stack_kib = stack_limit.unwrap_or(u64::MAX).min(crate::os::GUEST_STACK_BYTES) / 2048;
     [
         // A fork copies only the calling thread.
         "--single-threaded",

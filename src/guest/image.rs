@@ -13,7 +13,7 @@ use memmap2::{Mmap, MmapOptions};
 use rustix::mm::{MapFlags, ProtFlags, mmap, mmap_anonymous};
 
 use crate::os;
-use crate::wire::{CHUNK, Run};
+use crate::wire::{ByteRun, CHUNK_BYTES};
 
 const READ_WRITE: ProtFlags = ProtFlags::READ.union(ProtFlags::WRITE);
 const IN_PLACE: MapFlags = MapFlags::PRIVATE.union(MapFlags::FIXED);
@@ -65,24 +65,26 @@ pub fn free_block(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
 }
 
 /// Replaces whole pages of `heap` with zeros that take no memory. Returns `None` unless `heap` is WebAssembly's memory
-/// and the range lies in it and is aligned to [`CHUNK`].
+/// and the range lies in it and is aligned to [`CHUNK_BYTES`].
 fn drop_pages(heap: &mut [u8], start: usize, len: usize) -> Option<()> {
     HEAP.get().filter(|heap_start| heap_start.as_ptr() == heap.as_mut_ptr())?;
-    let pages =
-        heap.get_mut(start..)?.get_mut(..len).filter(|_| start.is_multiple_of(CHUNK) && len.is_multiple_of(CHUNK))?;
+    let pages = heap
+        .get_mut(start..)?
+        .get_mut(..len)
+        .filter(|_| start.is_multiple_of(CHUNK_BYTES) && len.is_multiple_of(CHUNK_BYTES))?;
     // SAFETY: these are whole pages that may be written, and replacing them only changes their content.
     unsafe { mmap_anonymous(pages.as_mut_ptr().cast(), len, READ_WRITE, IN_PLACE) }.ok().map(drop)
 }
 
 /// Makes `heap`, which must be WebAssembly's memory, all zeros except for `runs` of the image file.
-pub fn map_image_file(heap: &mut [u8], runs: &[Run]) -> Option<()> {
+pub fn map_image_file(heap: &mut [u8], runs: &[ByteRun]) -> Option<()> {
     IMAGE_FILE.with_borrow(|image_file| {
         let (file, bytes) = image_file.as_ref()?;
         drop_pages(heap, 0, heap.len())?;
         for run in runs {
             let [at, offset, len] = [run.at, run.offset, run.len].map(|number| number as usize);
             let (target, source) = (heap.get_mut(at..)?.get_mut(..len)?, bytes.get(offset..)?.get(..len)?);
-            if [at, offset, len].iter().all(|number| number.is_multiple_of(CHUNK)) {
+            if [at, offset, len].iter().all(|number| number.is_multiple_of(CHUNK_BYTES)) {
                 // SAFETY: as in `drop_pages`, which has checked the heap, and the file has all of these pages.
                 unsafe { mmap(target.as_mut_ptr().cast(), len, READ_WRITE, IN_PLACE, file, run.offset) }.ok()?;
             } else {

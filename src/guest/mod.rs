@@ -77,10 +77,10 @@ pub fn main(entry_argument: &str, may_fork: bool) -> anyhow::Result<()> {
                     engine.deliver(r#"{"type":"forked"}"#, Vec::new())?;
                 }
             }
-            Some(Frame { order: Order::Restore { lent_len }, descriptor: Some(file), header, blob }) => {
-                image::with_image_file(file.into(), lent_len, || engine.deliver(&header, blob))??;
+            Some(Frame { order: Order::Restore { image_file_len }, descriptor: Some(file), header, blob }) => {
+                image::with_image_file(file.into(), image_file_len, || engine.deliver(&header, blob))??;
             }
-            Some(Frame { order: Order::Tidy, .. }) => engine.collect_garbage(),
+            Some(Frame { order: Order::CollectGarbage, .. }) => engine.collect_garbage(),
             Some(frame) => engine.deliver(&frame.header, frame.blob)?,
             None => {}
         }

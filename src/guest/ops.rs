@@ -11,7 +11,7 @@ use deno_core::{JsBuffer, ToJsBuffer, op2, v8};
 use super::{
     channel, clock, files, float_flags, hashing, image, interrupt, kernels, optimiser, runtime, svg, tls, tzif,
 };
-use crate::wire::{self, Order, Run};
+use crate::wire::{self, ByteRun, Order};
 
 deno_core::extension!(
     guest,
@@ -97,12 +97,12 @@ fn op_tls(id: u32, #[serde] step: tls::Step, #[buffer] input: &[u8]) -> TlsOutco
 #[op2]
 #[buffer]
 fn op_chunk_digests(#[buffer] bytes: &[u8]) -> Vec<u8> {
-    bytes.chunks(wire::CHUNK).flat_map(|chunk| wire::digest(chunk).to_le_bytes()).collect()
+    bytes.chunks(wire::CHUNK_BYTES).flat_map(|chunk| wire::digest(chunk).to_le_bytes()).collect()
 }
 
 /// See [`image::map_image_file`]. Returns false if that fails.
 #[op2]
-fn op_map_lent(#[buffer] heap: &mut [u8], #[serde] runs: Vec<Run>) -> bool {
+fn op_map_lent(#[buffer] heap: &mut [u8], #[serde] runs: Vec<ByteRun>) -> bool {
     image::map_image_file(heap, &runs).is_some()
 }
 

@@ -42,7 +42,7 @@ impl Image {
             return Err(io::Error::other("--max-cache leaves no room for it"));
         }
         let entry = format!("{}/{name}", Self::folder());
-        let pack_entries = self.pack.places.iter().map(|(&digest, &pack_entry)| (digest, pack_entry)).collect();
+        let pack_entries = self.pack.entries.iter().map(|(&digest, &pack_entry)| (digest, pack_entry)).collect();
         let header = Header { entry: entry.clone(), label, pieces: self.outline.pieces.clone(), pack_entries };
         cache.write_with(&entry, |writer: &mut dyn Write| {
             serde_json::to_writer(&mut *writer, &header)?;
@@ -75,7 +75,7 @@ impl Image {
                 reader.consume(len);
             }
             image.outline.pieces = header.pieces;
-            image.pack.places = header.pack_entries.into_iter().collect();
+            image.pack.entries = header.pack_entries.into_iter().collect();
             Ok((image, header.label))
         })
     }

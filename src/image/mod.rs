@@ -21,12 +21,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::cache::{Cache, key};
 use crate::os;
-use crate::wire::{CHUNK, Digest, Layout, PieceLayout, Run, digest};
+use crate::wire::{ByteRun, CHUNK_BYTES, Digest, Layout, PieceLayout, digest};
 pub use bundle::{Bundle, Edition};
 use pack::Pack;
 
 /// The digest of a chunk of zeros, which is never stored.
-pub static ZEROS: LazyLock<Digest> = LazyLock::new(|| digest(&[0; CHUNK]));
+pub static ZERO_CHUNK_DIGEST: LazyLock<Digest> = LazyLock::new(|| digest(&[0; CHUNK_BYTES]));
 /// A pack may hold as many bytes of unused chunks as of used ones, and this many more.
 const PACK_SLACK_BYTES: u64 = 32 << 20;
 
@@ -61,7 +61,7 @@ impl Outline {
         let mut pieces = Vec::new();
         while list.has_remaining() {
             let len = list.try_get_u64_le()?;
-            let chunks = (0..len.div_ceil(CHUNK as u64)).map(|_| list.try_get_u128_le());
+            let chunks = (0..len.div_ceil(CHUNK_BYTES as u64)).map(|_| list.try_get_u128_le());
             pieces.push(Piece { len, chunks: chunks.collect::<Result<_, _>>()? });
         }
         Ok(Self { pieces, wheels })
@@ -75,7 +75,7 @@ impl Outline {
     /// chunk.
     pub fn check(&self, stored_len: impl Fn(Digest) -> Option<u64>) -> anyhow::Result<()> {
         for (_, len, digest) in self.pieces.iter().flat_map(Piece::spans) {
-            let known = stored_len(digest).or((digest == *ZEROS).then_some(CHUNK as u64));
+            let known = stored_len(digest).or((digest == *ZERO_CHUNK_DIGEST).then_some(CHUNK_BYTES as u64));
             ensure!(known == Some(len), "the image names a chunk that it does not have");
         }
         Ok(())
@@ -92,8 +92,8 @@ pub struct Piece {
 impl Piece {
     /// Returns each chunk's offset in the piece, its length and its digest.
     pub fn spans(&self) -> impl Iterator<Item = (u64, u64, Digest)> {
-        let starts = (0..).step_by(CHUNK);
-        starts.zip(&self.chunks).map(|(at, &digest)| (at, (self.len - at).min(CHUNK as u64), digest))
+        let starts = (0..).step_by(CHUNK_BYTES);
+        starts.zip(&self.chunks).map(|(at, &digest)| (at, (self.len - at).min(CHUNK_BYTES as u64), digest))
     }
 }
 
@@ -183,7 +183,7 @@ impl Image {
     /// Returns the digests of the chunks that a guest need not send, as the blob of a [`crate::wire::Order::Save`].
     pub fn digests(&self) -> Bytes {
         let of_base = matches!(self.kind, ImageKind::Session { .. }).then(|| self.base_pack().digests());
-        let all = self.pack.digests().chain(of_base.into_iter().flatten()).chain([*ZEROS]);
+        let all = self.pack.digests().chain(of_base.into_iter().flatten()).chain([*ZERO_CHUNK_DIGEST]);
         all.flat_map(Digest::to_le_bytes).collect()
     }
 
@@ -214,8 +214,8 @@ impl Image {
             let mut layout = PieceLayout { len: piece.len, ..PieceLayout::default() };
             for (at, len, digest) in piece.spans() {
                 match (self.base_pack().find(digest), self.pack.find(digest)) {
-                    (Some(entry), _) => push_run(&mut layout.lent, Run { at, offset: entry.offset, len }),
-                    (None, Some(entry)) => push_run(&mut layout.kept, Run { at, offset: entry.offset, len }),
+                    (Some(entry), _) => push_run(&mut layout.in_image_file, ByteRun { at, offset: entry.offset, len }),
+                    (None, Some(entry)) => push_run(&mut layout.kept, ByteRun { at, offset: entry.offset, len }),
                     (None, None) => {}
                 }
             }
@@ -236,7 +236,7 @@ impl Image {
 }
 
 /// Appends `next`, or merges it into the last run if it continues that run.
-fn push_run(runs: &mut Vec<Run>, next: Run) {
+fn push_run(runs: &mut Vec<ByteRun>, next: ByteRun) {
     match runs.last_mut() {
         Some(last) if last.at + last.len == next.at && last.offset + last.len == next.offset => last.len += next.len,
         _ => runs.push(next),

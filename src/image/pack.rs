@@ -21,7 +21,7 @@ const MAX_READ_BYTES: usize = 4 << 20;
 pub struct Pack {
     pub(super) file: Arc<File>,
     /// Where each chunk is in the file.
-    pub places: HashMap<Digest, PackEntry>,
+    pub entries: HashMap<Digest, PackEntry>,
     pub(super) len: u64,
 }
 
@@ -34,7 +34,7 @@ pub struct PackEntry {
 
 impl Pack {
     pub fn new(file: File) -> Self {
-        Self { file: file.into(), places: HashMap::new(), len: 0 }
+        Self { file: file.into(), entries: HashMap::new(), len: 0 }
     }
 
     pub fn len(&self) -> u64 {
@@ -42,11 +42,11 @@ impl Pack {
     }
 
     pub fn find(&self, digest: Digest) -> Option<PackEntry> {
-        self.places.get(&digest).copied()
+        self.entries.get(&digest).copied()
     }
 
     pub fn digests(&self) -> impl Iterator<Item = Digest> {
-        self.places.keys().copied()
+        self.entries.keys().copied()
     }
 
     /// Reads the chunk with that digest, or returns `None` if the pack lacks it. Blocks.
@@ -64,7 +64,7 @@ impl Pack {
             io::Result::Ok(chunks.iter().map(|chunk| (digest(chunk), chunk.len() as u64)).collect::<Vec<_>>())
         };
         for (digest, len) in spawn_blocking(write).await?? {
-            self.places.insert(digest, PackEntry { offset: self.len, len });
+            self.entries.insert(digest, PackEntry { offset: self.len, len });
             self.len += len;
         }
         Ok(())

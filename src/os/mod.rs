@@ -12,7 +12,7 @@ pub use system::{
 };
 
 /// The stack limit, in bytes, that the server asks for when it starts a guest.
-pub const GUEST_STACK: u64 = 128 << 20;
+pub const GUEST_STACK_BYTES: u64 = 128 << 20;
 
 /// Makes all threads share one heap, so that [`release_memory`] reaches all freed memory. glibc would otherwise give
 /// each thread a heap whose end it never releases.
@@ -47,7 +47,7 @@ pub fn prefer_huge_pages(start: *mut u8, len: usize) {
 
 /// What a process has consumed.
 #[derive(Debug, Clone, Copy, Default)]
-pub struct Usage {
+pub struct ProcessUsage {
     pub cpu: std::time::Duration,
     pub resident_bytes: u64,
     /// One page's bytes for each page fault that the process has ever had.
@@ -64,7 +64,7 @@ pub struct MemoryShare {
 
 /// A file or folder that a confined shell may use. The path has no symbolic links.
 #[derive(Clone, serde::Serialize, serde::Deserialize)]
-pub struct Grant {
+pub struct PathGrant {
     pub path: std::path::PathBuf,
     pub writable: bool,
 }

@@ -47,18 +47,18 @@ pub mod confine {
     use std::io;
     use std::os::fd::OwnedFd;
 
-    use crate::wire::{Gap, Layer};
+    use crate::wire::{ConfinementGap, ConfinementLayer};
 
-    pub fn prepare_before_v8(_may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
+    pub fn prepare_before_v8(_may_fork: bool) -> (Vec<ConfinementGap>, Option<OwnedFd>) {
         (Vec::new(), None)
     }
 
-    pub fn restrict_process(_may_fork: bool, _extra_bytes: u64) -> Vec<Gap> {
+    pub fn restrict_process(_may_fork: bool, _extra_bytes: u64) -> Vec<ConfinementGap> {
         if let Ok(null) = std::fs::File::options().write(true).open("/dev/null") {
             let _ = rustix::stdio::dup2_stderr(null);
         }
-        let missing = [Layer::Landlock, Layer::Seccomp, Layer::MemoryLimit];
-        missing.map(|layer| Gap { layer, reason: "only Linux has it".into() }).into()
+        let missing = [ConfinementLayer::Landlock, ConfinementLayer::Seccomp, ConfinementLayer::MemoryLimit];
+        missing.map(|layer| ConfinementGap { layer, reason: "only Linux has it".into() }).into()
     }
 
     pub fn fork() -> io::Result<bool> {
@@ -69,7 +69,7 @@ pub mod confine {
 pub mod shell {
     use rustix::process::{Pid, Signal, kill_process_group};
 
-    use crate::os::Grant;
+    use crate::os::PathGrant;
 
     pub enum ChmodProxy {}
 
@@ -77,7 +77,7 @@ pub mod shell {
         pub fn serve(self) {}
     }
 
-    pub fn confine(_grants: &[Grant]) -> anyhow::Result<ChmodProxy> {
+    pub fn confine(_grants: &[PathGrant]) -> anyhow::Result<ChmodProxy> {
         anyhow::bail!("this is not Linux")
     }
 
@@ -98,13 +98,13 @@ pub mod monitor {
 
     use rustix::process::Pid;
 
-    use crate::os::{MemoryShare, Usage};
+    use crate::os::{MemoryShare, ProcessUsage};
 
-    pub fn expect_greeting(_socket: impl AsFd) -> io::Result<()> {
+    pub fn expect_handshake(_socket: impl AsFd) -> io::Result<()> {
         Ok(())
     }
 
-    pub fn read_greeting(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
+    pub fn read_handshake(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
         match rustix::io::read(socket, &mut [0u8])? {
             0 => Err(io::ErrorKind::UnexpectedEof.into()),
             _ => Ok((None, None)),
@@ -113,7 +113,7 @@ pub mod monitor {
 
     pub fn guard_forks(_fork_listener: OwnedFd, _is_permitted: impl Fn(Pid) -> bool) {}
 
-    pub fn usage(_pid: Pid) -> Option<Usage> {
+    pub fn usage(_pid: Pid) -> Option<ProcessUsage> {
         None
     }
 

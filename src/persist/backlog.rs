@@ -1,5 +1,5 @@
 //! Counts the saves that all sessions are waiting for, and estimates how long one more would take. The server has one
-//! [`Backlog`], which each session's `Saver` (`saver.rs`) consults.
+//! [`SaveBacklog`], which each session's `Saver` (`saver.rs`) consults.
 //!
 //! No answered call may stay unsaved for more than five seconds. A reply goes out before its save only while that save
 //! is expected well within that time. Otherwise the reply waits for the save, which slows the calls to the store's
@@ -24,7 +24,7 @@ const MAX_CONCURRENT_SAVES: u32 = 4;
 const BYTES_PER_SECOND: f64 = 100e6;
 
 /// The saves of all sessions that are waiting or in progress.
-pub struct Backlog {
+pub struct SaveBacklog {
     totals: Mutex<BacklogTotals>,
     /// Has one permit for each save that may run at once.
     permits: Semaphore,
@@ -42,8 +42,8 @@ struct BacklogTotals {
 }
 
 /// Counts one save in the backlog until the ticket is dropped.
-pub struct Ticket {
-    backlog: Arc<Backlog>,
+pub struct BacklogTicket {
+    backlog: Arc<SaveBacklog>,
     changed_bytes: u64,
 }
 
@@ -51,7 +51,7 @@ fn time_to_write(bytes: u64) -> Duration {
     Duration::from_secs_f64(bytes as f64 / BYTES_PER_SECOND)
 }
 
-impl Backlog {
+impl SaveBacklog {
     pub fn new() -> Arc<Self> {
         // The first estimate is high because a server's first save also writes the base image.
         let totals = BacklogTotals { saves: 0, changed_bytes: 0, fixed_cost: Duration::from_millis(500) }.into();
@@ -64,11 +64,11 @@ impl Backlog {
     }
 
     /// Adds a save of about `changed_bytes` to the backlog.
-    pub fn ticket(self: &Arc<Self>, changed_bytes: u64) -> Ticket {
+    pub fn ticket(self: &Arc<Self>, changed_bytes: u64) -> BacklogTicket {
         let mut totals = self.totals.lock();
         totals.saves += 1;
         totals.changed_bytes += changed_bytes;
-        Ticket { backlog: self.clone(), changed_bytes }
+        BacklogTicket { backlog: self.clone(), changed_bytes }
     }
 
     /// Estimates the time until the newest ticket's save has ended. Saves share the cores with the running calls.
@@ -90,7 +90,7 @@ impl Backlog {
     }
 }
 
-impl Ticket {
+impl BacklogTicket {
     /// Makes `self` the ticket of a single save that covers the changes of both tickets.
     pub fn merge(&mut self, mut other: Self) {
         self.changed_bytes += std::mem::take(&mut other.changed_bytes);
@@ -104,7 +104,7 @@ impl Ticket {
     }
 }
 
-impl Drop for Ticket {
+impl Drop for BacklogTicket {
     fn drop(&mut self) {
         let mut totals = self.backlog.totals.lock();
         totals.saves -= 1;

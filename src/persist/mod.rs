@@ -13,6 +13,6 @@ mod segment_writer;
 pub mod store;
 mod stored_image;
 
-pub use backlog::{Backlog, Ticket};
+pub use backlog::{BacklogTicket, SaveBacklog};
 pub use saver::{NO_CHECKPOINT, PendingWrite, Saver};
-pub use saves::{Manifest, PendingSave, Saves};
+pub use saves::{Manifest, PendingSave, SaveService};

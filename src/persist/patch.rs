@@ -6,9 +6,9 @@
 
 use anyhow::ensure;
 
-use crate::wire::CHUNK;
+use crate::wire::CHUNK_BYTES;
 
-const BLOCK_BYTES: usize = CHUNK / u64::BITS as usize;
+const BLOCK_BYTES: usize = CHUNK_BYTES / u64::BITS as usize;
 
 /// A hash of each block of a chunk. A patch against that chunk can be made from the fingerprint alone.
 pub struct Fingerprint([u64; u64::BITS as usize]);
@@ -20,7 +20,7 @@ impl Fingerprint {
     /// Returns `None` if `chunk` is shorter than a full chunk.
     pub fn of(chunk: &[u8]) -> Option<Self> {
         let hash = |block: usize| twox_hash::XxHash3_64::oneshot(&chunk[block * BLOCK_BYTES..][..BLOCK_BYTES]);
-        (chunk.len() == CHUNK).then(|| Self(std::array::from_fn(hash)))
+        (chunk.len() == CHUNK_BYTES).then(|| Self(std::array::from_fn(hash)))
     }
 
     /// Returns the blocks that differ from `original`, or `None` if more than half do. Such a chunk is better stored
@@ -45,7 +45,7 @@ pub fn extract(chunk: &[u8], blocks: BlockMask, patch: &mut Vec<u8>) {
 
 /// Turns `original` into the chunk that `patch` was extracted from.
 pub fn apply(patch: &[u8], blocks: BlockMask, original: &mut [u8]) -> anyhow::Result<()> {
-    let fits = original.len() == CHUNK && patch.len() == blocks.count_ones() as usize * BLOCK_BYTES;
+    let fits = original.len() == CHUNK_BYTES && patch.len() == blocks.count_ones() as usize * BLOCK_BYTES;
     ensure!(fits, "the manifest misstates a patch");
     ranges(blocks).zip(patch.chunks(BLOCK_BYTES)).for_each(|(range, block)| original[range].copy_from_slice(block));
     Ok(())
@@ -59,11 +59,11 @@ mod tests {
     fn a_patch_gives_back_the_chunk() {
         let mut rng = fastrand::Rng::with_seed(15);
         for _ in 0..100 {
-            let mut original: Vec<u8> = (0..CHUNK).map(|_| rng.u8(..)).collect();
+            let mut original: Vec<u8> = (0..CHUNK_BYTES).map(|_| rng.u8(..)).collect();
             let (mut chunk, mut patch) = (original.clone(), Vec::new());
-            let offsets = [0, CHUNK - 1, rng.usize(..CHUNK)];
+            let offsets = [0, CHUNK_BYTES - 1, rng.usize(..CHUNK_BYTES)];
             for _ in 0..rng.usize(..30) {
-                chunk[if rng.u8(..4) == 0 { offsets[rng.usize(..3)] } else { rng.usize(..CHUNK) }] ^= rng.u8(1..);
+                chunk[if rng.u8(..4) == 0 { offsets[rng.usize(..3)] } else { rng.usize(..CHUNK_BYTES) }] ^= rng.u8(1..);
             }
             let [new, old] = [&chunk, &original].map(|bytes| Fingerprint::of(bytes).unwrap());
             let blocks = new.difference_from(&old).unwrap();

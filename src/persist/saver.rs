@@ -13,8 +13,8 @@ use tokio::sync::{Notify, watch};
 use tokio::time::{Instant, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
-use super::backlog::{Backlog, MAX_EXPECTED_LAG, SAVE_DELAY, Ticket};
-use super::saves::{Manifest, PendingSave, Saves};
+use super::backlog::{BacklogTicket, MAX_EXPECTED_LAG, SAVE_DELAY, SaveBacklog};
+use super::saves::{Manifest, PendingSave, SaveService};
 use super::store::{CallEnd, Lease, LeaseLost};
 use crate::broker::Mounts;
 use crate::metrics::METRICS;
@@ -42,8 +42,8 @@ pub struct Saver {
 /// The state that a [`Saver`] shares with its background task.
 struct SaveLoop {
     lease: Arc<Lease>,
-    saves: Arc<Saves>,
-    backlog: Arc<Backlog>,
+    saves: Arc<SaveService>,
+    backlog: Arc<SaveBacklog>,
     progress: watch::Sender<SaveProgress>,
     /// Makes the task begin its next attempt without waiting out the delay.
     skip_delay: Notify,
@@ -58,7 +58,7 @@ struct SaveProgress {
     /// `None` if the store has every state that was offered.
     pending: Option<UnsavedChange>,
     /// Counts the pending change in the backlog, until an attempt takes the ticket.
-    ticket: Option<Ticket>,
+    ticket: Option<BacklogTicket>,
     attempts_begun: u64,
     attempts_ended: u64,
     /// Why the store is behind, or could not be reached.
@@ -93,7 +93,12 @@ pub enum PendingWrite {
 }
 
 impl Saver {
-    pub fn start(lease: Lease, saves: Arc<Saves>, backlog: Arc<Backlog>, is_save_failing: Arc<AtomicBool>) -> Self {
+    pub fn start(
+        lease: Lease,
+        saves: Arc<SaveService>,
+        backlog: Arc<SaveBacklog>,
+        is_save_failing: Arc<AtomicBool>,
+    ) -> Self {
         is_save_failing.store(false, Relaxed);
         let (progress, skip_delay, manifest) = Default::default();
         let save_loop =
@@ -106,7 +111,7 @@ impl Saver {
     }
 
     /// Schedules `change` to be written soon, in place of any change that is waiting.
-    pub fn offer(&self, change: PendingWrite, ticket: Option<Ticket>) {
+    pub fn offer(&self, change: PendingWrite, ticket: Option<BacklogTicket>) {
         self.save_loop.update(|progress| {
             match (&mut progress.ticket, ticket) {
                 (Some(waiting), Some(ticket)) => waiting.merge(ticket),
@@ -127,7 +132,7 @@ impl Saver {
 
     /// Counts the save of a call that has just ended in the backlog. Returns `None` while this session's saves are
     /// failing, as one session's failures must not slow the others.
-    pub fn ticket(&self, changed_bytes: u64) -> Option<Ticket> {
+    pub fn ticket(&self, changed_bytes: u64) -> Option<BacklogTicket> {
         self.save_loop.progress.borrow().failure.is_none().then(|| self.save_loop.backlog.ticket(changed_bytes))
     }
 

@@ -15,7 +15,7 @@ use super::stored_image::StoredImage;
 use crate::broker::{Mounts, SavedFiles};
 use crate::cache::Cache;
 use crate::image::Image;
-use crate::pool::{Checkpoint, CheckpointKind, CodeWorker, Part, Pool, WorkerCopy};
+use crate::pool::{Checkpoint, CheckpointKind, CodeWorker, ImagePart, Pool, WorkerCopy};
 use crate::wire::Role;
 
 const LACKS_WHEELS_NOTE: &str = "Some installed packages could not be saved with the session, so their modules that \
@@ -53,7 +53,7 @@ impl Manifest {
 }
 
 /// Writes and resumes saves. All sessions of the server share one.
-pub struct Saves {
+pub struct SaveService {
     pub(super) pool: Arc<Pool>,
     base_images: BaseImages,
     cache: Cache,
@@ -70,7 +70,7 @@ pub struct PendingSave {
     pub lost: Vec<String>,
 }
 
-impl Saves {
+impl SaveService {
     pub fn new(pool: Arc<Pool>, cache: Cache, max_memory: u64) -> Self {
         let base_images = BaseImages::new(pool.factory.clone(), pool.templates.clone(), cache.clone());
         Self { pool, base_images, cache, max_memory }
@@ -150,8 +150,8 @@ impl Saves {
         let mut stream = snapshotter.stream_image(digests, self.max_memory);
         loop {
             match stream.next().await? {
-                Part::Chunk(chunk, place) => writer.add(chunk, place).await?,
-                Part::End { outline, .. } => return Ok((writer.finish(&outline).await?, outline.wheels)),
+                ImagePart::Chunk(chunk, place) => writer.add(chunk, place).await?,
+                ImagePart::End { outline, .. } => return Ok((writer.finish(&outline).await?, outline.wheels)),
             }
         }
     }
@@ -192,7 +192,7 @@ impl Saves {
         let mut manifest = Manifest::of(save, store).await?;
         let base = self.base_images.load(&manifest.base_image, store).await?;
         let start = async {
-            match self.pool.templates.worker_on(&base).await {
+            match self.pool.templates.fork_template_of(&base).await {
                 Some(worker) => Ok(worker),
                 None => self.pool.installer.worker_to_restore(&base).await,
             }

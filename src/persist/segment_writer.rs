@@ -14,8 +14,8 @@ use tokio::task::{JoinSet, spawn_blocking};
 use super::patch::{self, Fingerprint};
 use super::store::{BlobScope, SaveTransaction};
 use super::stored_image::{CHUNKS_PER_SEGMENT, Hex, MAX_SEGMENTS_AT_ONCE, Patch, Segment, SegmentChunk, StoredImage};
-use crate::image::{Image, Outline, ZEROS};
-use crate::wire::{CHUNK, ChunkPlace, Digest, digest};
+use crate::image::{Image, Outline, ZERO_CHUNK_DIGEST};
+use crate::wire::{CHUNK_BYTES, ChunkPosition, Digest, digest};
 
 /// Each save may leave a segment of few chunks behind. Past this many small segments, the next save writes their chunks
 /// again together.
@@ -65,19 +65,19 @@ impl SegmentWriter {
     /// Returns the length, by digest, of each chunk that need not be added: the chunk of zeros, and the chunks that the
     /// base image or a segment already has.
     pub fn known_chunks(&self) -> HashMap<Digest, u64> {
-        let of_base = self.base.iter().flat_map(|base| &base.pack.places).map(|(digest, place)| (*digest, place.len));
+        let of_base = self.base.iter().flat_map(|base| &base.pack.entries).map(|(digest, place)| (*digest, place.len));
         let segment_chunks = || self.segments.iter().flat_map(|segment| &segment.chunks);
         let whole = segment_chunks().filter(|chunk| chunk.patch.is_none()).map(|chunk| (chunk.digest.0, chunk.len));
         let mut known: HashMap<_, _> = of_base.chain(whole).collect();
         let patched = segment_chunks().filter(|chunk| chunk.patch.is_some_and(|patch| known.contains_key(&patch.of.0)));
         let patched: Vec<_> = patched.map(|chunk| chunk.digest.0).collect();
-        known.extend(patched.into_iter().chain([*ZEROS]).map(|digest| (digest, CHUNK as u64)));
+        known.extend(patched.into_iter().chain([*ZERO_CHUNK_DIGEST]).map(|digest| (digest, CHUNK_BYTES as u64)));
         known
     }
 
     /// Queues `chunk` for the next segment. `place` picks the original to patch against, so a wrong `place` only makes
     /// the save larger.
-    pub async fn add(&mut self, chunk: Bytes, place: ChunkPlace) -> anyhow::Result<()> {
+    pub async fn add(&mut self, chunk: Bytes, place: ChunkPosition) -> anyhow::Result<()> {
         let original = self.originals.get(place.piece).and_then(|piece| piece.get(place.index));
         let original = original.map(|digest| (*digest, self.fingerprints.get(digest).cloned()));
         self.queued.push(QueuedChunk { chunk, original });
@@ -95,7 +95,7 @@ impl SegmentWriter {
                 if known.insert(*digest, 0).is_none() {
                     let place = image.pack.find(*digest).context("the image lacks a chunk")?;
                     let chunk = image.read(place.offset, place.len as usize).await?;
-                    self.add(chunk.into(), ChunkPlace { piece: number, index }).await?;
+                    self.add(chunk.into(), ChunkPosition { piece: number, index }).await?;
                 }
             }
         }

@@ -17,7 +17,7 @@ use tokio::task::spawn_blocking;
 use super::patch::{self, BlockMask, Fingerprint};
 use super::store::{Blob, Store};
 use crate::image::{Image, Outline, Piece};
-use crate::wire::{CHUNK, Digest};
+use crate::wire::{CHUNK_BYTES, Digest};
 
 /// How many segments of one image are read or written concurrently.
 pub const MAX_SEGMENTS_AT_ONCE: usize = 4;
@@ -177,7 +177,7 @@ impl Segment {
 fn apply_patches(patches: Vec<(Patch, Vec<u8>)>, image: &Image) -> anyhow::Result<Vec<Bytes>> {
     let mut chunks = Vec::new();
     for (Patch { of, blocks }, bytes) in patches {
-        if let Some(mut chunk) = image.chunk(of.0)?.filter(|chunk| chunk.len() == CHUNK) {
+        if let Some(mut chunk) = image.chunk(of.0)?.filter(|chunk| chunk.len() == CHUNK_BYTES) {
             patch::apply(&bytes, blocks.0 as BlockMask, &mut chunk)?;
             chunks.push(chunk.into());
         }

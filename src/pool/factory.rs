@@ -19,7 +19,7 @@ use crate::cache::{Cache, key};
 use crate::config::PoolConfig;
 use crate::image::{Bundle, Image};
 use crate::process::{MemoryMonitor, Process, ProcessGroup, ResourceShortage, TEMPLATE_ENTRY, WORKER_ENTRY};
-use crate::wire::{Gap, Order, Report, Role};
+use crate::wire::{ConfinementGap, Order, Report, Role};
 
 /// The image maker's memory limit. It is not `--max-memory`, as servers with other limits share the base image.
 const IMAGE_MAKER_MEMORY_BYTES: u64 = 1 << 30;
@@ -39,7 +39,7 @@ pub struct WorkerFactory {
     /// The base image. The lock is held while the image is loaded or made.
     base: Mutex<Option<Arc<Image>>>,
     /// The layers of confinement that the first guest reported missing.
-    gaps: OnceLock<Vec<Gap>>,
+    gaps: OnceLock<Vec<ConfinementGap>>,
     is_failing: AtomicBool,
 }
 
@@ -151,7 +151,7 @@ impl WorkerFactory {
     }
 
     /// The layers of confinement that are missing. Known once a worker has started.
-    pub fn gaps(&self) -> &[Gap] {
+    pub fn gaps(&self) -> &[ConfinementGap] {
         self.gaps.get().map_or(&[], Vec::as_slice)
     }
 
@@ -193,13 +193,13 @@ impl WorkerFactory {
         let entry = if self.forks() && role == Role::Template { TEMPLATE_ENTRY } else { WORKER_ENTRY };
         // V8 accepts a code cache only under the flags that made it, and the memory limit is one of those flags.
         let code_cache_name = format!("{}/{}.code", Image::folder(), key(max_memory.to_string()));
-        let code_cache = self.cache.read_aside(&code_cache_name).await.unwrap_or_default();
+        let code_cache = self.cache.read_async(&code_cache_name).await.unwrap_or_default();
         let order = self.boot_order(role, max_memory, false);
         let (process, gaps, code_cache) = self.spawn(entry, order, code_cache.into()).await?;
         if role != Role::ImageMaker {
             self.record_gaps(gaps);
             if !code_cache.is_empty() {
-                self.cache.write_aside(&code_cache_name, code_cache).await;
+                self.cache.write_async(&code_cache_name, code_cache).await;
             }
         }
         Ok(process)
@@ -222,7 +222,12 @@ impl WorkerFactory {
 
     /// Starts a process and sends it the `boot` order. Returns the process and the contents of its [`Report::Ready`]:
     /// the missing layers of confinement, and any new code cache of V8's.
-    async fn spawn(&self, entry: &str, boot: Order, blob: Bytes) -> anyhow::Result<(Process, Vec<Gap>, Bytes)> {
+    async fn spawn(
+        &self,
+        entry: &str,
+        boot: Order,
+        blob: Bytes,
+    ) -> anyhow::Result<(Process, Vec<ConfinementGap>, Bytes)> {
         let mut process = Process::spawn(&self.process_group, entry).await?;
         process.send(&boot, blob);
         let report =
@@ -235,9 +240,9 @@ impl WorkerFactory {
     }
 
     /// Records and logs the missing layers of confinement, the first time only.
-    fn record_gaps(&self, gaps: Vec<Gap>) {
+    fn record_gaps(&self, gaps: Vec<ConfinementGap>) {
         self.gaps.get_or_init(|| {
-            for Gap { layer, reason } in &gaps {
+            for ConfinementGap { layer, reason } in &gaps {
                 tracing::warn!("workers run without {layer}: {reason}; see `pyodide-mcp doctor`");
             }
             gaps

@@ -16,24 +16,24 @@ use std::sync::Arc;
 use crate::broker::Broker;
 use crate::cache::{Cache, key};
 use crate::config::PoolConfig;
-pub use checkpoint::{Checkpoint, CheckpointKind, Copier, WorkerCopy};
+pub use checkpoint::{Checkpoint, CheckpointKind, WorkerCopier, WorkerCopy};
 pub use factory::WorkerFactory;
 pub use packages::installer::Installer;
 pub use packages::leading_imports::LeadingImports;
 use packages::preloaded::Preloaded;
-pub use templates::builder::Builder;
+pub use templates::builder::TemplateBuilder;
 use templates::image_cache::ImageCache;
 pub use templates::selection::Templates;
 pub use worker::CodeWorker;
-pub use worker::imaging::Part;
+pub use worker::imaging::ImagePart;
 
 /// The parts of the pool. Each field refers only to the fields before it.
 pub struct Pool {
     pub factory: Arc<WorkerFactory>,
     pub installer: Arc<Installer>,
     pub templates: Arc<Templates>,
-    pub builder: Builder,
-    pub copier: Copier,
+    pub builder: TemplateBuilder,
+    pub copier: WorkerCopier,
 }
 
 impl Pool {
@@ -45,8 +45,8 @@ impl Pool {
         let factory = WorkerFactory::new(config.clone(), cache.clone(), broker.clone())?;
         let installer = Arc::new(Installer::new(factory.clone(), broker, cache.clone(), preloaded.clone()));
         let templates = Arc::new(Templates::new(installer.clone(), preloaded, image_cache));
-        let copier = Copier::new(installer.clone(), cache.clone(), config.clone());
-        let builder = Builder {
+        let copier = WorkerCopier::new(installer.clone(), cache.clone(), config.clone());
+        let builder = TemplateBuilder {
             factory: factory.clone(),
             templates: templates.clone(),
             cache,

@@ -22,7 +22,7 @@ use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions, WaitStat
 use tokio::io::AsyncReadExt;
 
 use super::reaper;
-use crate::os::{GUEST_STACK, monitor};
+use crate::os::{GUEST_STACK_BYTES, monitor};
 
 /// A guest writes its role over its command line, which is padded with this many spaces to make room.
 const TITLE_PADDING_BYTES: usize = 40;
@@ -70,7 +70,7 @@ impl ProcessState {
 /// The keeper's main function: waits until the server's end of its standard input closes, and then kills the group.
 ///
 /// `PDEATHSIG` cannot do this job, because a fork clears it and a hostile child would not set it again.
-pub fn keep() -> anyhow::Result<ExitCode> {
+pub fn run_keeper() -> anyhow::Result<ExitCode> {
     for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGTERM] {
         // SAFETY: ignoring a signal installs no handler.
         unsafe { libc::signal(signal, libc::SIG_IGN) };
@@ -97,7 +97,7 @@ fn spawn_own_executable(entry: &str, group: Option<Pid>) -> io::Result<(Pid, tok
     unsafe {
         command.pre_exec(|| {
             let maximum = process::getrlimit(Resource::Stack).maximum;
-            let current = Some(GUEST_STACK.min(maximum.unwrap_or(u64::MAX)));
+            let current = Some(GUEST_STACK_BYTES.min(maximum.unwrap_or(u64::MAX)));
             Ok(process::setrlimit(Resource::Stack, Rlimit { current, maximum })?)
         })
     };
@@ -107,7 +107,7 @@ fn spawn_own_executable(entry: &str, group: Option<Pid>) -> io::Result<(Pid, tok
 /// Returns the two ends of a new socket: the server's, and then the guest's.
 pub fn socket_pair() -> io::Result<(tokio::net::UnixStream, OwnedFd)> {
     let (ours, theirs) = UnixStream::pair()?;
-    monitor::expect_greeting(&ours)?;
+    monitor::expect_handshake(&ours)?;
     ours.set_nonblocking(true)?;
     Ok((tokio::net::UnixStream::from_std(ours)?, theirs.into()))
 }

@@ -12,8 +12,8 @@ use bytes::Bytes;
 use rustix::process::{Pid, Signal};
 
 use super::group::{ProcessGroup, ProcessState, socket_pair};
-use super::link::{Broken, GuestLink};
-use crate::os::{Usage, monitor};
+use super::link::{GuestLink, LinkError};
+use crate::os::{ProcessUsage, monitor};
 use crate::wire::{self, Order, Report, Role};
 
 /// Forking takes milliseconds. This allows for a machine that is badly overloaded.
@@ -35,7 +35,7 @@ struct ReapGuard {
 
 /// How a process ended.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Death {
+pub enum ProcessExit {
     Exited(i32),
     Signalled(i32),
     /// The server killed the process for `--max-total-memory`.
@@ -82,7 +82,7 @@ impl Process {
         };
         let Ok((pid, _)) = handshake else {
             let has_ended = tokio::time::timeout(SOCKET_CLOSE_TIMEOUT, self.link.next()).await.is_ok();
-            return Err(if has_ended { Broken::Closed.into() } else { ResourceShortage.into() });
+            return Err(if has_ended { LinkError::Closed.into() } else { ResourceShortage.into() });
         };
         let pid = pid.context("the kernel did not name the fork")?;
         let state = group.adopt(pid).context("the process posed as its own fork")?;
@@ -103,7 +103,7 @@ impl Process {
     }
 
     /// Returns the next report and its blob. Safe to cancel.
-    pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
+    pub async fn next(&mut self) -> Result<(Report, Bytes), LinkError> {
         self.link.next().await
     }
 
@@ -150,19 +150,21 @@ impl Process {
         self.guard.state.is_at_work.store(false, Relaxed);
     }
 
-    pub fn usage(&self) -> Option<Usage> {
+    pub fn usage(&self) -> Option<ProcessUsage> {
         monitor::usage(self.guard.state.pid()?)
     }
 
     /// Kills the process unless it is dead, and returns how it ended.
-    pub async fn end(self) -> Death {
+    pub async fn end(self) -> ProcessExit {
         let (sender, status) = tokio::sync::oneshot::channel();
         self.guard.group.reap(&self.guard.state, |status| sender.send(status).unwrap_or(()));
         let status = status.await.ok().flatten();
         match status.and_then(|status| status.exit_status()) {
-            None if self.guard.state.is_oom_killed.load(Relaxed) => Death::OomKilled,
-            Some(code) => Death::Exited(code),
-            None => Death::Signalled(status.and_then(|status| status.terminating_signal()).unwrap_or(libc::SIGKILL)),
+            None if self.guard.state.is_oom_killed.load(Relaxed) => ProcessExit::OomKilled,
+            Some(code) => ProcessExit::Exited(code),
+            None => {
+                ProcessExit::Signalled(status.and_then(|status| status.terminating_signal()).unwrap_or(libc::SIGKILL))
+            }
         }
     }
 }
@@ -190,7 +192,7 @@ impl Drop for PendingFork {
     }
 }
 
-impl fmt::Display for Death {
+impl fmt::Display for ProcessExit {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match *self {
             Self::Exited(status) => write!(f, "exited with status {status}"),

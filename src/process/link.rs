@@ -13,7 +13,7 @@ use tokio::io::Interest;
 use tokio::net::UnixStream;
 
 use crate::os::monitor;
-use crate::wire::{self, Malformed, Order, Report};
+use crate::wire::{self, Order, ProtocolViolation, Report};
 
 const READ_BUFFER_BYTES: usize = 16 << 10;
 
@@ -36,11 +36,11 @@ struct OutgoingFrame {
 
 /// Why no more reports can be read from a guest.
 #[derive(Debug, thiserror::Error)]
-pub enum Broken {
+pub enum LinkError {
     #[error("the process ended")]
     Closed,
     #[error(transparent)]
-    Malformed(#[from] Malformed),
+    ProtocolViolation(#[from] ProtocolViolation),
 }
 
 impl GuestLink {
@@ -51,7 +51,7 @@ impl GuestLink {
     /// Waits for the first byte that a new process sends. Returns the sender's process id, as the kernel gives it, and
     /// any file descriptor that came with the byte.
     pub async fn handshake(&self) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
-        self.socket.async_io(Interest::READABLE, || monitor::read_greeting(&self.socket)).await
+        self.socket.async_io(Interest::READABLE, || monitor::read_handshake(&self.socket)).await
     }
 
     /// Queues an order, and sends as much as the socket takes at once. [`Self::next`] sends the rest.
@@ -67,7 +67,7 @@ impl GuestLink {
     }
 
     /// Returns the next report and its blob, and sends queued orders meanwhile. Safe to cancel.
-    pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
+    pub async fn next(&mut self) -> Result<(Report, Bytes), LinkError> {
         loop {
             if let Some(frame) = wire::decode(&mut self.inbox)? {
                 if frame.1.len() > READ_BUFFER_BYTES {
@@ -81,13 +81,13 @@ impl GuestLink {
                 _ = socket.async_io(Interest::WRITABLE, || Self::flush(socket, outbox)), if !outbox.is_empty() => {
                     continue;
                 }
-                ready = socket.readable() => ready.map_err(|_| Broken::Closed)?,
+                ready = socket.readable() => ready.map_err(|_| LinkError::Closed)?,
             }
             self.inbox.reserve(READ_BUFFER_BYTES);
             match self.socket.try_read_buf(&mut self.inbox) {
                 Ok(1..) => self.consecutive_reads += 1,
                 Err(error) if error.kind() == io::ErrorKind::WouldBlock => self.consecutive_reads = 0,
-                Ok(0) | Err(_) => return Err(Broken::Closed),
+                Ok(0) | Err(_) => return Err(LinkError::Closed),
             }
             // A guest that never stops writing must not starve the others.
             if self.consecutive_reads % 4 == 3 {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{Pid, Signal};
 
 use super::group::{ProcessGroup, ProcessState};
-use crate::os::{Usage, monitor};
+use crate::os::{ProcessUsage, monitor};
 
 /// A total that may be high is measured again once this much may have been added.
 const REMEASURE_AFTER_BYTES: u64 = 4 << 20;
@@ -32,7 +32,7 @@ pub struct MemoryMonitor {
 /// What the monitor knows of one guest, as of the last count of faults.
 struct TrackedGuest {
     state: Arc<ProcessState>,
-    usage: Usage,
+    usage: ProcessUsage,
     /// The guest's [`ProcessState::epoch`], and an upper bound on the bytes that it has added in that period of work.
     growth: (u64, u64),
 }
@@ -88,7 +88,7 @@ impl MemoryMonitor {
         for (pid, state) in self.group.members() {
             let Some(usage) = monitor::usage(pid) else { continue };
             // A new fork has its parent's pages, and no faults.
-            let new = (Usage { faulted_bytes: 0, ..usage }, (0, 0));
+            let new = (ProcessUsage { faulted_bytes: 0, ..usage }, (0, 0));
             let (before, (epoch, growth)) = earlier.remove(&pid).map_or(new, |guest| (guest.usage, guest.growth));
             // One fault may bring a huge page.
             let added = (usage.faulted_bytes.saturating_sub(before.faulted_bytes))

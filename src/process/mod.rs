@@ -7,9 +7,9 @@ mod link;
 mod memory_monitor;
 mod reaper;
 
-pub use group::{KillGuard, ProcessGroup, keep};
-pub use handle::{Death, Process, ResourceShortage};
-pub use link::Broken;
+pub use group::{KillGuard, ProcessGroup, run_keeper};
+pub use handle::{Process, ProcessExit, ResourceShortage};
+pub use link::LinkError;
 pub use memory_monitor::{GrowingGuest, MemoryMonitor, MemoryReading};
 
 // The server starts its own executable with one of these as the first argument, which tells `main.rs` what to run: a

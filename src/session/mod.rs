@@ -11,7 +11,7 @@ mod output;
 mod registry;
 
 pub use address::{Address, Caller, ConnectionId, Owner, Scope, Workspace};
-pub use exec::call::{Audience, Call, Stop};
+pub use exec::call::{Audience, Call, StopReason};
 pub use exec::interpreter::Interpreter;
 pub use lifecycle::job::NoSuchSession;
 pub use lifecycle::session::{Attachment, SHELL_STATUS, Session, SessionGuard};
@@ -20,5 +20,5 @@ pub use output::note::Note;
 pub use output::progress::ProgressReader;
 pub use output::requeued::RequeuedOutput;
 pub use output::timeline::Timeline;
-pub use output::transcript::{Fault, Outcome, Transcript};
+pub use output::transcript::{FailureKind, Outcome, Transcript};
 pub use registry::{Registry, SessionLocation};

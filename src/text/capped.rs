@@ -1,4 +1,4 @@
-//! [`Capped`], a buffer that keeps only the head and the tail of a stream of text, and a UTF-8 decoder for such
+//! [`CappedText`], a buffer that keeps only the head and the tail of a stream of text, and a UTF-8 decoder for such
 //! streams. Sessions, the terminal and tools use it to fit output of any length into a reply.
 
 /// Appends `section` on a line of its own.
@@ -11,12 +11,12 @@ pub fn append(text: &mut String, section: &str) {
 
 /// Decodes UTF-8 that may be split anywhere. Bytes that are not UTF-8 become U+FFFD.
 #[derive(Default)]
-pub struct Decoder {
+pub struct Utf8Decoder {
     /// The start of a character whose other bytes have not come.
     unfinished: Vec<u8>,
 }
 
-impl Decoder {
+impl Utf8Decoder {
     /// Returns the text of `bytes`. An incomplete character at the end is held back for the next call.
     pub fn decode(&mut self, bytes: &[u8]) -> String {
         let mut bytes = [&std::mem::take(&mut self.unfinished), bytes].concat();
@@ -35,7 +35,7 @@ impl Decoder {
 }
 
 /// A stream of text, of which the first and the last `limit` characters are kept.
-pub struct Capped {
+pub struct CappedText {
     limit: usize,
     /// The first `limit` characters.
     head: String,
@@ -43,12 +43,12 @@ pub struct Capped {
     tail: String,
     /// How many characters were pushed in all, including those that were dropped.
     chars: usize,
-    decoder: Decoder,
+    decoder: Utf8Decoder,
 }
 
-impl Capped {
+impl CappedText {
     pub fn new(limit: usize) -> Self {
-        Self { limit, head: String::new(), tail: String::new(), chars: 0, decoder: Decoder::default() }
+        Self { limit, head: String::new(), tail: String::new(), chars: 0, decoder: Utf8Decoder::default() }
     }
 
     /// Appends UTF-8 that may be split anywhere.
@@ -133,7 +133,7 @@ mod tests {
         for _ in 0..3000 {
             let bytes: Vec<u8> = (0..rng.usize(..300)).flat_map(|_| alphabet[rng.usize(..7)]).copied().collect();
             let limit = rng.usize(1..60);
-            let mut capped = Capped::new(limit);
+            let mut capped = CappedText::new(limit);
             bytes.chunks(rng.usize(1..9)).for_each(|piece| capped.push(piece));
             capped.finish();
 

@@ -1,5 +1,5 @@
 //! Applies carriage returns and escape codes as a terminal would, and leaves the plain text that the terminal would
-//! show. `session/output/printed.rs` and `broker/terminal/screen.rs` feed a [`Screen`] through a `vte` parser.
+//! show. `session/output/terminal_filter.rs` and `broker/terminal/screen.rs` feed a [`Screen`] through a `vte` parser.
 //!
 //! Text is *settled* once the cursor can no longer reach it, so that it cannot change.
 

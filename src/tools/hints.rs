@@ -27,7 +27,7 @@ impl Effect {
         let has_host_shell = terminal == Some(TerminalMode::Host);
         let is_open_world = match self {
             Self::Reads | Self::Adds | Self::Overwrites => false,
-            Self::RunsPython => has_host_shell || broker.network.is_on() || !broker.inner.is_empty(),
+            Self::RunsPython => has_host_shell || broker.network.is_on() || !broker.mcp_servers.is_empty(),
             Self::RunsCommands => has_host_shell,
         };
         let is_destructive = match self {

@@ -13,14 +13,14 @@ use tokio::sync::OwnedSemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
 use super::arguments::Arguments;
+use super::backpressure::Backpressure;
 use super::origin::Origin;
-use super::pace::Pace;
 use super::{Tool, Toolbox};
 use crate::broker::Mounts;
 use crate::config::Limits;
 use crate::session::{
-    Address, Call, Caller, Fault, NoSuchSession, Outcome, ProgressReader, RequeuedOutput, Session, SessionGuard,
-    StateNotePolicy, Stop, Transcript,
+    Address, Call, Caller, FailureKind, NoSuchSession, Outcome, ProgressReader, RequeuedOutput, Session, SessionGuard,
+    StateNotePolicy, StopReason, Transcript,
 };
 use crate::wire::Task;
 
@@ -40,7 +40,7 @@ pub struct Invocation {
     tool: &'static Tool,
     /// See [`Origin::streams`].
     streams: bool,
-    pace: Arc<Pace>,
+    backpressure: Arc<Backpressure>,
     /// Kept from [`Self::acquire_read_permit`] until the reply is made.
     read_permit: Option<OwnedSemaphorePermit>,
     cancelled: Arc<CancellationToken>,
@@ -65,7 +65,7 @@ impl Invocation {
             public_url: origin.public_url,
             tool,
             streams: origin.streams,
-            pace: origin.pace,
+            backpressure: origin.backpressure,
             read_permit: None,
             cancelled,
             context,
@@ -141,11 +141,11 @@ impl Invocation {
     pub async fn run(&self, session: &Session, call: Call) -> anyhow::Result<Transcript> {
         let call = self.submit(session, call)?;
         if !self.wait_for(&call).await {
-            session.cancel(&call, Stop::Cancelled);
+            session.cancel(&call, StopReason::Cancelled);
             call.ended().await;
         }
         let transcript = call.transcript.lock().take();
-        if let Some(Outcome::Failed { fault: Fault::NotRun, message }) = transcript.outcome {
+        if let Some(Outcome::Failed { fault: FailureKind::NotRun, message }) = transcript.outcome {
             anyhow::bail!(message);
         }
         if let Some(note) = call.state_note.get() {
@@ -176,7 +176,7 @@ impl Invocation {
     pub async fn acquire_read_permit(&mut self) -> anyhow::Result<()> {
         if self.read_permit.is_none() {
             self.read_permit =
-                Some(self.context.ct.run_until_cancelled(self.pace.read_permit()).await.context("cancelled")?);
+                Some(self.context.ct.run_until_cancelled(self.backpressure.read_permit()).await.context("cancelled")?);
         }
         Ok(())
     }
@@ -188,7 +188,7 @@ impl Invocation {
         let call = self.submit(session, call)?;
         session.add_background_call(call.clone());
         if let Err(error) = self.await_waking(woken).await {
-            session.cancel(&call, Stop::Cancelled);
+            session.cancel(&call, StopReason::Cancelled);
             session.forget_background_call(&call);
             return Err(error);
         }

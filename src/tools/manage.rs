@@ -9,8 +9,8 @@ use super::invocation::Invocation;
 use super::python::session_help;
 use super::schema::{ArgumentType, Schema};
 use super::{Tool, reply};
-use crate::session::{Address, Call, NoSuchSession, Outcome, Session, SessionLocation, Stop};
-use crate::text::capped::Capped;
+use crate::session::{Address, Call, NoSuchSession, Outcome, Session, SessionLocation, StopReason};
+use crate::text::capped::CappedText;
 use crate::wire::Task;
 
 const ACTIONS: &[&str] = &["list", "variables", "interrupt", "reset", "fork", "close"];
@@ -101,7 +101,7 @@ async fn variables(invocation: &mut Invocation, address: &Address) -> Result<Str
         anyhow::bail!(message);
     }
     let budget = invocation.limits().max_output;
-    let mut text = Capped::new(budget);
+    let mut text = CappedText::new(budget);
     text.push(&transcript.payload.context("the session gave no answer")?.0);
     Ok(text.render(budget))
 }
@@ -115,7 +115,7 @@ async fn interrupt(
 ) -> Result<CallToolResult> {
     let name = session.name();
     if let Some(call) = session.current_call() {
-        session.cancel(&call, Stop::Interrupted);
+        session.cancel(&call, StopReason::Interrupted);
         invocation.wait_for(&call).await;
         return Ok(reply::text(format!("Interrupted the call in session {name}.")));
     }

@@ -4,6 +4,7 @@
 //! server's own tools are in `python.rs`, `manage.rs` and `files/`. The tools in `compat/` imitate other servers.
 
 mod arguments;
+mod backpressure;
 mod compat;
 mod files;
 mod hints;
@@ -11,7 +12,6 @@ mod instructions;
 mod invocation;
 mod manage;
 mod origin;
-mod pace;
 mod python;
 mod reply;
 mod schema;
@@ -36,12 +36,12 @@ use crate::config::{Limits, ToolConfig, ToolSet};
 use crate::metrics::METRICS;
 use crate::session::{Caller, Owner, Registry};
 use arguments::Arguments;
+pub use backpressure::Backpressure;
 pub use files::links::{BadLink, FILES_ROUTE, Links, check_file_name};
 use files::{edit, listings, read, resources, write};
 use hints::Effect;
 use invocation::Invocation;
 pub use origin::{Origin, reconnects_for_each_call};
-pub use pace::Pace;
 use schema::Schema;
 
 /// The parts of the server that the tools and the HTTP routes use. There is one for the whole server.
@@ -123,7 +123,7 @@ impl ServerHandler for Server {
         context: RequestContext<RoleServer>,
     ) -> Result<ListToolsResult, ErrorData> {
         let caller = self.origin.of_request(&context)?.caller;
-        self.toolbox.broker.inner.settle().await;
+        self.toolbox.broker.mcp_servers.settle().await;
         let listed = tools_of(&self.toolbox.config.listed);
         let tools = listed.iter().map(|tool| {
             let described = (tool.describe)(&self.toolbox, &caller).into_tool(tool.name).with_title(tool.title);
@@ -146,7 +146,7 @@ impl ServerHandler for Server {
         request: ReadResourceRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<ReadResourceResponse, ErrorData> {
-        let permit = context.ct.run_until_cancelled(self.origin.pace.read_permit()).await;
+        let permit = context.ct.run_until_cancelled(self.origin.backpressure.read_permit()).await;
         let _permit = permit.ok_or(ErrorData::internal_error("cancelled", None))?;
         resources::read(&self.toolbox.mounts_of(&self.origin.caller), request.uri).await.map(Into::into)
     }

@@ -7,7 +7,7 @@ use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer};
 use tokio_util::sync::CancellationToken;
 
-use super::pace::Pace;
+use super::backpressure::Backpressure;
 use crate::session::{Caller, ConnectionId, Workspace};
 
 /// The key in a request's `_meta` of ChatGPT's id for a conversation.
@@ -23,7 +23,7 @@ pub struct Origin {
     pub public_url: Option<Arc<str>>,
     /// Whether the client can receive notifications before the reply.
     pub streams: bool,
-    pub pace: Arc<Pace>,
+    pub backpressure: Arc<Backpressure>,
     /// Fires when the client cancels. If this is `None`, rmcp's signal is used, which also fires on a disconnect.
     pub cancelled: Option<Arc<CancellationToken>>,
 }

@@ -11,7 +11,7 @@ use super::invocation::Invocation;
 use super::schema::{ArgumentType, Schema};
 use super::{Tool, Toolbox, instructions, reply};
 use crate::assets::PYTHON_VERSION;
-use crate::session::{Call, Caller, Fault, Outcome, SHELL_STATUS, Scope};
+use crate::session::{Call, Caller, FailureKind, Outcome, SHELL_STATUS, Scope};
 use crate::wire::Task;
 
 pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
@@ -78,7 +78,7 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
     let (timeout, max_timeout) = (limits.default_timeout().as_millis(), limits.max_timeout.as_millis());
     let mounts = toolbox.broker.mounts.summary();
     let network = toolbox.broker.network.summary();
-    let keys = toolbox.broker.network.summary_of_keys().join("; ");
+    let keys = toolbox.broker.network.api_key_summaries().join("; ");
     let keys = match keys.is_empty() {
         true => keys,
         false => format!(" API keys in os.environ, which work in request headers only: {keys:.200}."),
@@ -99,7 +99,7 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
         limits.max_memory >> 20,
         limits.max_output,
     );
-    Schema::new(toolbox.broker.inner.append_to(description))
+    Schema::new(toolbox.broker.mcp_servers.append_to(description))
         .required("code", ArgumentType::Text, "The Python code.")
         .optional(
             "session",
@@ -137,7 +137,7 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
         return Ok(reply::text("[Started in the background. Collect its output with get_output.]"));
     }
     let mut transcript = invocation.run(&session, call).await?;
-    if let Some(Outcome::Failed { fault: Fault::Timeout, message }) = &mut transcript.outcome {
+    if let Some(Outcome::Failed { fault: FailureKind::Timeout, message }) = &mut transcript.outcome {
         let ceiling = invocation.limits().max_timeout.as_millis();
         *message += &format!(" For long work, pass a larger `timeout_ms` (at most {ceiling}), or `background`.");
     }

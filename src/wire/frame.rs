@@ -13,11 +13,11 @@ pub const PREFIX_LEN: usize = 8;
 /// The most bytes in the header of a report (a guest's message to the server).
 const MAX_HEADER_BYTES: usize = 1 << 20;
 /// The most bytes in the blob of a report.
-pub const MAX_BLOB: usize = 16 << 20;
+pub const MAX_BLOB_BYTES: usize = 16 << 20;
 
 /// A way in which a guest has broken the protocol.
 #[derive(Debug, thiserror::Error)]
-pub enum Malformed {
+pub enum ProtocolViolation {
     #[error("a message of {0} bytes is over the limit")]
     TooLarge(usize),
     #[error("it kept asking without taking its answers")]
@@ -47,11 +47,11 @@ pub fn head(message: &impl Serialize, blob_len: usize) -> Vec<u8> {
 }
 
 /// Takes one report and its blob off `buffer`. Returns `None` while the frame is incomplete.
-pub fn decode(buffer: &mut BytesMut) -> Result<Option<(Report, Bytes)>, Malformed> {
+pub fn decode(buffer: &mut BytesMut) -> Result<Option<(Report, Bytes)>, ProtocolViolation> {
     let Some(prefix) = buffer.first_chunk() else { return Ok(None) };
     let (header_len, blob_len) = lengths(*prefix);
-    if header_len > MAX_HEADER_BYTES || blob_len > MAX_BLOB {
-        return Err(Malformed::TooLarge(header_len + blob_len));
+    if header_len > MAX_HEADER_BYTES || blob_len > MAX_BLOB_BYTES {
+        return Err(ProtocolViolation::TooLarge(header_len + blob_len));
     }
     if buffer.len() < PREFIX_LEN + header_len + blob_len {
         return Ok(None);
@@ -121,7 +121,7 @@ mod tests {
     #[test]
     fn a_damaged_frame_never_yields_more_than_was_sent() {
         let mut rng = fastrand::Rng::with_seed(3);
-        let ending = Ending::Raised { name: "E".into(), message: "m".into() };
+        let ending = TaskEnding::Raised { name: "E".into(), message: "m".into() };
         let intact = frame(&Report::Done { ending, busy: true }, b"blob");
         for _ in 0..20_000 {
             let mut damaged = intact.clone();
@@ -135,7 +135,7 @@ mod tests {
     #[test]
     fn an_oversized_frame_is_refused_before_it_arrives() {
         for (header, blob, accepted) in
-            [(MAX_HEADER_BYTES, MAX_BLOB, true), (MAX_HEADER_BYTES + 1, 0, false), (2, MAX_BLOB + 1, false)]
+            [(MAX_HEADER_BYTES, MAX_BLOB_BYTES, true), (MAX_HEADER_BYTES + 1, 0, false), (2, MAX_BLOB_BYTES + 1, false)]
         {
             assert_eq!(decode(&mut BytesMut::from(&prefix(header, blob)[..])).is_ok(), accepted);
         }

@@ -7,7 +7,7 @@
 use serde::{Deserialize, Serialize};
 
 /// The bytes in every chunk but a piece's last. This is a whole number of pages on any system.
-pub const CHUNK: usize = 64 << 10;
+pub const CHUNK_BYTES: usize = 64 << 10;
 
 /// A chunk's hash. It is fast rather than hard to forge: a guest that makes two chunks collide spoils only its own
 /// image.
@@ -19,7 +19,7 @@ pub fn digest(chunk: &[u8]) -> Digest {
 
 /// Which chunk of which piece, both counted from 0.
 #[derive(Debug, Clone, Copy, Serialize, Deserialize)]
-pub struct ChunkPlace {
+pub struct ChunkPosition {
     pub piece: usize,
     pub index: usize,
 }
@@ -33,14 +33,14 @@ pub struct PieceLayout {
     pub len: u64,
     /// The runs that are in the image file which comes with [`Order::Restore`](super::Order::Restore).
     #[serde(rename = "lent")]
-    pub lent: Vec<Run>,
+    pub in_image_file: Vec<ByteRun>,
     /// The runs that the server keeps, which the guest fetches by [`Request::ReadImage`](super::Request::ReadImage).
-    pub kept: Vec<Run>,
+    pub kept: Vec<ByteRun>,
 }
 
 /// The `len` bytes from `at` in a piece, which are found at `offset` in the image file or in what the server keeps.
 #[derive(Serialize, Deserialize)]
-pub struct Run {
+pub struct ByteRun {
     pub at: u64,
     pub offset: u64,
     pub len: u64,

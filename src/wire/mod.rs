@@ -23,7 +23,7 @@ use serde::{Deserialize, Serialize};
 /// The exit status of a guest in which V8 could not allocate.
 pub const EXIT_OUT_OF_MEMORY: i32 = 113;
 /// The most bytes in one [`Report::Output`], as the server renders each at once.
-pub const MAX_OUTPUT: usize = 1 << 20;
+pub const MAX_OUTPUT_BYTES: usize = 1 << 20;
 /// Raises `KeyboardInterrupt` in the guest. Follow it with [`Order::Nudge`], in case the guest sleeps.
 pub const INTERRUPT: rustix::process::Signal = rustix::process::Signal::INT;
 
@@ -56,7 +56,7 @@ pub enum Order {
     Restore {
         /// The length of the image file, in bytes.
         #[serde(rename = "lent_len")]
-        lent_len: usize,
+        image_file_len: usize,
     },
     /// Reports an image of the interpreter, which must be paused: each [`Report::Chunk`], and then [`Report::Saved`].
     /// The blob is the digests of the chunks that need not be sent.
@@ -68,7 +68,7 @@ pub enum Order {
     Nudge,
     /// Collects garbage and gives the freed memory back to the system. The guest reports nothing.
     #[serde(rename = "tidy")]
-    Tidy,
+    CollectGarbage,
     /// Passes on a [`Request::ParentRequest`] from one of this guest's child processes, with that request's blob.
     /// [`Report::ParentReply`] answers it.
     #[serde(rename = "errand")]
@@ -162,7 +162,7 @@ pub enum Task {
     /// Runs the code that every cell needs, and reports nothing. After a fork, each page that a call writes must be
     /// copied first, and this task has the copying done before the call comes.
     Rehearsal,
-    /// Reports a file's bytes from `offset`, or a folder's [`Listing`], as the payload.
+    /// Reports a file's bytes from `offset`, or a folder's [`FolderEntries`], as the payload.
     ReadFile { path: String, offset: u64, limit: usize },
     /// Writes the blob to a file, or appends it.
     WriteFile {
@@ -184,7 +184,7 @@ pub enum Task {
     /// if there are none. The payload is a JSON boolean that says whether any of them was new to the guest.
     Warm { modules: Vec<String> },
     /// For a clean guest: reports a [`Resolution`] as the payload.
-    Resolve { wanted: Wanted, index_url: Option<String> },
+    Resolve { wanted: PackageRequest, index_url: Option<String> },
 }
 
 impl Task {
@@ -199,7 +199,7 @@ impl Task {
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum Report {
     /// The blob is a chunk of the image that is being saved.
-    Chunk(ChunkPlace),
+    Chunk(ChunkPosition),
     /// The image is complete. The blob lists its pieces: for each its length, as a little-endian `u64`, and its chunks'
     /// digests.
     Saved {
@@ -212,7 +212,7 @@ pub enum Report {
     NotSaved { message: String },
     /// The guest has booted and is confined, except for the layers in `gaps`. Any blob is V8's code cache for Pyodide's
     /// JavaScript, for later boots.
-    Ready { gaps: Vec<Gap> },
+    Ready { gaps: Vec<ConfinementGap> },
     /// Python has begun the task.
     Started,
     /// The blob is text for `stream`.
@@ -246,7 +246,7 @@ pub enum Report {
     ParentReply { id: u32, reply: String },
     /// The task ended. The guest runs nothing until the next task or [`Order::Resume`].
     Done {
-        ending: Ending,
+        ending: TaskEnding,
         /// Whether background code (threads, tasks or timers) is left.
         busy: bool,
     },
@@ -272,7 +272,7 @@ pub enum Stream {
 /// How a task ended.
 #[derive(Debug, Clone, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "kind", rename_all = "snake_case")]
-pub enum Ending {
+pub enum TaskEnding {
     Returned,
     Raised { name: String, message: String },
     Exited { status: i32 },
@@ -281,18 +281,18 @@ pub enum Ending {
 }
 
 /// A folder's entries: each name, and its size unless it is a folder.
-pub type Listing = Vec<(String, Option<u64>)>;
+pub type FolderEntries = Vec<(String, Option<u64>)>;
 
 /// A layer of confinement that the system did not provide.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Gap {
-    pub layer: Layer,
+pub struct ConfinementGap {
+    pub layer: ConfinementLayer,
     pub reason: String,
 }
 
 /// One of the kernel's mechanisms that confine a guest.
 #[derive(Debug, Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub enum Layer {
+pub enum ConfinementLayer {
     Landlock,
     Seccomp,
     /// The seccomp filter that makes each fork wait for the server's approval.
@@ -300,7 +300,7 @@ pub enum Layer {
     MemoryLimit,
 }
 
-impl std::fmt::Display for Layer {
+impl std::fmt::Display for ConfinementLayer {
     fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
         f.write_str(match self {
             Self::Landlock => "Landlock",

@@ -24,7 +24,7 @@ pub enum Request {
         action: HandleAction,
     },
     /// Asks for packages. The answer is the wheels to install, each with its list of files.
-    Install(Wanted),
+    Install(PackageRequest),
     /// Reads a file of a wheel that [`Request::Install`] named.
     Member {
         wheel: String,
@@ -299,7 +299,7 @@ pub enum ResolverRequest {
 /// The packages that a session asks for.
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Wanted {
+pub struct PackageRequest {
     pub requirements: Vec<String>,
     /// The names of imported modules. One counts only if the server's tables name a package for it.
     pub imports: Vec<String>,
@@ -311,10 +311,10 @@ pub struct Wanted {
     pub pre: bool,
 }
 
-/// What the resolver chose for a [`Wanted`].
+/// What the resolver chose for a [`PackageRequest`].
 #[derive(Debug, Clone, Default, Serialize, Deserialize)]
 pub struct Resolution {
-    pub wheels: Vec<Choice>,
+    pub wheels: Vec<ResolvedWheel>,
     /// Requirements that are URLs, which the session must fetch for itself.
     pub urls: Vec<String>,
     /// For each requirement that did not get its newest release, the reason why.
@@ -323,7 +323,7 @@ pub struct Resolution {
 
 /// A wheel that the resolver chose.
 #[derive(Debug, Clone, Serialize, Deserialize)]
-pub struct Choice {
+pub struct ResolvedWheel {
     pub name: String,
     pub version: String,
     pub sha256: String,

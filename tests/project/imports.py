@@ -19,7 +19,7 @@ def distribute(match):
 
 
 def rust_imports(source):
-    """By file, the files that define what it imports. A name that a `mod.rs` only passes on counts where it is defined."""
+    """By file, the files that define what it imports, seen through the re-exports of each `mod.rs`."""
     files = {}
     for path in source.rglob("*.rs"):
         parts = path.relative_to(source).with_suffix("").parts

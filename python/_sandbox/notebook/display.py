@@ -1,6 +1,6 @@
 """The `display` built-in, and the choice of how to show a value: as a picture in the reply, or as text.
 
-cell.py and dialects.py call `show` for the value of a cell's last expression.
+cell.py and compat_cells.py call `show` for the value of a cell's last expression.
 """
 
 import builtins

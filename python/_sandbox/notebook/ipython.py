@@ -72,7 +72,7 @@ shell = InteractiveShell()
 
 def get_ipython() -> InteractiveShell:
     """Returns the shell to the user's code. A library gets NameError, as it would expect all of IPython."""
-    if not hooks.is_users(sys._getframe(1)):
+    if not hooks.is_user_frame(sys._getframe(1)):
         raise NameError("name 'get_ipython' is not defined", name="get_ipython")
     return shell
 
@@ -80,7 +80,7 @@ def get_ipython() -> InteractiveShell:
 def _adapt_ipython(module: Any) -> None:
     """Makes IPython's own `get_ipython` return our shell to the user's code, if no real shell is running."""
     original = module.get_ipython
-    module.get_ipython = lambda: original() or (shell if hooks.is_users(sys._getframe(1)) else None)
+    module.get_ipython = lambda: original() or (shell if hooks.is_user_frame(sys._getframe(1)) else None)
 
 
 def _adapt_decorators(module: Any) -> None:

@@ -16,7 +16,7 @@ _PROMPT = re.compile(r"(?:>>>|\.\.\.|In \[\d*\]:| {3,}\.\.\.:)(?: |$)")
 _CELL_MAGIC = re.compile(r"(?P<before>(?:[ \t]*(?:#.*)?\n)*)[ \t]*%%(?P<name>\w+)(?P<rest>.*)\n?(?P<body>(?s:.*))")
 
 
-def without_margins(text: str) -> str:
+def strip_indent_and_prompts(text: str) -> str:
     """Removes the overall indent and the prompts that a cell copied from a document or a console may have."""
     if not (first := _FIRST_INDENT.search(text)):
         return text

@@ -33,7 +33,7 @@ def _importing_frame() -> FrameType | None:
 
 def _is_needed(frame: FrameType) -> bool:
     """Returns whether the import in `frame` is a real need, and not a library's probe for an optional package."""
-    if hooks.is_users(frame) or str(frame.f_globals.get("__name__")).startswith(_ALWAYS_INSTALL_FOR):
+    if hooks.is_user_frame(frame) or str(frame.f_globals.get("__name__")).startswith(_ALWAYS_INSTALL_FOR):
         return True
     if frame.f_code.co_name == "import_optional_dependency":
         # `DataFrame.style` only probes, and then fails.
@@ -45,7 +45,7 @@ def _is_needed(frame: FrameType) -> bool:
 
 def _is_guarded(frame: FrameType | None) -> bool:
     """Returns whether a library would catch the failure of this import, or of an import that led to this one."""
-    while frame and not hooks.is_users(frame):
+    while frame and not hooks.is_user_frame(frame):
         code, offset = frame.f_code, frame.f_lasti
         if code.co_code[offset] == dis.opmap["IMPORT_NAME"] and any(
             entry.start <= offset < entry.end for entry in vars(dis)["_parse_exception_table"](code)
@@ -67,7 +67,7 @@ class _InstallingFinder:
         try:
             installer.install_for_imports([name])
         except installer.InstallError as error:
-            if not hooks.is_users(frame):
+            if not hooks.is_user_frame(frame):
                 # A library may replace the error with advice to use pip.
                 host.note(f"A library needs {name}, and installing it failed: {error}")
             raise ModuleNotFoundError(

@@ -50,7 +50,7 @@ def _try_install(package: str) -> bool:
             return True
         except installer.InstallError as error:
             _failures[package] = time.monotonic(), str(error)
-    # A note also keeps the library's import out of cached images (src/pool/worker/mod.rs), so each session is told.
+    # A note also keeps the library's import out of cached images (src/pool/worker/serving.rs), so each session is told.
     host.note(
         f"A library looked for {package} and goes on without it, so it may lack features until the session is reset. "
         f"Installing {package} failed: {_failures[package][1]}"

@@ -169,7 +169,7 @@ def _notes(
 def resolve(wanted: dict[str, Any], index_url: str | None) -> None:
     """Resolves `wanted`, has the server download the wheels, and reports them. Raises `ValueError` on failure.
 
-    The argument and the report are `Wanted` and `Resolution` in src/wire/.
+    The argument and the report are `PackageRequest` and `Resolution` in src/wire/.
     """
     try:
         requirements = [Requirement(text) for text in wanted["requirements"]]

@@ -34,7 +34,7 @@ def install(entry_points: str) -> list[str]:
     ]
 
 
-def install_own() -> None:
+def install_python_and_pip() -> None:
     """Writes `python` and `pip`, each also under its versioned names."""
     os.makedirs(FOLDER, exist_ok=True)
     major, minor = sys.version_info[:2]

@@ -64,7 +64,7 @@ def _become_child(description: dict[str, Any]) -> None:
     if description["umask"] >= 0:
         os.umask(description["umask"])
     builtin.provide(os, getpid=lambda: description["pid"], getppid=lambda: description["parent"], _exit=_exit_with_byte)
-    seeding.reseed_template()
+    seeding.reseed_new_interpreter()
     names.expect_servers()
     _open_streams(is_interactive=dict(description["descriptors"])[1])
     _emulate_signals()

@@ -143,7 +143,7 @@ def _adapt_asyncio() -> None:
 
 
 def install() -> None:
-    scripts.install_own()
+    scripts.install_python_and_pip()
     _subprocess._can_fork_exec, _subprocess._PopenSelector = True, selectors.SelectSelector
     # A write never waits once its pipe is ready, whatever its size.
     _subprocess._PIPE_BUF = 1 << 16

@@ -1,6 +1,6 @@
 """Makes the processor clocks, local time and `strftime` of the `time` module behave as on a desktop.
 
-The C side is in js/libc/clock.js, js/libc/zone.js and js/libc/strftime.js.
+The C side is in js/libc/clock.js, js/libc/time_zone.js and js/libc/strftime.js.
 """
 
 import os
@@ -93,7 +93,7 @@ def install() -> None:
     builtin.provide(os, times=times)
 
 
-def enter_servers_zone(zone: str | None) -> None:
+def use_server_time_zone(zone: str | None) -> None:
     """Switches to the server's time zone, unless the user's code has chosen a zone for itself.
 
     An image (a stored interpreter) may have been made by a server in another zone.

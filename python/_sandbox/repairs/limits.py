@@ -36,7 +36,7 @@ _NOTES = {
 }
 
 
-def advise(error: BaseException) -> None:
+def note_known_limit(error: BaseException) -> None:
     """Adds a note to the reply if a known limit caused the exception, or one that a library has wrapped in it."""
     cause: BaseException | None = error
     seen = set()

@@ -134,7 +134,7 @@ class _Process(threading.Thread):
 
         if self.ident is not None and self.is_alive():
             self._signal = number
-            threads.interject(self.ident, stop)
+            threads.call_in_thread(self.ident, stop)
 
     def terminate(self) -> None:
         self._stop_with(int(signal.SIGTERM))

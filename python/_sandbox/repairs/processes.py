@@ -51,7 +51,7 @@ class _Alarm:
     def _wait(self, due: float) -> None:
         if not fibers.wait_until(lambda: self._due != due, self._waiters, due - time.monotonic()):
             self.setitimer(0, self._interval, self._interval)
-            threads.interject(fibers.MAIN, self._deliver_signal)
+            threads.call_in_thread(fibers.MAIN, self._deliver_signal)
 
     def _deliver_signal(self) -> None:
         handler = signal.getsignal(signal.SIGALRM)

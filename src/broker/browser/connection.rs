@@ -1,5 +1,5 @@
 //! A guest's connection to one Playwright driver (the Node.js process that controls Chromium). A task runs the driver
-//! and passes messages both ways through the [`MessageFilter`]. The broker calls [`Connection::act`] for each of the
+//! and passes messages both ways through the [`MessageFilter`]. The broker calls [`BrowserConnection::act`] for each of the
 //! guest's requests.
 //!
 //! To the guest, both directions are lines of JSON.
@@ -34,7 +34,7 @@ const DISK_CHECK_INTERVAL: Duration = Duration::from_millis(500);
 const DRIVER_ENDED: &str = "Playwright's driver ended unexpectedly";
 
 /// Dropping this ends the driver and its browsers.
-pub struct Connection {
+pub struct BrowserConnection {
     outbox: mpsc::UnboundedSender<Batch<Bytes>>,
     inbox: Arc<Inbox>,
     /// Dropping this sender tells the task to end the driver.
@@ -52,7 +52,7 @@ struct Inbox {
     changed: Notify,
 }
 
-impl Connection {
+impl BrowserConnection {
     /// Starts a driver and its SOCKS proxy. `driver_folder` holds the unpacked driver, `executable` is Chromium, and
     /// `permit` counts against `--max-browsers`.
     pub async fn open(
@@ -176,7 +176,7 @@ impl MessageForwarder {
     /// Handles one event: messages from the guest or the driver, a failed connection, or the idle timeout.
     async fn step(&mut self, last_use: &mut Instant) -> Result<(), String> {
         let was_waiting = self.message_filter.is_waiting();
-        let extra_time = if was_waiting { self.config.longest_call } else { Duration::ZERO };
+        let extra_time = if was_waiting { self.config.max_call_duration } else { Duration::ZERO };
         let timeout = self.config.idle_timeout + extra_time;
         let mut taken = None;
         tokio::select! {

@@ -29,9 +29,9 @@ use super::packages::{PLAYWRIGHT, PlaywrightWheel};
 use super::refusal::Refusal;
 use crate::blocking::blocking;
 use crate::config::BrowserConfig;
-use crate::wire::Wanted;
+use crate::wire::PackageRequest;
 pub use chromium::HOW_TO_GET_CHROMIUM;
-pub use connection::Connection;
+pub use connection::BrowserConnection;
 use message_filter::too_many_browsers;
 
 /// How long a start waits for another browser to end, when no more may run.
@@ -75,7 +75,7 @@ impl Browsers {
     }
 
     /// Refuses an import of Playwright if the browser is off, to spare the download of a package that cannot be used.
-    pub fn check_imports(&self, wanted: &Wanted) -> Result<(), Refusal> {
+    pub fn check_imports(&self, wanted: &PackageRequest) -> Result<(), Refusal> {
         if wanted.imports.iter().any(|module| module == PLAYWRIGHT) { self.check_enabled() } else { Ok(()) }
     }
 
@@ -97,7 +97,7 @@ impl Browsers {
     }
 
     /// Starts a driver for a guest. [`Self::prepare`] must be called first.
-    pub(super) async fn start(&self, network: Arc<Network>) -> Result<Connection, Refusal> {
+    pub(super) async fn start(&self, network: Arc<Network>) -> Result<BrowserConnection, Refusal> {
         let driver = self.driver.lock().await.as_ref().map(|driver| driver.folder.clone());
         let driver = driver.ok_or(Refusal::new("ENOENT", "Playwright's driver is not unpacked"))?;
         let missing = || Refusal::new("ENOENT", format!("the server found no Chromium. {HOW_TO_GET_CHROMIUM}"));
@@ -105,6 +105,6 @@ impl Browsers {
         let permit = tokio::time::timeout(QUEUE_TIMEOUT, self.permits.clone().acquire_owned()).await;
         let permit =
             permit.ok().and_then(Result::ok).ok_or_else(|| Refusal::new("EBUSY", too_many_browsers(&self.config)))?;
-        Ok(Connection::open(self.config.clone(), network, &driver, chromium, permit).await?)
+        Ok(BrowserConnection::open(self.config.clone(), network, &driver, chromium, permit).await?)
     }
 }

@@ -17,7 +17,7 @@ use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore, mpsc};
 use tokio::task::JoinSet;
 
-use crate::broker::network::{Client, Network, Socket};
+use crate::broker::network::{Initiator, Network, Socket};
 use crate::broker::refusal::Refusal;
 use crate::wire::SocketAction;
 
@@ -56,7 +56,7 @@ async fn tunnel(
     client.set_nodelay(true)?;
     let (request, host, port) = tokio::time::timeout(HANDSHAKE_TIMEOUT, handshake(client)).await??;
     let report = |refusal| drop(failures.try_send(ConnectionFailure { host: host.clone(), port, refusal }));
-    match network.connect(&host, port, Client::Browser, permit, MAX_CONNECTIONS).await {
+    match network.connect(&host, port, Initiator::Browser, permit, MAX_CONNECTIONS).await {
         Ok(socket) => {
             // The reply has a field for the proxy's outgoing address, which browsers do not need.
             let mut client = request.reply_success((Ipv4Addr::UNSPECIFIED, 0).into()).await?;

@@ -20,7 +20,7 @@ use crate::broker::answer::Answer;
 use crate::broker::descriptors::Descriptor;
 use crate::broker::host_paths::{FileId, id_of};
 use crate::broker::refusal::Refusal;
-use crate::wire::{HandleAction, Listing, PathAction, SetAttributes};
+use crate::wire::{FolderEntries, HandleAction, PathAction, SetAttributes};
 
 /// The most that one read returns.
 const MAX_READ: usize = 4 << 20;
@@ -56,7 +56,7 @@ pub struct Opened {
 pub enum Content {
     /// Some of a file's bytes, and the size of the whole.
     File(Vec<u8>, u64),
-    Folder(Listing),
+    Folder(FolderEntries),
 }
 
 fn errno(code: i32) -> io::Error {

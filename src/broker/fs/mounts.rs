@@ -11,7 +11,7 @@ use super::root::Root;
 use crate::broker::host_paths::{is_within, resolve};
 use crate::broker::protected_paths::ProtectedPaths;
 use crate::broker::protected_paths::hidden::HiddenPaths;
-use crate::config::{MountConfig, Users, Volume};
+use crate::config::{MountAudience, MountConfig, Volume};
 
 const DATA: &str = "/mnt/data";
 /// Python itself lives in these.
@@ -28,7 +28,7 @@ const NOBODY: &str = "nobody";
 /// All mounts as the flags give them, where a source may be a folder for each owner.
 pub struct MountTable {
     mounts: Vec<Arc<Mount>>,
-    users: Users,
+    users: MountAudience,
 }
 
 /// The mounts as one owner has them. They come in the same order for all.
@@ -156,10 +156,10 @@ impl MountTable {
                 return format!("{text}and {} more", self.mounts.len() - shown);
             }
             let viewers = match self.users {
-                Users::One => None,
-                Users::Alike => Some("every client of this server sees it"),
-                Users::Owners if mount.is_private => Some("private to this user"),
-                Users::Owners => Some("every user of this server sees it"),
+                MountAudience::One => None,
+                MountAudience::Shared => Some("every client of this server sees it"),
+                MountAudience::Owners if mount.is_private => Some("private to this user"),
+                MountAudience::Owners => Some("every user of this server sees it"),
             };
             let remarks = Vec::from_iter((!mount.writable).then_some("read-only").into_iter().chain(viewers));
             text += &match remarks.is_empty() {

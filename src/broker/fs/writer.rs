@@ -17,7 +17,7 @@ use super::files::Content;
 use super::mounts::Mount;
 use super::root::{Entry, Root};
 use crate::random::random_id;
-use crate::wire::MAX_BLOB;
+use crate::wire::MAX_BLOB_BYTES;
 
 pub enum WriteMode {
     Replace,
@@ -47,7 +47,7 @@ impl Mount {
         let mut replacement = self.replace(path)?;
         replacement.file.write_all(content)?;
         if let WriteMode::ReplaceIfUnchanged(sha256) = mode
-            && !matches!(self.read(path, 0, MAX_BLOB + 1)?, Content::File(now, _) if hex::encode(Sha256::digest(&now)) == sha256)
+            && !matches!(self.read(path, 0, MAX_BLOB_BYTES + 1)?, Content::File(now, _) if hex::encode(Sha256::digest(&now)) == sha256)
         {
             return Err(io::Error::other("something else changed it meanwhile; read it and try again"));
         }

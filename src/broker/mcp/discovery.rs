@@ -10,7 +10,7 @@ use serde_json::{Map, Value};
 use super::expansion::Variables;
 use super::server_entry::{self, ServerEntry};
 use super::text_file::read_text;
-use crate::config::{Discovery, InnerConfig};
+use crate::config::{Discovery, McpServersConfig};
 
 /// Where clients keep their configs, relative to the user's home folder.
 const CONFIGS_IN_HOME: &[&str] = &[
@@ -46,7 +46,7 @@ pub struct ConfigFile {
 }
 
 /// Returns the servers by name, and every file that was read or would be if it existed.
-pub fn load(config: &InnerConfig) -> anyhow::Result<(BTreeMap<String, ServerEntry>, Vec<ConfigFile>)> {
+pub fn load(config: &McpServersConfig) -> anyhow::Result<(BTreeMap<String, ServerEntry>, Vec<ConfigFile>)> {
     let is_named = !config.config_files.is_empty();
     let paths = if is_named { config.config_files.clone() } else { usual_paths(config) };
     let (mut files, mut scopes, mut local_scopes) = (Vec::new(), Vec::new(), Vec::new());
@@ -100,7 +100,7 @@ struct ConfigScope {
 
 /// Returns the project folder that a config is for. A user's own config is for the current folder only under
 /// `--mcp-project`, since a desktop client may well have started this server in `/`.
-fn project_of(path: &Path, config: &InnerConfig) -> Option<PathBuf> {
+fn project_of(path: &Path, config: &McpServersConfig) -> Option<PathBuf> {
     let path = std::path::absolute(path).ok()?;
     let folder = path.parent()?;
     let project = match (folder.file_name().and_then(|name| name.to_str()), path.ends_with(".mcp.json")) {
@@ -115,7 +115,7 @@ fn project_of(path: &Path, config: &InnerConfig) -> Option<PathBuf> {
 
 /// Returns Claude Code's servers for the current project, which it keeps in the user's own config. These servers
 /// override all others of the same name.
-fn local_scope(document: &Value, config: &InnerConfig) -> Option<ConfigScope> {
+fn local_scope(document: &Value, config: &McpServersConfig) -> Option<ConfigScope> {
     let current = config.current_dir.as_deref()?;
     let repository = current.ancestors().find(|folder| folder.join(".git").exists());
     let of_folder = |folder: &Path| Some((folder.to_owned(), document["projects"].get(folder.to_str()?)?));
@@ -129,7 +129,7 @@ fn local_scope(document: &Value, config: &InnerConfig) -> Option<ConfigScope> {
     Some(ConfigScope { servers, project: folder.parent().map(|_| folder.clone()), folder })
 }
 
-fn usual_paths(config: &InnerConfig) -> Vec<PathBuf> {
+fn usual_paths(config: &McpServersConfig) -> Vec<PathBuf> {
     let in_home = config.home.iter().flat_map(|home| CONFIGS_IN_HOME.iter().map(|path| home.join(path)));
     match config.discovery {
         Discovery::Off => Vec::new(),

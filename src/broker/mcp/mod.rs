@@ -17,7 +17,7 @@ use tokio::time::Instant;
 
 use super::answer::Answer;
 use super::refusal::Refusal;
-use crate::config::InnerConfig;
+use crate::config::McpServersConfig;
 use crate::text::json;
 pub use discovery::ConfigFile;
 use server::{InnerServer, PARENT_VARIABLE};
@@ -41,7 +41,7 @@ pub struct McpServers {
 
 impl McpServers {
     /// Reads the configs, but starts no server. A copy of this program that is itself an inner server reads none.
-    pub fn load(config: &InnerConfig) -> anyhow::Result<Self> {
+    pub fn load(config: &McpServersConfig) -> anyhow::Result<Self> {
         // A wrapper script can hide this program from the check of discovered commands.
         let parent = config.variables.get(PARENT_VARIABLE);
         ensure!(

@@ -53,7 +53,7 @@ pub struct Network {
 
 /// Who asks for a connection: a session's code, or a browser. A browser's connections get no API keys.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Client {
+pub enum Initiator {
     Code,
     Browser,
 }
@@ -81,7 +81,7 @@ impl Network {
     }
 
     /// Forbids connections to `port` on this machine, which is the server's own port, whatever the policy allows.
-    pub fn close_port(&self, port: u16) {
+    pub fn forbid_own_port(&self, port: u16) {
         self.own_port.get_or_init(|| port);
     }
 
@@ -95,7 +95,7 @@ impl Network {
     }
 
     /// Returns each API key's name and hosts, for a tool's description.
-    pub fn summary_of_keys(&self) -> Vec<String> {
+    pub fn api_key_summaries(&self) -> Vec<String> {
         self.api_keys.iter().map(|key| key.summary.clone()).collect()
     }
 
@@ -118,7 +118,7 @@ impl Network {
         &self,
         name: &str,
         port: u16,
-        client: Client,
+        client: Initiator,
         permit: OwnedSemaphorePermit,
         max_connections: usize,
     ) -> Result<Socket, Refusal> {
@@ -146,7 +146,7 @@ impl Network {
                     let _ = stream.set_nodelay(true);
                     let peer = format!("{host:.100}:{port}");
                     let is_loopback = proxy.is_none() && address.is_some_and(|address| address.ip().is_loopback());
-                    return Ok(match self.relay(host, port, is_loopback).filter(|_| client == Client::Code) {
+                    return Ok(match self.relay(host, port, is_loopback).filter(|_| client == Initiator::Code) {
                         Some(relay) => Socket::relayed(stream, relay, peer, self.max_download_mib, permits),
                         None => Socket::new(stream, peer, self.max_download_mib, permits),
                     });

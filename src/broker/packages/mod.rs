@@ -24,7 +24,7 @@ use crate::assets::pyodide_file;
 use crate::blocking::blocking;
 use crate::cache::Cache;
 use crate::config::PackageConfig;
-use crate::wire::Choice;
+use crate::wire::ResolvedWheel;
 pub use catalogue::PLAYWRIGHT;
 pub use download::Downloads;
 use download::{DownloadError, Downloader};
@@ -116,7 +116,7 @@ impl Packages {
     }
 
     /// Whether a top-level module is surely the standard library's.
-    pub fn is_standard(&self, name: &str) -> bool {
+    pub fn is_standard_module(&self, name: &str) -> bool {
         let has = |path: String| self.standard_library.has(&path);
         BUILT_IN.contains(&name) || has(format!("{name}.py")) || has(format!("{name}/__init__.py"))
     }
@@ -162,8 +162,8 @@ impl Packages {
     }
 
     /// Returns what a guest needs to install a wheel: its name, version, hash and list of files.
-    pub async fn describe(&self, choice: &Choice, downloads: &Downloads) -> anyhow::Result<Value> {
-        let Choice { name, version, sha256 } = choice;
+    pub async fn describe(&self, choice: &ResolvedWheel, downloads: &Downloads) -> anyhow::Result<Value> {
+        let ResolvedWheel { name, version, sha256 } = choice;
         let is_library = catalogue::locked(name).is_some_and(|package| package.install_dir == "dynlib");
         let files = json!(self.wheel(sha256, downloads).await?.files().collect::<Vec<_>>());
         Ok(json!({"name": name, "version": version, "wheel": sha256, "library": is_library, "files": files}))

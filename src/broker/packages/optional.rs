@@ -7,11 +7,15 @@ use std::collections::BTreeSet;
 use super::wheel::Wheel;
 use super::{Downloads, Packages, catalogue};
 use crate::blocking::blocking;
-use crate::wire::Choice;
+use crate::wire::ResolvedWheel;
 
 impl Packages {
     /// Returns the packages of the data stack that the wheel's source names, and what `[on_demand]` lists for it.
-    pub async fn optional_packages(&self, choice: &Choice, downloads: &Downloads) -> anyhow::Result<BTreeSet<String>> {
+    pub async fn optional_packages(
+        &self,
+        choice: &ResolvedWheel,
+        downloads: &Downloads,
+    ) -> anyhow::Result<BTreeSet<String>> {
         let wheel = self.wheel(&choice.sha256, downloads).await?;
         let mut packages = blocking(move || data_stack_packages_in(&wheel)).await?;
         packages.extend(catalogue::on_demand(&choice.name).iter().cloned());

@@ -13,14 +13,18 @@ use super::{MICROPIP, MICROPIP_SHA256, Packages, RESOLVELIB, catalogue};
 use crate::broker::answer::Answer;
 use crate::broker::refusal::Refusal;
 use crate::cache::key;
-use crate::wire::{Choice, Resolution, ResolverRequest, Wanted};
+use crate::wire::{PackageRequest, Resolution, ResolvedWheel, ResolverRequest};
 
 const PAGE_TYPES: &str = "application/vnd.pypi.simple.v1+json, text/html;q=0.1";
 
 impl Packages {
     /// Resolves and downloads `wanted` from the lock alone. Returns `None` if a requirement is not a plain name in the
     /// lock, or if the package source cannot supply a wheel.
-    pub async fn resolve_in_lock(&self, wanted: &Wanted, downloads: &Downloads) -> anyhow::Result<Option<Resolution>> {
+    pub async fn resolve_in_lock(
+        &self,
+        wanted: &PackageRequest,
+        downloads: &Downloads,
+    ) -> anyhow::Result<Option<Resolution>> {
         let (mut pending, mut chosen) = (wanted.requirements.clone(), BTreeMap::new());
         while let Some(requirement) = pending.pop() {
             let name = catalogue::canonical(&requirement);
@@ -37,7 +41,7 @@ impl Packages {
             } else {
                 self.obtain_locked(package, downloads).await?.0
             };
-            Ok(Choice { name, version: package.version.clone(), sha256 })
+            Ok(ResolvedWheel { name, version: package.version.clone(), sha256 })
         });
         let mut wheels = Vec::new();
         let mut complete = true;
@@ -58,7 +62,8 @@ impl Packages {
             ResolverRequest::Locked { name } => return Ok(Answer::value(json!(catalogue::locked(&name)))),
             ResolverRequest::Advice { name } => return Ok(Answer::value(catalogue::advice(&name))),
             ResolverRequest::Resolvelib => {
-                let choice = Choice { name: RESOLVELIB.into(), version: String::new(), sha256: RESOLVELIB.into() };
+                let choice =
+                    ResolvedWheel { name: RESOLVELIB.into(), version: String::new(), sha256: RESOLVELIB.into() };
                 return Ok(Answer::value(self.describe(&choice, downloads).await?));
             }
             ResolverRequest::Page { url } => {
@@ -102,14 +107,14 @@ impl Packages {
         };
         match retrying(download).await {
             Ok((address, page)) => {
-                cache.write_aside(&address_entry, address.clone()).await;
-                cache.write_aside(&page_entry, page.clone()).await;
+                cache.write_async(&address_entry, address.clone()).await;
+                cache.write_async(&page_entry, page.clone()).await;
                 Ok((address, page))
             }
             Err(DownloadError::Unreachable(reason)) => {
                 let address =
-                    cache.read_aside(&address_entry).await.and_then(|address| String::from_utf8(address).ok());
-                let page = cache.read_aside(&page_entry).await.ok_or(DownloadError::Unreachable(reason))?;
+                    cache.read_async(&address_entry).await.and_then(|address| String::from_utf8(address).ok());
+                let page = cache.read_async(&page_entry).await.ok_or(DownloadError::Unreachable(reason))?;
                 Ok((address.unwrap_or_else(|| url.to_string()), page))
             }
             Err(failure) => Err(failure),

@@ -204,14 +204,14 @@ impl WheelCache {
         };
         let known = match sha256 {
             Some(sha256) => Some(sha256.to_ascii_lowercase()),
-            None => self.cache.read_aside(&hash_entry).await.and_then(|text| String::from_utf8(text).ok()),
+            None => self.cache.read_async(&hash_entry).await.and_then(|text| String::from_utf8(text).ok()),
         };
         let keep_open = KeepOpen::OnlyIfUncached;
         let (sha256, wheel) = match known {
             None => {
                 let (sha256, wheel) = self.download(name, from, None, keep_open, downloads).await?;
                 let _ = self.cell(&sha256).set(wheel.clone());
-                self.cache.write_aside(&hash_entry, sha256.clone()).await;
+                self.cache.write_async(&hash_entry, sha256.clone()).await;
                 (sha256, wheel)
             }
             Some(sha256) if sha256.len() != 64 || hex::decode(&sha256).is_err() => {

@@ -19,7 +19,7 @@ use super::supervisor::{SUPERVISOR_ENTRY, ShellSpec};
 use crate::broker::fs::{Mount, MountTable, Mounts};
 use crate::broker::protected_paths::ProtectedPaths;
 use crate::config::{TerminalConfig, TerminalMode};
-use crate::os::{self, Grant};
+use crate::os::{self, PathGrant};
 
 /// The paths that programs need in order to run. /etc and /proc are not granted whole, as they hold keys and command
 /// lines.
@@ -88,7 +88,8 @@ impl Launcher {
     pub fn with_mounts(&self, mounts: &Mounts) -> Arc<Self> {
         let mut launcher = self.clone();
         if let Some(grants) = &mut launcher.spec.grants {
-            grants.extend(mounts.iter().map(|mount| Grant { path: mount.source.clone(), writable: mount.writable }));
+            grants
+                .extend(mounts.iter().map(|mount| PathGrant { path: mount.source.clone(), writable: mount.writable }));
             let is_sure_to_exist = |mount: &&Arc<Mount>| mount.writable || !mount.is_private;
             launcher.spec.folder = mounts.iter().find(is_sure_to_exist).map(|mount| mount.source.clone());
         }
@@ -147,14 +148,18 @@ fn find_shell(config: &TerminalConfig) -> anyhow::Result<PathBuf> {
 
 /// Returns the system paths that a sandboxed shell may read. Also checks that this system can confine a shell, and that
 /// the mounts can be granted.
-fn system_grants(mounts: &MountTable, protected_paths: &ProtectedPaths, program: &Path) -> anyhow::Result<Vec<Grant>> {
+fn system_grants(
+    mounts: &MountTable,
+    protected_paths: &ProtectedPaths,
+    program: &Path,
+) -> anyhow::Result<Vec<PathGrant>> {
     // Confinement holds for one thread, so a spare thread can try it.
     let trial = std::thread::spawn(|| os::shell::confine(&[]).map(drop)).join();
     trial.unwrap_or_else(|panic| std::panic::resume_unwind(panic)).context(
         "this system cannot confine a shell, which takes Linux 6.12 or later with Landlock and seccomp; \
          leave the terminal off, or use --terminal host inside a container",
     )?;
-    let read_only = |path: &str| Some(Grant { path: Path::new(path).canonicalize().ok()?, writable: false });
+    let read_only = |path: &str| Some(PathGrant { path: Path::new(path).canonicalize().ok()?, writable: false });
     let mut grants: Vec<_> = SYSTEM_PATHS.split_whitespace().filter_map(read_only).collect();
     let common = mounts.of_nobody();
     let system = grants.iter().map(|grant| (&grant.path, false));

@@ -3,7 +3,7 @@
 
 use vte::Perform;
 
-use crate::text::capped::Capped;
+use crate::text::capped::CappedText;
 use crate::text::screen::Screen;
 
 /// The most characters that are held between two reads.
@@ -13,7 +13,7 @@ pub struct ShellScreen {
     /// A screen of one line: only the last line can be redrawn, so that finished lines can be read at once.
     screen: Screen,
     /// The finished lines that have not been taken.
-    text: Capped,
+    text: CappedText,
     /// The last finished line that was not blank.
     last_line: String,
     /// Whether a newline ended the last finished line.
@@ -30,7 +30,7 @@ pub struct ShellScreen {
 
 impl ShellScreen {
     pub fn new(key: String) -> Self {
-        let (screen, text) = (Screen::new(1), Capped::new(MAX_UNREAD_CHARS));
+        let (screen, text) = (Screen::new(1), CappedText::new(MAX_UNREAD_CHARS));
         Self {
             screen,
             text,
@@ -44,7 +44,7 @@ impl ShellScreen {
     }
 
     /// Takes all the unread text.
-    pub fn take(&mut self) -> Capped {
+    pub fn take(&mut self) -> CappedText {
         self.screen.settle();
         self.ended_with_newline = false;
         self.collect();
@@ -52,7 +52,7 @@ impl ShellScreen {
     }
 
     /// Takes the unread text except for the last line, which may yet be overwritten.
-    pub fn take_lines(&mut self) -> Capped {
+    pub fn take_lines(&mut self) -> CappedText {
         self.text.take()
     }
 

@@ -19,7 +19,7 @@ use tokio_util::sync::CancellationToken;
 use super::launcher::{Launcher, ShellProcess};
 use super::screen::ShellScreen;
 use crate::random::random_id;
-use crate::text::capped::Capped;
+use crate::text::capped::CappedText;
 
 /// The text that [`Shell::send`] takes for Ctrl-C.
 pub const INTERRUPT: &str = "^C";
@@ -72,7 +72,7 @@ enum ShellPhase {
 
 /// What a shell has printed since the last read, and the server's notes, such as an exit status.
 pub struct ShellOutput {
-    pub text: Capped,
+    pub text: CappedText,
     pub notes: Vec<String>,
     pub is_running: bool,
 }
@@ -156,7 +156,7 @@ impl Shell {
         let is_running = self.is_busy();
         let state = &mut *self.state.lock();
         let text = match state.phase {
-            ShellPhase::Starting if is_running => Capped::new(0),
+            ShellPhase::Starting if is_running => CappedText::new(0),
             _ if is_running && !with_unfinished_line => state.screen.take_lines(),
             _ => state.screen.take(),
         };

@@ -16,7 +16,7 @@ use rustix::io::retry_on_intr;
 use rustix::process::{self, Pid, Resource, Rlimit, Signal, WaitOptions};
 use serde::{Deserialize, Serialize};
 
-use crate::os::{self, Grant};
+use crate::os::{self, PathGrant};
 
 /// The first argument with which this executable runs as a shell supervisor.
 pub const SUPERVISOR_ENTRY: &str = "__terminal";
@@ -27,7 +27,7 @@ const TERMINATION_SIGNALS: [i32; 4] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT
 pub(super) struct ShellSpec {
     pub program: PathBuf,
     /// The paths that the shell may reach, or `None` for a shell that is not confined.
-    pub grants: Option<Vec<Grant>>,
+    pub grants: Option<Vec<PathGrant>>,
     /// Where the shell starts, if not in the server's folder.
     pub folder: Option<PathBuf>,
     /// Where to make a confined shell's private folder.
@@ -69,7 +69,7 @@ fn run() -> anyhow::Result<ExitCode> {
             command.env("HOME", private.path()).env("TMPDIR", private.path());
             // An owner may have no folder in a read-only mount.
             grants.retain(|grant| grant.writable || grant.path.exists());
-            grants.push(Grant { path: private.path().into(), writable: true });
+            grants.push(PathGrant { path: private.path().into(), writable: true });
             (spawn_confined(command, grants)?, Some(private))
         }
     };
@@ -141,7 +141,7 @@ fn command(spec: &ShellSpec) -> anyhow::Result<Command> {
 
 /// Starts the shell under `grants`, and a thread for the chmod proxy, which does `chmod` on the shell's behalf. Only
 /// the thread that starts the shell is confined, and it ends at once, so the shell cannot touch this process.
-fn spawn_confined(mut command: Command, grants: Vec<Grant>) -> anyhow::Result<Pid> {
+fn spawn_confined(mut command: Command, grants: Vec<PathGrant>) -> anyhow::Result<Pid> {
     let starter = std::thread::spawn(move || {
         let chmod_proxy = os::shell::confine(&grants)?;
         anyhow::Ok((Pid::from_child(&command.spawn()?), chmod_proxy))

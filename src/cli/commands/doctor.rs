@@ -9,7 +9,7 @@ use crate::cli::app::App;
 use crate::config::Config;
 use crate::persist::store::Store;
 use crate::session::{Call, Outcome, Owner};
-use crate::wire::{Layer, Task};
+use crate::wire::{ConfinementLayer, Task};
 
 /// Prints the result of each check, and remembers whether any failed.
 #[derive(Default)]
@@ -148,15 +148,15 @@ async fn check_browser(app: &App, config: &Config, checklist: &mut Checklist) {
 fn check_confinement(app: &App, checklist: &mut Checklist) {
     let layers = [
         (
-            Layer::Landlock,
+            ConfinementLayer::Landlock,
             "Use Linux 5.13 or later with landlock in its lsm= list; a container must allow the landlock calls.",
         ),
-        (Layer::Seccomp, "Use a Linux kernel built with CONFIG_SECCOMP_FILTER."),
-        (Layer::MemoryLimit, "Use Linux with /proc mounted, or limit the server's memory from outside."),
-        (Layer::ForkGate, "Use Linux 5.5 or later, outside any other seccomp supervisor, or use --no-fork."),
+        (ConfinementLayer::Seccomp, "Use a Linux kernel built with CONFIG_SECCOMP_FILTER."),
+        (ConfinementLayer::MemoryLimit, "Use Linux with /proc mounted, or limit the server's memory from outside."),
+        (ConfinementLayer::ForkGate, "Use Linux 5.5 or later, outside any other seccomp supervisor, or use --no-fork."),
     ];
     let forks = app.pool.factory.forks();
-    for (layer, remedy) in layers.into_iter().filter(|(layer, _)| *layer != Layer::ForkGate || forks) {
+    for (layer, remedy) in layers.into_iter().filter(|(layer, _)| *layer != ConfinementLayer::ForkGate || forks) {
         match app.pool.factory.gaps().iter().find(|gap| gap.layer == layer) {
             None => checklist.ok("confinement", format!("workers run with {layer}")),
             Some(gap) => {

@@ -12,7 +12,7 @@ use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 use crate::broker::Downloads;
 use crate::cli::app::App;
 use crate::config::Config;
-use crate::wire::{Choice, Wanted};
+use crate::wire::{PackageRequest, ResolvedWheel};
 
 pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<ExitCode> {
     let app = App::start(config)?;
@@ -22,7 +22,7 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
         let mut resolution = app
             .pool
             .installer
-            .resolve(Wanted { requirements: packages.clone(), ..Wanted::default() }, &downloads)
+            .resolve(PackageRequest { requirements: packages.clone(), ..PackageRequest::default() }, &downloads)
             .await?;
         add_optional_packages(&app, &mut resolution.wheels, &downloads).await?;
         anyhow::Ok(resolution)
@@ -49,7 +49,11 @@ pub async fn fetch(config: &Config, packages: Vec<String>) -> anyhow::Result<Exi
 }
 
 /// Adds the packages that `wheels` may load as they run, and the packages that the added ones may load in turn.
-async fn add_optional_packages(app: &App, wheels: &mut Vec<Choice>, downloads: &Downloads) -> anyhow::Result<()> {
+async fn add_optional_packages(
+    app: &App,
+    wheels: &mut Vec<ResolvedWheel>,
+    downloads: &Downloads,
+) -> anyhow::Result<()> {
     let (mut tried, mut next) = (HashSet::new(), 0);
     while let Some(wheel) = wheels.get(next) {
         next += 1;
@@ -59,7 +63,7 @@ async fn add_optional_packages(app: &App, wheels: &mut Vec<Choice>, downloads: &
             }
             let installed = wheels.iter().map(|wheel| (wheel.name.clone(), wheel.version.clone())).collect();
             // One at a time, so that a package which cannot be had keeps out no other.
-            let wanted = Wanted { requirements: vec![package.clone()], installed, ..Wanted::default() };
+            let wanted = PackageRequest { requirements: vec![package.clone()], installed, ..PackageRequest::default() };
             match app.pool.installer.resolve(wanted, downloads).await {
                 Ok(resolution) => wheels.extend(resolution.wheels),
                 Err(error) => tracing::warn!("left out {package}, which these packages may load: {error:#}"),

@@ -11,7 +11,7 @@ use crate::cli::flags::Script;
 use crate::cli::paths::expand_home;
 use crate::cli::process::print_to_stderr;
 use crate::config::Config;
-use crate::session::{Audience, Call, Fault, Outcome, Stop};
+use crate::session::{Audience, Call, FailureKind, Outcome, StopReason};
 use crate::wire::{Stream, Task};
 
 /// The exit status of timeout(1).
@@ -32,7 +32,7 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
     let interrupt = async {
         terminated.await;
         let running = if call.has_ended() { &exit } else { &call };
-        running.stop(Stop::Interrupted);
+        running.stop(StopReason::Interrupted);
         std::future::pending().await
     };
     let run_and_exit = async {
@@ -64,9 +64,9 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
         Outcome::Failed { fault, message } => {
             print_to_stderr(format_args!("[{message}]"));
             match fault {
-                Fault::Timeout => EXIT_TIMED_OUT,
-                Fault::Interrupted => EXIT_INTERRUPTED,
-                Fault::OutOfMemory | Fault::NotRun | Fault::Other => 1,
+                FailureKind::Timeout => EXIT_TIMED_OUT,
+                FailureKind::Interrupted => EXIT_INTERRUPTED,
+                FailureKind::OutOfMemory | FailureKind::NotRun | FailureKind::Other => 1,
             }
         }
     }))

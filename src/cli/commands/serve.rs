@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::cli::app::App;
 use crate::config::{Config, HttpConfig};
-use crate::persist::Saves;
+use crate::persist::SaveService;
 use crate::persist::store::Store;
 use crate::session::{Registry, Workspace};
 use crate::tools::{Links, Toolbox};
@@ -53,7 +53,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
 
     let app = App::start(config)?;
     if let Some(port) = listener.as_ref().and_then(Listener::port) {
-        app.broker.network.close_port(port);
+        app.broker.network.forbid_own_port(port);
     }
     start_maintenance_tasks(&app);
     let store = config.store.as_ref().map(Store::new).transpose()?;
@@ -62,7 +62,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
         tracing::info!("{which} are saved in {}", config.location);
         tokio::spawn(store.clone().keep_sweeping());
     }
-    let saves = Arc::new(Saves::new(app.pool.clone(), app.cache.clone(), config.pool.max_memory));
+    let saves = Arc::new(SaveService::new(app.pool.clone(), app.cache.clone(), config.pool.max_memory));
     let registry =
         Registry::new(app.pool.clone(), saves, store.clone(), app.broker.clone(), config.limits, config.sessions);
     let workspace = config.transport.workspace.as_deref().map(Workspace::parse).transpose()?.flatten();
@@ -93,7 +93,7 @@ pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     };
     let shutdown = async {
         let signal = stop.run_until_cancelled(terminated).await;
-        registry.hurry_saves();
+        registry.save_without_delay();
         // A client that has closed the input and then sends SIGTERM is about to send SIGKILL.
         if signal == Some(SignalKind::terminate()) && !input_ended.is_cancelled() {
             stop.run_until_cancelled(drain(&registry, config.transport.drain_timeout)).await;
@@ -126,7 +126,7 @@ async fn end_sessions(registry: &Registry, store: Option<&Store>) {
 fn start_maintenance_tasks(app: &App) {
     let pool = app.pool.clone();
     tokio::spawn(async move { pool.builder.keep_building().await });
-    app.broker.inner.start_all();
+    app.broker.mcp_servers.start_all();
     tokio::spawn(app.pool.factory.clone().keep_retrying());
     let cache = app.cache.clone();
     tokio::spawn(async move {

@@ -9,13 +9,13 @@ use anyhow::{Context, bail, ensure};
 
 use crate::cli::flags::SessionsCommand;
 use crate::config::Config;
-use crate::persist::store::{Listed, Store};
+use crate::persist::store::{ListedSession, Store};
 
 pub async fn sessions(config: &Config, command: SessionsCommand) -> anyhow::Result<ExitCode> {
     let store_config = config.store.as_ref().context("say where sessions are saved, with --state")?;
     let (store, workspace) = (Store::new(store_config)?, config.transport.workspace.as_deref());
     let mut saved = store.list("", usize::MAX).await?;
-    saved.retain(|listed| workspace.is_none_or(|workspace| listed.place.is_in(workspace)));
+    saved.retain(|listed| workspace.is_none_or(|workspace| listed.session_path.is_in(workspace)));
     match command {
         SessionsCommand::List if saved.is_empty() => crate::cli::process::print_to_stderr(format_args!(
             "No saved sessions were found in {}.",
@@ -34,11 +34,11 @@ pub async fn sessions(config: &Config, command: SessionsCommand) -> anyhow::Resu
 }
 
 /// Prints `saved` as a table.
-fn list(saved: &[Listed]) -> std::io::Result<()> {
+fn list(saved: &[ListedSession]) -> std::io::Result<()> {
     let mut rows =
         vec![["ID", "OWNER", "WORKSPACE", "SESSION", "CALLS", "SIZE", "LAST USED"].map(String::from).to_vec()];
-    for Listed { place, record } in saved {
-        let mut row = vec![place.id(), format!("{:.8}", place.owner)];
+    for ListedSession { session_path, record } in saved {
+        let mut row = vec![session_path.id(), format!("{:.8}", session_path.owner)];
         match record {
             Ok(record) => row.extend([
                 record.workspace.clone().unwrap_or("-".into()),
@@ -66,22 +66,22 @@ fn list(saved: &[Listed]) -> std::io::Result<()> {
 
 /// Deletes the sessions whose ids or names are `names`, or with no `names`, all of `saved`. If any name is wrong,
 /// nothing is deleted.
-async fn delete(store: &Arc<Store>, saved: &[Listed], names: &[String]) -> anyhow::Result<()> {
+async fn delete(store: &Arc<Store>, saved: &[ListedSession], names: &[String]) -> anyhow::Result<()> {
     let mut to_delete: Vec<_> = saved.iter().filter(|_| names.is_empty()).collect();
     for name in names {
-        let matches_name = |listed: &&Listed| {
-            listed.place.id() == *name || listed.record.as_ref().is_ok_and(|record| record.name == *name)
+        let matches_name = |listed: &&ListedSession| {
+            listed.session_path.id() == *name || listed.record.as_ref().is_ok_and(|record| record.name == *name)
         };
         match saved.iter().filter(matches_name).collect::<Vec<_>>()[..] {
-            [one] if to_delete.iter().any(|other| other.place == one.place) => {}
+            [one] if to_delete.iter().any(|other| other.session_path == one.session_path) => {}
             [one] => to_delete.push(one),
             [] => bail!("no saved session has the id or name {name:?}; `pyodide-mcp sessions list` shows them"),
             _ => bail!("several saved sessions are named {name:?}; give the id of one, or its --workspace"),
         }
     }
-    for Listed { place, .. } in to_delete {
-        store.delete(place).await.with_context(|| format!("cannot delete {}", place.id()))?;
-        writeln!(std::io::stdout(), "deleted {}", place.id())?;
+    for ListedSession { session_path, .. } in to_delete {
+        store.delete(session_path).await.with_context(|| format!("cannot delete {}", session_path.id()))?;
+        writeln!(std::io::stdout(), "deleted {}", session_path.id())?;
     }
     Ok(())
 }

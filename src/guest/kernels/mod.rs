@@ -13,3 +13,5 @@ mod sorting;
 
 pub use products::{multiply, solve};
 pub use sorting::{argsort, sort};
+#[cfg(test)]
+mod tests;

@@ -1,5 +1,5 @@
 //! How a guest (a process that runs V8) confines itself before it runs any user's code. src/guest/mod.rs calls this,
-//! and forks inherit all of it. A layer of confinement that the system lacks is returned as a [`Gap`].
+//! and forks inherit all of it. A layer of confinement that the system lacks is returned as a [`ConfinementGap`].
 
 use std::io;
 use std::os::fd::OwnedFd;
@@ -10,19 +10,19 @@ use rustix::process::{Resource, Rlimit, setrlimit};
 
 use super::filters;
 use super::proc::read_size_field;
-use crate::wire::{Gap, Layer};
+use crate::wire::{ConfinementGap, ConfinementLayer};
 
 /// Room under the data limit for V8's own growth: compiled code, stacks and its heap.
 const V8_ALLOWANCE_BYTES: u64 = 96 << 20;
 
 /// Returns the value of `result`, or adds its error to `gaps` as the reason why `layer` is missing.
-fn record_gap<T>(layer: Layer, result: anyhow::Result<T>, gaps: &mut Vec<Gap>) -> Option<T> {
-    result.map_err(|error| gaps.push(Gap { layer, reason: format!("{error:#}") })).ok()
+fn record_gap<T>(layer: ConfinementLayer, result: anyhow::Result<T>, gaps: &mut Vec<ConfinementGap>) -> Option<T> {
+    result.map_err(|error| gaps.push(ConfinementGap { layer, reason: format!("{error:#}") })).ok()
 }
 
 /// Does what must precede V8's start. Returns the missing layers and, if `may_fork`, the seccomp listener through which
 /// the server approves each fork.
-pub fn prepare_before_v8(may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
+pub fn prepare_before_v8(may_fork: bool) -> (Vec<ConfinementGap>, Option<OwnedFd>) {
     // Under memory pressure the kernel should end a session rather than the server.
     let _ = std::fs::write("/proc/self/oom_score_adj", "1000");
     let mut gaps = Vec::new();
@@ -30,23 +30,23 @@ pub fn prepare_before_v8(may_fork: bool) -> (Vec<Gap>, Option<OwnedFd>) {
         return (gaps, None);
     }
     let installed = filters::ignore_madv_dontfork().and_then(|()| filters::require_fork_approval());
-    let fork_listener = record_gap(Layer::ForkGate, installed, &mut gaps);
+    let fork_listener = record_gap(ConfinementLayer::ForkGate, installed, &mut gaps);
     (gaps, fork_listener)
 }
 
 /// Gives up the file system, the network, most system calls and every descriptor but 0, and limits the process to
 /// `extra_bytes` more memory. Returns the layers that could not be applied.
-pub fn restrict_process(may_fork: bool, extra_bytes: u64) -> Vec<Gap> {
+pub fn restrict_process(may_fork: bool, extra_bytes: u64) -> Vec<ConfinementGap> {
     let mut gaps = Vec::new();
-    record_gap(Layer::MemoryLimit, limit_memory(extra_bytes), &mut gaps);
+    record_gap(ConfinementLayer::MemoryLimit, limit_memory(extra_bytes), &mut gaps);
     let _ = setrlimit(Resource::Core, Rlimit { current: Some(0), maximum: Some(0) });
     let open = open_descriptors();
-    record_gap(Layer::Landlock, deny_all_paths(), &mut gaps);
+    record_gap(ConfinementLayer::Landlock, deny_all_paths(), &mut gaps);
     for descriptor in open.into_iter().filter(|&descriptor| descriptor != 0) {
         // SAFETY: nothing in this process uses a descriptor but 0 from here on.
         unsafe { libc::close(descriptor) };
     }
-    record_gap(Layer::Seccomp, filters::apply_allow_list(may_fork), &mut gaps);
+    record_gap(ConfinementLayer::Seccomp, filters::apply_allow_list(may_fork), &mut gaps);
     gaps
 }
 

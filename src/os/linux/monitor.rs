@@ -14,16 +14,16 @@ use rustix::process::Pid;
 
 use super::notify::{self, Verdict};
 use super::proc::{find_processes, read_size_field};
-use crate::os::{MemoryShare, Usage};
+use crate::os::{MemoryShare, ProcessUsage};
 
-/// Has the kernel attach the sender's process id to what arrives on `socket`, for [`read_greeting`].
-pub fn expect_greeting(socket: impl AsFd) -> io::Result<()> {
+/// Has the kernel attach the sender's process id to what arrives on `socket`, for [`read_handshake`].
+pub fn expect_handshake(socket: impl AsFd) -> io::Result<()> {
     Ok(sockopt::set_socket_passcred(socket, true)?)
 }
 
 /// Reads the handshake, which is the first byte that a new guest sends. Returns the sender's process id, and the
 /// seccomp listener for [`guard_forks`] if one came with the byte.
-pub fn read_greeting(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
+pub fn read_handshake(socket: impl AsFd) -> io::Result<(Option<Pid>, Option<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmCredentials(1), ScmRights(1))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let received =
@@ -54,14 +54,14 @@ pub fn guard_forks(fork_listener: OwnedFd, is_permitted: impl Fn(Pid) -> bool) {
 }
 
 /// Returns what the process has consumed, or `None` if it is gone. This runs for every call, so it opens only one file.
-pub fn usage(pid: Pid) -> Option<Usage> {
+pub fn usage(pid: Pid) -> Option<ProcessUsage> {
     let stat = Stat::from_file(format!("/proc/{}/stat", pid.as_raw_nonzero())).ok()?;
     // `procfs::ticks_per_second` and `procfs::page_size` panic if /proc/self/auxv is unreadable on Linux before 6.4, as
     // it is for a program that has file capabilities.
     // SAFETY: `sysconf` has no preconditions.
     let (ticks_per_second, page_bytes) =
         unsafe { (libc::sysconf(libc::_SC_CLK_TCK) as u64, libc::sysconf(libc::_SC_PAGESIZE) as u64) };
-    Some(Usage {
+    Some(ProcessUsage {
         cpu: Duration::from_millis((stat.utime + stat.stime) * 1000 / ticks_per_second),
         resident_bytes: stat.rss * page_bytes,
         faulted_bytes: (stat.minflt + stat.majflt) * page_bytes,

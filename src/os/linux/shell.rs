@@ -15,7 +15,7 @@ use rustix::process::{self, Pid, Signal, WaitId, WaitIdOptions, WaitOptions};
 
 pub use super::chmod_proxy::ChmodProxy;
 use super::proc::find_processes;
-use crate::os::Grant;
+use crate::os::PathGrant;
 
 /// The first version of Landlock that keeps a process from signalling processes outside its sandbox.
 const LANDLOCK_ABI: ABI = ABI::V6;
@@ -23,7 +23,7 @@ const DEVICES: [&str; 6] = ["/dev/null", "/dev/zero", "/dev/full", "/dev/random"
 
 /// Confines the calling thread and all that it starts to `grants` and the terminal on standard output. A thread that is
 /// not confined must serve the returned proxy, or the shell's `chmod` and `touch` would hang.
-pub fn confine(grants: &[Grant]) -> anyhow::Result<ChmodProxy> {
+pub fn confine(grants: &[PathGrant]) -> anyhow::Result<ChmodProxy> {
     let mut rules = Ruleset::default()
         .set_compatibility(CompatLevel::HardRequirement)
         .handle_access(AccessFs::from_all(LANDLOCK_ABI))?
@@ -58,7 +58,7 @@ pub fn confine(grants: &[Grant]) -> anyhow::Result<ChmodProxy> {
 
 /// Opens the granted path, which is created as a folder if it is writable and missing. Symbolic links are refused: the
 /// path had none when it was granted, so sandboxed code may have planted one through another mount.
-fn open_grant(grant: &Grant) -> io::Result<OwnedFd> {
+fn open_grant(grant: &PathGrant) -> io::Result<OwnedFd> {
     let open = |path| openat2(CWD, path, OFlags::PATH | OFlags::CLOEXEC, Mode::empty(), ResolveFlags::NO_SYMLINKS);
     if grant.writable && !grant.path.exists() {
         open(grant.path.ancestors().find(|path| path.exists()).unwrap_or(&grant.path))?;

@@ -12,7 +12,7 @@ use super::Store;
 /// Memory compresses about as well at this level as at higher ones, in much less time.
 const ZSTD_LEVEL: i32 = 1;
 /// The limit on a blob's content when it is read. The limit exceeds the largest wheel that is downloaded.
-const MAX_BLOB_BYTES: u64 = 1 << 30;
+const MAX_STORED_BLOB_BYTES: u64 = 1 << 30;
 
 /// A reference to a blob, as records and manifests hold it.
 #[derive(Clone, Serialize, Deserialize)]
@@ -36,7 +36,7 @@ impl Store {
     pub async fn fetch(&self, blob: &Blob) -> anyhow::Result<Bytes> {
         let Blob { path, sha256: expected, len } = blob;
         let stored = self.backend.get(path).await?.with_context(|| format!("{path} is missing from the store"))?;
-        let capacity = MAX_BLOB_BYTES.min(*len) as usize;
+        let capacity = MAX_STORED_BLOB_BYTES.min(*len) as usize;
         if let Ok(content) = spawn_blocking(move || zstd::bulk::decompress(&stored, capacity).map(Bytes::from)).await?
             && sha256(content.clone()).await? == *expected
         {

@@ -13,8 +13,8 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep, timeout};
 
 use super::{
-    BlobScope, CallEnd, Intent, Lease, LeaseLost, PreviousLease, Record, SaveTransaction, SessionPath, Store,
-    StoredOutput, Taken,
+    AcquiredLease, BlobScope, CallEnd, Lease, LeaseIntent, LeaseLost, PreviousLease, Record, SaveTransaction,
+    SessionPath, Store, StoredOutput,
 };
 use crate::config::{StoreConfig, StoreLocation};
 
@@ -39,7 +39,7 @@ impl TwoServers {
         };
         let (holder, taker) = (Store::new(&config).unwrap(), Store::new(&config).unwrap());
         let taken = take(&holder).await.unwrap();
-        assert_eq!(taken.before, PreviousLease::None);
+        assert_eq!(taken.previous_lease, PreviousLease::None);
         (Self { holder, taker, folder }, taken.lease.into())
     }
 
@@ -61,10 +61,10 @@ fn session_path() -> SessionPath {
     SessionPath::new(&SessionPath::group("local", Some("work")), "analysis")
 }
 
-async fn take(server: &Arc<Store>) -> anyhow::Result<Taken> {
+async fn take(server: &Arc<Store>) -> anyhow::Result<AcquiredLease> {
     let blank = Record::new(Some("work".into()), "analysis".into());
-    let taken = server.take(&session_path(), blank, Intent::Use).await?;
-    assert!(taken.trouble.is_none(), "the lease was not written: {:?}", taken.trouble);
+    let taken = server.take(&session_path(), blank, LeaseIntent::Use).await?;
+    assert!(taken.write_error.is_none(), "the lease was not written: {:?}", taken.write_error);
     Ok(taken)
 }
 
@@ -104,7 +104,7 @@ async fn a_released_lease_passes_at_once_with_the_record_intact() {
 
     let start = Instant::now();
     let taken = take(&servers.taker).await.unwrap();
-    assert_eq!((taken.before, start.elapsed()), (PreviousLease::Released, Duration::ZERO));
+    assert_eq!((taken.previous_lease, start.elapsed()), (PreviousLease::Released, Duration::ZERO));
     assert!(servers.is_held_by(&servers.taker));
 
     let record = servers.record();
@@ -131,7 +131,7 @@ async fn a_holder_is_asked_for_a_wanted_session_and_the_taker_gets_it_after_the_
 
     let taken = taken.unwrap();
     assert_took(start, 2);
-    assert_eq!((taken.before, taken.lease.record().calls), (PreviousLease::Released, 7));
+    assert_eq!((taken.previous_lease, taken.lease.record().calls), (PreviousLease::Released, 7));
     assert!(servers.is_held_by(&servers.taker));
 }
 
@@ -160,7 +160,7 @@ async fn a_frozen_holder_loses_its_lease_after_ten_seconds_and_cannot_write_agai
     let start = Instant::now();
     let taken = take(&servers.taker).await.unwrap();
     assert_took(start, 10);
-    assert_eq!(taken.before, PreviousLease::Broken);
+    assert_eq!(taken.previous_lease, PreviousLease::Broken);
     assert!(servers.is_held_by(&servers.taker));
 
     let takers_record = servers.record_json();
@@ -196,7 +196,7 @@ async fn the_lease_of_a_server_that_has_left_passes_at_once_as_broken() {
 
     let start = Instant::now();
     let taken = take(&servers.taker).await.unwrap();
-    assert_eq!((taken.before, start.elapsed()), (PreviousLease::Broken, Duration::ZERO));
+    assert_eq!((taken.previous_lease, start.elapsed()), (PreviousLease::Broken, Duration::ZERO));
 }
 
 #[tokio::test(start_paused = true)]
@@ -207,7 +207,7 @@ async fn a_lease_that_was_dropped_without_a_release_passes_within_a_second_as_br
     let start = Instant::now();
     let taken = take(&servers.taker).await.unwrap();
     assert_took(start, 0);
-    assert_eq!(taken.before, PreviousLease::Broken);
+    assert_eq!(taken.previous_lease, PreviousLease::Broken);
 }
 
 #[tokio::test(start_paused = true)]

@@ -34,8 +34,8 @@ use heartbeat::Heartbeat;
 #[cfg(test)]
 pub use heartbeat::Mailbox;
 pub use lease::{Lease, LeaseLost};
-pub use record::{CallEnd, Record, Save, SessionPath, StoredOutput, UnreadCall, Unreadable};
-pub use takeover::{Absent, Intent, PreviousLease, Taken};
+pub use record::{CallEnd, Record, Save, SessionPath, StoredOutput, UnreadCall, UnreadableRecord};
+pub use takeover::{AcquiredLease, LeaseIntent, PreviousLease, SessionNotFound};
 pub use transaction::{BlobScope, SaveTransaction};
 use usage::StorageUsage;
 
@@ -53,9 +53,9 @@ pub struct Store {
 }
 
 /// A session that was found in the store, and its record.
-pub struct Listed {
-    pub place: SessionPath,
-    pub record: Result<Record, Unreadable>,
+pub struct ListedSession {
+    pub session_path: SessionPath,
+    pub record: Result<Record, UnreadableRecord>,
 }
 
 impl Store {
@@ -77,15 +77,15 @@ impl Store {
     }
 
     /// Reads a session's record without taking the lease. Returns `None` if the session does not exist or was deleted.
-    pub async fn peek(&self, session_path: &SessionPath) -> anyhow::Result<Option<Listed>> {
+    pub async fn peek(&self, session_path: &SessionPath) -> anyhow::Result<Option<ListedSession>> {
         let record = self.backend.read(&session_path.record_path()).await?.map(|(json, _)| Record::parse(&json));
         let is_deleted = matches!(&record, Some(Ok(record)) if record.is_deleted);
-        Ok(record.filter(|_| !is_deleted).map(|record| Listed { place: session_path.clone(), record }))
+        Ok(record.filter(|_| !is_deleted).map(|record| ListedSession { session_path: session_path.clone(), record }))
     }
 
     /// Returns up to `limit` sessions under `group`, the most recently written first. See [`SessionPath::group`]; the
     /// group "" stands for all sessions.
-    pub async fn list(&self, group: &str, limit: usize) -> anyhow::Result<Vec<Listed>> {
+    pub async fn list(&self, group: &str, limit: usize) -> anyhow::Result<Vec<ListedSession>> {
         let mut objects = self.backend.list(&SessionPath::records_of(group)).await?;
         objects.sort_by_key(|object| std::cmp::Reverse(object.modified));
         let session_paths: Vec<_> =

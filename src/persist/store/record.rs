@@ -161,7 +161,7 @@ pub struct UnreadCall {
 
 /// Why a record cannot be read.
 #[derive(Debug, thiserror::Error)]
-pub enum Unreadable {
+pub enum UnreadableRecord {
     #[error("it was saved in format {0} by a later version of this server, and this one reads format {FORMAT}")]
     NewerFormat(u64),
     #[error("its record in the store is damaged")]
@@ -208,11 +208,11 @@ impl Record {
         }
     }
 
-    pub(super) fn parse(json: &[u8]) -> Result<Self, Unreadable> {
-        match LeaseFields::parse(json).ok_or(Unreadable::Damaged)?.format {
-            FORMAT => serde_json::from_slice(json).map_err(|_| Unreadable::Damaged),
-            0 => Err(Unreadable::Damaged),
-            later => Err(Unreadable::NewerFormat(later)),
+    pub(super) fn parse(json: &[u8]) -> Result<Self, UnreadableRecord> {
+        match LeaseFields::parse(json).ok_or(UnreadableRecord::Damaged)?.format {
+            FORMAT => serde_json::from_slice(json).map_err(|_| UnreadableRecord::Damaged),
+            0 => Err(UnreadableRecord::Damaged),
+            later => Err(UnreadableRecord::NewerFormat(later)),
         }
     }
 

@@ -14,7 +14,7 @@ use super::folder::{PARTIAL_FOLDER, PARTIAL_PREFIX};
 use super::heartbeat::{SERVERS_FOLDER, liveness_lock_path};
 use super::record::{DATA_FOLDER, is_hex};
 use super::transaction::{COMMON_BLOB_GRACE_PERIOD, SHARED_FOLDER, WHEELS_FOLDER};
-use super::{Absent, Intent, Record, SessionPath, Store};
+use super::{LeaseIntent, Record, SessionNotFound, SessionPath, Store};
 
 /// An empty object whose age says when any server last swept.
 const LAST_SWEEP_PATH: &str = "swept/mark";
@@ -41,7 +41,7 @@ impl Store {
     /// Deletes the session at `session_path`, whatever state it is in. A server that holds the session's lease is asked
     /// for the lease first.
     pub async fn delete(self: &Arc<Self>, session_path: &SessionPath) -> anyhow::Result<()> {
-        self.take(session_path, Record::new(None, String::new()), Intent::Discard).await?.lease.delete().await
+        self.take(session_path, Record::new(None, String::new()), LeaseIntent::Discard).await?.lease.delete().await
     }
 
     async fn sweep_if_due(self: &Arc<Self>, interval: Duration) -> anyhow::Result<()> {
@@ -78,8 +78,8 @@ impl Store {
                 self.remove_deleted_session(session_path, &json).await?;
             }
         } else if record.has_expired() {
-            let lease = match self.take(session_path, record.clone(), Intent::Sweep).await {
-                Err(error) if error.is::<Absent>() => return Ok(Vec::new()),
+            let lease = match self.take(session_path, record.clone(), LeaseIntent::Sweep).await {
+                Err(error) if error.is::<SessionNotFound>() => return Ok(Vec::new()),
                 taken => taken?.lease,
             };
             // The lease's previous holder may have recorded a later use when it released the lease.

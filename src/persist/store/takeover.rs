@@ -23,17 +23,17 @@ const BUSY_MESSAGE: &str = "another server holds the session and has not given i
 
 /// Why the caller takes a session's lease.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Intent {
+pub enum LeaseIntent {
     /// To continue the session, or to begin it if it does not exist.
     Use,
-    /// To continue the session. Fails with [`Absent`] if the session does not exist.
+    /// To continue the session. Fails with [`SessionNotFound`] if the session does not exist.
     Resume,
     /// To begin a session under a name that nobody can have used.
-    Mint,
-    /// To throw the session's state away, so the record need not be readable. Fails with [`Absent`] if the session does
+    CreateUnique,
+    /// To throw the session's state away, so the record need not be readable. Fails with [`SessionNotFound`] if the session does
     /// not exist.
     Discard,
-    /// To see whether the session has expired, without changing its expiry. Fails with [`Absent`] if the session does
+    /// To see whether the session has expired, without changing its expiry. Fails with [`SessionNotFound`] if the session does
     /// not exist.
     Sweep,
 }
@@ -41,7 +41,7 @@ pub enum Intent {
 /// The error of [`Store::take`] for a session that must exist and does not.
 #[derive(Debug, thiserror::Error)]
 #[error("there is no such session")]
-pub struct Absent;
+pub struct SessionNotFound;
 
 /// How a session's previous lease ended.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -55,12 +55,12 @@ pub enum PreviousLease {
 }
 
 /// The result of [`Store::take`].
-pub struct Taken {
+pub struct AcquiredLease {
     pub lease: Lease,
-    pub before: PreviousLease,
+    pub previous_lease: PreviousLease,
     /// Why the lease could not be written to the store. The write is tried again before each save, and the lease may
     /// then turn out to be lost.
-    pub trouble: Option<anyhow::Error>,
+    pub write_error: Option<anyhow::Error>,
 }
 
 /// Tracks this server's request in a holder's mailbox, from one attempt to take the lease to the next.
@@ -79,8 +79,8 @@ impl Store {
         self: &Arc<Self>,
         session_path: &SessionPath,
         blank: Record,
-        intent: Intent,
-    ) -> anyhow::Result<Taken> {
+        intent: LeaseIntent,
+    ) -> anyhow::Result<AcquiredLease> {
         let (deadline, mut request) = (Instant::now() + TAKEOVER_TIMEOUT, TakeoverRequest::default());
         let mut pause = Duration::from_millis(10);
         loop {
@@ -101,21 +101,25 @@ impl Store {
         session_path: &SessionPath,
         claim: Arc<Claim>,
         blank: &Record,
-        intent: Intent,
+        intent: LeaseIntent,
         request: &mut TakeoverRequest,
-    ) -> anyhow::Result<Option<Taken>> {
-        let found = if intent == Intent::Mint { None } else { self.backend.read(&session_path.record_path()).await? };
+    ) -> anyhow::Result<Option<AcquiredLease>> {
+        let found = if intent == LeaseIntent::CreateUnique {
+            None
+        } else {
+            self.backend.read(&session_path.record_path()).await?
+        };
         let (json, version): (_, Option<ObjectVersion>) = found.unzip();
         let lease_fields = json.as_deref().and_then(LeaseFields::parse).unwrap_or_default();
         let existing = match json.as_deref().map(Record::parse) {
             Some(Ok(record)) => Some(record).filter(|record| !record.is_deleted),
-            Some(Err(_)) if intent == Intent::Discard => Some(blank.clone()),
+            Some(Err(_)) if intent == LeaseIntent::Discard => Some(blank.clone()),
             Some(Err(unreadable)) => return Err(unreadable.into()),
             None => None,
         };
-        let before = match (&existing, &lease_fields.holder) {
-            (None, _) if matches!(intent, Intent::Resume | Intent::Discard | Intent::Sweep) => {
-                return Err(Absent.into());
+        let previous_lease = match (&existing, &lease_fields.holder) {
+            (None, _) if matches!(intent, LeaseIntent::Resume | LeaseIntent::Discard | LeaseIntent::Sweep) => {
+                return Err(SessionNotFound.into());
             }
             (None, _) => PreviousLease::None,
             (Some(_), None) => PreviousLease::Released,
@@ -126,7 +130,7 @@ impl Store {
         };
 
         let mut record = existing.unwrap_or_else(|| blank.clone());
-        if intent != Intent::Sweep && (self.config.is_keep_chosen || record.keep.is_none()) {
+        if intent != LeaseIntent::Sweep && (self.config.is_keep_chosen || record.keep.is_none()) {
             record.keep = Some(self.config.keep.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(u64::MAX));
         }
         (record.holder, record.claim) = (Some(self.heartbeat.id.clone()), claim.id.clone());
@@ -134,12 +138,12 @@ impl Store {
         record.term = lease_fields.term.saturating_add(1).max(Record::time(SystemTime::now()));
         let lease = Lease::new(self.clone(), session_path.clone(), claim, record, version);
         let written = match intent {
-            Intent::Mint => timeout(NEW_SESSION_TIMEOUT, lease.confirm()).await.unwrap_or(Ok(())),
+            LeaseIntent::CreateUnique => timeout(NEW_SESSION_TIMEOUT, lease.confirm()).await.unwrap_or(Ok(())),
             _ => lease.confirm().await,
         };
         Ok(match written {
             Err(error) if error.is::<LeaseLost>() => None,
-            written => Some(Taken { lease, before, trouble: written.err() }),
+            written => Some(AcquiredLease { lease, previous_lease, write_error: written.err() }),
         })
     }
 

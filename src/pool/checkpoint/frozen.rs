@@ -30,7 +30,7 @@ impl FrozenWorker {
     }
 
     /// Waits until the process has ended.
-    pub async fn death(&self) {
+    pub async fn wait_for_exit(&self) {
         self.0.closed().await;
     }
 }

@@ -44,9 +44,9 @@ pub struct WorkerCopy {
 
 impl Checkpoint {
     /// Waits until the checkpoint's process has ended. Never returns for an image, which has no process.
-    pub async fn death(&self) {
+    pub async fn wait_for_exit(&self) {
         match &self.0 {
-            CheckpointKind::Fork(frozen) => frozen.death().await,
+            CheckpointKind::Fork(frozen) => frozen.wait_for_exit().await,
             CheckpointKind::Image { .. } => std::future::pending().await,
         }
     }
@@ -60,13 +60,13 @@ impl Checkpoint {
 
 /// Takes checkpoints of workers, and makes workers from checkpoints. The guest of a worker that is passed to a method
 /// must be running no code.
-pub struct Copier {
+pub struct WorkerCopier {
     installer: Arc<Installer>,
     cache: Cache,
     config: PoolConfig,
 }
 
-impl Copier {
+impl WorkerCopier {
     pub(super) fn new(installer: Arc<Installer>, cache: Cache, config: PoolConfig) -> Self {
         Self { installer, cache, config }
     }
@@ -76,7 +76,11 @@ impl Copier {
     }
 
     /// Replaces `checkpoint` with one of `worker`'s present state. After a failure `checkpoint` is unchanged.
-    pub async fn renew(&self, checkpoint: &mut Option<Checkpoint>, worker: &mut CodeWorker) -> anyhow::Result<()> {
+    pub async fn update_checkpoint(
+        &self,
+        checkpoint: &mut Option<Checkpoint>,
+        worker: &mut CodeWorker,
+    ) -> anyhow::Result<()> {
         if self.config.forks {
             *checkpoint =
                 Some(Checkpoint(CheckpointKind::Fork(FrozenWorker::new(worker.fork(Role::Checkpoint).await?))));
@@ -97,7 +101,7 @@ impl Copier {
                 && self.save(worker, &mut image).await?
             {
                 // The garbage from starting up is a large part of a process that is not a fork.
-                worker.process.send(&Order::Tidy, Bytes::new());
+                worker.process.send(&Order::CollectGarbage, Bytes::new());
                 *checkpoint = Some(Checkpoint(CheckpointKind::Image { image: image.into(), access: open_files }));
                 return Ok(());
             }
@@ -114,7 +118,7 @@ impl Copier {
     }
 
     /// Returns a new worker in the state of `checkpoint`, which stays usable.
-    pub async fn revive(&self, checkpoint: &Checkpoint) -> anyhow::Result<WorkerCopy> {
+    pub async fn restore_checkpoint(&self, checkpoint: &Checkpoint) -> anyhow::Result<WorkerCopy> {
         let mut copy = match &checkpoint.0 {
             CheckpointKind::Fork(frozen) => WorkerCopy { worker: frozen.fork(Role::Session).await?, restored: None },
             CheckpointKind::Image { image, access } => {
@@ -134,7 +138,7 @@ impl Copier {
             return Ok(WorkerCopy { worker: worker.fork(Role::Session).await?, restored: None });
         }
         let mut checkpoint = None;
-        self.renew(&mut checkpoint, worker).await?;
-        self.revive(&checkpoint.context("no image was saved")?).await
+        self.update_checkpoint(&mut checkpoint, worker).await?;
+        self.restore_checkpoint(&checkpoint.context("no image was saved")?).await
     }
 }

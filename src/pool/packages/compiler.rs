@@ -58,7 +58,7 @@ impl Compiler {
         };
         let cache_name =
             format!("bytecode-{RUNTIME_FINGERPRINT}/{}/{}", wheel.as_deref().unwrap_or("stdlib"), key(&path));
-        if let Some(bytecode) = self.cache.read_aside(&cache_name).await {
+        if let Some(bytecode) = self.cache.read_async(&cache_name).await {
             return Ok(bytecode.into());
         }
         ensure!(path.ends_with(".py"), "it is not Python source");
@@ -80,7 +80,7 @@ impl Compiler {
     async fn compile(self: &Arc<Self>, filename: String, source: Vec<u8>, cache_name: String) -> anyhow::Result<Bytes> {
         let mut state = self.state.lock().await;
         // The job that held the lock before may have compiled the same module.
-        if let Some(bytecode) = self.cache.read_aside(&cache_name).await {
+        if let Some(bytecode) = self.cache.read_async(&cache_name).await {
             return Ok(bytecode.into());
         }
         let mut worker = match state.worker.take() {
@@ -93,7 +93,7 @@ impl Compiler {
         state.jobs_done += 1;
         tokio::spawn(self.clone().end_worker_if_idle(state.jobs_done));
 
-        self.cache.write_aside(&cache_name, bytecode.clone()).await;
+        self.cache.write_async(&cache_name, bytecode.clone()).await;
         Ok(bytecode)
     }
 

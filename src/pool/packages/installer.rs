@@ -21,7 +21,7 @@ use crate::image::Image;
 use crate::pool::factory::WorkerFactory;
 use crate::pool::subprocess::table::Subprocess;
 use crate::pool::worker::{CodeWorker, PoolServices, child};
-use crate::wire::{Resolution, Role, Wanted};
+use crate::wire::{PackageRequest, Resolution, Role};
 
 const MAX_REQUIREMENTS: usize = 200;
 
@@ -53,7 +53,11 @@ impl Installer {
 
     /// Chooses wheels for `wanted`, and leaves each of them open in the broker's wheel store. The resolver is used only
     /// if Pyodide's lock file cannot decide.
-    pub async fn resolve(self: &Arc<Self>, wanted: Wanted, downloads: &Downloads) -> anyhow::Result<Resolution> {
+    pub async fn resolve(
+        self: &Arc<Self>,
+        wanted: PackageRequest,
+        downloads: &Downloads,
+    ) -> anyhow::Result<Resolution> {
         let wanted = self.expand_requirements(wanted)?;
         match self.broker.packages.resolve_in_lock(&wanted, downloads).await? {
             Some(resolution) => Ok(resolution),
@@ -62,7 +66,7 @@ impl Installer {
     }
 
     /// Turns imports into requirements, and adds the companion packages that the catalogue lists for the requirements.
-    fn expand_requirements(&self, mut wanted: Wanted) -> anyhow::Result<Wanted> {
+    fn expand_requirements(&self, mut wanted: PackageRequest) -> anyhow::Result<PackageRequest> {
         ensure!(wanted.requirements.len() + wanted.imports.len() <= MAX_REQUIREMENTS, "too many requirements at once");
         if let Some(advice) = wanted.imports.iter().find_map(|module| catalogue::advice_on_import(module)) {
             bail!(advice);
@@ -81,7 +85,7 @@ impl Installer {
 }
 
 impl PoolServices for Installer {
-    fn install(self: Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Work, Refusal> {
+    fn install(self: Arc<Self>, wanted: PackageRequest, downloads: Downloads) -> Result<Work, Refusal> {
         self.broker.browsers.check_imports(&wanted)?;
         Ok(answering(async move {
             let Resolution { wheels, urls, notes } = self.resolve(wanted, &downloads).await?;
@@ -98,7 +102,11 @@ impl PoolServices for Installer {
     fn prepare_browser(self: Arc<Self>, downloads: Downloads) -> Work {
         answering(async move {
             let obtain = async {
-                self.resolve(Wanted { requirements: vec![PLAYWRIGHT.into()], ..Wanted::default() }, &downloads).await?;
+                self.resolve(
+                    PackageRequest { requirements: vec![PLAYWRIGHT.into()], ..PackageRequest::default() },
+                    &downloads,
+                )
+                .await?;
                 self.broker.packages.playwright(&downloads).await
             };
             self.broker.browsers.prepare(obtain).await.map(|()| Answer::default())

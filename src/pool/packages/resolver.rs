@@ -19,7 +19,7 @@ use crate::cache::{Cache, key};
 use crate::pool::factory::WorkerFactory;
 use crate::pool::worker::PoolServices;
 use crate::pool::worker::recorder::{RecordedQuery, have_same_answers};
-use crate::wire::{Resolution, Role, Task, Wanted};
+use crate::wire::{PackageRequest, Resolution, Role, Task};
 
 /// How long a resolution is reused without asking the index again.
 const RESOLUTION_TTL: Duration = Duration::from_secs(600);
@@ -32,7 +32,7 @@ pub struct Resolver {
     cache: Cache,
     /// Limits how many resolutions run at once.
     slots: Semaphore,
-    /// Recent resolutions and when each was made, by the JSON of the [`Wanted`].
+    /// Recent resolutions and when each was made, by the JSON of the [`PackageRequest`].
     recent: Mutex<LruCache<String, (Instant, Resolution)>>,
 }
 
@@ -52,7 +52,7 @@ impl Resolver {
     pub async fn resolve(
         &self,
         services: Arc<dyn PoolServices>,
-        wanted: Wanted,
+        wanted: PackageRequest,
         downloads: &Downloads,
     ) -> anyhow::Result<Resolution> {
         let wanted_json = serde_json::to_string(&wanted)?;
@@ -79,7 +79,7 @@ impl Resolver {
         let cache_name = format!("resolutions-{GUEST_FINGERPRINT}/{}", key(serde_json::to_string(&task)?));
         let cached = self
             .cache
-            .read_aside(&cache_name)
+            .read_async(&cache_name)
             .await
             .and_then(|json| serde_json::from_slice::<CachedResolution>(&json).ok());
         if let Some(cached) = cached
@@ -92,7 +92,7 @@ impl Resolver {
         worker.access.downloads = downloads.clone();
         let resolution = serde_json::from_slice(&worker.perform(task, Bytes::new()).await?)?;
         let cached = CachedResolution { resolution, queries: worker.stop_recording().1 };
-        self.cache.write_aside(&cache_name, serde_json::to_vec(&cached)?).await;
+        self.cache.write_async(&cache_name, serde_json::to_vec(&cached)?).await;
         Ok(cached.resolution)
     }
 }

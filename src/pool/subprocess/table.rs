@@ -24,7 +24,7 @@ const MAX_PARENT_REQUESTS: usize = 16;
 /// The limit on the text of a parent request.
 const MAX_MESSAGE_BYTES: usize = 64 << 10;
 /// The limit on a parent request's blob, and on a program's description.
-const MAX_BLOB_BYTES: usize = 2 << 20;
+const MAX_PARENT_REQUEST_BYTES: usize = 2 << 20;
 const MAX_UNREAD_REPORTS: usize = 4;
 
 /// A report with its blob.
@@ -116,7 +116,7 @@ impl Subprocesses {
         if self.running.contains_key(&child) {
             return Err(Refusal::new("EEXIST", "another child has that number"));
         }
-        if program.len() > MAX_BLOB_BYTES {
+        if program.len() > MAX_PARENT_REQUEST_BYTES {
             return Err(Refusal::new("E2BIG", "the arguments and variables are too long"));
         }
         let slot = self.budget.admit(self.depth + 1)?;
@@ -190,7 +190,7 @@ impl Subprocesses {
 impl ParentLink {
     /// Sends a parent request. The returned work ends with the parent's reply.
     pub fn ask(&self, message: String, blob: Bytes) -> Result<Work, Refusal> {
-        if message.len() > MAX_MESSAGE_BYTES || blob.len() > MAX_BLOB_BYTES {
+        if message.len() > MAX_MESSAGE_BYTES || blob.len() > MAX_PARENT_REQUEST_BYTES {
             return Err(Refusal::new("E2BIG", "the request to the parent is too large"));
         }
         let slot = self.request_slots.clone().try_acquire_owned();

@@ -2,8 +2,8 @@
 //! which has already done what a new session would wait for: V8's optimising, and imports. An image is such an
 //! interpreter as data.
 //!
-//! `cli/commands/serve.rs` runs [`Builder::keep_building`], which takes the requests that `selection.rs` queues.
-//! `cli/commands/fetch.rs` runs [`Builder::make_images`]. Only the names of modules ever come from a session.
+//! `cli/commands/serve.rs` runs [`TemplateBuilder::keep_building`], which takes the requests that `selection.rs` queues.
+//! `cli/commands/fetch.rs` runs [`TemplateBuilder::make_images`]. Only the names of modules ever come from a session.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -31,7 +31,7 @@ const WARM_UP_REHEARSALS: usize = 500;
 /// How many of the cache's most used images become templates when the server starts.
 const MAX_STARTUP_TEMPLATES: usize = 2;
 
-pub struct Builder {
+pub struct TemplateBuilder {
     pub factory: Arc<WorkerFactory>,
     pub templates: Arc<Templates>,
     pub cache: Cache,
@@ -40,7 +40,7 @@ pub struct Builder {
     pub warms_up: bool,
 }
 
-impl Builder {
+impl TemplateBuilder {
     /// Builds for as long as the server runs.
     pub async fn keep_building(&self) {
         let templates = &self.templates;
@@ -241,7 +241,7 @@ impl Builder {
 
 /// Frees the garbage of a template, whose pages every fork would otherwise have to account for.
 async fn collect_garbage(worker: &mut CodeWorker) -> anyhow::Result<()> {
-    worker.process.send(&Order::Tidy, Bytes::new());
+    worker.process.send(&Order::CollectGarbage, Bytes::new());
     worker.rehearse().await
 }
 

@@ -59,7 +59,9 @@ impl Templates {
 
     /// Reads the imports with which `source` begins, as far as they are of known packages or the standard library.
     pub fn read_leading_imports(&self, source: &[u8]) -> LeadingImports {
-        LeadingImports::read(source, |name| self.is_package(name) || self.installer.broker.packages.is_standard(name))
+        LeadingImports::read(source, |name| {
+            self.is_package(name) || self.installer.broker.packages.is_standard_module(name)
+        })
     }
 
     /// Returns a clean worker for a session that begins by importing `modules`.
@@ -76,7 +78,7 @@ impl Templates {
 
     /// For a session that has only imported `done`, and is about to import `next`: returns a clean worker that has made
     /// the imports of `done` and some of `next`, if a template or image has.
-    pub async fn worker_further_on(&self, done: &[String], next: &[String]) -> Option<CodeWorker> {
+    pub async fn worker_with_more_imports(&self, done: &[String], next: &[String]) -> Option<CodeWorker> {
         let modules = [done, next].concat();
         let (reached, wanted) = (self.import_set(done), self.import_set(&modules));
         // Where a mount can stand in for a module, importing that module again may not be harmless.
@@ -171,7 +173,7 @@ impl Templates {
     }
 
     /// Returns a session's worker that has loaded the libraries of `base`, if there is a template of `base` to fork.
-    pub async fn worker_on(&self, base: &Arc<Image>) -> Option<CodeWorker> {
+    pub async fn fork_template_of(&self, base: &Arc<Image>) -> Option<CodeWorker> {
         let template = {
             let mut template_cache = self.template_cache.lock();
             let cached = template_cache.images().into_iter().find(|cached| Arc::ptr_eq(&cached.image, base))?;

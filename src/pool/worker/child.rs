@@ -11,11 +11,11 @@ use tokio::time::{Instant, sleep_until};
 use super::code_runner::{CodeRunner, CodeWorker};
 use super::serving::{RequestHandler, Worker};
 use crate::broker::{Access, Refusal, Work};
-use crate::os::Usage;
+use crate::os::ProcessUsage;
 use crate::pool::subprocess::budget::SubprocessSlot;
 use crate::pool::subprocess::table::{ParentLink, Subprocess, Subprocesses};
-use crate::process::{Broken, Death};
-use crate::wire::{EXIT_OUT_OF_MEMORY, Ending, MAX_OUTPUT, Order, Report, Request, Stream, Task};
+use crate::process::{LinkError, ProcessExit};
+use crate::wire::{EXIT_OUT_OF_MEMORY, MAX_OUTPUT_BYTES, Order, Report, Request, Stream, Task, TaskEnding};
 
 /// How often a running child's processor time and memory are measured.
 const MEASURE_INTERVAL: Duration = Duration::from_millis(50);
@@ -100,7 +100,7 @@ impl ChildMonitor {
                 report = worker.next() => match report {
                     Ok((Report::Done { ending, .. }, _)) => {
                         self.charge(worker, &mut charged);
-                        return Some(if let Ending::Exited { status } = ending { status } else { 1 });
+                        return Some(if let TaskEnding::Exited { status } = ending { status } else { 1 });
                     }
                     Ok((Report::Fatal { out_of_memory: true, .. }, _)) => {
                         return Some(self.report_end(OUT_OF_MEMORY, libc::SIGKILL));
@@ -109,8 +109,8 @@ impl ChildMonitor {
                         return Some(self.report_end(format!("crashed ({message:.300})"), libc::SIGABRT));
                     }
                     Ok((report, blob)) => self.forward_to_reply(report, blob).await,
-                    Err(Broken::Closed) => return None,
-                    Err(Broken::Malformed(error)) => {
+                    Err(LinkError::Closed) => return None,
+                    Err(LinkError::ProtocolViolation(error)) => {
                         return Some(self.report_end(format!("broke the protocol ({error})"), libc::SIGKILL));
                     }
                 },
@@ -121,7 +121,7 @@ impl ChildMonitor {
     /// Adds what the child has used since the last charge to the budget. Returns false if the child must be killed for
     /// its memory.
     fn charge(&self, worker: &Worker<ChildRole>, charged: &mut ChargedUsage) -> bool {
-        let Usage { cpu, resident_bytes, .. } = worker.process.usage().unwrap_or_default();
+        let ProcessUsage { cpu, resident_bytes, .. } = worker.process.usage().unwrap_or_default();
         let time_installing = worker.own_time_installing();
         {
             let mut usage = self.slot.budget.usage.lock();
@@ -138,7 +138,7 @@ impl ChildMonitor {
     async fn forward_to_reply(&self, report: Report, blob: Bytes) {
         let is_for_reply = match report {
             Report::Note { .. } | Report::Picture => true,
-            Report::Output { stream: Stream::Stdout | Stream::Stderr } => blob.len() <= MAX_OUTPUT,
+            Report::Output { stream: Stream::Stdout | Stream::Stderr } => blob.len() <= MAX_OUTPUT_BYTES,
             _ => false,
         };
         if is_for_reply {
@@ -146,12 +146,12 @@ impl ChildMonitor {
         }
     }
 
-    fn status_of(&self, death: Death) -> i32 {
+    fn status_of(&self, death: ProcessExit) -> i32 {
         match death {
-            Death::Exited(EXIT_OUT_OF_MEMORY) => self.report_end(OUT_OF_MEMORY, libc::SIGKILL),
-            Death::Exited(status) => status,
-            Death::Signalled(signal) => -signal,
-            Death::OomKilled => self.report_end(death, libc::SIGKILL),
+            ProcessExit::Exited(EXIT_OUT_OF_MEMORY) => self.report_end(OUT_OF_MEMORY, libc::SIGKILL),
+            ProcessExit::Exited(status) => status,
+            ProcessExit::Signalled(signal) => -signal,
+            ProcessExit::OomKilled => self.report_end(death, libc::SIGKILL),
         }
     }
 

@@ -16,12 +16,12 @@ use crate::broker::{Access, Answer, Downloads, Mounts, Refusal, TransferFile, Wo
 use crate::image::{Bundle, Image};
 use crate::pool::subprocess::budget::SubprocessBudget;
 use crate::pool::subprocess::table::{Subprocess, Subprocesses};
-use crate::wire::{Request, Role, Wanted};
+use crate::wire::{PackageRequest, Request, Role};
 
 /// The requests of a guest that may need a second, clean guest. `packages/installer.rs` implements this.
 pub trait PoolServices: Send + Sync {
     /// Chooses and downloads wheels. The answer lists the files of each.
-    fn install(self: Arc<Self>, wanted: Wanted, downloads: Downloads) -> Result<Work, Refusal>;
+    fn install(self: Arc<Self>, wanted: PackageRequest, downloads: Downloads) -> Result<Work, Refusal>;
     /// Compiles a module. `wheel` is a wheel's hash, or `None` for the standard library.
     fn bytecode(self: Arc<Self>, wheel: Option<String>, path: String, downloads: Downloads) -> Work;
     /// Fetches and unpacks Playwright's driver, unless that is done.

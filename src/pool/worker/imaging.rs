@@ -10,7 +10,7 @@ use tokio::time::{timeout, timeout_at};
 
 use super::serving::{RequestHandler, Worker};
 use crate::image::{Image, Outline};
-use crate::wire::{CHUNK, ChunkPlace, Ending, Order, Report};
+use crate::wire::{CHUNK_BYTES, ChunkPosition, Order, Report, TaskEnding};
 
 /// How long a guest may take over a save, in all, apart from the time that the server takes to store it.
 const SAVE_TIMEOUT: Duration = Duration::from_secs(20);
@@ -30,7 +30,7 @@ pub struct RestoreOutcome {
     pub notes: Vec<String>,
 }
 
-/// The image that a worker is reporting, read one [`Part`] at a time.
+/// The image that a worker is reporting, read one [`ImagePart`] at a time.
 pub struct ImageStream<'a, R> {
     worker: &'a mut Worker<R>,
     /// What remains of [`SAVE_TIMEOUT`].
@@ -42,31 +42,31 @@ pub struct ImageStream<'a, R> {
 }
 
 /// One item of an [`ImageStream`].
-pub enum Part {
+pub enum ImagePart {
     /// A chunk's bytes, and its position in the image.
-    Chunk(Bytes, ChunkPlace),
+    Chunk(Bytes, ChunkPosition),
     /// The last item. `is_whole` says whether a restore will bring back all of the interpreter.
     End { outline: Outline, is_whole: bool },
 }
 
 impl<R: RequestHandler> ImageStream<'_, R> {
-    pub async fn next(&mut self) -> anyhow::Result<Part> {
+    pub async fn next(&mut self) -> anyhow::Result<ImagePart> {
         const TOO_SLOW: &str = "the interpreter took too long to save";
         let waiting_since = Instant::now();
         let report = timeout(self.time_left, self.worker.next()).await.context(TOO_SLOW)??;
         self.time_left = self.time_left.checked_sub(waiting_since.elapsed()).context(TOO_SLOW)?;
         match report {
             (Report::Chunk(position), chunk) => {
-                ensure!(chunk.len() <= CHUNK, "a chunk is too long");
+                ensure!(chunk.len() <= CHUNK_BYTES, "a chunk is too long");
                 let cost = chunk.len().max(MIN_CHUNK_COST_BYTES) as u64;
                 self.bytes_left = self.bytes_left.checked_sub(cost).context("the image is too large")?;
-                Ok(Part::Chunk(chunk, position))
+                Ok(ImagePart::Chunk(chunk, position))
             }
             (Report::Saved { is_whole, wheels }, list) => {
                 let outline = Outline::parse(list, wheels)?;
                 // An image could otherwise grow without end, by naming every chunk that the guest has ever sent.
                 ensure!(outline.size() <= self.max_bytes, "the image is too large");
-                Ok(Part::End { outline, is_whole })
+                Ok(ImagePart::End { outline, is_whole })
             }
             (Report::NotSaved { message } | Report::Fatal { message, .. }, _) => bail!("{message:.300}"),
             _ => bail!("a message came out of turn"),
@@ -90,8 +90,8 @@ impl<R: RequestHandler> Worker<R> {
         let mut update = image.update();
         loop {
             match stream.next().await? {
-                Part::Chunk(chunk, _) => update.add(chunk).await,
-                Part::End { outline, is_whole } => return update.finish(outline).await.map(|()| is_whole),
+                ImagePart::Chunk(chunk, _) => update.add(chunk).await,
+                ImagePart::End { outline, is_whole } => return update.finish(outline).await.map(|()| is_whole),
             }
         }
     }
@@ -101,7 +101,7 @@ impl<R: RequestHandler> Worker<R> {
     pub async fn load_image(&mut self, image: &Arc<Image>) -> anyhow::Result<RestoreOutcome> {
         let (file, shared_len) = image.shared_file()?;
         let layout = Bytes::from(serde_json::to_vec(&image.layout())?);
-        self.process.send_with_fd(&Order::Restore { lent_len: shared_len }, layout, file.into());
+        self.process.send_with_fd(&Order::Restore { image_file_len: shared_len }, layout, file.into());
         let (deadline, mut notes) = ((Instant::now() + RESTORE_TIMEOUT).into(), Vec::new());
         loop {
             match timeout_at(deadline, self.next_while_restoring(Some(image)))
@@ -109,7 +109,7 @@ impl<R: RequestHandler> Worker<R> {
                 .context("the restore took too long")??
             {
                 (Report::Note { text }, _) if notes.len() < MAX_NOTES => notes.push(text),
-                (Report::Done { ending: Ending::Returned, busy }, _) => {
+                (Report::Done { ending: TaskEnding::Returned, busy }, _) => {
                     return Ok(RestoreOutcome { has_background_code: busy, notes });
                 }
                 (Report::Fatal { message, .. }, _) => bail!("{message:.300}"),

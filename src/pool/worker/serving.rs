@@ -17,8 +17,8 @@ use tokio::sync::Semaphore;
 use crate::broker::{Access, Answer, Refusal, Served, Work, answering};
 use crate::image::Image;
 use crate::pool::subprocess::table::{SubprocessEvent, Subprocesses};
-use crate::process::{Broken, Process};
-use crate::wire::{Ending, Malformed, Order, Report, Request, Role, Stream, Task};
+use crate::process::{LinkError, Process};
+use crate::wire::{Order, ProtocolViolation, Report, Request, Role, Stream, Task, TaskEnding};
 
 /// The limit on one guest's requests in progress.
 const MAX_REQUESTS: usize = 1024;
@@ -90,12 +90,15 @@ impl<R: RequestHandler> Worker<R> {
     }
 
     /// Returns the guest's next report that is not a request, and serves its requests meanwhile. Safe to cancel.
-    pub async fn next(&mut self) -> Result<(Report, Bytes), Broken> {
+    pub async fn next(&mut self) -> Result<(Report, Bytes), LinkError> {
         self.next_while_restoring(None).await
     }
 
     /// Like [`Self::next`], but the guest may also read `image`, which it is restoring.
-    pub(super) async fn next_while_restoring(&mut self, image: Option<&Arc<Image>>) -> Result<(Report, Bytes), Broken> {
+    pub(super) async fn next_while_restoring(
+        &mut self,
+        image: Option<&Arc<Image>>,
+    ) -> Result<(Report, Bytes), LinkError> {
         loop {
             let subprocess_event = async {
                 match self.role.subprocesses() {
@@ -112,7 +115,7 @@ impl<R: RequestHandler> Worker<R> {
                 },
                 report = self.process.next() => match report? {
                     (Report::Request { .. }, _) if self.process.unsent_bytes() > MAX_UNREAD_ANSWER_BYTES => {
-                        return Err(Malformed::Flood.into());
+                        return Err(ProtocolViolation::Flood.into());
                     }
                     (Report::Request { id, request }, blob) => {
                         if let Err(refusal) = self.admit(id, request, blob, image) {
@@ -152,8 +155,11 @@ impl<R: RequestHandler> Worker<R> {
                     bail!("importing it prints, or leaves code running")
                 }
                 (Report::Note { text }, _) if must_be_quiet => bail!("importing it gives a note: {text}"),
-                (Report::Done { ending: Ending::Returned, .. }, _) => return Ok(payload),
-                (Report::Done { ending: Ending::Raised { message, .. }, .. } | Report::Fatal { message, .. }, _) => {
+                (Report::Done { ending: TaskEnding::Returned, .. }, _) => return Ok(payload),
+                (
+                    Report::Done { ending: TaskEnding::Raised { message, .. }, .. } | Report::Fatal { message, .. },
+                    _,
+                ) => {
                     bail!(message)
                 }
                 (Report::Done { ending, .. }, _) => bail!("a helper interpreter failed: {ending:?}"),

@@ -17,7 +17,7 @@ use crate::config::Limits;
 use crate::session::lifecycle::state_note::StateNotePolicy;
 use crate::session::output::note::Note;
 use crate::session::output::requeued::RequeuedOutput;
-use crate::session::output::transcript::{Fault, Outcome, Transcript};
+use crate::session::output::transcript::{FailureKind, Outcome, Transcript};
 use crate::wire::{Stream, Task};
 
 /// Who gets a call's output.
@@ -62,14 +62,14 @@ pub struct Call {
     pub started: OnceLock<Instant>,
     /// What the server is doing for the call, if that takes time. Progress messages show it.
     pub activity: Mutex<Option<String>>,
-    stop: OnceLock<Stop>,
+    stop: OnceLock<StopReason>,
     stop_asked: CancellationToken,
     ended: CancellationToken,
 }
 
 /// Why a call was asked to stop.
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Stop {
+pub enum StopReason {
     Timeout,
     Cancelled,
     Interrupted,
@@ -134,12 +134,12 @@ impl Call {
     }
 
     /// Interrupts the call. If the code goes on, its worker is killed. A call that is still queued never starts.
-    pub fn stop(&self, why: Stop) {
+    pub fn stop(&self, why: StopReason) {
         self.stop.get_or_init(|| why);
         self.stop_asked.cancel();
     }
 
-    pub fn stop_reason(&self) -> Option<Stop> {
+    pub fn stop_reason(&self) -> Option<StopReason> {
         self.stop.get().copied()
     }
 
@@ -155,7 +155,7 @@ impl Call {
         }
     }
 
-    pub fn fail(&self, fault: Fault, message: &str) {
+    pub fn fail(&self, fault: FailureKind, message: &str) {
         self.finish(Outcome::failed(fault, message));
     }
 

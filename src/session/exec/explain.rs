@@ -3,28 +3,28 @@
 
 use std::time::Duration;
 
-use super::call::{Audience, Call, Stop};
+use super::call::{Audience, Call, StopReason};
 use super::supervision::WorkerLoss;
 use crate::config::Limits;
-use crate::process::Death;
-use crate::session::output::transcript::{Fault, Outcome};
-use crate::wire::Ending;
+use crate::process::ProcessExit;
+use crate::session::output::transcript::{FailureKind, Outcome};
+use crate::wire::TaskEnding;
 
 pub const TAKEN_OVER_IN_CALL: &str = "Another server took this session over while this one did not answer, so the \
                                       session lacks what this call did. Writes to mounts and requests already sent \
                                       are not undone.";
 
 /// The outcome of a call whose end the guest reported.
-pub fn ended_call(call: &Call, ending: Ending, limits: Limits) -> Outcome {
+pub fn ended_call(call: &Call, ending: TaskEnding, limits: Limits) -> Outcome {
     if let Some(stop) = call.stop_reason() {
         return stopped(call, stop, "The session keeps its state, with what this call did so far.");
     }
     match ending {
-        Ending::Returned => Outcome::Returned,
-        Ending::Exited { status } => Outcome::Exited(status),
-        Ending::Raised { name, message } => Outcome::Raised { name, message },
-        Ending::Interrupted => Outcome::Raised { name: "KeyboardInterrupt".into(), message: String::new() },
-        Ending::OutOfMemory => out_of_memory(&WorkerLoss::OutOfMemory, limits),
+        TaskEnding::Returned => Outcome::Returned,
+        TaskEnding::Exited { status } => Outcome::Exited(status),
+        TaskEnding::Raised { name, message } => Outcome::Raised { name, message },
+        TaskEnding::Interrupted => Outcome::Raised { name: "KeyboardInterrupt".into(), message: String::new() },
+        TaskEnding::OutOfMemory => out_of_memory(&WorkerLoss::OutOfMemory, limits),
     }
 }
 
@@ -32,10 +32,10 @@ pub fn ended_call(call: &Call, ending: Ending, limits: Limits) -> Outcome {
 pub fn lost_call(call: &Call, loss: &WorkerLoss, limits: Limits) -> Outcome {
     match (loss, call.audience, call.stop_reason()) {
         // As with `python`, a script that calls `os._exit` decides the program's exit status.
-        (WorkerLoss::Died(Death::Exited(status)), Audience::CommandLine(_), _) => Outcome::Exited(*status),
-        (WorkerLoss::OutOfMemory | WorkerLoss::Died(Death::OomKilled), _, _) => out_of_memory(loss, limits),
+        (WorkerLoss::Died(ProcessExit::Exited(status)), Audience::CommandLine(_), _) => Outcome::Exited(*status),
+        (WorkerLoss::OutOfMemory | WorkerLoss::Died(ProcessExit::OomKilled), _, _) => out_of_memory(loss, limits),
         (_, _, Some(stop)) => stopped(call, stop, &cause(loss, limits)),
-        (_, _, None) => Outcome::failed(Fault::Other, cause(loss, limits)),
+        (_, _, None) => Outcome::failed(FailureKind::Other, cause(loss, limits)),
     }
 }
 
@@ -71,15 +71,15 @@ fn cause(loss: &WorkerLoss, limits: Limits) -> String {
 
 fn out_of_memory(loss: &WorkerLoss, limits: Limits) -> Outcome {
     let advice = "To need less, delete large variables, or read a large file in pieces, as with pandas' `chunksize`.";
-    Outcome::failed(Fault::OutOfMemory, format!("{} {advice}", cause(loss, limits)))
+    Outcome::failed(FailureKind::OutOfMemory, format!("{} {advice}", cause(loss, limits)))
 }
 
-fn stopped(call: &Call, stop: Stop, detail: &str) -> Outcome {
+fn stopped(call: &Call, stop: StopReason, detail: &str) -> Outcome {
     match stop {
-        Stop::Timeout => {
-            Outcome::failed(Fault::Timeout, format!("Timed out after {} ms. {detail}", call.timeout.as_millis()))
+        StopReason::Timeout => {
+            Outcome::failed(FailureKind::Timeout, format!("Timed out after {} ms. {detail}", call.timeout.as_millis()))
         }
-        Stop::Cancelled => Outcome::failed(Fault::Interrupted, format!("Cancelled. {detail}")),
-        Stop::Interrupted => Outcome::failed(Fault::Interrupted, format!("Interrupted. {detail}")),
+        StopReason::Cancelled => Outcome::failed(FailureKind::Interrupted, format!("Cancelled. {detail}")),
+        StopReason::Interrupted => Outcome::failed(FailureKind::Interrupted, format!("Interrupted. {detail}")),
     }
 }

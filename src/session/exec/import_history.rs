@@ -31,7 +31,7 @@ impl ImportHistory {
 
     /// Returns a worker that is in the session's state, and has also made some of the imports of `next`.
     pub async fn worker_with_more_imports(&self, templates: &Templates, next: &LeadingImports) -> Option<CodeWorker> {
-        let mut worker = templates.worker_further_on(&self.modules, &next.modules).await?;
+        let mut worker = templates.worker_with_more_imports(&self.modules, &next.modules).await?;
         for (task, source) in &self.cells {
             worker.perform(task.clone(), source.clone()).await.ok()?;
         }

@@ -24,8 +24,8 @@ use crate::persist::Saver;
 use crate::pool::{Checkpoint, LeadingImports, Pool};
 use crate::session::lifecycle::state_note::{self, SessionContents};
 use crate::session::output::note::{Note, Recovery, THIS_CALL};
-use crate::session::output::transcript::{Fault, Outcome, Transcript};
-use crate::wire::{Ending, Task};
+use crate::session::output::transcript::{FailureKind, Outcome, Transcript};
+use crate::wire::{Task, TaskEnding};
 
 /// How long a worker may take over a call that the server makes as part of another.
 const INTERNAL_TIMEOUT: Duration = Duration::from_secs(5);
@@ -282,7 +282,7 @@ impl Interpreter {
     /// Runs `call` once. Starts a worker first if there is none.
     async fn try_run(&mut self, call: &Call) -> Result<Outcome, WorkerLoss> {
         if let Err(error) = self.resume(&call.transcript).await {
-            return Ok(Outcome::failed(Fault::NotRun, format!("{error:#}")));
+            return Ok(Outcome::failed(FailureKind::NotRun, format!("{error:#}")));
         }
         let (takes_checkpoints, limits, templates) = (self.takes_checkpoints(), self.limits, &self.pool.templates);
         let may_use_template = matches!(self.state, InterpreterState::Unstarted) || self.import_history.is_some();
@@ -302,11 +302,13 @@ impl Interpreter {
                         (self.state, import_history) =
                             (InterpreterState::Started(process.into()), Some(ImportHistory::default()))
                     }
-                    Err(error) => return Ok(Outcome::failed(Fault::Other, format!("Cannot start Python: {error:#}."))),
+                    Err(error) => {
+                        return Ok(Outcome::failed(FailureKind::Other, format!("Cannot start Python: {error:#}.")));
+                    }
                 },
                 InterpreterState::Started(process) => {
                     let ending = process.run(call, takes_checkpoints, limits).await?;
-                    if ending == Ending::Returned && !process.has_background_code() {
+                    if ending == TaskEnding::Returned && !process.has_background_code() {
                         self.import_history =
                             import_history.and_then(|import_history| import_history.after(call, leading_imports));
                     }

@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep_until};
 use super::call::Call;
 use super::supervision::{CallContext, WATCH_INTERVAL, WorkerLoss, is_over_memory_limit, supervise};
 use crate::config::Limits;
-use crate::os::Usage;
-use crate::pool::{Checkpoint, CodeWorker, Copier, WorkerCopy};
+use crate::os::ProcessUsage;
+use crate::pool::{Checkpoint, CodeWorker, WorkerCopier, WorkerCopy};
 use crate::session::output::note::{Note, Recovery};
 use crate::session::output::transcript::Transcript;
-use crate::wire::{Ending, Order, Task};
+use crate::wire::{Order, Task, TaskEnding};
 
 /// The processor time that background code may use between two calls, unless `--timeout` is less.
 const BACKGROUND_CODE_CPU_BUDGET: Duration = Duration::from_secs(5);
@@ -34,7 +34,7 @@ pub struct InterpreterProcess {
     /// Stays set if a call was abandoned, after which the worker can take no other.
     is_in_call: bool,
     /// The worker's memory usage when [`Self::take_changed_bytes`] was last called.
-    last_usage: Option<Usage>,
+    last_usage: Option<ProcessUsage>,
     /// Notes for the next reply, on what this worker lacks of the worker that it was copied or restored from.
     pub notes: Vec<String>,
 }
@@ -159,7 +159,12 @@ impl InterpreterProcess {
     }
 
     /// Runs `call`. After an error, the caller must call [`Self::roll_back`].
-    pub async fn run(&mut self, call: &Call, takes_checkpoints: bool, limits: Limits) -> Result<Ending, WorkerLoss> {
+    pub async fn run(
+        &mut self,
+        call: &Call,
+        takes_checkpoints: bool,
+        limits: Limits,
+    ) -> Result<TaskEnding, WorkerLoss> {
         let can_undo = takes_checkpoints && self.rollback_point.calls_behind == 0;
         let context = CallContext { has_background_code: self.has_background_code(), can_undo };
         if self.worker.access.compare_with_file_stamps().await {
@@ -172,7 +177,7 @@ impl InterpreterProcess {
         self.is_in_call = false;
         match supervised {
             // Without a rollback, the memory that the call took would stay taken.
-            (Ending::OutOfMemory, _) if can_undo => Err(WorkerLoss::OutOfMemory),
+            (TaskEnding::OutOfMemory, _) if can_undo => Err(WorkerLoss::OutOfMemory),
             (ending, has_background_code) => {
                 self.mark_stopped(has_background_code);
                 if !call.is_internal {
@@ -185,13 +190,13 @@ impl InterpreterProcess {
 
     /// Ends the worker. Returns the real cause of `loss`, the state that the session goes back to, and the copy of the
     /// checkpoint that replaces this process, if one could be made.
-    pub async fn roll_back(self, loss: WorkerLoss, copier: &Copier) -> (WorkerLoss, Recovery, Option<Self>) {
+    pub async fn roll_back(self, loss: WorkerLoss, copier: &WorkerCopier) -> (WorkerLoss, Recovery, Option<Self>) {
         let loss = loss.end_worker_and_diagnose(self.worker).await;
         let RollbackPoint { checkpoint, calls_behind } = self.rollback_point;
         let Some(checkpoint) = checkpoint else {
             return (loss, if calls_behind == 0 { Recovery::Complete } else { Recovery::Lost }, None);
         };
-        let copy = match copier.revive(&checkpoint).await {
+        let copy = match copier.restore_checkpoint(&checkpoint).await {
             Ok(copy) => copy,
             Err(error) => {
                 tracing::warn!("a rollback failed: {error:#}");
@@ -205,12 +210,12 @@ impl InterpreterProcess {
     }
 
     /// Brings the checkpoint up to date, unless background code is running.
-    pub async fn take_checkpoint(&mut self, copier: &Copier) {
+    pub async fn take_checkpoint(&mut self, copier: &WorkerCopier) {
         let is_current = self.rollback_point.checkpoint.is_some() && self.rollback_point.calls_behind == 0;
         if is_current || matches!(self.activity, WorkerActivity::BackgroundCodeRunning { .. }) {
             return;
         }
-        match copier.renew(&mut self.rollback_point.checkpoint, &mut self.worker).await {
+        match copier.update_checkpoint(&mut self.rollback_point.checkpoint, &mut self.worker).await {
             Ok(()) => self.rollback_point.calls_behind = 0,
             Err(error) => tracing::warn!("a checkpoint failed: {error:#}"),
         }
@@ -247,7 +252,7 @@ impl InterpreterProcess {
     }
 
     /// Makes a copy for another session. The worker must not be running any code.
-    pub async fn fork(&mut self, copier: &Copier) -> anyhow::Result<Self> {
+    pub async fn fork(&mut self, copier: &WorkerCopier) -> anyhow::Result<Self> {
         let copy = copier.duplicate(&mut self.worker).await?;
         let has_background_code =
             copy.restored.as_ref().map_or(self.has_background_code(), |restored| restored.has_background_code);
@@ -309,7 +314,7 @@ impl RollbackPoint {
 
     async fn checkpoint_death(&self) {
         match &self.checkpoint {
-            Some(checkpoint) => checkpoint.death().await,
+            Some(checkpoint) => checkpoint.wait_for_exit().await,
             None => std::future::pending().await,
         }
     }

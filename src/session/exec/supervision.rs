@@ -8,11 +8,11 @@ use std::time::Duration;
 use bytes::Bytes;
 use tokio::time::{Instant, sleep_until};
 
-use super::call::{Audience, Call, Stop};
+use super::call::{Audience, Call, StopReason};
 use crate::config::Limits;
 use crate::pool::CodeWorker;
-use crate::process::{Broken, Death};
-use crate::wire::{self, Ending, Order, Report};
+use crate::process::{LinkError, ProcessExit};
+use crate::wire::{self, Order, Report, TaskEnding};
 
 /// How long interrupted code has to stop before it is killed.
 const INTERRUPT_GRACE: Duration = Duration::from_millis(700);
@@ -38,17 +38,17 @@ pub enum WorkerLoss {
     OutOfMemory,
     /// The socket closed. [`WorkerLoss::end_worker_and_diagnose`] finds out why.
     SocketClosed,
-    Died(Death),
+    Died(ProcessExit),
     Crashed(String),
     BadMessage(String),
 }
 
 impl WorkerLoss {
     /// The loss that an unexpected report, or a failure to read a report, amounts to.
-    pub fn from_unexpected(report: Result<(Report, Bytes), Broken>) -> Self {
+    pub fn from_unexpected(report: Result<(Report, Bytes), LinkError>) -> Self {
         match report {
-            Err(Broken::Closed) => Self::SocketClosed,
-            Err(Broken::Malformed(error)) => Self::BadMessage(error.to_string()),
+            Err(LinkError::Closed) => Self::SocketClosed,
+            Err(LinkError::ProtocolViolation(error)) => Self::BadMessage(error.to_string()),
             Ok((Report::Fatal { out_of_memory: true, .. }, _)) => Self::OutOfMemory,
             Ok((Report::Fatal { message, .. }, _)) => Self::Crashed(message.chars().take(300).collect()),
             Ok(_) => Self::BadMessage("a message came out of turn".into()),
@@ -61,7 +61,7 @@ impl WorkerLoss {
             return self;
         }
         match worker.process.end().await {
-            Death::Exited(wire::EXIT_OUT_OF_MEMORY) => Self::OutOfMemory,
+            ProcessExit::Exited(wire::EXIT_OUT_OF_MEMORY) => Self::OutOfMemory,
             death => Self::Died(death),
         }
     }
@@ -131,7 +131,7 @@ pub async fn supervise(
     call: &Call,
     context: CallContext,
     limits: Limits,
-) -> Result<(Ending, bool), WorkerLoss> {
+) -> Result<(TaskEnding, bool), WorkerLoss> {
     worker.begin_call(call.terminal.clone(), call.transfer_file.clone());
     worker.process.send(&Order::Task(call.task.clone()), call.input.clone());
     let mut deadline = Instant::now() + if context.has_background_code { START_TIMEOUT } else { IDLE_START_TIMEOUT };
@@ -156,7 +156,7 @@ pub async fn supervise(
                 }
                 Ok((Report::Output { stream }, blob)) if let Audience::CommandLine(echo) = call.audience => {
                     if !echo(stream, &blob) {
-                        call.stop(Stop::Cancelled);
+                        call.stop(StopReason::Cancelled);
                     }
                     false
                 }
@@ -185,7 +185,7 @@ pub async fn supervise(
                 return Err(WorkerLoss::WouldNotStop);
             }
             if started {
-                call.stop(Stop::Timeout);
+                call.stop(StopReason::Timeout);
             }
             worker.process.interrupt();
             worker.kill_recent_children();

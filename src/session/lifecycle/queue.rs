@@ -15,7 +15,7 @@ use tokio_util::sync::CancellationToken;
 use super::job::Job;
 use crate::session::exec::call::Call;
 use crate::session::exec::explain;
-use crate::session::output::transcript::Fault;
+use crate::session::output::transcript::FailureKind;
 
 #[derive(Default)]
 pub struct JobQueue {
@@ -108,7 +108,7 @@ impl JobQueue {
             |queued: &QueuedJob| queued.job.is_some() && queued.call.as_ref().is_some_and(|c| Arc::ptr_eq(c, call));
         if let Some(index) = self.jobs.iter().position(is_waiting) {
             self.jobs.remove(index);
-            call.fail(Fault::Interrupted, "Stopped before it started.");
+            call.fail(FailureKind::Interrupted, "Stopped before it started.");
         }
     }
 
@@ -124,7 +124,7 @@ impl JobQueue {
             };
             let message = explain::withdrawn_call(ahead, limit);
             match queued.job.take() {
-                Some((Job::Run(call), _)) => call.fail(Fault::NotRun, &message),
+                Some((Job::Run(call), _)) => call.fail(FailureKind::NotRun, &message),
                 Some((Job::Fork(reply), _)) => drop(reply.send(Err(anyhow!(message)))),
                 _ => {}
             }

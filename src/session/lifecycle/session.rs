@@ -24,9 +24,9 @@ use crate::broker::terminal::Terminal;
 use crate::broker::{Broker, Mounts};
 use crate::config::Limits;
 use crate::session::address::{Scope, SessionKey};
-use crate::session::exec::call::{Call, Stop};
+use crate::session::exec::call::{Call, StopReason};
 use crate::session::output::note::Note;
-use crate::session::output::transcript::{Fault, Transcript};
+use crate::session::output::transcript::{FailureKind, Transcript};
 use crate::session::registry::quota::Quota;
 
 /// How long `reset` and `close` wait for the calls ahead of them before ending those.
@@ -252,7 +252,7 @@ impl Session {
     }
 
     /// Stops `call`, or takes it out of the queue.
-    pub fn cancel(&self, call: &Arc<Call>, why: Stop) {
+    pub fn cancel(&self, call: &Arc<Call>, why: StopReason) {
         call.stop(why);
         self.queue.lock().withdraw(call);
     }
@@ -325,7 +325,7 @@ impl Session {
         self.closed.cancel();
         self.transition(SessionEvent::Closed);
         for call in self.queue.lock().drain() {
-            call.fail(Fault::Other, "The session was closed before this call ended.");
+            call.fail(FailureKind::Other, "The session was closed before this call ended.");
         }
     }
 

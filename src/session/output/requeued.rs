@@ -52,7 +52,7 @@ impl Session {
 impl SessionGuard {
     /// Runs a call for someone who is not the session's MCP client, such as the console. The output and the notes are
     /// kept for the client's next reply, even if this future is dropped. Those notes name the call as `subject`.
-    pub async fn run_aside(&self, call: Call, subject: &'static str) -> anyhow::Result<Transcript> {
+    pub async fn run_and_keep_output(&self, call: Call, subject: &'static str) -> anyhow::Result<Transcript> {
         let (call, session) = (self.submit(call)?, Self::new(Arc::clone(self)));
         let ended = tokio::spawn(async move {
             call.ended().await;

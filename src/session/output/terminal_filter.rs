@@ -1,21 +1,21 @@
 //! Turns what code prints to one stream into the plain text that a terminal would show, by applying carriage returns
 //! and escape codes. `transcript.rs` and `timeline.rs` each have a filter for stdout and one for stderr.
 
-use crate::text::capped::Decoder;
+use crate::text::capped::Utf8Decoder;
 use crate::text::screen::Screen;
 
 /// How many lines a progress display can go back to redraw.
 const MAX_REDRAWN_LINES: usize = 50;
 
 pub struct TerminalFilter {
-    decoder: Decoder,
+    decoder: Utf8Decoder,
     parser: vte::Parser,
     screen: Screen,
 }
 
 impl TerminalFilter {
     pub fn new() -> Self {
-        Self { decoder: Decoder::default(), parser: vte::Parser::new(), screen: Screen::new(MAX_REDRAWN_LINES) }
+        Self { decoder: Utf8Decoder::default(), parser: vte::Parser::new(), screen: Screen::new(MAX_REDRAWN_LINES) }
     }
 
     /// Takes UTF-8 that may be split anywhere. Returns the text that can no longer be redrawn.

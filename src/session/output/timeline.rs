@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::terminal_filter::TerminalFilter;
 use super::transcript::Transcript;
-use crate::text::capped::Capped;
+use crate::text::capped::CappedText;
 use crate::wire::Stream;
 
 const MAX_PIECES: usize = 500;
@@ -15,7 +15,7 @@ pub struct Timeline {
     /// How many more bytes of text may go into pieces.
     bytes_left: usize,
     /// The text for which there was no room.
-    overflow: Capped,
+    overflow: CappedText,
     /// The stream that was written last. Only that stream's lines can still be redrawn.
     current: Stream,
     redrawable: Box<[TerminalFilter; 2]>,
@@ -54,7 +54,7 @@ impl Timeline {
         let mut timeline = Self {
             pieces: Vec::new(),
             bytes_left: earlier.limit,
-            overflow: Capped::new(earlier.limit),
+            overflow: CappedText::new(earlier.limit),
             current: Stream::Stdout,
             redrawable: Box::new([TerminalFilter::new(), TerminalFilter::new()]),
         };

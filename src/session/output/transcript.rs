@@ -9,8 +9,8 @@ use super::full_output::FullOutput;
 use super::note::Note;
 use super::terminal_filter::TerminalFilter;
 use super::timeline::Timeline;
-use crate::text::capped::{Capped, append};
-use crate::wire::{MAX_OUTPUT, Report, Stream};
+use crate::text::capped::{CappedText, append};
+use crate::wire::{MAX_OUTPUT_BYTES, Report, Stream};
 
 const MAX_PICTURES: usize = 20;
 const MAX_PICTURE_BYTES: usize = 32 << 20;
@@ -23,12 +23,12 @@ const MAX_GUEST_NOTE_CHARS: usize = 800;
 pub struct Transcript {
     /// The most characters that a stream keeps.
     pub limit: usize,
-    pub stdout: Capped,
-    pub stderr: Capped,
+    pub stdout: CappedText,
+    pub stderr: CappedText,
     /// Whether stderr goes into `stdout`, in the order written, as on a terminal.
     pub interleaved: bool,
-    pub value: Capped,
-    pub traceback: Capped,
+    pub value: CappedText,
+    pub traceback: CappedText,
     /// The pictures as the guest sent them. They are unchecked, and may be any bytes.
     pub pictures: Vec<Bytes>,
     pub shown: Vec<ShownValue>,
@@ -54,8 +54,8 @@ pub struct Transcript {
 pub struct ShownValue {
     /// How many pictures came before the value.
     pub pictures_before: usize,
-    pub text: Capped,
-    pub html: Capped,
+    pub text: CappedText,
+    pub html: CappedText,
 }
 
 /// How a call ended.
@@ -69,14 +69,14 @@ pub enum Outcome {
     },
     /// The server or a failure of the interpreter ended the call, and its code did not.
     Failed {
-        fault: Fault,
+        fault: FailureKind,
         message: String,
     },
 }
 
 /// The kind of an [`Outcome::Failed`].
 #[derive(Debug, Clone, Copy, PartialEq)]
-pub enum Fault {
+pub enum FailureKind {
     Timeout,
     /// The client stopped the call, or a signal did on the command line.
     Interrupted,
@@ -87,12 +87,12 @@ pub enum Fault {
 }
 
 impl Outcome {
-    pub fn failed(fault: Fault, message: impl Into<String>) -> Self {
+    pub fn failed(fault: FailureKind, message: impl Into<String>) -> Self {
         Self::Failed { fault, message: message.into() }
     }
 
     /// The message that a reply gives for this outcome, if a value or a traceback does not say enough.
-    pub fn words(&self) -> Option<String> {
+    pub fn message(&self) -> Option<String> {
         match self {
             Self::Failed { message, .. } => Some(message.clone()),
             Self::Exited(status) if *status != 0 => {
@@ -109,7 +109,7 @@ impl Outcome {
 
 impl Transcript {
     pub fn new(limit: usize) -> Self {
-        let [stdout, stderr, value, traceback] = std::array::from_fn(|_| Capped::new(limit));
+        let [stdout, stderr, value, traceback] = std::array::from_fn(|_| CappedText::new(limit));
         Self {
             limit,
             shown: Vec::new(),
@@ -134,14 +134,14 @@ impl Transcript {
     /// Records a report that is part of a reply. Returns false for any other report, and for output that is too large.
     pub fn record(&mut self, report: &Report, blob: &Bytes) -> bool {
         match report {
-            Report::Output { .. } if blob.len() > MAX_OUTPUT => return false,
+            Report::Output { .. } if blob.len() > MAX_OUTPUT_BYTES => return false,
             Report::Output { stream: Stream::Stderr } if self.interleaved => self.print(Stream::Stdout, blob),
             Report::Output { stream: stream @ (Stream::Stdout | Stream::Stderr) } => self.print(*stream, blob),
             Report::Output { stream } => self.add(*stream, blob),
             Report::Picture => self.add_picture(blob),
             Report::Shown { text_len } if self.shown.len() < MAX_SHOWN_VALUES => {
                 let [text, html] = <[&[u8]; 2]>::from(blob.split_at(blob.len().min(*text_len))).map(|bytes| {
-                    let mut capped = Capped::new(self.limit);
+                    let mut capped = CappedText::new(self.limit);
                     capped.push(bytes);
                     capped
                 });
@@ -254,13 +254,14 @@ impl Transcript {
     /// the notes.
     pub fn render(&self, budget: usize) -> String {
         let Self { stdout, stderr, value, traceback, notes, outcome, .. } = self;
-        let [mut text, stderr, value, traceback] = Capped::render_together([stdout, stderr, value, traceback], budget);
+        let [mut text, stderr, value, traceback] =
+            CappedText::render_together([stdout, stderr, value, traceback], budget);
         if !stderr.is_empty() {
             append(&mut text, &format!("[stderr]\n{stderr}"));
         }
         append(&mut text, &value);
         append(&mut text, &traceback);
-        let ending = outcome.as_ref().and_then(Outcome::words);
+        let ending = outcome.as_ref().and_then(Outcome::message);
         for note in ending.into_iter().chain(notes.iter().map(Note::to_string)) {
             append(&mut text, &format!("[{note}]"));
         }

@@ -23,8 +23,8 @@ use super::lifecycle::runner::{Creation, Runner, SharedContext};
 use super::lifecycle::session::{Persistence, Session, SessionGuard};
 use crate::broker::Broker;
 use crate::config::{Limits, SessionConfig};
-use crate::persist::store::{Listed, SessionPath, Store};
-use crate::persist::{Backlog, Saves};
+use crate::persist::store::{ListedSession, SessionPath, Store};
+use crate::persist::{SaveBacklog, SaveService};
 use crate::pool::Pool;
 use crate::session::lifecycle::state_note::ConnectionUses;
 use crate::session::output::note::EndReason;
@@ -71,13 +71,14 @@ pub enum SessionLocation {
 impl Registry {
     pub fn new(
         pool: Arc<Pool>,
-        saves: Arc<Saves>,
+        saves: Arc<SaveService>,
         store: Option<Arc<Store>>,
         broker: Arc<Broker>,
         limits: Limits,
         config: SessionConfig,
     ) -> Arc<Self> {
-        let (table, backlog, exits) = (SessionTable::new(config), Backlog::new(), Semaphore::new(config.max_sessions));
+        let (table, backlog, exits) =
+            (SessionTable::new(config), SaveBacklog::new(), Semaphore::new(config.max_sessions));
         let shared =
             Arc::new(SharedContext { pool, store, limits, table, backlog, exits, saves, uses: ConnectionUses::new() });
         let (calls, runners, quotas, shutdown) = Default::default();
@@ -106,7 +107,7 @@ impl Registry {
     }
 
     /// Makes every save from here on begin without its usual delay, as the server may soon be killed.
-    pub fn hurry_saves(&self) {
+    pub fn save_without_delay(&self) {
         self.shared.backlog.urgent.cancel();
     }
 
@@ -172,7 +173,7 @@ impl Registry {
         Ok(listed.map(|listed| self.location_of(&listed)))
     }
 
-    pub fn location_of(&self, listed: &Listed) -> SessionLocation {
+    pub fn location_of(&self, listed: &ListedSession) -> SessionLocation {
         match (&listed.record, &self.shared.store) {
             (Ok(record), Some(store)) if store.is_held_elsewhere(record) => SessionLocation::OnAnotherServer,
             _ => SessionLocation::Asleep,
@@ -261,7 +262,7 @@ impl Registry {
     }
 
     /// Lists the `max_count` sessions of `owner` that were saved last, awake or not.
-    pub async fn saved_of(&self, owner: Owner, max_count: usize) -> anyhow::Result<Vec<Listed>> {
+    pub async fn saved_of(&self, owner: Owner, max_count: usize) -> anyhow::Result<Vec<ListedSession>> {
         match &self.shared.store {
             Some(store) => store.list(&owner.id(), max_count).await,
             None => Ok(Vec::new()),
@@ -270,7 +271,12 @@ impl Registry {
 
     /// Lists the saved sessions that `caller` may know of, awake or not: the `max_count` names and the `max_count`
     /// handles that were saved last.
-    pub async fn list_saved(&self, caller: &Caller, given: &Address, max_count: usize) -> anyhow::Result<Vec<Listed>> {
+    pub async fn list_saved(
+        &self,
+        caller: &Caller,
+        given: &Address,
+        max_count: usize,
+    ) -> anyhow::Result<Vec<ListedSession>> {
         let (Some(store), mut listed) = (&self.shared.store, Vec::new()) else { return Ok(Vec::new()) };
         if !self.saves_for(caller) {
             return Ok(listed);

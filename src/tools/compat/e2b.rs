@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 
 use super::{describe_sandbox, drop_file_note};
 use crate::picture;
-use crate::session::{Call, Caller, Fault, Outcome, Transcript};
-use crate::text::capped::Capped;
+use crate::session::{Call, Caller, FailureKind, Outcome, Transcript};
+use crate::text::capped::CappedText;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
 use crate::tools::schema::{ArgumentType, Schema};
@@ -44,7 +44,7 @@ async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     let budget = invocation.limits().max_output;
     let results = results(&mut transcript, budget).await;
     let [stdout, stderr, traceback] =
-        Capped::render_together([&transcript.stdout, &transcript.stderr, &transcript.traceback], budget);
+        CappedText::render_together([&transcript.stdout, &transcript.stderr, &transcript.traceback], budget);
     let [stdout, stderr] = [stdout, stderr].map(|text| if text.is_empty() { Vec::new() } else { vec![text] });
     let mut execution =
         json!({"stdout": stdout, "stderr": stderr, "results": results, "logs": {"stdout": stdout, "stderr": stderr}});
@@ -67,12 +67,12 @@ async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
 }
 
 /// Names the exception for a failure, as E2B reports every failure as an exception.
-fn exception_for(fault: Fault) -> &'static str {
+fn exception_for(fault: FailureKind) -> &'static str {
     match fault {
-        Fault::Timeout => "TimeoutError",
-        Fault::Interrupted => "KeyboardInterrupt",
-        Fault::OutOfMemory => "MemoryError",
-        Fault::NotRun | Fault::Other => "RuntimeError",
+        FailureKind::Timeout => "TimeoutError",
+        FailureKind::Interrupted => "KeyboardInterrupt",
+        FailureKind::OutOfMemory => "MemoryError",
+        FailureKind::NotRun | FailureKind::Other => "RuntimeError",
     }
 }
 

@@ -26,7 +26,7 @@ fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
         describe_sandbox(toolbox)
     );
     let timeout = toolbox.limits.default_timeout().as_millis();
-    Schema::new(toolbox.broker.inner.append_to(description))
+    Schema::new(toolbox.broker.mcp_servers.append_to(description))
         .required("code", ArgumentType::Text, "The Python code.")
         .optional("timeout_ms", ArgumentType::Integer, format!("The time limit of this call. Default {timeout}."))
 }

@@ -11,14 +11,14 @@ use tokio::task::spawn_blocking;
 
 use super::{default_session, describe_sandbox, drop_file_note};
 use crate::broker::{Content, Mount};
-use crate::session::{Call, Caller, ConnectionId, Fault, Outcome};
-use crate::text::capped::Capped;
+use crate::session::{Call, Caller, ConnectionId, FailureKind, Outcome};
+use crate::text::capped::CappedText;
 use crate::tools::files::read::media_block;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
 use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, Toolbox, reply};
-use crate::wire::{MAX_BLOB, Task};
+use crate::wire::{MAX_BLOB_BYTES, Task};
 
 const DEFAULT_TIMEOUT: Duration = Duration::from_secs(5);
 const MOUNT_HELP: &str = "A mount's name, such as \"data\".";
@@ -106,11 +106,11 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     invocation.notes.extend(transcript.take_notes());
 
     let streams = [&transcript.stdout, &transcript.value, &transcript.traceback];
-    let texts = Capped::render_together(streams, invocation.limits().max_output);
+    let texts = CappedText::render_together(streams, invocation.limits().max_output);
     let [output, value, traceback] = texts.each_ref().map(|text| text.strip_suffix('\n').unwrap_or(text));
     let value = if transcript.value.chars() == 0 { "None" } else { value };
     let failure = match &transcript.outcome {
-        Some(Outcome::Failed { fault: Fault::Timeout, message }) => Some(format!("Execution timeout. {message}")),
+        Some(Outcome::Failed { fault: FailureKind::Timeout, message }) => Some(format!("Execution timeout. {message}")),
         Some(Outcome::Failed { message, .. }) => Some(message.clone()),
         Some(Outcome::Raised { .. }) => Some(traceback.into()),
         Some(Outcome::Exited(status @ 1..)) => Some(format!("SystemExit: {status}")),
@@ -139,7 +139,7 @@ async fn install(invocation: &mut Invocation) -> Result<CallToolResult> {
         drop_file_note(&mut transcript);
         invocation.notes.extend(transcript.take_notes());
         match transcript.outcome {
-            Some(Outcome::Failed { fault: Fault::Interrupted, message }) => bail!(message),
+            Some(Outcome::Failed { fault: FailureKind::Interrupted, message }) => bail!(message),
             Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) => {
                 failed.push(format!("Failed to install {name:.200}: {}", message.replace('\n', " ")));
             }
@@ -184,7 +184,7 @@ async fn list(invocation: &mut Invocation) -> Result<CallToolResult> {
     listing.sort();
     let lines = listing.iter().map(|(name, size)| format!("{}: {name}", if size.is_some() { "FILE" } else { "DIR" }));
     let budget = invocation.limits().max_output;
-    let mut text = Capped::new(budget);
+    let mut text = CappedText::new(budget);
     text.push(Vec::from_iter(lines).join("\n").as_bytes());
     Ok(reply::text(if listing.is_empty() { "(empty folder)".into() } else { text.render(budget) }))
 }
@@ -196,7 +196,7 @@ async fn read_media(invocation: &mut Invocation) -> Result<CallToolResult> {
     let inner = path.strip_prefix(&format!("{}/", mount.point)).unwrap_or(&path).trim_start_matches('/').to_owned();
     invocation.acquire_read_permit().await?;
     let block = async {
-        let Content::File(bytes, size) = spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB)).await?? else {
+        let Content::File(bytes, size) = spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB_BYTES)).await?? else {
             bail!("it is a folder")
         };
         media_block(&bytes, size).await?.context("it is not PNG, JPEG, GIF, WebP or audio")

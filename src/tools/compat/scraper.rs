@@ -4,7 +4,7 @@ use anyhow::{Result, bail};
 use rmcp::model::CallToolResult;
 
 use super::{describe_sandbox, drop_file_note};
-use crate::session::{Call, Caller, Fault, Outcome};
+use crate::session::{Call, Caller, FailureKind, Outcome};
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
 use crate::tools::schema::{ArgumentType, Schema};
@@ -49,7 +49,7 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let mut transcript = invocation.run(&temporary.session, call).await?;
     drop_file_note(&mut transcript);
     if let Some(Outcome::Exited(status @ 1..)) = transcript.outcome {
-        transcript.outcome = Some(Outcome::failed(Fault::Other, format!("Exit status {status}")));
+        transcript.outcome = Some(Outcome::failed(FailureKind::Other, format!("Exit status {status}")));
     }
     Ok(reply::from_transcripts(&[transcript], invocation.limits().max_output).await)
 }

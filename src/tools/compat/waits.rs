@@ -27,7 +27,7 @@ pub async fn wait(
     let mut ended = std::pin::pin!(ended);
     while tokio::time::timeout(POLL_INTERVAL, &mut ended).await.is_err() {
         match progress().map(|progress| (progress.last_output.elapsed(), progress.is_asking)) {
-            _ if start.elapsed() >= config.longest_wait => return Some("[MAX EXECUTION TIMEOUT REACHED]"),
+            _ if start.elapsed() >= config.max_wait => return Some("[MAX EXECUTION TIMEOUT REACHED]"),
             None if start.elapsed() >= config.first_output_wait => return Some("[FIRST OUTPUT TIMEOUT]"),
             Some((silence, true)) if silence >= config.dialog_wait.min(config.between_output_wait) => {
                 return Some("[DIALOG DETECTED - Interactive input may be required]");

@@ -9,7 +9,7 @@ use tokio::task::spawn_blocking;
 use crate::broker::Content;
 use crate::session::{Address, Call, Outcome, SessionGuard, Transcript};
 use crate::tools::invocation::Invocation;
-use crate::wire::{MAX_BLOB, Task};
+use crate::wire::{MAX_BLOB_BYTES, Task};
 
 /// The values of the argument `encoding`.
 pub const ENCODINGS: &[&str] = &["utf-8", "base64"];
@@ -25,19 +25,19 @@ pub struct LoadedPath {
     pub session: Option<SessionGuard>,
 }
 
-/// Reads a folder's listing, or up to [`MAX_BLOB`] bytes of a file from `offset`.
+/// Reads a folder's listing, or up to [`MAX_BLOB_BYTES`] bytes of a file from `offset`.
 pub async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<LoadedPath> {
     if let Some((mount, inner)) = invocation.mounts().locate(path) {
         invocation.acquire_read_permit().await?;
         let path = format!("{}/{inner}", mount.point);
-        let content = spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB)).await??;
+        let content = spawn_blocking(move || mount.read(&inner, offset, MAX_BLOB_BYTES)).await??;
         return Ok(LoadedPath { content, path, session: None });
     }
     ensure!(
         invocation.caller.has_default_session() || *address != Address::Absent,
         "it is in no mount, so give the `session` that has it"
     );
-    let task = Task::ReadFile { path: path.into(), offset, limit: MAX_BLOB };
+    let task = Task::ReadFile { path: path.into(), offset, limit: MAX_BLOB_BYTES };
     let (session, transcript) = run_in_session(invocation, address, task, Vec::new()).await?;
     let content = match transcript.payload.context("the session gave no answer")? {
         (bytes, Some(size)) => Content::File(bytes.into(), size),

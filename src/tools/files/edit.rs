@@ -19,7 +19,7 @@ use crate::tools::invocation::Invocation;
 use crate::tools::python::session_help;
 use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, reply};
-use crate::wire::{MAX_BLOB, Task};
+use crate::wire::{MAX_BLOB_BYTES, Task};
 
 /// The limit on the argument `old`.
 const MAX_OLD_BYTES: usize = 256 << 10;
@@ -149,7 +149,7 @@ impl Edit {
 
         let new = self.new.replace("\r\n", "\n").replace('\n', line_end_near(content, first.start()));
         let max_new_len = content.len() + starts.len().saturating_mul(new.len().saturating_sub(first.len()));
-        ensure!(max_new_len <= MAX_BLOB, "it would be over 16 MiB; change it with run_python");
+        ensure!(max_new_len <= MAX_BLOB_BYTES, "it would be over 16 MiB; change it with run_python");
         Ok((pattern.replace_all(content, NoExpand(new.as_bytes())).into(), found))
     }
 

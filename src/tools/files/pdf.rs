@@ -9,7 +9,7 @@ use rmcp::model::CallToolResult;
 use crate::blocking::blocking;
 use crate::broker::TransferFile;
 use crate::session::{Address, Call, Outcome};
-use crate::text::capped::Capped;
+use crate::text::capped::CappedText;
 use crate::tools::invocation::Invocation;
 use crate::tools::reply;
 use crate::wire::Task;
@@ -27,7 +27,7 @@ pub async fn show(invocation: &mut Invocation, address: &Address, path: &str, pa
         }
         None => {
             let taken =
-                invocation.toolbox.take_from_session(&invocation.caller, address, path.trim_start_matches('/').into());
+                invocation.toolbox.copy_from_session(&invocation.caller, address, path.trim_start_matches('/').into());
             taken.await.map_err(|refusal| anyhow!(refusal.message))?
         }
     };
@@ -40,7 +40,7 @@ pub async fn show(invocation: &mut Invocation, address: &Address, path: &str, pa
     }
     invocation.notes.extend(transcript.take_notes());
     let budget = invocation.limits().max_output;
-    let mut text = Capped::new(budget);
+    let mut text = CappedText::new(budget);
     text.push(&transcript.payload.take().context("the page gave no answer")?.0);
     Ok(reply::with_pictures(text.render(budget), &[transcript]).await)
 }

@@ -8,13 +8,13 @@ use rmcp::model::{CallToolResult, ContentBlock};
 use super::access::{ENCODINGS, PATH_HELP, load, text_prefix};
 use super::{lines, pdf};
 use crate::broker::Content;
-use crate::picture::{self, REPLY_BUDGET};
+use crate::picture::{self, MAX_REPLY_MEDIA_BYTES};
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
 use crate::tools::python::session_help;
 use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, reply};
-use crate::wire::Listing;
+use crate::wire::FolderEntries;
 
 pub const READ_FILE: Tool = Tool {
     name: "read_file",
@@ -74,7 +74,7 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         return Ok(CallToolResult::success(vec![block]));
     }
     let (text, used) = if as_base64 {
-        let used = bytes.len().min(REPLY_BUDGET);
+        let used = bytes.len().min(MAX_REPLY_MEDIA_BYTES);
         (BASE64_STANDARD.encode(&bytes[..used]), used)
     } else {
         // An offset may fall within a character.
@@ -103,8 +103,8 @@ pub async fn media_block(bytes: &[u8], size: u64) -> Result<Option<ContentBlock>
     }
     let Some(mime_type) = audio_type(bytes) else { return Ok(None) };
     ensure!(
-        size <= REPLY_BUDGET as u64,
-        "a reply holds at most {REPLY_BUDGET} bytes of audio; shorten it with run_python"
+        size <= MAX_REPLY_MEDIA_BYTES as u64,
+        "a reply holds at most {MAX_REPLY_MEDIA_BYTES} bytes of audio; shorten it with run_python"
     );
     Ok(Some(ContentBlock::audio(BASE64_STANDARD.encode(bytes), mime_type)))
 }
@@ -120,7 +120,7 @@ fn audio_type(bytes: &[u8]) -> Option<&'static str> {
     }
 }
 
-fn render_listing(mut listing: Listing, budget: usize) -> String {
+fn render_listing(mut listing: FolderEntries, budget: usize) -> String {
     listing.sort();
     let mut text = String::new();
     for (shown, (name, size)) in listing.iter().enumerate() {

@@ -12,7 +12,7 @@ use tokio::task::spawn_blocking;
 
 use super::listings::ListingCache;
 use crate::broker::{Content, Mount, Mounts};
-use crate::wire::MAX_BLOB;
+use crate::wire::MAX_BLOB_BYTES;
 
 const FILES_PER_PAGE: usize = 200;
 /// The characters that are percent-encoded in the path of a resource's URI or of a link.
@@ -92,7 +92,8 @@ pub async fn read(mounts: &Mounts, uri: String) -> Result<ReadResourceResult, Er
     };
     let path = percent_decode_str(uri.strip_prefix("file://").unwrap_or_default()).decode_utf8_lossy().into_owned();
     let (mount, inner) = mounts.locate(&path).ok_or_else(|| not_found("it is in no mount"))?;
-    let content = spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB)).await.map_err(std::io::Error::from).flatten();
+    let content =
+        spawn_blocking(move || mount.read(&inner, 0, MAX_BLOB_BYTES)).await.map_err(std::io::Error::from).flatten();
     let bytes = match content.map_err(|error| not_found(&error.to_string()))? {
         Content::Folder(_) => return Err(not_found("it is a folder")),
         Content::File(bytes, size) if bytes.len() as u64 == size => bytes,

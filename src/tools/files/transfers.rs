@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use crate::blocking::blocking;
 use crate::broker::{Refusal, TransferFile};
-use crate::session::{Address, Call, Caller, Fault, NoSuchSession, Outcome, SessionGuard};
+use crate::session::{Address, Call, Caller, FailureKind, NoSuchSession, Outcome, SessionGuard};
 use crate::tools::Toolbox;
 use crate::wire::Task;
 
@@ -29,7 +29,7 @@ impl Toolbox {
 
     /// Copies `transfer_file` to `path` in the session at `address`, which is made if it does not exist. Returns the
     /// session's name. `path` is as for [`Task::ReceiveFile`].
-    pub async fn put_in_session(
+    pub async fn copy_into_session(
         &self,
         caller: &Caller,
         address: &Address,
@@ -42,7 +42,7 @@ impl Toolbox {
     }
 
     /// Copies the file at `path` in the session at `address` to a new transfer file. The session keeps its file.
-    pub async fn take_from_session(
+    pub async fn copy_from_session(
         &self,
         caller: &Caller,
         address: &Address,
@@ -64,9 +64,9 @@ impl Toolbox {
         let mut call = Call::new(task, Vec::new(), self.limits);
         (call.timeout, call.transfer_file) = (TRANSFER_TIMEOUT, Arc::downgrade(&transfer_file));
         let _in_progress = self.registry.calls.token();
-        match session.run_aside(call, "The transfer of a file").await.map_err(session_refusal)?.outcome {
+        match session.run_and_keep_output(call, "The transfer of a file").await.map_err(session_refusal)?.outcome {
             Some(Outcome::Raised { name, message }) => Err(Refusal::new(errno_of(&name), format!("{message:.300}"))),
-            Some(Outcome::Failed { fault: Fault::OutOfMemory, message }) => Err(Refusal::new("ENOSPC", message)),
+            Some(Outcome::Failed { fault: FailureKind::OutOfMemory, message }) => Err(Refusal::new("ENOSPC", message)),
             Some(Outcome::Failed { message, .. }) => Err(Refusal::new("EBUSY", message)),
             _ => Ok(()),
         }

@@ -17,7 +17,7 @@ use super::Console;
 use crate::broker::Content;
 use crate::session::{Call, NoSuchSession, Outcome, SessionGuard};
 use crate::transport::extractors::RequestedSession;
-use crate::wire::{Listing, Task};
+use crate::wire::{FolderEntries, Task};
 
 /// How long to wait for the session's running call. The request does not queue for longer, as it would hold one of the
 /// browser's few connections.
@@ -50,7 +50,7 @@ pub async fn inspect(
         json!(Vec::from_iter(text.lines().filter(|line| *line != "No variables.")))
     });
     let files = async {
-        let mut listing: Listing = match console.toolbox.mounts_of(&requested.caller).locate(&folder) {
+        let mut listing: FolderEntries = match console.toolbox.mounts_of(&requested.caller).locate(&folder) {
             Some((mount, path_in_mount)) => match spawn_blocking(move || mount.read(&path_in_mount, 0, 0)).await?? {
                 Content::Folder(listing) => listing,
                 Content::File(..) => bail!("it is not a folder"),
@@ -58,7 +58,7 @@ pub async fn inspect(
             None => match run_task(Task::ReadFile { path: folder.clone(), offset: 0, limit: 0 }).await? {
                 Some((json, None)) => serde_json::from_slice(&json)?,
                 Some((_, Some(_))) => bail!("it is not a folder"),
-                None => Listing::new(),
+                None => FolderEntries::new(),
             },
         };
         listing.sort();
@@ -95,7 +95,7 @@ async fn idle_session(console: &Console, requested: &RequestedSession) -> anyhow
 /// from a file.
 async fn payload_of(console: &Console, session: &SessionGuard, task: Task) -> anyhow::Result<(Bytes, Option<u64>)> {
     let call = Call::new(task, Vec::new(), console.toolbox.limits);
-    let transcript = session.run_aside(call, "A look from the console").await?;
+    let transcript = session.run_and_keep_output(call, "A look from the console").await?;
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         bail!("{message:.300}");
     }

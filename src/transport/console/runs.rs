@@ -17,7 +17,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 
 use super::{Console, conflict};
 use crate::picture;
-use crate::session::{Call, Outcome, Owner, Session, Stop, Timeline};
+use crate::session::{Call, Outcome, Owner, Session, StopReason, Timeline};
 use crate::transport::auth::guard::refuse;
 use crate::transport::extractors::RequestedSession;
 use crate::wire::Task;
@@ -153,7 +153,7 @@ pub async fn poll(
     };
     add("value", transcript.value.render(limit));
     add("traceback", transcript.traceback.render(limit));
-    add("failure", outcome.words().unwrap_or_default());
+    add("failure", outcome.message().unwrap_or_default());
     // The page shows the files themselves.
     let notes = transcript.notes.iter().filter(|note| !note.lists_files());
     notes.for_each(|note| add("note", note.to_string()));
@@ -172,7 +172,7 @@ pub async fn stop(
     Path(id): Path<String>,
 ) -> Result<StatusCode, Response> {
     if let (call, Some(session)) = console.runs.find(owner, &id)? {
-        session.cancel(&call, Stop::Interrupted);
+        session.cancel(&call, StopReason::Interrupted);
     }
     Ok(StatusCode::NO_CONTENT)
 }

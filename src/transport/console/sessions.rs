@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::{Console, conflict};
-use crate::session::{ConnectionId, Owner, Scope, Session, SessionLocation, Stop};
+use crate::session::{ConnectionId, Owner, Scope, Session, SessionLocation, StopReason};
 use crate::transport::extractors::RequestedSession;
 
 const MAX_SAVED_SESSIONS_LISTED: usize = 100;
@@ -99,6 +99,6 @@ pub async fn interrupt(
     let Some((call, session)) = session.and_then(|session| Some((session.current_call()?, session))) else {
         return Ok(Json(false));
     };
-    session.cancel(&call, Stop::Interrupted);
+    session.cancel(&call, StopReason::Interrupted);
     Ok(Json(true))
 }

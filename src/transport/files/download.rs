@@ -53,7 +53,7 @@ async fn open(service: &FileService, target: &TargetFile) -> Result<(File, u64),
         }
         FileLocation::Session(address) => {
             let transfer_file =
-                service.toolbox.take_from_session(&target.caller, address, target.path[1..].into()).await?;
+                service.toolbox.copy_from_session(&target.caller, address, target.path[1..].into()).await?;
             blocking(move || with_size(transfer_file.file.try_clone()?)).await
         }
     }

@@ -100,7 +100,7 @@ impl Upload {
                 let size = self.write_to(&transfer_file.file, &limit).await?;
                 let path = target.path[1..].into();
                 let session =
-                    service.toolbox.put_in_session(&target.caller, address, path, (transfer_file, size)).await?;
+                    service.toolbox.copy_into_session(&target.caller, address, path, (transfer_file, size)).await?;
                 Ok(Json(json!({"session": session, "bytes": size})).into_response())
             }
         }

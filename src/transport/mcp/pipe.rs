@@ -14,7 +14,7 @@ use tokio_util::sync::{CancellationToken, DropGuard};
 use super::batch::BatchReplies;
 use super::inbound;
 use crate::session::{Caller, ConnectionId, Owner, Registry, Workspace};
-use crate::tools::{Origin, Pace, Server, Toolbox};
+use crate::tools::{Backpressure, Origin, Server, Toolbox};
 use crate::transport::{MAX_IN_PROGRESS_BYTES, TOO_MUCH_IN_PROGRESS};
 
 /// No request is accepted from a client that has yet to read this many bytes of replies.
@@ -37,12 +37,15 @@ type SharedBatch = Arc<Mutex<BatchReplies>>;
 /// The messages for the client, each one line of JSON.
 pub struct Outgoing {
     lines: mpsc::UnboundedReceiver<String>,
-    pace: Arc<Pace>,
+    backpressure: Arc<Backpressure>,
 }
 
 impl Outgoing {
     pub async fn recv(&mut self) -> Option<String> {
-        self.lines.recv().await.inspect(|line| self.pace.untaken.send_modify(|untaken| *untaken -= line.len()))
+        self.lines
+            .recv()
+            .await
+            .inspect(|line| self.backpressure.unsent_bytes.send_modify(|unsent_bytes| *unsent_bytes -= line.len()))
     }
 
     pub fn blocking_recv(&mut self) -> Option<String> {
@@ -53,7 +56,7 @@ impl Outgoing {
 /// Routes each reply to the client or to its batch.
 struct ReplyRouter {
     to_client: mpsc::UnboundedSender<String>,
-    pace: Arc<Pace>,
+    backpressure: Arc<Backpressure>,
     /// The requests that await a reply, each with its batch, if any, and its permits from `budget`.
     pending: Mutex<HashMap<RequestId, (Option<SharedBatch>, OwnedSemaphorePermit)>>,
     /// A permit for each byte that the requests in progress may hold.
@@ -71,11 +74,12 @@ impl Pipe {
         workspace: Option<Workspace>,
         public_url: Option<Arc<str>>,
     ) -> (Self, Outgoing) {
-        let ((to_client, lines), pace) = (mpsc::unbounded_channel(), Pace::new());
-        let (outgoing, budget) = (Outgoing { lines, pace: pace.clone() }, Semaphore::new(MAX_IN_PROGRESS_BYTES).into());
+        let ((to_client, lines), backpressure) = (mpsc::unbounded_channel(), Backpressure::new());
+        let (outgoing, budget) =
+            (Outgoing { lines, backpressure: backpressure.clone() }, Semaphore::new(MAX_IN_PROGRESS_BYTES).into());
         let replies = Arc::new(ReplyRouter {
             to_client,
-            pace: pace.clone(),
+            backpressure: backpressure.clone(),
             budget,
             pending: Mutex::default(),
             request_finished: Notify::new(),
@@ -86,7 +90,7 @@ impl Pipe {
             Ok::<_, std::io::Error>(replies)
         }));
         let caller = Caller { owner, connection: Some(connection), workspace };
-        let origin = Origin { caller, public_url, streams: true, pace, cancelled: None };
+        let origin = Origin { caller, public_url, streams: true, backpressure, cancelled: None };
         let (registry, stop) = (toolbox.registry.clone(), CancellationToken::new());
         let server = Server::new(toolbox, origin);
         // Served directly, so that a message before `initialize` does not end the connection.
@@ -152,12 +156,18 @@ impl Pipe {
 
     /// Returns whether the client has read enough of its replies to send another request.
     pub fn has_room(&self) -> bool {
-        *self.replies.pace.untaken.borrow() < MAX_UNREAD_REPLY_BYTES
+        *self.replies.backpressure.unsent_bytes.borrow() < MAX_UNREAD_REPLY_BYTES
     }
 
     /// Waits for the client to read enough of its replies to send another request.
     pub async fn wait_for_room(&self) {
-        let _ = self.replies.pace.untaken.subscribe().wait_for(|untaken| *untaken < MAX_UNREAD_REPLY_BYTES).await;
+        let _ = self
+            .replies
+            .backpressure
+            .unsent_bytes
+            .subscribe()
+            .wait_for(|unsent_bytes| *unsent_bytes < MAX_UNREAD_REPLY_BYTES)
+            .await;
     }
 
     /// Waits until every request has its reply.
@@ -184,7 +194,7 @@ impl ReplyRouter {
         match id {
             Some(id) => self.finish_request(id, Some(&message)),
             // Progress is of no use to a client that is behind.
-            None if *self.pace.untaken.borrow() >= MAX_UNREAD_REPLY_BYTES => {}
+            None if *self.backpressure.unsent_bytes.borrow() >= MAX_UNREAD_REPLY_BYTES => {}
             None => self.send(&message),
         }
     }
@@ -216,7 +226,7 @@ impl ReplyRouter {
 
     fn send_line(&self, mut line: String) {
         line.shrink_to_fit();
-        self.pace.untaken.send_modify(|untaken| *untaken += line.len());
+        self.backpressure.unsent_bytes.send_modify(|unsent_bytes| *unsent_bytes += line.len());
         let _ = self.to_client.send(line);
     }
 }

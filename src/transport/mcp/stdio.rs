@@ -48,7 +48,7 @@ pub async fn serve(
             }
         }
         input_ended.cancel();
-        registry.hurry_saves();
+        registry.save_without_delay();
         pipe.drained().await;
     };
     tokio::select! {

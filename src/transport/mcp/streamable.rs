@@ -31,7 +31,7 @@ use super::exchange::Exchange;
 use super::{headers, inbound};
 use crate::random::random_id;
 use crate::session::{Caller, ConnectionId, Owner, Workspace};
-use crate::tools::{Origin, Pace, Server, Toolbox, reconnects_for_each_call};
+use crate::tools::{Backpressure, Origin, Server, Toolbox, reconnects_for_each_call};
 use crate::transport::auth::guard::{PublicUrl, refuse};
 use crate::transport::extractors::RequestedWorkspace;
 
@@ -119,7 +119,7 @@ async fn receive(
     let caller = caller_on(connection.as_deref(), owner, workspace.clone());
     let client = messages[0]["params"]["clientInfo"]["name"].as_str();
     let gets_connection = initializes && !client.is_some_and(reconnects_for_each_call);
-    let origin = Origin { caller, public_url: Some(url), streams, pace: Pace::new(), cancelled: None };
+    let origin = Origin { caller, public_url: Some(url), streams, backpressure: Backpressure::new(), cancelled: None };
     let start = |message| endpoint.start(message, &headers, &origin, connection.as_deref());
     if is_batch {
         let started: Vec<_> = messages.into_iter().map(start).collect();

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...hooks import is_users
+from ...hooks import is_user_frame
 from . import patching, rules, widths
 from .calls import Call
 from .patching import Function, Rule
@@ -77,7 +77,7 @@ def _only_for_user_code(rule: Rule) -> Rule:
     """
 
     def call(function: Function, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        return rule(function, args, kwargs) if is_users(sys._getframe(2)) else function(*args, **kwargs)
+        return rule(function, args, kwargs) if is_user_frame(sys._getframe(2)) else function(*args, **kwargs)
 
     return call
 

@@ -31,7 +31,7 @@ def _missing_attribute(name: str) -> Any:
     if name != "maxsize":
         raise AttributeError(f"module 'sys' has no attribute {name!r}")
     frame = sys._getframe().f_back
-    if frame and hooks.is_users(frame):
+    if frame and hooks.is_user_frame(frame):
         _note_once(frame)
     return _MAXSIZE
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from ...hooks import is_users
+from ...hooks import is_user_frame
 
 INTP, INT64, UINT64 = np.dtype(np.intp), np.dtype(np.int64), np.dtype(np.uint64)
 
@@ -46,7 +46,7 @@ def _is_literal(code: str) -> bool:
     One from a dtype's `char` must keep its meaning.
     """
     frame: FrameType | None = sys._getframe()
-    while frame and not (is_users(frame) and _contains_string(frame.f_code.co_consts, code)):
+    while frame and not (is_user_frame(frame) and _contains_string(frame.f_code.co_consts, code)):
         frame = frame.f_back
     return frame is not None
 

@@ -19,7 +19,7 @@ use super::state::SessionEvent;
 use super::state_note::{ConnectionUses, ExistingState};
 use crate::config::Limits;
 use crate::persist::store::{CallEnd, Store};
-use crate::persist::{Backlog, Saves, Ticket};
+use crate::persist::{BacklogTicket, SaveBacklog, SaveService};
 use crate::pool::Pool;
 use crate::session::exec::call::Call;
 use crate::session::exec::explain;
@@ -28,7 +28,7 @@ use crate::session::output::full_output::FullOutput;
 use crate::session::output::note::{EndReason, Note};
 use crate::session::output::requeued::RequeuedOutput;
 use crate::session::output::timeline::Timeline;
-use crate::session::output::transcript::{Fault, Outcome, Transcript};
+use crate::session::output::transcript::{FailureKind, Outcome, Transcript};
 use crate::session::registry::table::SessionTable;
 use crate::wire::Task;
 
@@ -37,11 +37,11 @@ const ABANDONED: &str = "the session was reset or closed";
 /// What the runners of all sessions share.
 pub struct SharedContext {
     pub pool: Arc<Pool>,
-    pub saves: Arc<Saves>,
+    pub saves: Arc<SaveService>,
     pub store: Option<Arc<Store>>,
     pub limits: Limits,
     pub table: SessionTable,
-    pub backlog: Arc<Backlog>,
+    pub backlog: Arc<SaveBacklog>,
     pub uses: ConnectionUses,
     /// Bounds the interpreters that are still exiting after their sessions were closed, and so have no slot.
     pub exits: Semaphore,
@@ -67,7 +67,7 @@ pub struct Runner {
     /// The last call that has ended, or the fork that made the session.
     last_call_end: Option<CallEnd>,
     /// Counts the last call's changes in the backlog of saves, until their save is queued.
-    backlog_ticket: Option<Ticket>,
+    backlog_ticket: Option<BacklogTicket>,
     /// When the session began or was last reset, if that is known.
     created: Option<SystemTime>,
     last_call: SystemTime,
@@ -209,7 +209,7 @@ impl Runner {
     /// Runs `call` and finishes it.
     async fn run_and_finish_call(&mut self, call: &Call, abandon: &CancellationToken) {
         let Some(outcome) = self.run_unless_abandoned(abandon, async |runner| runner.run_call(call).await).await else {
-            call.fail(Fault::Other, explain::abandoned_call(self.session.is_shutting_down()));
+            call.fail(FailureKind::Other, explain::abandoned_call(self.session.is_shutting_down()));
             if self.session.is_shutting_down() && call.has_started() && !call.task.is_read_only() {
                 self.session.note(Note::UndoneAtShutdown { summary: call.summary() });
             }
@@ -240,10 +240,10 @@ impl Runner {
         let woken = tokio::select! {
             biased;
             woken = self.wake(NameRequirement::Any) => woken,
-            () = call.stop_asked() => return Outcome::failed(Fault::Interrupted, "Stopped before it started."),
+            () = call.stop_asked() => return Outcome::failed(FailureKind::Interrupted, "Stopped before it started."),
         };
         if let Err(error) = woken {
-            return Outcome::failed(Fault::NotRun, format!("{error:#}"));
+            return Outcome::failed(FailureKind::NotRun, format!("{error:#}"));
         }
         *call.activity.lock() = None;
         if call.state_note_policy.is_due(&session.key, self.last_call, &self.shared.uses)
@@ -270,7 +270,7 @@ impl Runner {
                 is_saved: session.persistence == Persistence::Saved,
             });
         }
-        if let Outcome::Failed { fault: Fault::NotRun, .. } = outcome {
+        if let Outcome::Failed { fault: FailureKind::NotRun, .. } = outcome {
             // The call's reply will be the error alone, so the output must wait for the next reply.
             let requeued = RequeuedOutput::from(&call.transcript.lock().take());
             session.requeue(requeued);
@@ -278,7 +278,7 @@ impl Runner {
         if let Some(saver) = self.interpreter.saver.clone()
             && !saver.is_still_ours().await
         {
-            outcome = Outcome::failed(Fault::Other, explain::TAKEN_OVER_IN_CALL);
+            outcome = Outcome::failed(FailureKind::Other, explain::TAKEN_OVER_IN_CALL);
             self.leave_memory().await;
         }
         outcome

@@ -11,7 +11,9 @@ use tokio::time::timeout;
 use tokio_util::sync::CancellationToken;
 
 use super::{Creation, Runner};
-use crate::persist::store::{Absent, Intent, LeaseLost, PreviousLease, Record, StoredOutput, Taken, Unreadable};
+use crate::persist::store::{
+    AcquiredLease, LeaseIntent, LeaseLost, PreviousLease, Record, SessionNotFound, StoredOutput, UnreadableRecord,
+};
 use crate::persist::{Manifest, PendingSave};
 use crate::persist::{NO_CHECKPOINT, PendingWrite, Saver};
 use crate::session::exec::explain;
@@ -46,10 +48,10 @@ impl Runner {
     pub async fn ensure_lease(&mut self, requirement: NameRequirement) -> anyhow::Result<()> {
         let key = &self.session.key;
         let intent = match (self.creation, requirement) {
-            (Creation::NewHandle, _) => Intent::Mint,
-            (_, NameRequirement::Existing) => Intent::Resume,
-            _ if key.is_handle() => Intent::Resume,
-            _ => Intent::Use,
+            (Creation::NewHandle, _) => LeaseIntent::CreateUnique,
+            (_, NameRequirement::Existing) => LeaseIntent::Resume,
+            _ if key.is_handle() => LeaseIntent::Resume,
+            _ => LeaseIntent::Use,
         };
         self.take_lease(intent).await?;
         match requirement {
@@ -62,7 +64,7 @@ impl Runner {
     /// readable.
     async fn ensure_lease_to_discard(&mut self, requirement: NameRequirement) -> anyhow::Result<()> {
         if self.creation == Creation::Named {
-            match self.take_lease(Intent::Discard).await {
+            match self.take_lease(LeaseIntent::Discard).await {
                 Err(error) if error.is::<NoSuchSession>() && requirement == NameRequirement::Any => {}
                 outcome => return outcome,
             }
@@ -70,7 +72,7 @@ impl Runner {
         self.ensure_lease(requirement).await
     }
 
-    async fn take_lease(&mut self, intent: Intent) -> anyhow::Result<()> {
+    async fn take_lease(&mut self, intent: LeaseIntent) -> anyhow::Result<()> {
         let (session, shared) = (self.session.clone(), self.shared.clone());
         let (Persistence::Saved, Some(store), Some(path)) =
             (session.persistence, &shared.store, session.key.store_path())
@@ -87,21 +89,21 @@ impl Runner {
             }
         }
         let blank_record = Record::new(session.key.scope.workspace().map(String::from), session.key.name.clone());
-        let Taken { lease, before, trouble: write_error } = match store.take(&path, blank_record, intent).await {
+        let AcquiredLease { lease, previous_lease, write_error } = match store.take(&path, blank_record, intent).await {
             Ok(taken) => taken,
-            Err(error) if error.is::<Absent>() => bail!(NoSuchSession::at(&session.key)),
-            Err(error) if error.is::<Unreadable>() => return Err(explain::cannot_resume(error)),
+            Err(error) if error.is::<SessionNotFound>() => bail!(NoSuchSession::at(&session.key)),
+            Err(error) if error.is::<UnreadableRecord>() => return Err(explain::cannot_resume(error)),
             Err(error) => return Err(error.context("cannot open the session, so this call was not run")),
         };
         let record = lease.record();
         self.creation = Creation::Named;
-        session.transition(SessionEvent::LeaseTaken { exists: before != PreviousLease::None });
+        session.transition(SessionEvent::LeaseTaken { exists: previous_lease != PreviousLease::None });
         session.usage.lock().calls = record.calls;
         let time = |millis| UNIX_EPOCH + Duration::from_millis(millis);
         (self.created, self.last_call) = (record.created.map(time), time(record.used));
         self.last_call_end = record.save.as_ref().map(|save| save.after.clone());
         stored_output::restore(&session, lease.take_stored_output(), shared.limits);
-        if before == PreviousLease::Broken {
+        if previous_lease == PreviousLease::Broken {
             session.note(Note::ServerCrashed { saved: record.save.map(|save| save.after) });
         }
         let saver = Saver::start(lease, shared.saves.clone(), shared.backlog.clone(), session.is_save_failing.clone());

@@ -31,7 +31,7 @@ def remember_tracers() -> None:
 def after_restore(timezone: str | None, max_memory: int, environment: dict[str, str]) -> None:
     """Applies the current server's settings, ends the lost threads, and puts back the trace and profile functions."""
     host.max_memory = max_memory
-    clocks.enter_servers_zone(timezone)
+    clocks.use_server_time_zone(timezone)
     _apply_environment(environment)
     optimiser.after_restore()
     if threads.any_running():
