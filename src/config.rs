@@ -18,6 +18,7 @@ pub struct Config {
     pub sessions: SessionConfig,
     /// `None` if sessions are not saved.
     pub store: Option<StoreConfig>,
+    pub undo: UndoConfig,
     pub private_files: PrivateFiles,
     pub pool: PoolConfig,
     pub cache: CacheConfig,
@@ -79,6 +80,16 @@ pub struct StoreConfig {
     pub saves_all: bool,
 }
 
+/// The settings of the undo journal, which keeps the old content of the files that sessions change.
+#[derive(Clone)]
+pub struct UndoConfig {
+    pub folder: PathBuf,
+    /// The limit for one owner. Zero turns undo of files off.
+    pub max_bytes: u64,
+    /// How long a step is kept. Zero is for ever.
+    pub keep: Duration,
+}
+
 #[derive(Clone)]
 pub enum StoreLocation {
     Folder(PathBuf),
@@ -97,6 +108,8 @@ pub struct BucketConfig {
 pub struct PrivateFiles {
     /// The default folder of the store. Other servers may use it even if this server does not.
     pub default_store: Option<PathBuf>,
+    /// The default folder of the undo journal. Other servers may use it even if this server does not.
+    pub default_journal: PathBuf,
     /// The default folder of the cache. Other servers may use it even if this server does not.
     pub default_cache: Option<PathBuf>,
     pub home: Option<PathBuf>,

@@ -9,11 +9,26 @@ import { requestSync } from "../runtime/wire.js";
 
 /** A file or folder on a mount. @typedef {{ point: string, path: string, mode: number }} MountedPath */
 
+/** The offset of `exc_info` in CPython's `PyThreadState`. It points at the exception that is being handled. */
+const EXC_INFO_OFFSET = 76;
+
+/**
+ * Whether Python is in an `except` or `finally` block, or is leaving a `with` block, because of an exception. A file
+ * that is closed then may be half-written. This reads memory, as the thread has let go of the GIL to close the file.
+ * @param {import("../types.js").Module} module
+ */
+function isHandlingException({ HEAPU32: words, mainExports }) {
+  const state = mainExports.PyGILState_GetThisThreadState() >>> 0;
+  const exception = state && words[words[(state + EXC_INFO_OFFSET) >>> 2] >>> 2];
+  return exception !== 0 && exception !== mainExports.Py_GetConstantBorrowed(0) >>> 0;
+}
+
 /** @param {import("../types.js").Pyodide} pyodide @param {string[]} mountPoints */
 export function setUpMounts(pyodide, mountPoints) {
   const { FS } = pyodide;
   const { node_ops, makeNode, pathOf } = remoteFiles(pyodide, {
     handleKey: "handle",
+    closeAction: (stream) => (stream.isWrite && isHandlingException(pyodide._module) ? "close_in_error" : "close"),
     deviceOf: (node) => 100 + node.mount.opts.index,
     onPath: (node, path, action) => requestSync({ path: { mount: node.mount.opts.index, path, action } }),
     onHandle: (handle, action, blob, into) => requestSync({ handle: { handle, action } }, blob, into),

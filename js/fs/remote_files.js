@@ -15,6 +15,7 @@ import { EMPTY, MAX_BLOB_BYTES, messageCount } from "../runtime/wire.js";
  * Sends the requests to whoever has the files. The actions and answers are those of src/wire/request.rs.
  * @typedef {object} RemoteBackend
  * @property {string} handleKey where in `stream.shared` an open file's handle is kept
+ * @property {(stream: Stream) => string} closeAction
  * @property {(node: Node) => number} deviceOf
  * @property {(node: Node, path: string, action: object | string) => Reply} onPath
  * @property {(handle: number, action: object | string, blob: Uint8Array, into: Uint8Array) => Reply} onHandle
@@ -290,7 +291,7 @@ export function remoteFiles({ FS, ERRNO_CODES, _module: module }, backend) {
     /** @param {Stream} stream */
     dup: (stream) => stream.shared.users++,
     /** @param {Stream} stream */
-    close: (stream) => --stream.shared.users === 0 && onHandle(stream, "close"),
+    close: (stream) => --stream.shared.users === 0 && onHandle(stream, backend.closeAction(stream)),
     /** @param {Stream} stream */
     getattr(stream) {
       countQuery(stream);

@@ -39,6 +39,7 @@ function shareFiles(pyodide, ownPaths) {
   const { FS } = pyodide;
   const { node_ops, onPath } = remoteFiles(pyodide, {
     handleKey: "parentsHandle",
+    closeAction: () => "close",
     deviceOf: () => 1,
     onPath: (_, path, action) => askParent({ path, action }),
     onHandle: (handle, action, blob, into) => askParent({ handle, action }, blob, into),

@@ -1,4 +1,5 @@
-//! One guest's share of the broker: what it has open, and the serving of its requests.
+//! One guest's access to the broker, the part of the server that reaches files, hosts and programs for guests. This file
+//! keeps what the guest has open, and begins to serve each of its requests.
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::ready;
@@ -11,8 +12,8 @@ use tokio::sync::Semaphore;
 
 use super::answer::Answer;
 use super::browser::BrowserConnection;
-use super::fs::transfer_file::TransferFile;
-use super::fs::{Handle, Handles, Mount, Mounts, OpenFile, Opened, SavedFiles, WriteMode};
+use super::fs::{Handle, Handles, Mount, Mounts, OpenFile, Opened, Recorder, SavedFiles, TransferFile, WriteMode};
+use super::host_paths::FileId;
 use super::network::{self, Initiator, Listener, Loopback, Socket};
 use super::packages::Downloads;
 use super::refusal::Refusal;
@@ -27,20 +28,22 @@ const MAX_SOCKETS: usize = 128;
 pub struct Access {
     pub broker: Arc<Broker>,
     role: Role,
-    /// Those of its session's owner.
+    /// The mounts of the session's owner.
     pub mounts: Mounts,
-    /// That of its call.
+    /// The temporary file of the current call's upload or download.
     pub transfer_file: Weak<TransferFile>,
-    /// That of its session, if the terminal is on.
+    /// The session's shell, if the terminal is on.
     pub terminal: Option<Arc<Terminal>>,
-    /// What is being downloaded for it.
+    /// The packages that are being downloaded for the guest.
     pub downloads: Downloads,
     handles: Handles,
-    /// Not copied: in a fork, a connection fails rather than being used twice.
+    /// Records the changes to mounts. Until [`Self::set_recorder`] is called, all changes are refused.
+    recorder: Arc<Recorder>,
+    /// A fork gets no sockets: a connection fails rather than being used twice.
     sockets: HashMap<u32, Arc<Socket>>,
     loopback: Arc<Loopback>,
     listeners: HashMap<u32, Arc<Listener>>,
-    /// Not copied either, so a browser ends with the process that started it.
+    /// A fork gets no browsers, so a browser ends with the process that started it.
     browsers: HashMap<u32, BrowserConnection>,
     last_handle: u32,
     socket_slots: Arc<Semaphore>,
@@ -51,13 +54,13 @@ pub enum Served {
     Answer(Answer),
     File(OpenFile),
     Socket(Socket),
-    /// With the port that it comes from.
+    /// A connection that a listener accepted, with the port that it comes from.
     Accepted(Socket, u16),
     Listener(Arc<Listener>),
     Browser(BrowserConnection),
 }
 
-/// The serving of a request. It does nothing until it is polled.
+/// A future that serves one request. It does nothing until it is polled.
 pub type Work = BoxFuture<'static, Result<Served, Refusal>>;
 
 /// The work for a request that opens nothing.
@@ -75,6 +78,7 @@ impl Access {
             terminal: None,
             downloads: Downloads::default(),
             handles: Handles::new(),
+            recorder: Recorder::closed(),
             sockets: HashMap::new(),
             loopback: Loopback::new(),
             listeners: HashMap::new(),
@@ -94,18 +98,39 @@ impl Access {
         }
     }
 
-    /// The access of a child, which has the same mounts and loopback, and nothing open.
+    /// The access of a child, which has the same mounts, loopback and recorder, and nothing open.
     pub fn for_child(&self, role: Role) -> Self {
-        Self { mounts: self.mounts.clone(), loopback: self.loopback.clone(), ..Self::new(self.broker.clone(), role) }
+        let (mounts, loopback) = (self.mounts.clone(), self.loopback.clone());
+        let mut child = Self { mounts, loopback, ..Self::new(self.broker.clone(), role) };
+        child.set_recorder(self.recorder.clone());
+        child
     }
 
-    /// Its open files, for the store.
+    /// Lets the guest, and the child processes that it starts from now on, change mounts.
+    pub fn set_recorder(&mut self, recorder: Arc<Recorder>) {
+        self.handles.register_locks(&recorder);
+        self.recorder = recorder;
+    }
+
+    /// Finds the open files that have changed since the checkpoint that this guest is a copy of. `restored` are the files
+    /// that an undo or a rollback has just put back.
+    pub async fn compare_after_restore(&mut self, restored: &[FileId]) {
+        self.handles.forget_writes_to(restored);
+        self.handles.compare_with_stamps().await;
+    }
+
+    /// See [`Handles::locked_databases`].
+    pub fn locked_databases(&self) -> BTreeSet<String> {
+        self.handles.locked_databases()
+    }
+
+    /// Describes the guest's open files, for the store.
     pub fn save_files(&self) -> impl Future<Output = anyhow::Result<SavedFiles>> + use<> {
         let (mounts, handles, last_handle) = (self.mounts.clone(), self.handles.copy(), self.last_handle);
         blocking(move || Ok(SavedFiles::new(&handles, last_handle, &mounts)))
     }
 
-    /// Replaces its open files. Returns a note on those that did not come back. See [`SavedFiles::reopen`].
+    /// Replaces the guest's open files, and returns a note on any that did not come back. See [`SavedFiles::reopen`].
     pub async fn reopen_files(&mut self, saved: SavedFiles, saved_at: u64) -> anyhow::Result<Option<String>> {
         let (mounts, descriptors) = (self.mounts.clone(), self.broker.descriptors.clone());
         self.last_handle = saved.last_handle;
@@ -129,14 +154,14 @@ impl Access {
         self.handles.notes_on_stale()
     }
 
-    /// Names what it has open that no copy of its guest will have.
+    /// Names the connections and browsers that the guest has open, which no copy of it will have.
     pub fn unsaveable_resources(&self) -> Vec<String> {
         let peers: BTreeSet<_> = self.sockets.values().map(|socket| &socket.peer).collect();
         let connections = peers.into_iter().map(|peer| format!("the connection to {peer}"));
         self.browsers.values().take(1).map(|_| "the browser".into()).chain(connections).collect()
     }
 
-    /// What was opened gets a handle, which is the answer.
+    /// Makes the answer to a request. Whatever the request opened gets a handle, which is then the answer.
     pub fn finish(&mut self, served: Served) -> Answer {
         let handle = self.last_handle.wrapping_add(1);
         match served {
@@ -153,6 +178,7 @@ impl Access {
         Answer::value(handle)
     }
 
+    /// Checks a request against the policy, and returns the work that serves it.
     pub fn start(&mut self, request: Request, blob: Bytes) -> Result<Work, Refusal> {
         let (broker, downloads) = (self.broker.clone(), self.downloads.clone());
         Ok(match request {
@@ -160,9 +186,13 @@ impl Access {
                 let mount = self.mounts.iter().nth(mount).cloned().ok_or(Refusal::new("ENODEV", "no such mount"))?;
                 self.on_path(mount, path, action)?
             }
-            Request::Handle { handle, action } => {
-                answering(self.handles.on_file(broker.descriptors.clone(), handle, action, blob)?)
-            }
+            Request::Handle { handle, action } => answering(self.handles.on_file(
+                broker.descriptors.clone(),
+                self.recorder.clone(),
+                handle,
+                action,
+                blob,
+            )?),
             Request::Member { wheel, path } => {
                 answering(async move { Ok(Answer::blob(broker.packages.member(&wheel, &path, &downloads).await?)) })
             }
@@ -172,11 +202,11 @@ impl Access {
                     None if append => WriteMode::Append,
                     None => WriteMode::Replace,
                 };
-                self.if_mounted(&path, move |mount, path| mount.write(path, &blob, mode))
+                self.if_mounted(&path, move |mount, path, recorder| mount.write(path, &blob, mode, recorder))
             }
             Request::ReceiveFile { path } => {
                 let transfer_file = self.transfer_file()?;
-                self.if_mounted(&path, move |mount, path| transfer_file.replace(mount, path))
+                self.if_mounted(&path, move |mount, path, recorder| transfer_file.replace(mount, path, recorder))
             }
             Request::ReadTransfer { offset } => {
                 self.on_transfer_file(move |transfer_file| transfer_file.read(offset))?
@@ -227,11 +257,13 @@ impl Access {
     }
 
     fn on_path(&self, mount: Arc<Mount>, path: String, action: PathAction) -> Result<Work, Refusal> {
-        if !action.is_read_only() {
-            self.handles.check_may_change(&mount, &path)?;
+        if action.is_read_only() {
+            return Ok(answering(blocking(move || Ok(mount.look(&path, action)?))));
         }
+        self.handles.check_may_change(&mount, &path)?;
         let PathAction::Open { read, write, append } = action else {
-            return Ok(answering(blocking(move || Ok(mount.act(&path, action)?))));
+            let recorder = self.recorder.clone();
+            return Ok(answering(blocking(move || Ok(mount.change(&path, action, &recorder)?))));
         };
         let opened = Opened { point: mount.point.clone(), path, read, write, append };
         Ok(self.handles.open_file(&self.broker.descriptors, mount, opened)?.map_ok(Served::File).boxed())
@@ -250,12 +282,17 @@ impl Access {
     }
 
     /// Does `act` if the absolute `path` is on a mount. The answer says whether it is.
-    fn if_mounted(&self, path: &str, act: impl FnOnce(&Mount, &str) -> std::io::Result<()> + Send + 'static) -> Work {
+    fn if_mounted(
+        &self,
+        path: &str,
+        act: impl FnOnce(&Mount, &str, &Recorder) -> std::io::Result<()> + Send + 'static,
+    ) -> Work {
         let Some((mount, inner)) = self.mounts.locate(path) else { return answering(ready(Ok(Answer::value(false)))) };
-        answering(blocking(move || Ok(act(&mount, &inner).map(|()| Answer::value(true))?)))
+        let recorder = self.recorder.clone();
+        answering(blocking(move || Ok(act(&mount, &inner, &recorder).map(|()| Answer::value(true))?)))
     }
 
-    /// With no command, follows the one that was started.
+    /// Starts `command` in the session's shell, or without one, waits for more output of the running command.
     fn on_shell(&self, command: Option<String>) -> Result<Work, Refusal> {
         let terminal = self.terminal.clone().ok_or(Refusal::new("ENOTSUP", terminal::OFF))?;
         Ok(answering(async move {

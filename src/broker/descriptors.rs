@@ -9,16 +9,16 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::refusal::Refusal;
 
-/// A guest may have this many of each kind whatever others have taken.
+/// A guest may have this many files, locks or connections whatever others have taken.
 const GUARANTEED: usize = 8;
-const MAX_OF_A_GUEST: usize = 512;
+const MAX_PER_GUEST: usize = 512;
 
 pub struct Descriptors {
     pool: Arc<Semaphore>,
-    most_of_a_guest: usize,
+    max_per_guest: usize,
 }
 
-/// The right to one descriptor, for as long as it is kept.
+/// The right to one descriptor, for as long as this value is kept.
 pub struct Descriptor {
     _from_pool: Option<OwnedSemaphorePermit>,
 }
@@ -26,18 +26,19 @@ pub struct Descriptor {
 impl Descriptors {
     pub fn new() -> Self {
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX).min(1 << 20) as usize;
-        Self { pool: Semaphore::new(limit / 2).into(), most_of_a_guest: (limit / 4).clamp(GUARANTEED, MAX_OF_A_GUEST) }
+        Self { pool: Semaphore::new(limit / 2).into(), max_per_guest: (limit / 4).clamp(GUARANTEED, MAX_PER_GUEST) }
     }
 
-    /// For a guest that has `held` of that kind already.
+    /// Takes a descriptor for a guest that already has `held` of the same kind.
     pub fn take(&self, held: usize) -> Result<Descriptor, Refusal> {
-        let most = self.most_of_a_guest;
-        if held >= most {
-            return Err(Refusal::new("EMFILE", format!("a session may have {most} open; close some")));
+        let limit = self.max_per_guest;
+        if held >= limit {
+            return Err(Refusal::new("EMFILE", format!("a session may have {limit} open; close some")));
         }
-        let spent =
+        let exhausted =
             |_| Refusal::new("EMFILE", "sessions have all the files and connections open that this server allows");
-        let permit = (held >= GUARANTEED).then(|| self.pool.clone().try_acquire_owned().map_err(spent)).transpose()?;
+        let permit =
+            (held >= GUARANTEED).then(|| self.pool.clone().try_acquire_owned().map_err(exhausted)).transpose()?;
         Ok(Descriptor { _from_pool: permit })
     }
 }

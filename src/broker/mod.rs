@@ -1,4 +1,4 @@
-//! All that a guest can reach beyond its own memory, and the policy on it.
+//! The broker: all that a guest (a confined process that runs V8) can reach beyond its own memory, and the policy on it.
 
 mod access;
 mod answer;
@@ -20,8 +20,10 @@ pub use answer::Answer;
 pub use browser::{Browsers, HOW_TO_GET_CHROMIUM};
 pub use descriptors::{Descriptor, Descriptors};
 pub use fonts::Fonts;
-pub use fs::transfer_file::TransferFile;
-pub use fs::{Content, Mount, MountTable, Mounts, SavedFiles, WriteMode};
+pub use fs::{
+    Content, InheritedLocks, Mount, MountTable, Mounts, Recorder, SavedFiles, TransferFile, WriteMode, journal, undo,
+};
+pub use host_paths::FileId;
 pub use mcp::McpServers;
 pub use network::Network;
 pub use packages::{Downloads, Packages};

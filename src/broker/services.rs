@@ -6,6 +6,7 @@ use super::browser::Browsers;
 use super::descriptors::Descriptors;
 use super::fonts::Fonts;
 use super::fs::MountTable;
+use super::fs::journal::steps::Journals;
 use super::mcp::McpServers;
 use super::network::Network;
 use super::packages::Packages;
@@ -14,6 +15,7 @@ use super::terminal;
 /// What all guests share. Each reaches it through an [`Access`] of its own.
 pub struct Broker {
     pub mounts: MountTable,
+    pub journals: Journals,
     pub descriptors: Arc<Descriptors>,
     pub packages: Packages,
     pub network: Arc<Network>,

@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use crate::broker::journal::steps::{JournalId, Journals};
 use crate::broker::terminal::Launcher;
 use crate::broker::{
     Broker, Browsers, Descriptors, Fonts, McpServers, MountTable, Network, Packages, ProtectedPaths, Protection,
@@ -12,6 +13,7 @@ use crate::broker::{
 use crate::cache::Cache;
 use crate::config::{Config, StoreLocation};
 use crate::pool::Pool;
+use crate::random::random_id;
 use crate::session::{Interpreter, Owner};
 
 /// The running cache, broker and pool. Dropping an `App` ends every guest process.
@@ -36,10 +38,11 @@ impl App {
         let descriptors = Arc::new(Descriptors::new());
         let broker = Arc::new(Broker {
             mounts,
+            journals: Journals::new(config.undo.clone()),
             descriptors: descriptors.clone(),
             packages: Packages::new(&config.packages, cache.clone())?,
             network: Arc::new(Network::new(&config.network, descriptors)?),
-            mcp_servers: mcp_servers,
+            mcp_servers,
             browsers,
             fonts: Fonts::new(config.font_folders.clone()),
             launcher: launcher.map(Arc::new),
@@ -50,7 +53,10 @@ impl App {
 
     /// Returns an interpreter for the user at the command line.
     pub fn interpreter(&self, config: &Config) -> Interpreter {
-        Interpreter::new(self.pool.clone(), config.limits, self.broker.mounts.of(&Owner::Local.id()))
+        let (owner, id) = (Owner::Local.id(), JournalId::Lasting(random_id()));
+        let mounts = self.broker.mounts.of(&owner);
+        let journal = self.broker.journals.open(&owner, id, "(run)".into(), mounts.clone());
+        Interpreter::new(self.pool.clone(), config.limits, mounts, journal)
     }
 }
 
@@ -79,6 +85,10 @@ fn protected_paths(config: &Config, cache: &Cache, mcp_servers: &McpServers, bro
     protected_paths.add("the cache", ReadOnly, cache.dir().ok());
     let (files, program) = (&config.private_files, std::env::current_exe().ok());
     protected_paths.add("the saved sessions", Hidden, files.default_store.as_deref());
+    for journal in [&config.undo.folder, &files.default_journal] {
+        protected_paths.add("the undo journal", Hidden, Some(journal));
+    }
+    protected_paths.hide_in_mounts(&files.default_journal);
     protected_paths.add("the cache", ReadOnly, files.default_cache.as_deref());
     protected_paths.add("this program", ReadOnly, program.as_deref());
     // The next paths are in the home folder without the user's choosing, so they must not keep the home folder from

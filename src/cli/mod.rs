@@ -15,7 +15,7 @@ use std::io::Write;
 use std::process::ExitCode;
 
 use clap::CommandFactory;
-use commands::{doctor, fetch, run, serve, sessions};
+use commands::{doctor, fetch, run, serve, sessions, undo};
 use flags::{Cli, Command};
 use process::IDLE_THREAD_TIMEOUT;
 pub use process::print_to_stderr;
@@ -34,6 +34,9 @@ pub fn main() -> anyhow::Result<ExitCode> {
             Some(Command::Run(script)) => run::run(&config, script).await,
             Some(Command::Fetch { packages }) => fetch::fetch(&config, packages).await,
             Some(Command::Sessions(command)) => sessions::sessions(&config, command).await,
+            Some(Command::History { step }) => undo::history(&config, step),
+            Some(Command::Undo(flags)) => undo::reverse(&config, flags, false),
+            Some(Command::Redo(flags)) => undo::reverse(&config, flags, true),
             Some(Command::Config { client }) => commands::config::print_config(&cli, &config, client),
             Some(Command::Doctor) => doctor::doctor(&config).await,
             Some(Command::Completions { shell }) => completions(shell),

@@ -60,6 +60,7 @@ pub fn config(cli: &Cli) -> anyhow::Result<Config> {
             max_rate: flags.max_rate,
             idle_timeout: (flags.idle_timeout > 0).then(|| Duration::from_secs(flags.idle_timeout)),
         },
+        undo: undo(cli),
         store: store(cli)?,
         private_files: private_files(),
         pool: PoolConfig {
@@ -148,6 +149,24 @@ fn default_store_folder() -> Option<PathBuf> {
     Some(dirs::data_dir()?.join("pyodide-mcp/sessions"))
 }
 
+fn default_journal_folder() -> PathBuf {
+    dirs::data_dir().unwrap_or("/var/lib".into()).join("pyodide-mcp/undo")
+}
+
+/// Returns the value of `--state`, or of its variable.
+fn named_store(cli: &Cli) -> Option<String> {
+    cli.store.state.clone().filter(|text| !text.trim().is_empty()).or_else(|| variable("PYODIDE_STATE"))
+}
+
+/// The journal goes with a store that is a named folder, as that may be the only folder that outlasts a container.
+fn undo(cli: &Cli) -> UndoConfig {
+    let folder = match named_store(cli).map(|text| store_location(text.trim())) {
+        Some(Ok(StoreLocation::Folder(store))) => store.join("undo"),
+        _ => default_journal_folder(),
+    };
+    UndoConfig { folder, max_bytes: cli.sandbox.max_undo, keep: cli.store.keep.unwrap_or(DEFAULT_KEEP) }
+}
+
 /// Returns whether this user can write to `folder`, or create it.
 fn is_writable(folder: &Path) -> bool {
     let nearest = folder.ancestors().find(|path| path.exists());
@@ -161,12 +180,12 @@ fn default_cache_folder() -> Option<PathBuf> {
 /// Returns where and for how long sessions are saved, or `None` if none are saved.
 fn store(cli: &Cli) -> anyhow::Result<Option<StoreConfig>> {
     let flags = &cli.store;
-    let named = flags.state.clone().filter(|text| !text.trim().is_empty()).or_else(|| variable("PYODIDE_STATE"));
+    let named = named_store(cli);
     let saves_all = named.is_some() || flags.workspace.is_some() || matches!(cli.command, Some(Command::Sessions(_)));
     let has_http = cli.transport.sse || cli.transport.streamable;
     ensure!(
-        saves_all || has_http || (flags.keep.is_none() && flags.max_state.is_none()),
-        "--keep and --max-state are for saved sessions; have them saved with --workspace or --state"
+        saves_all || has_http || flags.max_state.is_none(),
+        "--max-state is for saved sessions; have them saved with --workspace or --state"
     );
     let location = match (named, default_store_folder()) {
         (Some(text), _) => store_location(text.trim()).with_context(|| format!("--state {text}"))?,
@@ -214,6 +233,7 @@ fn private_files() -> PrivateFiles {
     let token_files = ["AWS_WEB_IDENTITY_TOKEN_FILE", "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE"];
     PrivateFiles {
         default_store: default_store_folder(),
+        default_journal: default_journal_folder(),
         default_cache: default_cache_folder(),
         home: dirs::home_dir(),
         bucket_tokens: token_files.into_iter().filter_map(variable).map(PathBuf::from).collect(),

@@ -177,6 +177,7 @@ impl Image {
         let used = spans.filter(|(_, _, digest)| self.pack.find(*digest).is_some());
         let used: u64 = used.map(|(_, len, _)| len).sum();
         matches!(&self.kind, ImageKind::Session { base: own } if Arc::ptr_eq(own, base))
+            && self.pack.is_latest_clone()
             && self.size() <= 2 * used + PACK_SLACK_BYTES
     }
 

@@ -41,6 +41,11 @@ impl Pack {
         self.len
     }
 
+    /// False once another clone has appended to the file, after which this one must not.
+    pub fn is_latest_clone(&self) -> bool {
+        self.file.metadata().is_ok_and(|meta| meta.len() == self.len)
+    }
+
     pub fn find(&self, digest: Digest) -> Option<PackEntry> {
         self.entries.get(&digest).copied()
     }

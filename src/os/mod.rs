@@ -8,7 +8,8 @@
 mod system;
 
 pub use system::{
-    CAN_FORK, KNOWS_SOCKET_OWNERS, ProcessTitle, confine, memory_file, monitor, open_again, shell, socket_owner,
+    CAN_FORK, KNOWS_SOCKET_OWNERS, ProcessTitle, confine, has_no_writer, memory_file, monitor, open_again, path_of,
+    shell, socket_owner,
 };
 
 /// The stack limit, in bytes, that the server asks for when it starts a guest.

@@ -30,6 +30,16 @@ pub fn open_again(file: &File, options: &OpenOptions) -> io::Result<File> {
     if (old.dev(), old.ino()) == (new.dev(), new.ino()) { Ok(reopened) } else { Err(io::ErrorKind::NotFound.into()) }
 }
 
+/// The present path of an open file.
+pub fn path_of(file: &File) -> io::Result<std::path::PathBuf> {
+    Ok(OsStr::from_bytes(rustix::fs::getpath(file)?.as_bytes()).into())
+}
+
+/// These systems cannot tell whether a process has a file open for writing, so it is never certain that none has.
+pub fn has_no_writer(_file: &File) -> bool {
+    false
+}
+
 /// Does nothing, so `ps` goes on showing the command line that the process was started with.
 pub struct ProcessTitle;
 

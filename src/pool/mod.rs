@@ -16,6 +16,7 @@ use std::sync::Arc;
 use crate::broker::Broker;
 use crate::cache::{Cache, key};
 use crate::config::PoolConfig;
+pub use checkpoint::old::OldCheckpoint;
 pub use checkpoint::{Checkpoint, CheckpointKind, WorkerCopier, WorkerCopy};
 pub use factory::WorkerFactory;
 pub use packages::installer::Installer;

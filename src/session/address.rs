@@ -8,6 +8,8 @@ use std::sync::Arc;
 
 use anyhow::ensure;
 
+use crate::broker::Broker;
+use crate::broker::journal::steps::{Journal, JournalId};
 use crate::cache::key;
 use crate::persist::store::SessionPath;
 use crate::random::random_id;
@@ -186,6 +188,24 @@ impl Address {
 impl SessionKey {
     pub fn new_handle(owner: Owner) -> Self {
         Self { owner, scope: Scope::Owner, name: format!("{HANDLE_PREFIX}{}", random_id()) }
+    }
+
+    /// The session's undo journal. It outlasts the session, and a later session of the same key goes on with it.
+    pub fn journal(&self, broker: &Broker) -> Arc<Journal> {
+        let (owner, name) = (self.owner.id(), &self.name);
+        let lasting =
+            |scope: &str, within: &str| JournalId::Lasting(serde_json::json!([scope, within, name]).to_string());
+        let (id, shown) = match &self.scope {
+            Scope::Connection(ConnectionId::Stdio) => (JournalId::Stdio(name.clone()), name.clone()),
+            Scope::Connection(ConnectionId::Sse(id) | ConnectionId::Streamable(id)) => {
+                (lasting("connection", &id.to_string()), name.clone())
+            }
+            Scope::Workspace(workspace) => {
+                (lasting("workspace", workspace.name()), format!("{}/{name}", workspace.name()))
+            }
+            Scope::Owner => (lasting("owner", ""), name.clone()),
+        };
+        broker.journals.open(&owner, id, shown, broker.mounts.of(&owner))
     }
 
     pub fn is_handle(&self) -> bool {

@@ -13,6 +13,7 @@ mod registry;
 pub use address::{Address, Caller, ConnectionId, Owner, Scope, Workspace};
 pub use exec::call::{Audience, Call, StopReason};
 pub use exec::interpreter::Interpreter;
+pub use exec::interpreter::undo::{ReversalOutcome, ReversalRequest, VariablesOutcome};
 pub use lifecycle::job::NoSuchSession;
 pub use lifecycle::session::{Attachment, SHELL_STATUS, Session, SessionGuard};
 pub use lifecycle::state_note::StateNotePolicy;

@@ -1,5 +1,5 @@
 //! The tool `manage_session`, which lists sessions, describes a session's variables, and interrupts, resets, copies or
-//! closes a session.
+//! closes a session. `undo.rs` has its actions on steps.
 
 use anyhow::{Context, Result, ensure};
 use rmcp::model::CallToolResult;
@@ -8,12 +8,12 @@ use super::hints::Effect;
 use super::invocation::Invocation;
 use super::python::session_help;
 use super::schema::{ArgumentType, Schema};
-use super::{Tool, reply};
+use super::{Tool, reply, undo};
 use crate::session::{Address, Call, NoSuchSession, Outcome, Session, SessionLocation, StopReason};
 use crate::text::capped::CappedText;
 use crate::wire::Task;
 
-const ACTIONS: &[&str] = &["list", "variables", "interrupt", "reset", "fork", "close"];
+const ACTIONS: &[&str] = &["list", "variables", "interrupt", "reset", "fork", "close", "history", "undo", "redo"];
 /// The most sleeping sessions that are listed with a name, and also the most with a handle.
 const MAX_LISTED_SESSIONS: usize = 200;
 
@@ -25,11 +25,29 @@ pub const MANAGE_SESSION: Tool = Tool {
         Schema::new(
             "Manages Python sessions. list shows them. variables describes those of one. interrupt stops the running \
              call and keeps the state. reset discards variables, imports and the working folder. fork copies a session \
-             under a new name. close ends one.",
+             under a new name. close ends one. history lists a session's steps, the calls that could change something. \
+             undo takes back the last step: its changes to the user's files, variables and the working folder. redo \
+             takes back the last undo.",
         )
         .required("action", ArgumentType::OneOf(ACTIONS), "What to do.")
         .optional("session", ArgumentType::Text, session_help(caller))
         .optional("name", ArgumentType::Text, "For fork: the copy's name. Omit it to get a handle.")
+        .optional(
+            "step",
+            ArgumentType::Integer,
+            "For undo: go back to just before this step. For history: show its diff.",
+        )
+        .optional("path", ArgumentType::Text, "For undo: restore only this shared file or folder, and no variable.")
+        .optional(
+            "skip_changed",
+            ArgumentType::Flag,
+            "For undo and redo: leave files that something else has changed since, and do the rest.",
+        )
+        .optional(
+            "permanent",
+            ArgumentType::Flag,
+            "For undo and redo: go on even if the disk has no room to reverse it.",
+        )
     },
     call: |call| Box::pin(manage_session(call)),
 };
@@ -44,6 +62,9 @@ async fn manage_session(invocation: &mut Invocation) -> Result<CallToolResult> {
         !names_other || matches!(action, "fork" | "list"),
         "nothing was done, as `name` is only for the copy that fork makes; pass the session as `session`"
     );
+    if undo::ACTIONS.contains(&action) {
+        return undo::run(invocation, action, address).await.map(reply::text);
+    }
     match action {
         "interrupt" | "reset" | "close" => invocation.refuse_unknown_arguments()?,
         _ => invocation.note_unknown_arguments(),

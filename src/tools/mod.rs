@@ -15,6 +15,7 @@ mod origin;
 mod python;
 mod reply;
 mod schema;
+mod undo;
 
 use std::panic::AssertUnwindSafe;
 use std::sync::Arc;

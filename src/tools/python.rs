@@ -17,6 +17,9 @@ use crate::wire::Task;
 pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
                                  and execute_terminal types into it, where ^C stops it.";
 
+/// The description of the argument `permanent`.
+pub const PERMANENT_HELP: &str = "Allow changes to the user's files that are too large to undo. Ask the user first.";
+
 pub const RUN_PYTHON: Tool = Tool {
     name: "run_python",
     title: "Run Python",
@@ -85,6 +88,8 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
     };
     let browser = toolbox.broker.browsers.summary();
     let undo = if toolbox.takes_checkpoints || is_saved { "; one that must be killed is undone" } else { "" };
+    let undo_files =
+        if toolbox.broker.journals.is_on() { " manage_session's undo takes a call's changes back." } else { "" };
     let description = format!(
         "Runs Python {PYTHON_VERSION} like a notebook cell, in a sandbox (Pyodide). {state}{session_advice} \
          Top-level await works. Returns stdout, stderr, and the last expression's repr or the traceback. \
@@ -93,7 +98,7 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
          Install other pure-Python packages with `packages` or %pip install. \
          Figures and display()ed images come back as pictures. Python is the only program: !python, !pytest and \
          subprocess work. Threads take turns.\n\
-         Files: the working folder is private to the session. Folders shared with the user: {mounts}.\n\
+         Files: the working folder is private to the session. Folders shared with the user: {mounts}.{undo_files}\n\
          Network: {network}.{keys}{browser}\n\
          Limits: {timeout} ms a call{undo}. {} MiB of memory. {} characters of output.",
         limits.max_memory >> 20,
@@ -119,6 +124,7 @@ fn describe(toolbox: &Toolbox, caller: &Caller) -> Schema {
             ArgumentType::Flag,
             format!("Return at once, and run for up to {max_timeout} ms. Collect the result with get_output."),
         )
+        .optional("permanent", ArgumentType::Flag, PERMANENT_HELP)
 }
 
 async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
@@ -127,6 +133,7 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let packages = invocation.arguments.list("packages")?;
     let background = invocation.arguments.flag("background")?;
     let mut call = Call::new(Task::Cell { packages }, code, invocation.limits());
+    call.is_permanent = invocation.arguments.flag("permanent")?;
     let default_timeout = if background { invocation.limits().max_timeout } else { call.timeout };
     call.timeout = invocation.time_limit("timeout_ms", default_timeout)?;
     invocation.note_unknown_arguments();

@@ -215,6 +215,9 @@ pub enum HandleAction {
     /// Locks as `flock` does: the whole file, and for this handle alone. This never waits.
     LockWhole(LockKind),
     Close,
+    /// Closes a file while Python is handling an exception, as when one leaves a `with` block. The file may be
+    /// half-written.
+    CloseInError,
 }
 
 /// A lock on a range of bytes, as `fcntl` has them: it belongs to the guest and not to the handle, and ends when any

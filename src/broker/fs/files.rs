@@ -1,14 +1,14 @@
-//! Operations on the files of a mount. All of them block, and cap-std keeps each beneath the mount.
+//! Opens and reads the files of a mount. Every function blocks, and cap-std keeps each path beneath the mount.
+//!
+//! changes.rs has all that changes a file.
 
-use std::fs::{File, FileTimes};
+use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::os::unix::fs::{FileExt, PermissionsExt};
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
-use std::time::{Duration, UNIX_EPOCH};
 
-use cap_std::fs::{Metadata, MetadataExt, OpenOptions, OpenOptionsExt};
+use cap_std::fs::{Metadata, MetadataExt, OpenOptions};
 use rustix::fs::FileType;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
@@ -16,43 +16,44 @@ use serde_json::{Value, json};
 use super::listings::dirents;
 use super::mounts::Mount;
 use super::root::Root;
+use super::sqlite;
 use crate::broker::answer::Answer;
 use crate::broker::descriptors::Descriptor;
 use crate::broker::host_paths::{FileId, id_of};
 use crate::broker::refusal::Refusal;
-use crate::wire::{FolderEntries, HandleAction, PathAction, SetAttributes};
+use crate::wire::{FolderEntries, PathAction};
 
 /// The most that one read returns.
-const MAX_READ: usize = 4 << 20;
-/// A guest can look at no more than these in the moment for which it keeps a listing.
+const MAX_READ_BYTES: usize = 4 << 20;
+/// A listing has the `stat` of this many subfolders. A guest can use no more in the moment for which it keeps a listing.
 const MAX_SUBFOLDERS: usize = 48;
-/// How every SQLite database begins.
-const SQLITE_HEADER: &[u8] = b"SQLite format 3\0";
 
+/// A file of a mount that a guest has open. Copies of the guest share it.
 pub struct OpenFile {
     pub(super) file: File,
     pub(super) id: FileId,
-    /// Whether its mount is writable. The kernel allows some changes even through a read-only descriptor.
-    pub(super) changeable: bool,
+    /// The kernel allows some changes even through a read-only descriptor.
+    pub(super) is_on_writable_mount: bool,
     pub(super) opened: Opened,
     /// How many writes have been made through this descriptor, by the guest that opened it and by all its copies.
     pub(super) writes: AtomicU64,
-    root: Arc<Root>,
+    pub(super) root: Arc<Root>,
     _descriptor: Descriptor,
 }
 
 /// How a file was opened.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Opened {
-    /// The mount's, in the guest.
+    /// Where the guest sees the file's mount.
     pub point: String,
-    /// Within the mount.
+    /// The file's path within the mount.
     pub path: String,
     pub read: bool,
     pub write: bool,
     pub append: bool,
 }
 
+/// What is at a path.
 pub enum Content {
     /// Some of a file's bytes, and the size of the whole.
     File(Vec<u8>, u64),
@@ -63,7 +64,8 @@ fn errno(code: i32) -> io::Error {
     io::Error::from_raw_os_error(code)
 }
 
-fn describe(meta: &Metadata) -> Value {
+/// The answer to a `stat`, as js/fs/remote_files.js reads it.
+pub(super) fn stat_as_json(meta: &Metadata) -> Value {
     // A double holds today's time to a microsecond, and not to a nanosecond.
     let millis = |seconds: i64, nanos: i64| (seconds as f64 * 1e6 + (nanos / 1000) as f64) / 1e3;
     json!({
@@ -92,10 +94,10 @@ fn trace(root: &Root, path: &str) -> Value {
     for (end, _) in path.match_indices('/') {
         match root.symlink_metadata(&path[..end]) {
             Ok(meta) if meta.is_dir() => folders += 1,
-            found => return step_of_trace(folders, found),
+            found => return trace_result(folders, found),
         }
     }
-    step_of_trace(folders, root.symlink_metadata(path))
+    trace_result(folders, root.symlink_metadata(path))
 }
 
 /// See [`PathAction::TraceAndList`].
@@ -111,7 +113,7 @@ fn trace_and_list(root: &Root, path: &str) -> Answer {
             && entry.file_type().is_ok_and(|kind| kind.is_dir())
             && let (Ok(name), Ok(meta)) = (entry.file_name().into_string(), entry.metadata())
         {
-            subfolders.insert(name, describe(&meta));
+            subfolders.insert(name, stat_as_json(&meta));
         }
     });
     let blob = dirents(entries).unwrap_or_default().into();
@@ -119,9 +121,9 @@ fn trace_and_list(root: &Root, path: &str) -> Answer {
     Answer { value, blob }
 }
 
-fn step_of_trace(folders: usize, found: io::Result<Metadata>) -> Value {
+fn trace_result(folders: usize, found: io::Result<Metadata>) -> Value {
     match found {
-        Ok(meta) => json!({"folders": folders, "stat": describe(&meta)}),
+        Ok(meta) => json!({"folders": folders, "stat": stat_as_json(&meta)}),
         Err(error) => json!({"folders": folders, "code": Refusal::from(error).code}),
     }
 }
@@ -131,21 +133,6 @@ fn disk_usage(file: &File) -> io::Result<Answer> {
     let [total, free, available] =
         [disk.f_blocks, disk.f_bfree, disk.f_bavail].map(|blocks| blocks.saturating_mul(disk.f_frsize));
     Ok(Answer::value(json!({"total": total, "free": free, "available": available})))
-}
-
-fn change(root: &Root, file: &File, SetAttributes { size, mode, atime, mtime }: SetAttributes) -> io::Result<Answer> {
-    mode.map_or(Ok(()), |_| root.check_may_change_mode(file))?;
-    size.map_or(Ok(()), |size| file.set_len(size))?;
-    // No setuid, setgid or sticky bit.
-    mode.map_or(Ok(()), |mode| file.set_permissions(PermissionsExt::from_mode(mode & 0o777)))?;
-    let time = |millis: f64| {
-        let span = Duration::from_micros((millis.abs() * 1e3).round() as u64);
-        if millis < 0.0 { UNIX_EPOCH.checked_sub(span) } else { UNIX_EPOCH.checked_add(span) }
-            .ok_or(errno(libc::EINVAL))
-    };
-    let times = atime.map(time).transpose()?.into_iter().fold(FileTimes::new(), FileTimes::set_accessed);
-    file.set_times(mtime.map(time).transpose()?.into_iter().fold(times, FileTimes::set_modified))?;
-    Ok(Answer::default())
 }
 
 impl Mount {
@@ -159,15 +146,15 @@ impl Mount {
     ) -> io::Result<OpenFile> {
         let root = self.root(write || append)?;
         let file = root.open_file(path, OpenOptions::new().read(read).write(write).append(append))?;
-        let (id, changeable) = (id_of(&file.metadata()?), self.writable);
+        let (id, is_on_writable_mount) = (id_of(&file.metadata()?), self.writable);
         let opened = Opened { point: self.point.clone(), path: path.into(), read, write, append };
-        Ok(OpenFile { file, id, changeable, opened, writes: 0.into(), root, _descriptor: descriptor })
+        Ok(OpenFile { file, id, is_on_writable_mount, opened, writes: 0.into(), root, _descriptor: descriptor })
     }
 
-    /// For any action but opening.
-    pub fn act(&self, path: &str, action: PathAction) -> io::Result<Answer> {
+    /// Does an action that changes nothing.
+    pub fn look(&self, path: &str, action: PathAction) -> io::Result<Answer> {
         use PathAction::*;
-        let root = match (self.root(!action.is_read_only()), &action) {
+        let root = match (self.root(false), &action) {
             // Until its first write, the data folder is shown as empty.
             (Err(error), List | Entries) if error.kind() == ErrorKind::NotFound && path.is_empty() => {
                 return Ok(Answer::value(json!([])));
@@ -178,9 +165,8 @@ impl Mount {
             }
             (root, _) => root?,
         };
-        let done = |()| Answer::default();
         Ok(match action {
-            Stat => Answer::value(describe(&root.symlink_metadata(path)?)),
+            Stat => Answer::value(stat_as_json(&root.symlink_metadata(path)?)),
             Trace => Answer::value(trace(&root, path)),
             TraceAndList => trace_and_list(&root, path),
             Entries => Answer::blob(dirents(root.read_dir(path)?)?),
@@ -190,25 +176,7 @@ impl Mount {
             }
             ReadLink => Answer::value(self.link_target(&root, path)?),
             DiskUsage => disk_usage(&root.open_file(path, OpenOptions::new().read(true))?)?,
-            Open { .. } => return Err(errno(libc::EINVAL)),
-            Create { mode } => {
-                let file = root
-                    .entry_to_change(path)?
-                    .open(OpenOptions::new().write(true).create_new(true).mode(mode & 0o777))?;
-                Answer::value(describe(&Metadata::from_file(&file)?))
-            }
-            MakeFolder => root.entry_to_change(path).and_then(|entry| entry.dir.create_dir(entry.path)).map(done)?,
-            Remove => root.entry_to_move(path).and_then(|entry| entry.dir.remove_file(entry.path)).map(done)?,
-            RemoveFolder if Path::new(path).file_name().is_none() => return Err(errno(libc::EBUSY)),
-            RemoveFolder => root.entry_to_move(path).and_then(|entry| entry.dir.remove_dir(entry.path)).map(done)?,
-            Rename { to } => {
-                let (from, to) = (root.entry_to_move(path)?, root.entry_to_move(to)?);
-                from.dir.rename(from.path, &to.dir, to.path).map(done)?
-            }
-            SetAttributes(wanted) => {
-                let resizes = wanted.size.is_some();
-                change(&root, &root.open_file(path, OpenOptions::new().read(!resizes).write(resizes))?, wanted)?
-            }
+            _ => return Err(errno(libc::EINVAL)),
         })
     }
 
@@ -267,24 +235,14 @@ impl Mount {
 impl OpenFile {
     /// SQLite expects others to write its files, and reads them again under a lock before it writes.
     pub(super) fn is_database(&self) -> bool {
-        read_at(&self.file, 0, SQLITE_HEADER.len()).is_ok_and(|start| start == SQLITE_HEADER)
+        sqlite::is_database(&self.file)
     }
 
-    /// For the actions that concern the file alone, and not the guest's locks.
-    pub fn act(&self, action: HandleAction, blob: &[u8]) -> io::Result<Answer> {
-        if let HandleAction::Write { .. } | HandleAction::SetAttributes(_) = action {
-            self.root.check_in_place()?;
-        }
-        match action {
-            HandleAction::Stat => Ok(Answer::value(describe(&Metadata::from_file(&self.file)?))),
-            HandleAction::Read { offset, len } => Ok(Answer::blob(read_at(&self.file, offset, len.min(MAX_READ))?)),
-            HandleAction::Write { offset } => Ok(Answer::value(self.file.write_at(blob, offset)?)),
-            HandleAction::SetAttributes(_) if !self.changeable => Err(errno(libc::EROFS)),
-            HandleAction::SetAttributes(wanted) => change(&self.root, &self.file, wanted),
-            HandleAction::Sync => self.file.sync_data().map(|()| Answer::default()),
-            HandleAction::Lock(_) | HandleAction::TestLock(_) | HandleAction::LockWhole(_) | HandleAction::Close => {
-                Err(errno(libc::EINVAL))
-            }
-        }
+    pub(super) fn stat(&self) -> io::Result<Answer> {
+        Ok(Answer::value(stat_as_json(&Metadata::from_file(&self.file)?)))
+    }
+
+    pub(super) fn read(&self, offset: u64, len: usize) -> io::Result<Answer> {
+        Ok(Answer::blob(read_at(&self.file, offset, len.min(MAX_READ_BYTES))?))
     }
 }

@@ -18,17 +18,18 @@ use tokio::sync::Semaphore;
 
 use super::files::OpenFile;
 use super::files::Opened;
+use super::journal::recorder::Recorder;
 use super::locks::Locks;
 use super::mounts::Mount;
+use super::sqlite;
 use super::stamp::{Difference, Stamp};
 use crate::blocking::blocking;
 use crate::broker::answer::Answer;
 use crate::broker::descriptors::Descriptors;
+use crate::broker::host_paths::FileId;
 use crate::broker::refusal::Refusal;
 use crate::wire::{HandleAction, Lock, LockKind, SetAttributes};
 
-/// SQLite keeps these beside a database. A stale connection would take another's for its own.
-const COMPANIONS: &[&str] = &["-journal", "-wal", "-shm"];
 const MAX_NAMED: usize = 5;
 
 pub struct Handles {
@@ -47,11 +48,20 @@ pub struct Handle {
     pub stamp: Option<Stamp>,
     /// How many of [`OpenFile::writes`] this guest knows of. A stamp alone could miss a write, as file times are coarse.
     writes_seen: u64,
+    /// Whether the file was an SQLite database at the end of the last call.
+    is_database: bool,
 }
 
 impl Handle {
     pub fn new(file: OpenFile) -> Self {
-        Self { file: file.into(), has_lost_lock: false, is_outdated: false, stamp: None, writes_seen: 0 }
+        Self {
+            file: file.into(),
+            has_lost_lock: false,
+            is_outdated: false,
+            stamp: None,
+            writes_seen: 0,
+            is_database: false,
+        }
     }
 
     /// Whether another copy of the guest has written through the same descriptor.
@@ -60,7 +70,7 @@ impl Handle {
     }
 
     /// Takes note of a change that the guest did not make. A log may have several writers. Blocks.
-    pub fn take_note_of(&mut self, difference: Difference) {
+    pub fn note_outside_change(&mut self, difference: Difference) {
         let Opened { write, append, .. } = self.file.opened;
         match difference {
             Difference::TextAppended if append => {}
@@ -72,15 +82,15 @@ impl Handle {
 
     /// Blocks.
     fn record_stamp(&mut self) {
-        self.stamp = Stamp::of(&self.file.file).ok();
+        (self.stamp, self.is_database) = (Stamp::of(&self.file.file).ok(), self.file.is_database());
         // Another copy may have written during the call.
-        self.take_note_of(Difference::None);
+        self.note_outside_change(Difference::None);
     }
 
     /// Blocks.
     fn compare_with_stamp(&mut self) {
         let difference = self.stamp.as_ref().map_or(Ok(Difference::None), |stamp| stamp.difference_of(&self.file.file));
-        self.take_note_of(difference.unwrap_or(Difference::Changed));
+        self.note_outside_change(difference.unwrap_or(Difference::Changed));
     }
 }
 
@@ -89,7 +99,7 @@ impl Handles {
         Self { open: HashMap::new(), locks: Arc::default(), opening: Semaphore::new(1).into() }
     }
 
-    /// The copy shares the open files, so closing one in a call that is undone is undone too.
+    /// Copies the handles for a copy of the guest. Both share the open files, so closing one in a call that is undone is undone too.
     pub fn copy(&self) -> Self {
         let locks = self.locks.lock();
         let locked: Vec<_> = self.open.values().map(|handle| &handle.file).filter(|file| locks.has(file)).collect();
@@ -113,6 +123,25 @@ impl Handles {
         let before = outdated(self);
         self.update_each(Handle::compare_with_stamp).await;
         outdated(self) > before
+    }
+
+    /// Tells the handles of a checkpoint's copy that an undo or a rollback has taken back the writes to these files.
+    pub fn forget_writes_to(&mut self, restored: &[FileId]) {
+        for handle in self.open.values_mut().filter(|handle| restored.contains(&handle.file.id)) {
+            handle.writes_seen = handle.file.writes.load(Relaxed);
+        }
+    }
+
+    /// Lets `recorder` keep this guest's locks for a rollback.
+    pub fn register_locks(&self, recorder: &Recorder) {
+        recorder.register_locks(&self.locks);
+    }
+
+    /// The paths of the databases on which the guest has a lock, as code sees them.
+    pub fn locked_databases(&self) -> BTreeSet<String> {
+        let databases = self.open.values().filter(|handle| handle.is_database).map(|handle| &handle.file);
+        let locked = databases.filter(|file| self.locks.lock().has(file));
+        locked.map(|file| format!("{}/{:.200}", file.opened.point, file.opened.path)).take(MAX_NAMED).collect()
     }
 
     async fn update_each(&mut self, update: fn(&mut Handle)) {
@@ -174,9 +203,11 @@ impl Handles {
         Ok(open.inspect(move |_| drop(turn)))
     }
 
+    /// Begins to serve a request about the open file with this handle number.
     pub fn on_file(
         &mut self,
         descriptors: Arc<Descriptors>,
+        recorder: Arc<Recorder>,
         number: u32,
         action: HandleAction,
         blob: Bytes,
@@ -184,7 +215,7 @@ impl Handles {
         let handle = self.open.get_mut(&number).ok_or(Refusal::new("EBADF", "no such handle"))?;
         let (file, mut has_missed_writes) = (handle.file.clone(), false);
         match action {
-            HandleAction::Close => drop(self.open.remove(&number)),
+            HandleAction::Close | HandleAction::CloseInError => drop(self.open.remove(&number)),
             HandleAction::Stat => {}
             HandleAction::Lock(Lock { kind: LockKind::Unlocked, .. }) | HandleAction::LockWhole(LockKind::Unlocked) => {
             }
@@ -209,19 +240,28 @@ impl Handles {
                 HandleAction::TestLock(lock) => {
                     Answer::value(serde_json::json!(locks()?.lock().test(&file, lock, descriptors)?))
                 }
-                HandleAction::Close => {
+                HandleAction::Close | HandleAction::CloseInError => {
+                    if file.opened.write && matches!(action, HandleAction::Close) {
+                        recorder.note_finished(file.id);
+                    }
                     locks()?.lock().close(number, &file);
                     Answer::default()
                 }
                 _ if has_missed_writes && !file.is_database() => return Err(outdated()),
-                _ => file.act(action, &blob)?,
+                HandleAction::Stat => file.stat()?,
+                HandleAction::Read { offset, len } => file.read(offset, len)?,
+                HandleAction::Write { offset } => Answer::value(file.write(offset, &blob, &recorder)?),
+                HandleAction::SetAttributes(wanted) => file.set_attributes(wanted, &recorder).map(done)?,
+                HandleAction::Sync => file.file.sync_data().map(done)?,
             })
         }))
     }
 }
 
+/// Whether the file at `path` of the mount at `point` is the `-journal`, `-wal` or `-shm` file of the database `of`.
 fn is_companion(point: &str, path: &str, of: &OpenFile) -> bool {
-    point == of.opened.point && path.strip_prefix(&of.opened.path).is_some_and(|rest| COMPANIONS.contains(&rest))
+    point == of.opened.point
+        && path.strip_prefix(&of.opened.path).is_some_and(|rest| sqlite::COMPANION_SUFFIXES.contains(&rest))
 }
 
 fn lost_lock() -> Refusal {

@@ -1,4 +1,4 @@
-//! Listing a folder that may be large, with no look at each of its files. All of this blocks.
+//! Lists a folder of a mount that may be large, without a `stat` of each file. Every function blocks.
 
 use std::io;
 
@@ -7,12 +7,12 @@ use rustix::fs::DirEntryExt;
 
 use super::mounts::Mount;
 
-/// Some two million entries.
-const LARGEST: usize = 64 << 20;
+/// This holds some two million entries.
+const MAX_LISTING_BYTES: usize = 64 << 20;
 /// Where the name begins in a `struct dirent`, after the inode, the next entry's offset, the length and the type.
-const NAME: usize = 19;
+const NAME_OFFSET: usize = 19;
 
-/// As the guest's C library has them, so that the guest need only copy them. `.` and `..` are left out.
+/// Encodes entries as the `struct dirent`s of the guest's C library, so that the guest need only copy them. `.` and `..` are left out.
 pub(super) fn dirents(entries: impl Iterator<Item = DirEntry>) -> io::Result<Vec<u8>> {
     let mut all = Vec::new();
     for entry in entries {
@@ -23,9 +23,9 @@ pub(super) fn dirents(entries: impl Iterator<Item = DirEntry>) -> io::Result<Vec
             () if kind.is_symlink() => libc::DT_LNK,
             () => libc::DT_UNKNOWN,
         };
-        let len = (NAME + name.len() + 1).next_multiple_of(8);
+        let len = (NAME_OFFSET + name.len() + 1).next_multiple_of(8);
         let end = all.len() + len;
-        if end > LARGEST {
+        if end > MAX_LISTING_BYTES {
             return Err(io::Error::from_raw_os_error(libc::EFBIG));
         }
         all.extend((entry.ino() & ((1 << 53) - 1)).to_le_bytes());
@@ -39,7 +39,7 @@ pub(super) fn dirents(entries: impl Iterator<Item = DirEntry>) -> io::Result<Vec
 }
 
 impl Mount {
-    /// The names in a folder, sorted. That of a folder ends in `/`, unless it is a link.
+    /// The names in a folder, sorted. A subfolder's name ends in `/`, unless it is a link.
     pub fn names(&self, folder: &str) -> io::Result<Vec<Box<str>>> {
         let root = self.root(false)?;
         let mut names: Vec<Box<str>> = root
@@ -53,7 +53,7 @@ impl Mount {
         Ok(names)
     }
 
-    /// None unless `path` is a regular file, or a link to one within the mount.
+    /// Returns `None` unless `path` is a regular file, or a link to one within the mount.
     pub fn size_of_file(&self, path: &str) -> Option<u64> {
         let root = self.root(false).ok()?;
         let meta = root.metadata(root.follow(path)).ok()?;

@@ -1,7 +1,7 @@
 //! One guest's locks on the files of mounts. They are the kernel's, so they hold against other guests and host programs.
 //!
-//! Each is taken through a descriptor of its own, as a checkpoint shares the guest's others. So they all end with the
-//! guest. Every method may block.
+//! Each lock is taken through a descriptor of its own, as a checkpoint shares the guest's other descriptors. So all
+//! locks end with the guest, unless a rollback inherits them. Every method may block.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
@@ -9,7 +9,9 @@ use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::fd::AsRawFd;
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use rustix::fs::{FlockOperation, flock};
 
 use super::files::OpenFile;
@@ -18,24 +20,24 @@ use crate::broker::host_paths::FileId;
 use crate::os;
 use crate::wire::{Lock, LockKind};
 
-/// For one file. The kernel holds memory for each.
+/// The limit on the locked ranges of one file. The kernel holds memory for each.
 const MAX_RANGES: usize = 1024;
 
 #[derive(Default)]
-pub struct Locks(HashMap<Holder, Held>);
+pub struct Locks(HashMap<LockOwner, HeldLocks>);
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Holder {
-    /// For the locks of `fcntl`.
+enum LockOwner {
+    /// The locks of `fcntl` belong to the guest.
     Guest(FileId),
-    /// For that of `flock`.
+    /// The lock of `flock` belongs to one handle.
     Handle(u32),
 }
 
-struct Held {
+struct HeldLocks {
     file: File,
     id: FileId,
-    /// What is locked. An entry with none is removed.
+    /// The locked ranges. An entry without any is removed.
     ranges: Vec<Range<u64>>,
     _descriptor: Descriptor,
 }
@@ -54,7 +56,7 @@ impl Locks {
         if !is_allowed {
             return Err(errno(libc::EBADF));
         }
-        self.through(Holder::Guest(file.id), file, descriptors, |held| {
+        self.with_descriptor(LockOwner::Guest(file.id), file, descriptors, |held| {
             let range = lock.start..if lock.len == 0 { u64::MAX } else { lock.start.saturating_add(lock.len) };
             let parts = |old: &Range<u64>| [old.start..old.end.min(range.start), old.start.max(range.end)..old.end];
             let mut ranges: Vec<_> = held.ranges.iter().flat_map(parts).filter(|part| !part.is_empty()).collect();
@@ -62,7 +64,7 @@ impl Locks {
             if ranges.len() > MAX_RANGES {
                 return Err(errno(libc::ENOLCK));
             }
-            control(&held.file, libc::F_OFD_SETLK, lock)?;
+            fcntl_lock(&held.file, libc::F_OFD_SETLK, lock)?;
             held.ranges = ranges;
             Ok(())
         })
@@ -70,8 +72,9 @@ impl Locks {
 
     /// Someone else's lock that is in the way of `lock`.
     pub fn test(&mut self, file: &OpenFile, lock: Lock, descriptors: &Descriptors) -> io::Result<Option<Lock>> {
-        let other = self
-            .through(Holder::Guest(file.id), file, descriptors, |held| control(&held.file, libc::F_OFD_GETLK, lock))?;
+        let other = self.with_descriptor(LockOwner::Guest(file.id), file, descriptors, |held| {
+            fcntl_lock(&held.file, libc::F_OFD_GETLK, lock)
+        })?;
         Ok(Some(other).filter(|other| other.kind != LockKind::Unlocked))
     }
 
@@ -82,7 +85,7 @@ impl Locks {
         kind: LockKind,
         descriptors: &Descriptors,
     ) -> io::Result<()> {
-        self.through(Holder::Handle(handle), file, descriptors, |held| {
+        self.with_descriptor(LockOwner::Handle(handle), file, descriptors, |held| {
             // The kernel gives up the old lock before it tries for the new.
             held.ranges.clear();
             let operation = match kind {
@@ -97,26 +100,26 @@ impl Locks {
     }
 
     pub fn close(&mut self, handle: u32, file: &OpenFile) {
-        self.0.retain(|holder, _| *holder != Holder::Handle(handle) && *holder != Holder::Guest(file.id));
+        self.0.retain(|holder, _| *holder != LockOwner::Handle(handle) && *holder != LockOwner::Guest(file.id));
     }
 
     pub fn has(&self, file: &OpenFile) -> bool {
         self.0.values().any(|held| held.id == file.id)
     }
 
-    fn through<T>(
+    fn with_descriptor<T>(
         &mut self,
-        holder: Holder,
+        holder: LockOwner,
         file: &OpenFile,
         descriptors: &Descriptors,
-        act: impl FnOnce(&mut Held) -> io::Result<T>,
+        act: impl FnOnce(&mut HeldLocks) -> io::Result<T>,
     ) -> io::Result<T> {
         let count = self.0.len();
         let held = match self.0.entry(holder) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let _descriptor = descriptors.take(count).map_err(|_| errno(libc::ENOLCK))?;
-                entry.insert(Held { file: file.open_for_locking()?, id: file.id, ranges: Vec::new(), _descriptor })
+                entry.insert(HeldLocks { file: file.open_for_locking()?, id: file.id, ranges: Vec::new(), _descriptor })
             }
         };
         let outcome = act(held);
@@ -127,24 +130,55 @@ impl Locks {
     }
 }
 
-impl Drop for Held {
+/// Keeps the locks of guests that are being replaced, so that no other program gets at a half-written database before
+/// it is restored.
+#[derive(Default)]
+pub struct InheritedLocks(Vec<Arc<Mutex<Locks>>>);
+
+impl InheritedLocks {
+    pub(super) fn new(locks: Vec<Arc<Mutex<Locks>>>) -> Self {
+        Self(locks)
+    }
+
+    /// The descriptor that holds a guest's `fcntl` locks on a file. A lock through it does not conflict with those.
+    pub(super) fn descriptor_for(&self, id: FileId) -> Option<File> {
+        self.0.iter().find_map(|locks| locks.lock().0.get(&LockOwner::Guest(id))?.file.try_clone().ok())
+    }
+}
+
+const WHOLE_FILE: Lock = Lock { kind: LockKind::Exclusive, start: 0, len: 0 };
+
+/// Fails with `WouldBlock` if any part of the file is locked through another descriptor than `file`.
+pub fn check_unlocked(file: &File) -> io::Result<()> {
+    match fcntl_lock(file, libc::F_OFD_GETLK, WHOLE_FILE)?.kind {
+        LockKind::Unlocked => Ok(()),
+        LockKind::Shared | LockKind::Exclusive => Err(errno(libc::EAGAIN)),
+    }
+}
+
+/// Locks all of the file until `file` is closed. Fails with `WouldBlock` if another descriptor has a lock on it.
+pub fn lock_exclusively(file: &File) -> io::Result<()> {
+    fcntl_lock(file, libc::F_OFD_SETLK, WHOLE_FILE).map(drop)
+}
+
+impl Drop for HeldLocks {
     /// Closing alone could be late: a child that is being started has a copy of the descriptor.
     fn drop(&mut self) {
-        let _ = control(&self.file, libc::F_OFD_SETLK, Lock { kind: LockKind::Unlocked, start: 0, len: 0 });
+        let _ = fcntl_lock(&self.file, libc::F_OFD_SETLK, Lock { kind: LockKind::Unlocked, start: 0, len: 0 });
         let _ = flock(&self.file, FlockOperation::Unlock);
     }
 }
 
 impl OpenFile {
-    /// With all the rights that its mount gives, since a lock through another handle of the file may need them.
+    /// Opens the file again with all the rights that its mount gives, since a lock through another handle of the file may need them.
     fn open_for_locking(&self) -> io::Result<File> {
         let open = |read, write| os::open_again(&self.file, File::options().read(read).write(write));
-        open(true, self.changeable).or_else(|_| open(self.opened.read, self.opened.write))
+        open(true, self.is_on_writable_mount).or_else(|_| open(self.opened.read, self.opened.write))
     }
 }
 
 /// Returns the lock as the kernel leaves it.
-fn control(file: &File, command: i32, lock: Lock) -> io::Result<Lock> {
+fn fcntl_lock(file: &File, command: i32, lock: Lock) -> io::Result<Lock> {
     const KINDS: [(LockKind, i16); 3] = [
         (LockKind::Shared, libc::F_RDLCK as _),
         (LockKind::Exclusive, libc::F_WRLCK as _),

@@ -1,4 +1,5 @@
-//! Which host folders guests see, and where.
+//! The mounts: which folders of the host guests see, and where. An owner is whoever holds one token, and a mount's
+//! source may name a folder of its own for each owner.
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -7,20 +8,20 @@ use std::sync::Arc;
 use anyhow::{Context, bail, ensure};
 use parking_lot::Mutex;
 
-use super::root::Root;
+use super::root::{Root, host_path};
 use crate::broker::host_paths::{is_within, resolve};
 use crate::broker::protected_paths::ProtectedPaths;
 use crate::broker::protected_paths::hidden::HiddenPaths;
 use crate::config::{MountAudience, MountConfig, Volume};
 
 const DATA: &str = "/mnt/data";
-/// Python itself lives in these.
+/// Python itself lives in these folders, so no mount may overlap one.
 const RESERVED: &[&str] = &["/lib", "/usr/lib", "/dev", "/proc"];
 /// Where libraries look for modules, settings and fonts as they are imported.
-const CONSULTED: &[&str] = &[WORKING_FOLDER, "/etc", "/usr"];
+const READ_BY_IMPORTS: &[&str] = &[WORKING_FOLDER, "/etc", "/usr"];
 const WORKING_FOLDER: &str = "/home/pyodide";
 
-/// In a source, this stands for the id of each owner.
+/// In the source of a mount, this text stands for the id of each owner.
 const OWNER: &str = "{owner}";
 /// No owner has this id.
 const NOBODY: &str = "nobody";
@@ -31,7 +32,7 @@ pub struct MountTable {
     users: MountAudience,
 }
 
-/// The mounts as one owner has them. They come in the same order for all.
+/// The mounts as one owner has them. Every owner has them in the same order.
 #[derive(Clone)]
 pub struct Mounts(Arc<[Arc<Mount>]>);
 
@@ -111,12 +112,12 @@ impl MountTable {
         }
     }
 
-    /// `owner` is an owner's id.
+    /// The mounts of the owner with this id.
     pub fn of(&self, owner: &str) -> Mounts {
         self.view(owner, true)
     }
 
-    /// For interpreters that serve all owners. To them, each private mount is empty and read-only.
+    /// The mounts of interpreters that serve all owners. To those, each private mount is empty and read-only.
     pub fn of_nobody(&self) -> Mounts {
         self.view(NOBODY, false)
     }
@@ -144,11 +145,12 @@ impl MountTable {
         self.mounts.iter().any(|mount| mount.writable)
     }
 
+    /// Whether a file of a mount could change what importing a package does.
     pub fn can_affect_imports(&self) -> bool {
-        self.mounts.iter().any(|mount| CONSULTED.iter().any(|folder| mount.overlaps(folder)))
+        self.mounts.iter().any(|mount| READ_BY_IMPORTS.iter().any(|folder| mount.overlaps(folder)))
     }
 
-    /// For a tool's description, which has little room.
+    /// Names the mounts for a tool's description, which has little room.
     pub fn summary(&self) -> String {
         let mut text = String::new();
         for (shown, mount) in self.mounts.iter().enumerate() {
@@ -172,6 +174,23 @@ impl MountTable {
 }
 
 impl Mounts {
+    /// Writable mounts of the folders that an undo journal names: each a source and a point. None is made if missing.
+    pub fn of_folders<'a>(folders: impl IntoIterator<Item = (&'a PathBuf, &'a String)>) -> Self {
+        let mount = |(source, point): (&PathBuf, &String)| {
+            let (source, required, (hidden, root)) = (source.clone(), source.clone(), Default::default());
+            Arc::new(Mount { point: point.clone(), source, writable: true, is_private: false, required, hidden, root })
+        };
+        Self(folders.into_iter().map(mount).collect())
+    }
+
+    /// The writable mount that holds an absolute path on the host, and the path within that mount.
+    pub(super) fn locate_host_path(&self, path: &Path) -> Option<(&Arc<Mount>, PathBuf)> {
+        let writable = self.iter().filter(|mount| mount.writable);
+        // Of nested folders the outermost is chosen, as only through that can the inner folder itself be changed.
+        let holding = writable.filter_map(|mount| Some((mount, path.strip_prefix(&mount.source).ok()?.to_owned())));
+        holding.min_by_key(|(mount, _)| mount.source.as_os_str().len())
+    }
+
     pub fn iter(&self) -> impl Iterator<Item = &Arc<Mount>> {
         self.0.iter()
     }
@@ -196,7 +215,7 @@ impl Mount {
         Self { point, is_private: names_owner(&source), source, writable, required, hidden, root }
     }
 
-    /// The part of its source that is the same for all owners.
+    /// The part of the source that is the same for all owners.
     fn base(&self) -> &Path {
         self.source.ancestors().find(|path| !names_owner(path)).unwrap_or(&self.source)
     }
@@ -215,6 +234,11 @@ impl Mount {
         let reserved = hides_home || RESERVED.iter().any(|reserved| mount.overlaps(reserved));
         ensure!(!reserved, "Python needs {point} for itself; mount it under /mnt");
         Ok(mount)
+    }
+
+    /// Where `path` of the mount is on the host. Its last part is followed only if `follows_link`. Blocks.
+    pub fn host_path(&self, path: &str, follows_link: bool) -> PathBuf {
+        if follows_link { resolve(&self.source.join(path)) } else { host_path(&self.source, path.as_ref()) }
     }
 
     fn overlaps(&self, point: &str) -> bool {

@@ -24,9 +24,9 @@ pub struct SavedFiles {
 struct SavedFile {
     handle: u32,
     opened: Opened,
-    /// Whether its path had come to mean another file, or none.
+    /// Whether the file's path had come to mean another file, or none.
     is_displaced: bool,
-    /// See [`Handle`] for these three. Saves of release 398a0d9 lack the last two.
+    /// See [`Handle`] for this field and the next two. Saves of release 398a0d9 lack those two, and must still open.
     #[serde(rename = "is_stale")]
     has_lost_lock: bool,
     #[serde(default)]
@@ -57,7 +57,7 @@ impl SavedFiles {
         Self { files, last_handle }
     }
 
-    /// Also returns a note on those that could not be opened. `saved_at` is the end of the saved call, in milliseconds
+    /// Opens the files, with a note on any that could not be opened. `saved_at` is the end of the saved call, in milliseconds
     /// since 1970. Blocks.
     pub fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors, saved_at: u64) -> (Handles, Option<String>) {
         let (mut handles, mut lost) = (Handles::new(), Vec::new());
@@ -79,7 +79,7 @@ impl SavedFiles {
 }
 
 impl SavedFile {
-    /// `held` is how many the guest has open so far.
+    /// `held` is how many files the guest has open so far.
     fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors, held: usize, saved_at: u64) -> io::Result<Handle> {
         let Opened { point, path, read, write, append } = self.opened.clone();
         if self.is_displaced {
@@ -94,7 +94,7 @@ impl SavedFile {
         handle.stamp = Some(Stamp::of(file)?);
         match self.stamp.as_ref().map_or_else(|| difference_since(file, saved_at), |saved| saved.difference_of(file))? {
             Difference::Replaced => return Err(io::Error::other("another file has replaced it")),
-            difference => handle.take_note_of(difference),
+            difference => handle.note_outside_change(difference),
         }
         Ok(handle)
     }

@@ -1,7 +1,8 @@
-//! A mount's folder, held open, and the finding of paths beneath it. Every method blocks.
+//! The folder of a mount, held open, and the look-up of paths beneath it. Every method blocks.
 //!
-//! cap-std keeps each path beneath the folder. Where the mount has hidden paths, the folder that holds a path's last
-//! part is opened first and checked by its descriptor, so a guest gains nothing by moving links meanwhile.
+//! cap-std keeps each path beneath the folder. A mount may also have hidden paths, which are the server's own files. The
+//! folder that holds a path's last part is then opened first and checked by its descriptor, so a guest gains nothing by
+//! moving links meanwhile.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};
@@ -24,12 +25,28 @@ pub struct Root {
 }
 
 /// A checked path, relative to an open folder.
-pub struct Entry {
+pub struct CheckedPath {
     pub dir: Arc<Dir>,
     pub path: PathBuf,
 }
 
-pub fn not_regular() -> io::Error {
+/// A path that is about to be changed.
+pub struct Target {
+    pub checked: CheckedPath,
+    /// The absolute path on the host, with no symbolic link before its last part. The undo journal records this.
+    pub host_path: PathBuf,
+}
+
+/// The path on the host of `path` beneath the folder `source`, with no symbolic link before its last part.
+pub fn host_path(source: &Path, path: &Path) -> PathBuf {
+    match path.parent().zip(path.file_name()) {
+        Some((folder, name)) if folder == Path::new("") => source.join(name),
+        Some((folder, name)) => resolve(&source.join(folder)).join(name),
+        None => resolve(&source.join(path)),
+    }
+}
+
+fn not_regular() -> io::Error {
     io::Error::new(ErrorKind::PermissionDenied, "it is not a regular file")
 }
 
@@ -74,28 +91,34 @@ impl Root {
         }
     }
 
-    /// Works out links that end inside the mount, as cap-std refuses any that is absolute. It still checks the result.
+    /// Works out links that end inside the mount, as cap-std refuses an absolute link. cap-std still checks the result.
     pub fn follow(&self, path: impl AsRef<Path>) -> PathBuf {
         resolve(&self.source.join(&path)).strip_prefix(&self.source).unwrap_or(path.as_ref()).into()
     }
 
-    /// For looking at `path` itself, even if it is a link. A hidden path does not exist.
-    pub fn entry(&self, path: impl AsRef<Path>) -> io::Result<Entry> {
+    pub fn source(&self) -> &Path {
+        &self.source
+    }
+
+    /// Checks a path in order to look at the path itself, even if it is a link. A hidden path does not exist.
+    pub fn entry(&self, path: impl AsRef<Path>) -> io::Result<CheckedPath> {
         self.visible_entry(path.as_ref())?.ok_or(io::Error::from_raw_os_error(libc::ENOENT))
     }
 
-    /// For making, removing or replacing `path`.
-    pub fn entry_to_change(&self, path: impl AsRef<Path>) -> io::Result<Entry> {
+    /// Checks a path in order to make or replace it.
+    pub fn target_to_change(&self, path: impl AsRef<Path>) -> io::Result<Target> {
         self.hidden.create_missing()?;
-        self.visible_entry(path.as_ref())?.ok_or_else(reserved)
+        let checked = self.visible_entry(path.as_ref())?.ok_or_else(reserved)?;
+        Ok(Target { checked, host_path: host_path(&self.source, path.as_ref()) })
     }
 
-    /// For moving or removing `path`, which must not take a hidden path along.
-    pub fn entry_to_move(&self, path: impl AsRef<Path>) -> io::Result<Entry> {
-        let entry = self.entry_to_change(path)?;
+    /// Checks a path in order to move or remove it, which must not take a hidden path along.
+    pub fn target_to_move(&self, path: impl AsRef<Path>) -> io::Result<Target> {
+        let target = self.target_to_change(path)?;
+        let CheckedPath { dir, path } = &target.checked;
         let leads_to_hidden = !self.hidden.is_empty()
-            && entry.dir.symlink_metadata(&entry.path).is_ok_and(|meta| self.hidden.leads_through(id_in(&meta)));
-        if leads_to_hidden { Err(reserved()) } else { Ok(entry) }
+            && dir.symlink_metadata(path).is_ok_and(|meta| self.hidden.leads_through(id_in(&meta)));
+        if leads_to_hidden { Err(reserved()) } else { Ok(target) }
     }
 
     /// Refuses a folder on the way to a hidden path, whose permissions the server needs.
@@ -107,15 +130,15 @@ impl Root {
         }
     }
 
-    fn visible_entry(&self, path: &Path) -> io::Result<Option<Entry>> {
+    fn visible_entry(&self, path: &Path) -> io::Result<Option<CheckedPath>> {
         if self.hidden.is_empty() {
-            return Ok(Some(Entry { dir: self.dir.clone(), path: or_dot(path).into() }));
+            return Ok(Some(CheckedPath { dir: self.dir.clone(), path: or_dot(path).into() }));
         }
         let (folder, name) = path.parent().zip(path.file_name()).unwrap_or((path, ".".as_ref()));
         let (dir, hidden) = (self.dir.open_dir(or_dot(folder))?, self.hidden.ids());
         let is_hidden = dir.symlink_metadata(name).is_ok_and(|meta| hidden.contains(&id_in(&meta)))
             || self.is_beneath_any(&dir, &hidden)?;
-        Ok((!is_hidden).then(|| Entry { dir: dir.into(), path: name.into() }))
+        Ok((!is_hidden).then(|| CheckedPath { dir: dir.into(), path: name.into() }))
     }
 
     /// Whether `dir` is one of `folders`, or lies in one.
@@ -131,7 +154,7 @@ impl Root {
     }
 
     /// The entry that `path` leads to, and whether cap-std may still follow a link there.
-    fn target(&self, path: &Path) -> io::Result<(Entry, FollowSymlinks)> {
+    fn final_entry(&self, path: &Path) -> io::Result<(CheckedPath, FollowSymlinks)> {
         match self.hidden.is_empty() {
             true => Ok((self.entry(path)?, FollowSymlinks::Yes)),
             false => Ok((self.entry(self.follow(path))?, FollowSymlinks::No)),
@@ -144,7 +167,7 @@ impl Root {
     }
 
     pub fn metadata(&self, path: impl AsRef<Path>) -> io::Result<Metadata> {
-        match self.target(path.as_ref())? {
+        match self.final_entry(path.as_ref())? {
             (entry, FollowSymlinks::Yes) => entry.dir.metadata(entry.path),
             (entry, FollowSymlinks::No) => match entry.dir.symlink_metadata(entry.path)? {
                 meta if meta.is_symlink() => Err(io::Error::new(ErrorKind::PermissionDenied, "it leaves the mount")),
@@ -155,12 +178,12 @@ impl Root {
 
     /// Opens a file or folder that exists.
     pub fn open_file(&self, path: impl AsRef<Path>, options: &mut OpenOptions) -> io::Result<File> {
-        let (entry, follow) = self.target(path.as_ref())?;
+        let (entry, follow) = self.final_entry(path.as_ref())?;
         entry.open(options.follow(follow))
     }
 
     pub fn read_dir(&self, path: impl AsRef<Path>) -> io::Result<impl Iterator<Item = DirEntry>> {
-        let entries = match self.target(path.as_ref())? {
+        let entries = match self.final_entry(path.as_ref())? {
             (entry, FollowSymlinks::Yes) => entry.dir.read_dir(entry.path)?,
             (entry, FollowSymlinks::No) => entry.dir.open_dir_nofollow(entry.path)?.entries()?,
         };
@@ -170,23 +193,9 @@ impl Root {
         };
         Ok(entries.flatten().filter(is_shown))
     }
-
-    /// Makes the folder at `path`, and those on the way to it.
-    pub fn create_folders(&self, path: &Path) -> io::Result<()> {
-        let missing: Vec<_> = path.ancestors().take_while(|folder| self.metadata(folder).is_err()).collect();
-        for folder in missing.into_iter().rev() {
-            let entry = self.entry_to_change(folder)?;
-            match entry.dir.create_dir(&entry.path) {
-                // Another writer has made it, or it is a link that cannot be followed.
-                Err(error) if error.kind() == ErrorKind::AlreadyExists => self.metadata(folder).map(|_| ())?,
-                outcome => outcome?,
-            }
-        }
-        Ok(())
-    }
 }
 
-impl Entry {
+impl CheckedPath {
     /// Opens a file or folder, but no device, pipe or socket: those could block or reach beyond the mount.
     pub fn open(&self, options: &mut OpenOptions) -> io::Result<File> {
         let ordinary = |meta: &Metadata| meta.is_file() || meta.is_dir();

@@ -1,4 +1,5 @@
-//! What tells one file from another, and one state of a file from the next.
+//! A stamp: the state of an open file at the end of a call. handles.rs compares it later, to learn whether something else
+//! has changed the file.
 
 use std::fs::{File, Metadata};
 use std::io;
@@ -32,10 +33,10 @@ pub struct Stamp {
 #[derive(Clone, Copy, PartialEq)]
 pub enum Difference {
     None,
-    /// It ended in text, and has only been added to, as a log is.
+    /// The file ended in text, and has only been added to, as a log is.
     TextAppended,
     Changed,
-    /// Another file has taken its path.
+    /// Another file has taken the path.
     Replaced,
 }
 
@@ -86,7 +87,7 @@ impl Stamp {
     }
 }
 
-/// For a file that has no stamp: how it differs from its state at a time, in milliseconds since 1970. Blocks.
+/// How a file that has no stamp differs from its state at a time, in milliseconds since 1970. Blocks.
 pub fn difference_since(file: &File, millis: u64) -> io::Result<Difference> {
     let (meta, is_later) = (file.metadata()?, |micros: i64| micros / 1000 > millis as i64);
     Ok(match () {

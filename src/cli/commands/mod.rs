@@ -6,3 +6,4 @@ pub mod fetch;
 pub mod run;
 pub mod serve;
 pub mod sessions;
+pub mod undo;

@@ -20,6 +20,7 @@ const EXIT_TIMED_OUT: u8 = 124;
 const EXIT_INTERRUPTED: u8 = 130;
 
 pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
+    let is_permanent = script.permanent;
     let (task, source) = load_script(script)?;
     let terminated = crate::cli::process::termination_signal()?;
     let app = App::start(config)?;
@@ -27,6 +28,8 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
     let [mut call, mut exit] =
         [(task, source), (Task::Exit, Vec::new())].map(|(task, input)| Call::new(task, input, config.limits));
     (call.audience, exit.audience) = (Audience::CommandLine(echo), Audience::CommandLine(echo));
+
+    (call.is_permanent, exit.is_permanent) = (is_permanent, is_permanent);
 
     let mut interpreter = app.interpreter(config);
     let interrupt = async {
@@ -73,7 +76,7 @@ pub async fn run(config: &Config, script: Script) -> anyhow::Result<ExitCode> {
 }
 
 /// Returns the task that runs the script, and the script's source.
-fn load_script(Script { code, mut argv }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
+fn load_script(Script { code, mut argv, .. }: Script) -> anyhow::Result<(Task, Vec<u8>)> {
     let (filename, source) = match code {
         Some(code) => {
             argv.insert(0, "-c".into());

@@ -32,6 +32,8 @@ const RELEASE_MEMORY_INTERVAL: Duration =
     Duration::from_millis(crate::cli::process::IDLE_THREAD_TIMEOUT.as_millis() as u64 / 2);
 /// How long after the start the cache is first pruned, so as not to slow a first call.
 const FIRST_PRUNE_DELAY: Duration = Duration::from_secs(10);
+/// How often steps that have expired are removed from the undo journal.
+const JOURNAL_SWEEP_INTERVAL: Duration = Duration::from_secs(3600);
 
 pub async fn serve(config: &Config) -> anyhow::Result<ExitCode> {
     let terminated = crate::cli::process::termination_signal()?;
@@ -128,6 +130,15 @@ fn start_maintenance_tasks(app: &App) {
     tokio::spawn(async move { pool.builder.keep_building().await });
     app.broker.mcp_servers.start_all();
     tokio::spawn(app.pool.factory.clone().keep_retrying());
+    let broker = app.broker.clone();
+    tokio::spawn(async move {
+        tokio::time::sleep(FIRST_PRUNE_DELAY).await;
+        loop {
+            let broker = broker.clone();
+            let _ = spawn_blocking(move || broker.journals.sweep()).await;
+            tokio::time::sleep(JOURNAL_SWEEP_INTERVAL).await;
+        }
+    });
     let cache = app.cache.clone();
     tokio::spawn(async move {
         // The cache's size limit may have been lowered since the last start.

@@ -57,6 +57,15 @@ pub enum Command {
     /// Show or delete saved sessions
     #[command(subcommand)]
     Sessions(SessionsCommand),
+    /// Show the steps that changed files, of all sessions and newest first, or one step's diff
+    History {
+        /// An id that `history` shows
+        step: Option<String>,
+    },
+    /// Restore the files that a step changed, after showing them and asking
+    Undo(ReversalFlags),
+    /// Make the changes of an undone step again
+    Redo(ReversalFlags),
     /// Print the config with which a client starts this server, with the flags that are given here
     Config {
         #[arg(value_parser = client())]
@@ -80,6 +89,22 @@ pub enum SessionsCommand {
     },
 }
 
+// The arguments of `undo` and `redo`.
+#[derive(Args)]
+pub struct ReversalFlags {
+    /// An id that `history` shows [default: the latest such step]
+    pub step: Option<String>,
+    /// Do not ask
+    #[arg(short, long)]
+    pub yes: bool,
+    /// Leave the files that something else has changed since, and do the rest
+    #[arg(long)]
+    pub skip_changed: bool,
+    /// Go on even if the disk has no room to keep what this replaces
+    #[arg(long)]
+    pub permanent: bool,
+}
+
 #[derive(Args)]
 pub struct StoreFlags {
     /// On stdio: keep the sessions under this name, for the next process that is given it
@@ -88,7 +113,7 @@ pub struct StoreFlags {
     /// Where sessions are saved [env: PYODIDE_STATE] [default: for workspaces, the user's data folder]
     #[arg(long, global = true, value_name = "DIR|s3://BUCKET/PREFIX")]
     pub state: Option<String>,
-    /// How long the sessions that this server saves are kept unused; 0 keeps it for ever [default: 30]
+    /// How long this server's steps, and its unused saved sessions, are kept; 0 is for ever [default: 30]
     #[arg(long, global = true, value_name = "DAYS", value_parser = days)]
     pub keep: Option<Duration>,
     /// The saved bytes of one owner [default: 10GiB]
@@ -101,6 +126,9 @@ pub struct Script {
     /// The code to run
     #[arg(short = 'c', value_name = "CODE", allow_hyphen_values = true)]
     pub code: Option<String>,
+    /// Allow changes to files that are too large to keep for undo
+    #[arg(long)]
+    pub permanent: bool,
     /// The file to run (`-` for standard input), then its arguments
     #[arg(value_name = "FILE", required_unless_present = "code", trailing_var_arg = true)]
     pub argv: Vec<String>,
@@ -213,6 +241,9 @@ pub struct SandboxFlags {
     /// The size of the cache; what has gone unused for longest is deleted first
     #[arg(long, global = true, value_name = "BYTES", default_value = "4GiB", value_parser = memory)]
     pub max_cache: u64,
+    /// The old content of one owner's files that is kept for undo; 0 turns undo of files off
+    #[arg(long, global = true, value_name = "BYTES", default_value = "10GiB", value_parser = memory)]
+    pub max_undo: u64,
     /// Mount a host folder, or with {owner} in SRC one for each owner; repeatable
     #[arg(short, long, global = true, value_name = "SRC:DST[:ro|:rw]")]
     pub volume: Vec<String>,

@@ -113,9 +113,9 @@ pub fn memory(text: &str) -> Result<u64, String> {
         "g" | "gi" | "gib" => 1 << 30,
         _ => return Err("give bytes, or a size such as 512MiB or 2GB".into()),
     };
-    match number.trim().parse::<f64>().map(|number| (number * scale as f64) as u64) {
-        Ok(bytes) => Ok(bytes.min(1 << 40)),
-        Err(_) => Err("give bytes, or a size such as 512MiB or 2GB".into()),
+    match number.trim().parse::<f64>() {
+        Ok(number @ 0.0..) => Ok(((number * scale as f64) as u64).min(1 << 40)),
+        _ => Err("give bytes, or a size such as 512MiB or 2GB".into()),
     }
 }
 

@@ -6,6 +6,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 use serde::{Deserialize, Serialize};
 
 use super::Blob;
+use crate::broker::journal::steps::JournalPosition;
 use crate::cache::key;
 
 /// The version of the stored format: of a record and of all that it refers to. docs/store.md says when the version must
@@ -138,6 +139,9 @@ pub struct CallEnd {
     pub summary: String,
     /// When the call ended, in milliseconds since 1970.
     pub time: u64,
+    /// How far the session's steps had come. Records of release 398a0d9 lack this.
+    #[serde(default)]
+    pub steps: JournalPosition,
 }
 
 /// The output and notes that the session's client has yet to read.
@@ -169,8 +173,8 @@ pub enum UnreadableRecord {
 }
 
 impl CallEnd {
-    pub fn now(call: u64, summary: String) -> Self {
-        Self { call, summary, time: Record::time(SystemTime::now()) }
+    pub fn now(call: u64, summary: String, steps: JournalPosition) -> Self {
+        Self { call, summary, steps, time: Record::time(SystemTime::now()) }
     }
 }
 

@@ -4,11 +4,14 @@
 //! A copy is a fork where the system can fork, and otherwise goes through an image (an interpreter as data).
 
 pub mod frozen;
+pub mod old;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, bail};
 use bytes::Bytes;
+use futures::FutureExt;
 
 use super::packages::installer::Installer;
 use super::worker::CodeWorker;
@@ -18,8 +21,13 @@ use crate::broker::Access;
 use crate::cache::Cache;
 use crate::config::PoolConfig;
 use crate::image::Image;
+use crate::process::ResourceShortage;
 use crate::wire::{Order, Role};
 use frozen::FrozenWorker;
+use old::OldCheckpoints;
+
+/// How long killed processes may take to free their places under a limit on processes.
+const REAP_DELAY: Duration = Duration::from_millis(50);
 
 /// A worker's state at the end of a call, to go back to.
 #[derive(Clone)]
@@ -51,6 +59,11 @@ impl Checkpoint {
         }
     }
 
+    /// False for a fork whose process has ended.
+    pub fn is_usable(&self) -> bool {
+        self.wait_for_exit().now_or_never().is_none()
+    }
+
     /// Whether the checkpoint shares memory with the worker that it was taken from, so that the worker must copy each
     /// page that it writes.
     pub fn shares_pages(&self) -> bool {
@@ -64,15 +77,35 @@ pub struct WorkerCopier {
     installer: Arc<Installer>,
     cache: Cache,
     config: PoolConfig,
+    pub old_checkpoints: OldCheckpoints<Checkpoint>,
 }
 
 impl WorkerCopier {
     pub(super) fn new(installer: Arc<Installer>, cache: Cache, config: PoolConfig) -> Self {
-        Self { installer, cache, config }
+        Self { installer, cache, config, old_checkpoints: OldCheckpoints::new() }
     }
 
     pub fn takes_checkpoints(&self) -> bool {
         self.config.takes_checkpoints
+    }
+
+    /// If `error` is a shortage of processes or memory, gives up some old checkpoints. Returns whether to try again.
+    pub async fn make_room_after(&self, error: &anyhow::Error) -> bool {
+        let has_made_room = error.is::<ResourceShortage>() && self.old_checkpoints.give_up_some();
+        if has_made_room {
+            tokio::time::sleep(REAP_DELAY).await;
+        }
+        has_made_room
+    }
+
+    /// Forks `worker`, and gives up old checkpoints if that is the only way.
+    async fn fork(&self, worker: &mut CodeWorker, role: Role) -> anyhow::Result<CodeWorker> {
+        loop {
+            match worker.fork(role).await {
+                Err(error) if self.make_room_after(&error).await => {}
+                outcome => return outcome,
+            }
+        }
     }
 
     /// Replaces `checkpoint` with one of `worker`'s present state. After a failure `checkpoint` is unchanged.
@@ -83,7 +116,7 @@ impl WorkerCopier {
     ) -> anyhow::Result<()> {
         if self.config.forks {
             *checkpoint =
-                Some(Checkpoint(CheckpointKind::Fork(FrozenWorker::new(worker.fork(Role::Checkpoint).await?))));
+                Some(Checkpoint(CheckpointKind::Fork(FrozenWorker::new(self.fork(worker, Role::Checkpoint).await?))));
             return Ok(());
         }
         let base = worker.base();
@@ -117,28 +150,34 @@ impl WorkerCopier {
         }
     }
 
-    /// Returns a new worker in the state of `checkpoint`, which stays usable.
+    /// Returns a new worker in the state of `checkpoint`, which stays usable. Follow it with
+    /// [`Access::compare_after_restore`], once the files of mounts are as they will stay.
     pub async fn restore_checkpoint(&self, checkpoint: &Checkpoint) -> anyhow::Result<WorkerCopy> {
-        let mut copy = match &checkpoint.0 {
-            CheckpointKind::Fork(frozen) => WorkerCopy { worker: frozen.fork(Role::Session).await?, restored: None },
+        Ok(match &checkpoint.0 {
+            CheckpointKind::Fork(frozen) => loop {
+                match frozen.fork(Role::Session).await {
+                    Err(error) if self.make_room_after(&error).await => {}
+                    worker => break WorkerCopy { worker: worker?, restored: None },
+                }
+            },
             CheckpointKind::Image { image, access } => {
                 let mut worker = self.installer.worker_to_restore(image).await?;
                 worker.access = access.fork(Role::Session);
                 let restored = worker.restore(image).await?;
                 WorkerCopy { worker, restored: Some(restored) }
             }
-        };
-        copy.worker.access.compare_with_file_stamps().await;
-        Ok(copy)
+        })
     }
 
     /// Returns a copy of `worker` for another session.
     pub async fn duplicate(&self, worker: &mut CodeWorker) -> anyhow::Result<WorkerCopy> {
         if self.config.forks {
-            return Ok(WorkerCopy { worker: worker.fork(Role::Session).await?, restored: None });
+            return Ok(WorkerCopy { worker: self.fork(worker, Role::Session).await?, restored: None });
         }
         let mut checkpoint = None;
         self.update_checkpoint(&mut checkpoint, worker).await?;
-        self.restore_checkpoint(&checkpoint.context("no image was saved")?).await
+        let mut copy = self.restore_checkpoint(&checkpoint.context("no image was saved")?).await?;
+        copy.worker.access.compare_after_restore(&[]).await;
+        Ok(copy)
     }
 }

@@ -43,6 +43,8 @@ pub struct Call {
     /// Whether this is a background call, which the caller does not wait for. Calls that are queued behind a background
     /// call wait no longer than their own time limits.
     pub is_background: bool,
+    /// Whether the call may make changes to files that cannot be undone, as their old content is too large to keep.
+    pub is_permanent: bool,
     /// When the reply must say what state the session already has.
     pub state_note_policy: StateNotePolicy,
     /// The note on the session's existing state, if one is due. A background call has the note in its transcript
@@ -85,6 +87,7 @@ impl Call {
             interleaved: false,
             keeps_timeline: false,
             is_background: false,
+            is_permanent: false,
             state_note_policy: StateNotePolicy::Never,
             state_note: OnceLock::new(),
             is_internal: false,
@@ -112,6 +115,16 @@ impl Call {
             Task::FreshCell | Task::RichCell | Task::Script { .. } => Some(&self.input),
             _ => None,
         }
+    }
+
+    /// Whether the call is a step: one that can change something, and that `undo` takes back.
+    pub fn is_step(&self) -> bool {
+        use Task::*;
+        !self.is_internal
+            && matches!(
+                self.task,
+                Cell { .. } | FreshCell | RichCell | Script { .. } | WriteFile { .. } | ReceiveFile { .. }
+            )
     }
 
     /// A few words by which the caller can recognise the call in a later message.

@@ -4,6 +4,8 @@
 //! the worker's activity between calls. "Background code" is the threads, tasks, timers and child processes that a call
 //! leaves running. To freeze a worker is to stop its process with a signal until the next call.
 
+use std::collections::BTreeSet;
+use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -12,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 
 use super::call::Call;
 use super::supervision::{CallContext, WATCH_INTERVAL, WorkerLoss, is_over_memory_limit, supervise};
+use crate::broker::{FileId, Recorder};
 use crate::config::Limits;
 use crate::os::ProcessUsage;
 use crate::pool::{Checkpoint, CodeWorker, WorkerCopier, WorkerCopy};
@@ -33,6 +36,10 @@ pub struct InterpreterProcess {
     activity: WorkerActivity,
     /// Stays set if a call was abandoned, after which the worker can take no other.
     is_in_call: bool,
+    /// Whether the worker has run no call yet, and is no copy of a worker that has.
+    is_clean: bool,
+    /// The databases that the last call left locked.
+    locked_databases: BTreeSet<String>,
     /// The worker's memory usage when [`Self::take_changed_bytes`] was last called.
     last_usage: Option<ProcessUsage>,
     /// Notes for the next reply, on what this worker lacks of the worker that it was copied or restored from.
@@ -40,7 +47,7 @@ pub struct InterpreterProcess {
 }
 
 /// What the session goes back to if it loses its worker.
-struct RollbackPoint {
+pub struct RollbackPoint {
     /// Without a checkpoint, the session goes back to its save, or to a clean interpreter.
     checkpoint: Option<Checkpoint>,
     /// How many finished calls a rollback would lose.
@@ -73,11 +80,14 @@ pub enum FailureBetweenCalls {
 impl InterpreterProcess {
     /// Wraps a clean worker, which has run no user's code.
     pub fn new(worker: CodeWorker) -> Self {
-        Self::from_copy(
-            WorkerCopy { worker, restored: None },
-            RollbackPoint { checkpoint: None, calls_behind: 0 },
-            WorkerActivity::Idle,
-        )
+        Self::from_checkpoint(WorkerCopy { worker, restored: None }, None)
+    }
+
+    /// Wraps a copy of `checkpoint`, or with `None` a clean worker. The checkpoint's background code is not resumed
+    /// before the next call, as it may be what failed.
+    pub fn from_checkpoint(copy: WorkerCopy, checkpoint: Option<Checkpoint>) -> Self {
+        let is_clean = checkpoint.is_none();
+        Self { is_clean, ..Self::from_copy(copy, RollbackPoint { checkpoint, calls_behind: 0 }, WorkerActivity::Idle) }
     }
 
     fn from_copy(
@@ -90,7 +100,16 @@ impl InterpreterProcess {
             .flat_map(|restored| restored.notes)
             .chain(worker.access.notes_on_stale_files())
             .collect();
-        Self { last_usage: worker.process.usage(), worker, rollback_point, activity, is_in_call: false, notes }
+        Self {
+            last_usage: worker.process.usage(),
+            worker,
+            rollback_point,
+            activity,
+            is_in_call: false,
+            is_clean: false,
+            locked_databases: BTreeSet::new(),
+            notes,
+        }
     }
 
     /// Wraps a worker that was restored from the session's save. A rollback goes to that save until there is a
@@ -121,6 +140,21 @@ impl InterpreterProcess {
 
     pub fn runs_stored_bundle(&self) -> bool {
         self.worker.stored_bundle().is_some()
+    }
+
+    pub fn is_clean(&self) -> bool {
+        self.is_clean
+    }
+
+    pub fn set_recorder(&mut self, recorder: Arc<Recorder>) {
+        self.worker.access.set_recorder(recorder);
+    }
+
+    /// Names the databases that the worker has locked, unless they are the same as after the call before.
+    pub fn take_note_on_locks(&mut self) -> Option<Note> {
+        let earlier = std::mem::replace(&mut self.locked_databases, self.worker.access.locked_databases());
+        let is_new = !self.locked_databases.is_subset(&earlier);
+        is_new.then(|| Note::DatabasesLocked(self.locked_databases.iter().cloned().collect()))
     }
 
     pub fn is_in_call(&self) -> bool {
@@ -158,7 +192,7 @@ impl InterpreterProcess {
         };
     }
 
-    /// Runs `call`. After an error, the caller must call [`Self::roll_back`].
+    /// Runs `call`. After an error, the caller must call [`Self::end_after`].
     pub async fn run(
         &mut self,
         call: &Call,
@@ -171,7 +205,7 @@ impl InterpreterProcess {
             self.notes.extend(self.worker.access.notes_on_stale_files());
         }
         self.worker.begin_work();
-        self.is_in_call = true;
+        (self.is_in_call, self.is_clean) = (true, false);
         let supervised = supervise(&mut self.worker, call, context, limits).await?;
         self.worker.access.record_file_stamps().await;
         self.is_in_call = false;
@@ -188,25 +222,9 @@ impl InterpreterProcess {
         }
     }
 
-    /// Ends the worker. Returns the real cause of `loss`, the state that the session goes back to, and the copy of the
-    /// checkpoint that replaces this process, if one could be made.
-    pub async fn roll_back(self, loss: WorkerLoss, copier: &WorkerCopier) -> (WorkerLoss, Recovery, Option<Self>) {
-        let loss = loss.end_worker_and_diagnose(self.worker).await;
-        let RollbackPoint { checkpoint, calls_behind } = self.rollback_point;
-        let Some(checkpoint) = checkpoint else {
-            return (loss, if calls_behind == 0 { Recovery::Complete } else { Recovery::Lost }, None);
-        };
-        let copy = match copier.restore_checkpoint(&checkpoint).await {
-            Ok(copy) => copy,
-            Err(error) => {
-                tracing::warn!("a rollback failed: {error:#}");
-                return (loss, Recovery::Lost, None);
-            }
-        };
-        let rollback_point = RollbackPoint { checkpoint: Some(checkpoint), calls_behind: 0 };
-        let recovery = if calls_behind == 0 { Recovery::Complete } else { Recovery::Behind(calls_behind) };
-        // The checkpoint's background code is not resumed before the next call, as it may be what failed.
-        (loss, recovery, Some(Self::from_copy(copy, rollback_point, WorkerActivity::Idle)))
+    /// Ends the worker. Returns the real cause of `loss`, and what the session can go back to.
+    pub async fn end_after(self, loss: WorkerLoss) -> (WorkerLoss, RollbackPoint) {
+        (loss.end_worker_and_diagnose(self.worker).await, self.rollback_point)
     }
 
     /// Brings the checkpoint up to date, unless background code is running.
@@ -307,6 +325,25 @@ impl InterpreterProcess {
 }
 
 impl RollbackPoint {
+    /// Returns the state that the session goes back to, and the copy of the checkpoint that goes on, if one could be
+    /// made. `restored` are the files of mounts that have just been put back.
+    pub async fn restore(self, copier: &WorkerCopier, restored: &[FileId]) -> (Recovery, Option<InterpreterProcess>) {
+        let Self { checkpoint, calls_behind } = self;
+        let Some(checkpoint) = checkpoint else {
+            return (if calls_behind == 0 { Recovery::Complete } else { Recovery::Lost }, None);
+        };
+        let mut copy = match copier.restore_checkpoint(&checkpoint).await {
+            Ok(copy) => copy,
+            Err(error) => {
+                tracing::warn!("a rollback failed: {error:#}");
+                return (Recovery::Lost, None);
+            }
+        };
+        copy.worker.access.compare_after_restore(restored).await;
+        let recovery = if calls_behind == 0 { Recovery::Complete } else { Recovery::Behind(calls_behind) };
+        (recovery, Some(InterpreterProcess::from_checkpoint(copy, Some(checkpoint))))
+    }
+
     /// The rollback point of a worker that has state but no checkpoint, and so is at least one call ahead.
     fn missing() -> Self {
         Self { checkpoint: None, calls_behind: 1 }

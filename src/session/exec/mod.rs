@@ -7,3 +7,4 @@ pub mod import_history;
 pub mod interpreter;
 pub mod interpreter_process;
 pub mod supervision;
+pub mod undo_points;

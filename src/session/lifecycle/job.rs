@@ -7,6 +7,7 @@ use tokio::sync::oneshot;
 use crate::session::address::{DEFAULT_NAME, SessionKey};
 use crate::session::exec::call::Call;
 use crate::session::exec::interpreter::Interpreter;
+use crate::session::exec::interpreter::undo::{ReversalOutcome, ReversalRequest};
 use crate::session::output::note::Note;
 
 /// Carries a job's result to whoever queued the job.
@@ -23,6 +24,8 @@ pub enum Job {
     Fork(JobReply<Forked>),
     /// Takes over the state that a fork of another session yields.
     BecomeCopy(oneshot::Receiver<anyhow::Result<Forked>>, JobReply),
+    /// An `undo` or a `redo`.
+    Reverse(ReversalRequest, JobReply<ReversalOutcome>),
     Reset(JobReply),
     /// Deletes a saved session. The jobs behind this one find its name unused.
     Delete(JobReply),

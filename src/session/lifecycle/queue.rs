@@ -46,7 +46,7 @@ impl JobQueue {
         let (is_sleep, abandon) = (matches!(job, Job::Sleep(..)), CancellationToken::new());
         let max_wait = match &job {
             Job::Run(call) if !call.is_background => Some((Instant::now(), call.timeout)),
-            Job::Fork(_) => Some((Instant::now(), default_timeout)),
+            Job::Fork(_) | Job::Reverse(..) => Some((Instant::now(), default_timeout)),
             _ => None,
         };
         self.jobs.push_back(QueuedJob { call, job: Some((job, permit)), is_sleep, max_wait, abandon });
@@ -126,6 +126,7 @@ impl JobQueue {
             match queued.job.take() {
                 Some((Job::Run(call), _)) => call.fail(FailureKind::NotRun, &message),
                 Some((Job::Fork(reply), _)) => drop(reply.send(Err(anyhow!(message)))),
+                Some((Job::Reverse(_, reply), _)) => drop(reply.send(Err(anyhow!(message)))),
                 _ => {}
             }
             false

@@ -20,11 +20,14 @@ use tokio_util::sync::CancellationToken;
 use super::job::{Job, JobReply, NameRequirement, SleepReason};
 use super::queue::JobQueue;
 use super::state::{SessionEvent, SessionState};
+use crate::broker::journal::steps::Journal;
 use crate::broker::terminal::Terminal;
 use crate::broker::{Broker, Mounts};
 use crate::config::Limits;
 use crate::session::address::{Scope, SessionKey};
 use crate::session::exec::call::{Call, StopReason};
+use crate::session::exec::interpreter::undo::{ReversalOutcome, ReversalRequest};
+use crate::session::exec::undo_points::UndoPoints;
 use crate::session::output::note::Note;
 use crate::session::output::transcript::{FailureKind, Transcript};
 use crate::session::registry::quota::Quota;
@@ -62,6 +65,10 @@ pub struct Session {
     pub caller_scope: Scope,
     /// The mounts of the session's owner.
     pub mounts: Mounts,
+    /// The session's steps, and the old content of the files that they changed.
+    pub journal: Arc<Journal>,
+    /// The states of Python before the latest steps.
+    pub undo_points: Arc<Mutex<UndoPoints>>,
     pub terminal: Arc<Terminal>,
     attachment: OnceLock<Box<dyn Attachment>>,
     quota: Arc<Quota>,
@@ -126,12 +133,15 @@ impl Session {
         limits: Limits,
         quota: Arc<Quota>,
         broker: &Broker,
+        journal: Arc<Journal>,
     ) -> Self {
         let closed = CancellationToken::new();
         let mounts = broker.mounts.of(&key.owner.id());
         let launcher = broker.launcher.as_ref().map(|launcher| launcher.with_mounts(&mounts));
         Self {
             mounts,
+            journal,
+            undo_points: Arc::default(),
             key,
             persistence,
             caller_scope,
@@ -283,6 +293,19 @@ impl Session {
             }
         };
         answer.context(CLOSED)?
+    }
+
+    /// Does an `undo` or a `redo`, after the calls ahead. If a saved session turns out not to exist, the error is
+    /// [`super::job::NoSuchSession`].
+    pub async fn reverse(&self, request: ReversalRequest) -> anyhow::Result<ReversalOutcome> {
+        let (reply, answer) = oneshot::channel();
+        self.enqueue(Job::Reverse(request, reply))?;
+        answer.await.context(CLOSED)?
+    }
+
+    /// Whether `undo` can take the variables back to just before the step `number`.
+    pub fn has_variables_before(&self, number: u64) -> bool {
+        self.undo_points.lock().before_step(number).is_some()
     }
 
     /// Gives the new session `copy` this session's state, as it is after the calls ahead.

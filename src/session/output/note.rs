@@ -4,12 +4,16 @@
 use std::fmt::{self, Display, Formatter};
 use std::time::Duration;
 
+use crate::broker::journal::recorder::StepReport;
+use crate::broker::journal::steps::InterruptedStep;
+use crate::broker::undo::rollback::FileRollback;
 use crate::persist::store::CallEnd;
 use crate::session::address::{ConnectionId, Scope};
 
 /// How a note names the call whose reply it is in.
 pub const THIS_CALL: &str = "This call";
 const MAX_NAMED_RESOURCES: usize = 5;
+const MAX_NAMED_FILES: usize = 10;
 
 #[derive(Clone, PartialEq)]
 pub enum Note {
@@ -24,12 +28,14 @@ pub enum Note {
     LostInCall {
         subject: &'static str,
         recovery: Recovery,
+        files: FileRollback,
     },
     /// The worker was lost outside any call. `cause` completes "the interpreter ...".
     LostBetweenCalls {
         cause: String,
         had_background_code: bool,
         recovery: Recovery,
+        files: FileRollback,
     },
     /// The call that `subject` names came to a session that had state. `description` completes "a session that ...".
     JoinedSession {
@@ -55,7 +61,27 @@ pub enum Note {
     /// A call was still running when the server shut down. `summary` is the start of the call's code.
     UndoneAtShutdown {
         summary: String,
+        files: FileRollback,
     },
+    /// The worker was lost in a call that had no variables to keep, and that had changed files.
+    FilesRolledBack(FileRollback),
+    /// What a step did to the files of mounts. `changes` is in words.
+    StepChanges {
+        number: u64,
+        changes: String,
+    },
+    /// The step failed while it was writing these files.
+    HalfWritten {
+        number: u64,
+        paths: Vec<String>,
+    },
+    /// Changes to these paths were refused, each for its reason, as their old content could not be kept.
+    ChangesRefused(Vec<(String, String)>),
+    /// Changes to these paths were made although they cannot be undone, each for its reason.
+    ChangesPermanent(Vec<(String, String)>),
+    /// The session's Python holds locks on these databases between calls.
+    DatabasesLocked(Vec<String>),
+    StepInterrupted(InterruptedStep),
     /// Another server took the session's lease, and calls that were made on this server were not saved.
     TakenOver,
     /// Names the connections, processes and the like that a resumed session no longer has.
@@ -122,7 +148,18 @@ impl Note {
     }
 
     pub fn lists_files(&self) -> bool {
-        matches!(self, Self::FilesWritten { .. })
+        matches!(self, Self::FilesWritten { .. } | Self::StepChanges { .. })
+    }
+
+    /// The notes on what a step did to mounts.
+    pub fn on_changes(StepReport { number, changes, half_written, refused, permanent }: StepReport) -> Vec<Self> {
+        let notes = [
+            number.filter(|_| !changes.is_empty()).map(|number| Self::StepChanges { number, changes }),
+            number.filter(|_| !half_written.is_empty()).map(|number| Self::HalfWritten { number, paths: half_written }),
+            (!refused.is_empty()).then_some(Self::ChangesRefused(refused)),
+            (!permanent.is_empty()).then_some(Self::ChangesPermanent(permanent)),
+        ];
+        notes.into_iter().flatten().collect()
     }
 }
 
@@ -143,7 +180,7 @@ impl Display for Note {
         match self {
             Self::Verbatim(text) | Self::FilesWritten { list: text, how_to_get: None } => f.write_str(text),
             Self::FilesWritten { list, how_to_get: Some(how_to_get) } => write!(f, "{list}. {how_to_get}"),
-            Self::LostInCall { subject, recovery } => {
+            Self::LostInCall { subject, recovery, files } => {
                 let undone = || {
                     format!(
                         "{subject} was undone: variables, imports, open files and the working folder are as they were \
@@ -151,16 +188,20 @@ impl Display for Note {
                     )
                 };
                 let state = describe_further_loss(recovery).unwrap_or_else(undone);
-                write!(f, "{state} Writes to mounts and requests already sent are not undone.")
+                match files.is_on {
+                    true => write!(f, "{state}{} Requests already sent are not undone.", rolled_back(files)),
+                    false => write!(f, "{state} Writes to mounts and requests already sent are not undone."),
+                }
             }
-            Self::LostBetweenCalls { cause, had_background_code, recovery } => {
+            Self::LostBetweenCalls { cause, had_background_code, recovery, files } => {
                 let when =
                     if *had_background_code { "While running code left by an earlier call" } else { "Between calls" };
                 let restored = || "The session was restored to its state at the end of its last call.".into();
                 write!(
                     f,
-                    "{when}, the interpreter {cause}. {}",
-                    describe_further_loss(recovery).unwrap_or_else(restored)
+                    "{when}, the interpreter {cause}. {}{}",
+                    describe_further_loss(recovery).unwrap_or_else(restored),
+                    rolled_back(files)
                 )
             }
             Self::JoinedSession { subject, description } => write!(
@@ -185,9 +226,42 @@ impl Display for Note {
             Self::UnsavedAtShutdown { error, saved } => {
                 write!(f, "The session was not saved when its server shut down: {error}. {}", describe_last_save(saved))
             }
-            Self::UndoneAtShutdown { summary } => {
-                write!(f, "A call ({summary}) was still running when the server shut down, and was undone.")
+            Self::UndoneAtShutdown { summary, files } => {
+                write!(
+                    f,
+                    "A call ({summary}) was still running when the server shut down, and was undone.{}",
+                    rolled_back(files)
+                )
             }
+            Self::FilesRolledBack(files) => f.write_str(rolled_back(files).trim_start()),
+            Self::StepChanges { number, changes } => write!(f, "Step {number} {changes}."),
+            Self::HalfWritten { number, paths } => write!(
+                f,
+                "This step failed while it was writing, so these may be half-written: {}. To get the old content back, \
+                 call manage_session with action \"undo\" and step {number}, and add `path` to keep all else.",
+                paths.join(", ")
+            ),
+            Self::ChangesRefused(refused) => write!(
+                f,
+                "These changes were refused, as the old content cannot be kept for undo: {}. If the user wants them \
+                 made for good, call again with `permanent`: true.",
+                with_reasons(refused)
+            ),
+            Self::ChangesPermanent(permanent) => {
+                write!(f, "These changes cannot be undone: {}.", with_reasons(permanent))
+            }
+            Self::DatabasesLocked(paths) => write!(
+                f,
+                "This session has left {} locked, by an open transaction, an unfinished query or a connection in WAL \
+                 mode. Other programs cannot write there until the code commits, rolls back or closes the connection.",
+                paths.join(", ")
+            ),
+            Self::StepInterrupted(InterruptedStep { step, changes }) => write!(
+                f,
+                "The server stopped during step {0} ({1}), which had {changes}. Those files may be half-written, and \
+                 were left as they are. To take the step back, call manage_session with action \"undo\" and step {0}.",
+                step.number, step.label
+            ),
             Self::TakenOver => f.write_str(
                 "Another server took this session over while this one did not answer. The session goes on from there, \
                  without the last calls that were made here.",
@@ -219,6 +293,22 @@ impl Display for Note {
                 write!(f, "The output that was cut could not be kept in a file: {error:.300}")
             }
         }
+    }
+}
+
+fn with_reasons(paths: &[(String, String)]) -> String {
+    let named = paths.iter().take(MAX_NAMED_FILES).map(|(path, reason)| format!("{path} ({reason})"));
+    let more = paths.len().checked_sub(MAX_NAMED_FILES + 1).map(|more| format!("and {} more", more + 1));
+    Vec::from_iter(named.chain(more)).join(", ")
+}
+
+/// Says what a rollback did to files, after a space. Returns nothing if no file had been changed.
+fn rolled_back(FileRollback { changes, left, step, .. }: &FileRollback) -> String {
+    let step = step.map(|step| format!(" Step {step} in the history holds their old content.")).unwrap_or_default();
+    match (changes.is_empty(), left.is_empty()) {
+        (true, true) => String::new(),
+        (_, true) => format!(" Its changes to files were undone too: it had {changes}."),
+        (_, false) => format!(" It had {changes}. All of that was undone but for these: {}.{step}", with_reasons(left)),
     }
 }
 

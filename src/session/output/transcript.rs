@@ -9,6 +9,7 @@ use super::full_output::FullOutput;
 use super::note::Note;
 use super::terminal_filter::TerminalFilter;
 use super::timeline::Timeline;
+use crate::broker::journal::recorder::StepReport;
 use crate::text::capped::{CappedText, append};
 use crate::wire::{MAX_OUTPUT_BYTES, Report, Stream};
 
@@ -216,6 +217,11 @@ impl Transcript {
         if !self.notes.iter().any(|other| other.to_string() == note.to_string()) {
             self.notes.push(note);
         }
+    }
+
+    /// Adds the notes on what a step did to mounts.
+    pub fn note_changes(&mut self, report: StepReport) {
+        Note::on_changes(report).into_iter().for_each(|note| self.note(note));
     }
 
     /// Takes the notes out, as text.

@@ -22,6 +22,7 @@ use super::lifecycle::job::{Job, NoSuchSession, SleepReason, name_is_taken};
 use super::lifecycle::runner::{Creation, Runner, SharedContext};
 use super::lifecycle::session::{Persistence, Session, SessionGuard};
 use crate::broker::Broker;
+use crate::broker::journal::steps::Journal;
 use crate::config::{Limits, SessionConfig};
 use crate::persist::store::{ListedSession, SessionPath, Store};
 use crate::persist::{SaveBacklog, SaveService};
@@ -130,6 +131,18 @@ impl Registry {
                 Ok((self.find(caller, address)?.map_or_else(|| self.create(caller, key, Creation::Named), Ok)?, false))
             }
         }
+    }
+
+    /// The undo journal of the session at `address`, whether or not the session exists. A caller that has no default
+    /// session gets the journal of its owner's session `0`.
+    pub fn journal(&self, caller: &Caller, address: &Address) -> Arc<Journal> {
+        let default = || SessionKey { owner: caller.owner, scope: caller.scope(), name: DEFAULT_NAME.into() };
+        address.key(caller).unwrap_or_else(default).journal(&self.broker)
+    }
+
+    /// The session at `address` if it is in memory. This wakes nothing.
+    pub fn peek(&self, caller: &Caller, address: &Address) -> Option<Arc<Session>> {
+        self.in_memory(&address.key(caller)?)
     }
 
     pub fn create_temporary(&self, caller: &Caller) -> anyhow::Result<TemporarySession> {
@@ -316,8 +329,20 @@ impl Registry {
             _ => Persistence::InMemory,
         };
         let quota = self.quota(key.owner);
-        let session =
-            Arc::new(Session::new(key.clone(), persistence, caller.scope(), self.shared.limits, quota, &self.broker));
+        // The steps of a temporary session count among those of its caller's default session, which can undo them.
+        let journal = match creation {
+            Creation::Temporary => self.journal(caller, &Address::Absent),
+            Creation::Named | Creation::NewHandle => key.journal(&self.broker),
+        };
+        let session = Arc::new(Session::new(
+            key.clone(),
+            persistence,
+            caller.scope(),
+            self.shared.limits,
+            quota,
+            &self.broker,
+            journal,
+        ));
         // If the session has to wait for a slot, its first job does the waiting. A saved session needs its lease first.
         match (persistence, creation) {
             (Persistence::Saved, Creation::Named) => {}

@@ -1,7 +1,7 @@
 //! Keeps the memory of all guests together within `--max-total-memory`, before the kernel would end the whole
 //! container. The registry runs this as a task.
 //!
-//! Near the limit, idle saved sessions are put to sleep. If none can sleep, the guest that has grown most in its
+//! Near the limit, the checkpoints of earlier steps are given up, and then idle saved sessions are put to sleep. If none can sleep, the guest that has grown most in its
 //! current call is killed, which undoes that call.
 
 use std::sync::Arc;
@@ -45,6 +45,11 @@ pub async fn keep_within(limit: u64, shared: Arc<SharedContext>) {
         table.is_out_of_memory.store(total > limit, Relaxed);
         if total > high_water {
             growing.retain(|guest| guest.growth >= min_growth_to_undo(total, limit));
+            if shared.pool.copier.old_checkpoints.give_up_some() {
+                let _paused: Vec<_> = growing.iter().map(GrowingGuest::pause).collect();
+                sleep(MIN_POLL_INTERVAL).await;
+                continue;
+            }
             if let Some(sleep_candidate) = table.sleep_candidate() {
                 let _paused: Vec<_> = growing.iter().map(GrowingGuest::pause).collect();
                 let _ = timeout(SLEEP_TIMEOUT, sleep_candidate.sleep(SleepReason::Unused)).await;

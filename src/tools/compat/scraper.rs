@@ -47,6 +47,7 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let mut call = Call::new(task, code, invocation.limits());
     call.interleaved = true;
     let mut transcript = invocation.run(&temporary.session, call).await?;
+    temporary.end().await;
     drop_file_note(&mut transcript);
     if let Some(Outcome::Exited(status @ 1..)) = transcript.outcome {
         transcript.outcome = Some(Outcome::failed(FailureKind::Other, format!("Exit status {status}")));

@@ -3,12 +3,17 @@
 //! The server itself reads a path in a mount (a host folder that is shared with Python). Any other path is in a
 //! session's own file system, and takes a call in that session.
 
+use std::io;
+
 use anyhow::{Context, Result, bail, ensure};
 use tokio::task::spawn_blocking;
 
-use crate::broker::Content;
-use crate::session::{Address, Call, Outcome, SessionGuard, Transcript};
+use crate::blocking::blocking;
+use crate::broker::undo::history::History;
+use crate::broker::{Content, Recorder};
+use crate::session::{Address, Call, Note, Outcome, SessionGuard, Transcript};
 use crate::tools::invocation::Invocation;
+use crate::tools::undo::host_path;
 use crate::wire::{MAX_BLOB_BYTES, Task};
 
 /// The values of the argument `encoding`.
@@ -25,8 +30,26 @@ pub struct LoadedPath {
     pub session: Option<SessionGuard>,
 }
 
+/// Which file or folder to read.
+#[derive(Clone, Copy)]
+pub struct Source<'a> {
+    pub address: &'a Address,
+    pub path: &'a str,
+    /// If given, the file is read as it was just before this step of the session.
+    pub before_step: Option<u64>,
+}
+
 /// Reads a folder's listing, or up to [`MAX_BLOB_BYTES`] bytes of a file from `offset`.
-pub async fn load(invocation: &mut Invocation, address: &Address, path: &str, offset: u64) -> Result<LoadedPath> {
+pub async fn load(invocation: &mut Invocation, source: Source<'_>, offset: u64) -> Result<LoadedPath> {
+    let Source { address, path, before_step } = source;
+    if let Some(step) = before_step {
+        let on_host = host_path(invocation, path, true).await?;
+        invocation.acquire_read_permit().await?;
+        let journal = invocation.toolbox.registry.journal(&invocation.caller, address);
+        let content =
+            blocking(move || History::read(journal)?.read_before(step, &on_host, offset, MAX_BLOB_BYTES)).await?;
+        return Ok(LoadedPath { content, path: path.into(), session: None });
+    }
     if let Some((mount, inner)) = invocation.mounts().locate(path) {
         invocation.acquire_read_permit().await?;
         let path = format!("{}/{inner}", mount.point);
@@ -38,7 +61,8 @@ pub async fn load(invocation: &mut Invocation, address: &Address, path: &str, of
         "it is in no mount, so give the `session` that has it"
     );
     let task = Task::ReadFile { path: path.into(), offset, limit: MAX_BLOB_BYTES };
-    let (session, transcript) = run_in_session(invocation, address, task, Vec::new()).await?;
+    let (session, transcript) =
+        run_in_session(invocation, address, Call::new(task, Vec::new(), invocation.limits())).await?;
     let content = match transcript.payload.context("the session gave no answer")? {
         (bytes, Some(size)) => Content::File(bytes.into(), size),
         (json, None) => Content::Folder(serde_json::from_slice(&json)?),
@@ -46,16 +70,14 @@ pub async fn load(invocation: &mut Invocation, address: &Address, path: &str, of
     Ok(LoadedPath { content, path: transcript.payload_path.unwrap_or(path.into()), session: Some(session) })
 }
 
-/// Runs a file task in the session at `address`. An exception in the guest becomes the error.
+/// Runs the call of a file task in the session at `address`. An exception in the guest becomes the error.
 pub async fn run_in_session(
     invocation: &mut Invocation,
     address: &Address,
-    task: Task,
-    input: Vec<u8>,
+    call: Call,
 ) -> Result<(SessionGuard, Transcript)> {
     let session = invocation.open(address)?;
-    let mut transcript =
-        invocation.run_and_requeue_output(&session, Call::new(task, input, invocation.limits())).await?;
+    let mut transcript = invocation.run_and_requeue_output(&session, call).await?;
     invocation.notes.extend(transcript.take_notes());
     if let Some(Outcome::Raised { message, .. } | Outcome::Failed { message, .. }) = transcript.outcome {
         bail!(message);
@@ -69,4 +91,18 @@ pub fn text_prefix(bytes: &[u8], budget: usize) -> Option<(String, usize)> {
     let text: String = valid.chars().take(budget).collect();
     let (len, is_whole) = (text.len(), text.len() == bytes.len() || text.chars().count() == budget);
     (is_whole && !text.contains('\0')).then_some((text, len))
+}
+
+/// Writes a file of a mount, as a step of the session at `address`. The session need not exist, and may be in a call.
+pub async fn write_to_mount(
+    invocation: &mut Invocation,
+    address: &Address,
+    (label, is_permanent): (String, bool),
+    write: impl FnOnce(&Recorder) -> io::Result<()> + Send + 'static,
+) -> Result<()> {
+    let journal = invocation.toolbox.registry.journal(&invocation.caller, address);
+    let report = journal.clone().run_step(label, is_permanent, write).await?;
+    let interrupted = journal.take_interrupted_steps().into_iter().map(Note::StepInterrupted);
+    invocation.notes.extend(Note::on_changes(report).into_iter().chain(interrupted).map(|note| note.to_string()));
+    Ok(())
 }

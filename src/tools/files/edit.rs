@@ -11,12 +11,12 @@ use rmcp::model::CallToolResult;
 use sha2::{Digest, Sha256};
 use tokio::task::spawn_blocking;
 
-use super::access::{PATH_HELP, load, run_in_session};
+use super::access::{PATH_HELP, Source, load, run_in_session, write_to_mount};
 use crate::broker::{Content, WriteMode};
-use crate::session::Address;
+use crate::session::{Address, Call};
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
-use crate::tools::python::session_help;
+use crate::tools::python::{PERMANENT_HELP, session_help};
 use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, reply};
 use crate::wire::{MAX_BLOB_BYTES, Task};
@@ -40,6 +40,7 @@ pub const EDIT_FILE: Tool = Tool {
             .required("new", ArgumentType::Text, "What takes its place.")
             .optional("all", ArgumentType::Flag, "Replace every occurrence.")
             .optional("session", ArgumentType::Text, session_help(caller))
+            .optional("permanent", ArgumentType::Flag, PERMANENT_HELP)
     },
     call: |call| Box::pin(edit_file(call)),
 };
@@ -74,15 +75,22 @@ async fn edit_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         new: arguments.required_text("new")?,
         all: arguments.flag("all")?,
     };
-    let address = arguments.address("session")?;
+    let (address, is_permanent) = (arguments.address("session")?, arguments.flag("permanent")?);
     invocation.refuse_unknown_arguments()?;
-    let replaced =
-        edit_at(invocation, &address, &path, edit).await.with_context(|| format!("{path} was not changed"))?;
+    let replaced = edit_at(invocation, &address, &path, edit, is_permanent)
+        .await
+        .with_context(|| format!("{path} was not changed"))?;
     Ok(reply::text(format!("Replaced {replaced} of {path}.")))
 }
 
 /// Reads the file, applies `edit`, and writes the file back. Returns what was replaced, in words.
-async fn edit_at(invocation: &mut Invocation, address: &Address, path: &str, edit: Edit) -> Result<String> {
+async fn edit_at(
+    invocation: &mut Invocation,
+    address: &Address,
+    path: &str,
+    edit: Edit,
+    is_permanent: bool,
+) -> Result<String> {
     let mounted = invocation.mounts().locate(path);
     let file = match &mounted {
         Some((mount, inner)) => mount.source.join(inner).display().to_string(),
@@ -94,7 +102,8 @@ async fn edit_at(invocation: &mut Invocation, address: &Address, path: &str, edi
         .await
         .context("cancelled")?;
 
-    let Content::File(before, size) = load(invocation, address, path, 0).await?.content else {
+    let Content::File(before, size) = load(invocation, Source { address, path, before_step: None }, 0).await?.content
+    else {
         bail!("it is a folder")
     };
     ensure!(size == before.len() as u64, "it is over 16 MiB; change it with run_python");
@@ -102,11 +111,15 @@ async fn edit_at(invocation: &mut Invocation, address: &Address, path: &str, edi
     let (after, replaced) = edited?;
     match mounted {
         Some((mount, inner)) => {
-            spawn_blocking(move || mount.write(&inner, &after, WriteMode::ReplaceIfUnchanged(sha256))).await??
+            let (step, mode) = ((format!("editing {path:.60}"), is_permanent), WriteMode::ReplaceIfUnchanged(sha256));
+            write_to_mount(invocation, address, step, move |recorder| mount.write(&inner, &after, mode, recorder))
+                .await?
         }
         None => {
             let task = Task::WriteFile { path: path.into(), append: false, replaces: Some(sha256) };
-            run_in_session(invocation, address, task, after).await?;
+            let mut call = Call::new(task, after, invocation.limits());
+            call.is_permanent = is_permanent;
+            run_in_session(invocation, address, call).await?;
         }
     }
     Ok(replaced)

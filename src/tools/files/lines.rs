@@ -2,21 +2,20 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::access::{load, text_prefix};
+use super::access::{Source, load, text_prefix};
 use crate::broker::Content;
-use crate::session::Address;
 use crate::tools::invocation::Invocation;
 
 /// Returns the lines from `first` to `last`, which count from 1 and are both included. Adds a note to `invocation` that
 /// says which lines are shown.
-pub async fn read(invocation: &mut Invocation, address: &Address, path: &str, first: u64, last: u64) -> Result<String> {
+pub async fn read(invocation: &mut Invocation, source: Source<'_>, first: u64, last: u64) -> Result<String> {
     ensure!(first >= 1, "lines count from 1");
     ensure!(first <= last, "end_line is before start_line");
     let budget = invocation.limits().max_output;
     // `line` is the number of the line at `offset`, and `start` the offset of the first one that is wanted.
     let (mut wanted, mut offset, mut line, mut start) = (Vec::new(), 0, 1, 0);
     let total = loop {
-        let Content::File(bytes, size) = load(invocation, address, path, offset).await?.content else {
+        let Content::File(bytes, size) = load(invocation, source, offset).await?.content else {
             bail!("it is a folder")
         };
         for piece in bytes.split_inclusive(|byte| *byte == b'\n') {

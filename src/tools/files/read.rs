@@ -5,7 +5,7 @@ use anyhow::{Context, Result, bail, ensure};
 use base64::prelude::*;
 use rmcp::model::{CallToolResult, ContentBlock};
 
-use super::access::{ENCODINGS, PATH_HELP, load, text_prefix};
+use super::access::{ENCODINGS, PATH_HELP, Source, load, text_prefix};
 use super::{lines, pdf};
 use crate::broker::Content;
 use crate::picture::{self, MAX_REPLY_MEDIA_BYTES};
@@ -31,11 +31,8 @@ pub const READ_FILE: Tool = Tool {
         .optional("start_line", ArgumentType::Integer, "The first line to return, counted from 1.")
         .optional("end_line", ArgumentType::Integer, "The last line to return.")
         .optional("page", ArgumentType::Integer, "For a PDF: the page, counted from 1. It comes as text and a picture.")
-        .optional(
-            "offset",
-            ArgumentType::Integer,
-            "The byte to start at, for a file that is too long for one reply.",
-        )
+        .optional("offset", ArgumentType::Integer, "The byte to start at, for a file that is too long for one reply.")
+        .optional("before_step", ArgumentType::Integer, "Read a shared file as it was just before this step.")
     },
     call: |call| Box::pin(read_file(call)),
 };
@@ -47,23 +44,25 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
     let offset = invocation.arguments.number("offset")?.unwrap_or(0);
     let (first, last) = (invocation.arguments.number("start_line")?, invocation.arguments.number("end_line")?);
     let page = invocation.arguments.number("page")?;
+    let source = Source { address: &address, path: &path, before_step: invocation.arguments.number("before_step")? };
     invocation.note_unknown_arguments();
 
     let by_lines = first.or(last).is_some();
     let selectors = [by_lines, page.is_some(), as_base64 || offset > 0].into_iter().filter(|is_given| *is_given);
     ensure!(selectors.count() <= 1, "give only one of: lines, `page`, or `offset` and `encoding`");
     if by_lines {
-        let text = lines::read(invocation, &address, &path, first.unwrap_or(1), last.unwrap_or(u64::MAX)).await;
+        let text = lines::read(invocation, source, first.unwrap_or(1), last.unwrap_or(u64::MAX)).await;
         return Ok(reply::text(text.with_context(|| format!("cannot read {path}"))?));
     }
     let budget = invocation.limits().max_output;
-    let loaded = load(invocation, &address, &path, offset).await.with_context(|| format!("cannot read {path}"))?;
+    let loaded = load(invocation, source, offset).await.with_context(|| format!("cannot read {path}"))?;
     let (bytes, size) = match loaded.content {
         Content::Folder(listing) => return Ok(reply::text(render_listing(listing, budget))),
         Content::File(bytes, size) => (bytes, size),
     };
     if offset == 0 && !as_base64 && pdf::is_pdf(&bytes) {
-        let shown = pdf::show(invocation, &address, &loaded.path, page.unwrap_or(1)).await;
+        let old_version = source.before_step.map(|_| (&bytes[..], size));
+        let shown = pdf::show(invocation, &address, &loaded.path, old_version, page.unwrap_or(1)).await;
         return shown.with_context(|| format!("cannot show {path}"));
     }
     ensure!(page.is_none(), "`page` is for a PDF, which {path} is not");
@@ -80,6 +79,11 @@ async fn read_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         // An offset may fall within a character.
         let partial_bytes = bytes.iter().take(3).take_while(|byte| offset > 0 && *byte & 0xc0 == 0x80).count();
         let Some((text, used)) = text_prefix(&bytes[partial_bytes..], budget) else {
+            ensure!(
+                source.before_step.is_none(),
+                "that version of {path} ({size} bytes) is not UTF-8 text, a picture or audio; read it as base64, or restore \
+                 it with manage_session's undo"
+            );
             let advice = invocation.how_to_get(&[loaded.path], loaded.session.as_deref().map(AsRef::as_ref)).await;
             bail!("{path} ({size} bytes) is not UTF-8 text, a picture or audio; open it with run_python. {advice}");
         };

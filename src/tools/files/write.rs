@@ -4,13 +4,13 @@
 use anyhow::{Context, Result};
 use base64::prelude::*;
 use rmcp::model::CallToolResult;
-use tokio::task::spawn_blocking;
 
-use super::access::{ENCODINGS, PATH_HELP, run_in_session};
+use super::access::{ENCODINGS, PATH_HELP, run_in_session, write_to_mount};
 use crate::broker::WriteMode;
+use crate::session::Call;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
-use crate::tools::python::session_help;
+use crate::tools::python::{PERMANENT_HELP, session_help};
 use crate::tools::schema::{ArgumentType, Schema};
 use crate::tools::{Tool, reply};
 use crate::wire::Task;
@@ -26,6 +26,7 @@ pub const WRITE_FILE: Tool = Tool {
             .optional("encoding", ArgumentType::OneOf(ENCODINGS), "How content is written. Default utf-8.")
             .optional("append", ArgumentType::Flag, "Add to the end of the file instead.")
             .optional("session", ArgumentType::Text, session_help(caller))
+            .optional("permanent", ArgumentType::Flag, PERMANENT_HELP)
     },
     call: |call| Box::pin(write_file(call)),
 };
@@ -41,23 +42,23 @@ async fn write_file(invocation: &mut Invocation) -> Result<CallToolResult> {
         _ => content.into_bytes(),
     };
     let address = invocation.arguments.address("session")?;
-    let append = invocation.arguments.flag("append")?;
+    let (append, is_permanent) = (invocation.arguments.flag("append")?, invocation.arguments.flag("permanent")?);
     invocation.refuse_unknown_arguments()?;
 
     let done = format!("{} {} bytes to {path}.", if append { "Appended" } else { "Wrote" }, content.len());
     let written = match invocation.mounts().locate(&path) {
         Some((mount, inner)) => {
             let mode = if append { WriteMode::Append } else { WriteMode::Replace };
-            spawn_blocking(move || Ok(mount.write(&inner, &content, mode)?)).await?
+            let step = (format!("writing {path:.60}"), is_permanent);
+            write_to_mount(invocation, &address, step, move |recorder| mount.write(&inner, &content, mode, recorder))
+                .await
         }
-        None => run_in_session(
-            invocation,
-            &address,
-            Task::WriteFile { path: path.clone(), append, replaces: None },
-            content,
-        )
-        .await
-        .map(drop),
+        None => {
+            let task = Task::WriteFile { path: path.clone(), append, replaces: None };
+            let mut call = Call::new(task, content, invocation.limits());
+            call.is_permanent = is_permanent;
+            run_in_session(invocation, &address, call).await.map(drop)
+        }
     };
     written.with_context(|| format!("cannot write {path}"))?;
     Ok(reply::text(done))

@@ -47,7 +47,7 @@ pub async fn get(State(service): State<Arc<FileService>>, mut request: Parts) ->
 async fn open(service: &FileService, target: &TargetFile) -> Result<(File, u64), Refusal> {
     let with_size = |file: File| Ok(file.metadata().map(|meta| (file, meta.len()))?);
     match &target.location {
-        FileLocation::Mount(mount, path_in_mount) => {
+        FileLocation::Mount(mount, path_in_mount, _) => {
             let (mount, path_in_mount) = (mount.clone(), path_in_mount.clone());
             blocking(move || with_size(mount.open_to_read(&path_in_mount)?)).await
         }

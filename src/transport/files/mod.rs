@@ -52,8 +52,8 @@ struct TargetFile {
 }
 
 enum FileLocation {
-    /// A mount, and the path within that mount.
-    Mount(Arc<Mount>, String),
+    /// A mount, the path within that mount, and the session among whose steps an upload counts.
+    Mount(Arc<Mount>, String, Address),
     /// The file system of the session at this address.
     Session(Address),
 }
@@ -122,7 +122,7 @@ impl FileService {
             None => self.session_of_link(&path, &request.uri).await?,
         };
         let location = match self.toolbox.mounts_of(&caller).locate(&path) {
-            Some((mount, path_in_mount)) => FileLocation::Mount(mount, path_in_mount),
+            Some((mount, path_in_mount)) => FileLocation::Mount(mount, path_in_mount, address),
             None if caller.has_default_session() || address != Address::Absent => FileLocation::Session(address),
             None => {
                 let mounts = self.toolbox.broker.mounts.points().join(", ");

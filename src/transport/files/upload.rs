@@ -21,6 +21,7 @@ use super::{
 };
 use crate::blocking::blocking;
 use crate::broker::Refusal;
+use crate::transport::extractors::query_parameter;
 
 /// How long the body of a refused upload is still read.
 const DISCARD_TIMEOUT: Duration = Duration::from_secs(30);
@@ -40,8 +41,13 @@ fn drain(mut body: BodyDataStream) {
 
 pub async fn put(State(service): State<Arc<FileService>>, request: Request) -> Response {
     let (mut request, body) = request.into_parts();
-    let mut upload =
-        Upload { content_length: body.size_hint().lower(), body: body.into_data_stream(), has_begun: false };
+    let is_permanent = matches!(query_parameter(&request.uri, "permanent").as_deref(), Some("true" | "1"));
+    let mut upload = Upload {
+        is_permanent,
+        content_length: body.size_hint().lower(),
+        body: body.into_data_stream(),
+        has_begun: false,
+    };
     let outcome = async {
         check_headers(&request).map_err(bad_request)?;
         let target = service.target(&mut request).await?;
@@ -74,6 +80,8 @@ struct Upload {
     content_length: u64,
     /// Whether reading the body has begun, which tells a client that sent `Expect` to send it.
     has_begun: bool,
+    /// Whether the upload may replace a file that is too large to keep for undo.
+    is_permanent: bool,
 }
 
 impl Upload {
@@ -87,13 +95,22 @@ impl Upload {
         };
         limit.check(self.content_length)?;
         match &target.location {
-            FileLocation::Mount(mount, path_in_mount) => {
+            FileLocation::Mount(mount, path_in_mount, address) => {
                 let (mount, path_in_mount) = (mount.clone(), path_in_mount.clone());
                 let replacement = blocking(move || Ok::<_, Refusal>(mount.replace(&path_in_mount)?)).await?;
-                let size = self.write_to(&replacement.file, &limit).await?;
+                let size = self.write_to(replacement.file(), &limit).await?;
                 let status = if replacement.is_new() { StatusCode::CREATED } else { StatusCode::OK };
-                blocking(move || replacement.finish()).await?;
-                Ok((status, Json(json!({"path": target.path, "bytes": size}))).into_response())
+                let (journal, label) = (
+                    service.toolbox.registry.journal(&target.caller, address),
+                    format!("uploading {:.60}", target.path),
+                );
+                let report =
+                    journal.run_step(label, self.is_permanent, move |recorder| replacement.finish(recorder)).await?;
+                let mut body = json!({"path": target.path, "bytes": size});
+                if let Some(step) = report.number.filter(|_| !report.changes.is_empty()) {
+                    body["step"] = step.into();
+                }
+                Ok((status, Json(body)).into_response())
             }
             FileLocation::Session(address) => {
                 let transfer_file = service.toolbox.transfer_file().await?;

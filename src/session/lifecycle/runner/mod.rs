@@ -24,6 +24,7 @@ use crate::pool::Pool;
 use crate::session::exec::call::Call;
 use crate::session::exec::explain;
 use crate::session::exec::interpreter::Interpreter;
+use crate::session::exec::interpreter::undo::{ReversalOutcome, ReversalRequest};
 use crate::session::output::full_output::FullOutput;
 use crate::session::output::note::{EndReason, Note};
 use crate::session::output::requeued::RequeuedOutput;
@@ -76,8 +77,13 @@ pub struct Runner {
 impl Runner {
     /// Does the session's jobs. Returns when the session is closed, or has left memory.
     pub async fn run(session: Arc<Session>, shared: Arc<SharedContext>, creation: Creation) {
+        let interpreter =
+            Interpreter::new(shared.pool.clone(), shared.limits, session.mounts.clone(), session.journal.clone());
         let runner = Self {
-            interpreter: Interpreter::new(shared.pool.clone(), shared.limits, session.mounts.clone()),
+            interpreter: match session.persistence {
+                Persistence::OneCall => interpreter,
+                Persistence::Saved | Persistence::InMemory => interpreter.with_undo_points(session.undo_points.clone()),
+            },
             session: session.clone(),
             shared: shared.clone(),
             creation,
@@ -100,6 +106,7 @@ impl Runner {
         if let (false, Ok(_permit)) = (self.session.persistence == Persistence::Saved, shared.exits.try_acquire()) {
             self.interpreter.exit().await;
         }
+        self.interpreter.end_recording().await;
     }
 
     async fn work(&mut self) {
@@ -182,6 +189,7 @@ impl Runner {
                 }
                 let _ = reply.send(became.context(ABANDONED).flatten());
             }
+            Job::Reverse(request, reply) => drop(reply.send(self.reverse(&request, abandon).await)),
             Job::Reset(reply) => drop(reply.send(self.reset().await)),
             Job::Delete(reply) => drop(reply.send(self.delete().await)),
             Job::Sleep(why, _done) => self.sleep(why).await,
@@ -209,9 +217,13 @@ impl Runner {
     /// Runs `call` and finishes it.
     async fn run_and_finish_call(&mut self, call: &Call, abandon: &CancellationToken) {
         let Some(outcome) = self.run_unless_abandoned(abandon, async |runner| runner.run_call(call).await).await else {
+            let files = self.interpreter.roll_back_abandoned_call().await.unwrap_or_default();
+            if !files.changes.is_empty() {
+                call.transcript.lock().note(Note::FilesRolledBack(files.clone()));
+            }
             call.fail(FailureKind::Other, explain::abandoned_call(self.session.is_shutting_down()));
             if self.session.is_shutting_down() && call.has_started() && !call.task.is_read_only() {
-                self.session.note(Note::UndoneAtShutdown { summary: call.summary() });
+                self.session.note(Note::UndoneAtShutdown { summary: call.summary(), files });
             }
             return;
         };
@@ -259,7 +271,9 @@ impl Runner {
         *call.transcript.lock() = Transcript { interleaved: call.interleaved, full_output, timeline, ..unread };
         let mut outcome = self.interpreter.run_without_finishing(call).await;
         let number = session.usage.lock().calls;
-        let is_first = self.last_call_end.replace(CallEnd::now(number, call.summary())).is_none() && number == 1;
+        let is_first =
+            self.last_call_end.replace(CallEnd::now(number, call.summary(), session.journal.position())).is_none()
+                && number == 1;
         session.transition(SessionEvent::Changed);
         self.last_call = SystemTime::now();
 
@@ -284,6 +298,21 @@ impl Runner {
         outcome
     }
 
+    /// Once the files have begun to change, the job cannot be abandoned.
+    async fn reverse(
+        &mut self,
+        request: &ReversalRequest,
+        abandon: &CancellationToken,
+    ) -> anyhow::Result<ReversalOutcome> {
+        abandon.run_until_cancelled(self.wake(NameRequirement::Existing)).await.context(ABANDONED)??;
+        let outcome = self.interpreter.reverse(request, &self.session.unread).await?;
+        let (calls, position) = (self.session.usage.lock().calls, self.session.journal.position());
+        self.last_call_end = Some(CallEnd::now(calls, "and then an undo or a redo".into(), position));
+        self.session.transition(SessionEvent::Changed);
+        self.save_if_lagging(Duration::ZERO, abandon).await;
+        Ok(outcome)
+    }
+
     async fn fork(&mut self) -> anyhow::Result<Forked> {
         self.wake(NameRequirement::to_manage(&self.session.key)).await?;
         self.interpreter.fork(&self.session.unread).await
@@ -295,7 +324,7 @@ impl Runner {
         self.shared.table.acquire_slot(&self.session).await?;
         self.interpreter.take_state_of(copy);
         notes.into_iter().for_each(|note| self.session.note(note));
-        self.last_call_end = Some(CallEnd::now(0, "the fork that made it".into()));
+        self.last_call_end = Some(CallEnd::now(0, "the fork that made it".into(), self.session.journal.position()));
         self.session.transition(SessionEvent::Forked);
         Ok(())
     }

@@ -102,6 +102,7 @@ impl Runner {
         let time = |millis| UNIX_EPOCH + Duration::from_millis(millis);
         (self.created, self.last_call) = (record.created.map(time), time(record.used));
         self.last_call_end = record.save.as_ref().map(|save| save.after.clone());
+        self.last_call_end.iter().for_each(|end| session.journal.resume_from(end.steps.clone()));
         stored_output::restore(&session, lease.take_stored_output(), shared.limits);
         if previous_lease == PreviousLease::Broken {
             session.note(Note::ServerCrashed { saved: record.save.map(|save| save.after) });
@@ -281,6 +282,7 @@ impl Runner {
 
     /// Drops the session's Python, saver, slot, shell and unread output, without saving anything.
     pub async fn leave_memory(&mut self) {
+        self.interpreter.end_recording().await;
         self.discard_python();
         self.interpreter.saver = None;
         self.session.transition(SessionEvent::Unloaded);

@@ -5,6 +5,8 @@
 //! goes back to its checkpoint (its state after an earlier call), or else to the session's save in the store. A
 //! parameter named `unread` is the session's transcript of output that no reply has shown yet.
 
+pub mod undo;
+
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,16 +14,20 @@ use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::call::Call;
-use super::explain;
-use super::import_history::ImportHistory;
-use super::interpreter_process::{FailureBetweenCalls, InterpreterProcess};
-use super::supervision::WorkerLoss;
-use crate::broker::Mounts;
+use crate::broker::journal::steps::Journal;
+use crate::broker::undo::rollback::FileRollback;
+use crate::broker::{Mounts, Recorder};
 use crate::config::Limits;
 use crate::metrics::METRICS;
 use crate::persist::Saver;
-use crate::pool::{Checkpoint, LeadingImports, Pool};
+use crate::pool::{Checkpoint, CodeWorker, LeadingImports, Pool};
+use crate::process::ProcessExit;
+use crate::session::exec::call::Call;
+use crate::session::exec::explain;
+use crate::session::exec::import_history::ImportHistory;
+use crate::session::exec::interpreter_process::{FailureBetweenCalls, InterpreterProcess};
+use crate::session::exec::supervision::WorkerLoss;
+use crate::session::exec::undo_points::{UndoPoint, UndoPoints};
 use crate::session::lifecycle::state_note::{self, SessionContents};
 use crate::session::output::note::{Note, Recovery, THIS_CALL};
 use crate::session::output::transcript::{FailureKind, Outcome, Transcript};
@@ -37,6 +43,12 @@ pub struct Interpreter {
     limits: Limits,
     /// The mounts of the session's owner.
     mounts: Mounts,
+    journal: Arc<Journal>,
+    /// Records the present process's changes to mounts in the journal.
+    recorder: Arc<Recorder>,
+    undo_points: Arc<Mutex<UndoPoints>>,
+    /// False for an interpreter that ends after one tool call or command, and whose variables no `undo` concerns.
+    lives_on: bool,
     state: InterpreterState,
     /// `None` once the session has done anything but import.
     import_history: Option<ImportHistory>,
@@ -51,8 +63,44 @@ enum InterpreterState {
 }
 
 impl Interpreter {
-    pub fn new(pool: Arc<Pool>, limits: Limits, mounts: Mounts) -> Self {
-        Self { pool, limits, mounts, state: InterpreterState::Unstarted, import_history: None, saver: None }
+    /// An interpreter for one tool call or command.
+    pub fn new(pool: Arc<Pool>, limits: Limits, mounts: Mounts, journal: Arc<Journal>) -> Self {
+        let (recorder, undo_points, state) = (Recorder::closed(), Arc::default(), InterpreterState::Unstarted);
+        Self {
+            pool,
+            limits,
+            mounts,
+            journal,
+            recorder,
+            undo_points,
+            lives_on: false,
+            state,
+            import_history: None,
+            saver: None,
+        }
+    }
+
+    /// Makes this the interpreter of a lasting session, which keeps the states before its steps in `undo_points`.
+    #[must_use]
+    pub fn with_undo_points(self, undo_points: Arc<Mutex<UndoPoints>>) -> Self {
+        Self { undo_points, lives_on: true, ..self }
+    }
+
+    /// Makes `process` the interpreter's own, which lets it change mounts.
+    fn set_process(&mut self, mut process: InterpreterProcess) {
+        self.recorder = Recorder::new(self.journal.clone());
+        process.set_recorder(self.recorder.clone());
+        self.state = InterpreterState::Started(process.into());
+    }
+
+    /// Starts a worker that has run no user's code, and has made as many of the imports of `modules` as it can.
+    async fn start_clean_worker(&mut self, modules: &[String]) -> anyhow::Result<CodeWorker> {
+        loop {
+            match self.pool.templates.worker_for(modules).await {
+                Err(error) if self.pool.copier.make_room_after(&error).await => {}
+                worker => return Ok(worker?.with_mounts(self.mounts.clone())),
+            }
+        }
     }
 
     /// Runs `call` to its end and finishes it, whatever happens to the worker. Call [`Self::checkpoint_and_continue`]
@@ -68,7 +116,16 @@ impl Interpreter {
         self.write_long_output_to_file(call).await;
         if let InterpreterState::Started(process) = &mut self.state {
             process.notes.drain(..).for_each(|note| call.transcript.lock().note(note));
+            process
+                .take_note_on_locks()
+                .filter(|_| call.has_state_to_keep())
+                .into_iter()
+                .for_each(|note| call.transcript.lock().note(note));
         }
+        self.journal
+            .take_interrupted_steps()
+            .into_iter()
+            .for_each(|step| call.transcript.lock().note(Note::StepInterrupted(step)));
         outcome
     }
 
@@ -80,7 +137,7 @@ impl Interpreter {
             self.limits.max_memory = self.pool.factory.max_memory_for(copy.worker.stored_bundle());
             let mut process = InterpreterProcess::resumed(copy);
             process.notes.drain(..).for_each(|note| unread.lock().note(note));
-            self.state = InterpreterState::Started(process.into());
+            self.set_process(process);
         }
         Ok(())
     }
@@ -89,6 +146,7 @@ impl Interpreter {
     /// [`Task::Exit`]. A worker whose call was abandoned is just killed.
     pub async fn exit_with(&mut self, call: &Call) {
         self.import_history = None;
+        self.roll_back_abandoned_call().await;
         let outcome = match std::mem::replace(&mut self.state, InterpreterState::Unstarted) {
             InterpreterState::Started(mut process) if !process.is_in_call() => {
                 match process.run(call, false, self.limits).await {
@@ -98,7 +156,27 @@ impl Interpreter {
             }
             _ => Outcome::Returned,
         };
+        let report = self.recorder.end_step(false).await;
+        call.transcript.lock().note_changes(report);
         call.finish(outcome);
+    }
+
+    /// Takes back the changes to files of a call that was abandoned, if there is one.
+    pub async fn roll_back_abandoned_call(&mut self) -> Option<FileRollback> {
+        // A closed recorder is that of a worker whose rollback was abandoned in turn.
+        if !self.process().is_some_and(InterpreterProcess::is_in_call) && !self.recorder.is_closed() {
+            return None;
+        }
+        self.recorder.close();
+        self.freeze();
+        Some(self.recorder.roll_back().await)
+    }
+
+    /// Ends the journal's open entry, before the process is discarded without exiting.
+    pub async fn end_recording(&mut self) {
+        self.roll_back_abandoned_call().await;
+        self.recorder.close();
+        self.recorder.end_step(false).await;
     }
 
     /// Like [`Self::exit_with`], but drops what is printed meanwhile.
@@ -116,11 +194,15 @@ impl Interpreter {
     /// Kills the process and forgets its state.
     pub fn discard(&mut self) {
         (self.state, self.import_history) = (InterpreterState::Unstarted, None);
+        (self.recorder, *self.undo_points.lock()) = (Recorder::closed(), UndoPoints::default());
         self.limits.max_memory = self.pool.factory.max_memory_for(None);
     }
 
     pub fn take_state_of(&mut self, other: Self) {
-        (self.state, self.import_history, self.limits) = (other.state, other.import_history, other.limits);
+        (self.import_history, self.limits) = (other.import_history, other.limits);
+        if let InterpreterState::Started(process) = other.state {
+            self.set_process(*process);
+        }
     }
 
     fn process(&self) -> Option<&InterpreterProcess> {
@@ -210,7 +292,7 @@ impl Interpreter {
         let copy = process.fork(&self.pool.copier).await.context("cannot fork")?;
         let mut copy = Self {
             state: InterpreterState::Started(copy.into()),
-            ..Self::new(self.pool.clone(), self.limits, self.mounts.clone())
+            ..Self::new(self.pool.clone(), self.limits, self.mounts.clone(), self.journal.clone())
         };
         let unread_of_copy =
             Mutex::new(Transcript { notes: unread.lock().notes.clone(), ..Transcript::new(self.limits.max_output) });
@@ -270,9 +352,11 @@ impl Interpreter {
         match attempt {
             Ok(outcome) => outcome,
             Err(loss) => {
-                let (loss, recovery) = self.recover(loss).await;
-                if call.has_state_to_keep() {
-                    call.transcript.lock().note(Note::LostInCall { subject: THIS_CALL, recovery });
+                let (loss, recovery, files) = self.recover(loss, Some(call)).await;
+                match call.has_state_to_keep() {
+                    true => call.transcript.lock().note(Note::LostInCall { subject: THIS_CALL, recovery, files }),
+                    false if files.changes.is_empty() => {}
+                    false => call.transcript.lock().note(Note::FilesRolledBack(files)),
                 }
                 explain::lost_call(call, &loss, self.limits)
             }
@@ -284,63 +368,87 @@ impl Interpreter {
         if let Err(error) = self.resume(&call.transcript).await {
             return Ok(Outcome::failed(FailureKind::NotRun, format!("{error:#}")));
         }
-        let (takes_checkpoints, limits, templates) = (self.takes_checkpoints(), self.limits, &self.pool.templates);
+        let (takes_checkpoints, limits, templates) =
+            (self.takes_checkpoints(), self.limits, self.pool.templates.clone());
         let may_use_template = matches!(self.state, InterpreterState::Unstarted) || self.import_history.is_some();
         let code = call.first_code().filter(|_| may_use_template);
         let leading_imports = code.map_or_else(LeadingImports::default, |code| templates.read_leading_imports(code));
         let mut import_history = self.import_history.take();
         if let (InterpreterState::Started(process), Some(import_history)) = (&mut self.state, &import_history)
-            && let Some(worker) = import_history.worker_with_more_imports(templates, &leading_imports).await
+            && let Some(worker) = import_history.worker_with_more_imports(&templates, &leading_imports).await
         {
             process.replace_worker(worker.with_mounts(self.mounts.clone()));
+            process.set_recorder(self.recorder.clone());
         }
-        loop {
-            match &mut self.state {
-                InterpreterState::Unstarted => match templates.worker_for(&leading_imports.modules).await {
-                    Ok(worker) => {
-                        let process = InterpreterProcess::new(worker.with_mounts(self.mounts.clone()));
-                        (self.state, import_history) =
-                            (InterpreterState::Started(process.into()), Some(ImportHistory::default()))
-                    }
-                    Err(error) => {
-                        return Ok(Outcome::failed(FailureKind::Other, format!("Cannot start Python: {error:#}.")));
-                    }
-                },
-                InterpreterState::Started(process) => {
-                    let ending = process.run(call, takes_checkpoints, limits).await?;
-                    if ending == TaskEnding::Returned && !process.has_background_code() {
-                        self.import_history =
-                            import_history.and_then(|import_history| import_history.after(call, leading_imports));
-                    }
-                    return Ok(explain::ended_call(call, ending, limits));
+        if !self.has_process() {
+            match self.start_clean_worker(&leading_imports.modules).await {
+                Ok(worker) => self.set_process(InterpreterProcess::new(worker)),
+                Err(error) => {
+                    return Ok(Outcome::failed(FailureKind::Other, format!("Cannot start Python: {error:#}.")));
                 }
             }
+            import_history = Some(ImportHistory::default());
         }
+        let before = if call.is_step() { self.begin_step(call).await } else { None };
+        let InterpreterState::Started(process) = &mut self.state else { return Err(WorkerLoss::SocketClosed) };
+        let ending = process.run(call, takes_checkpoints, limits).await?;
+        if ending == TaskEnding::Returned && !process.has_background_code() {
+            self.import_history = import_history.and_then(|import_history| import_history.after(call, leading_imports));
+        }
+        let outcome = explain::ended_call(call, ending, limits);
+        let report = self.recorder.end_step(outcome.is_error()).await;
+        if let Some(number) = report.number.filter(|_| call.is_step()) {
+            self.undo_points.lock().add_step(number, before);
+        }
+        call.transcript.lock().note_changes(report);
+        Ok(outcome)
     }
 
-    /// Ends the worker, and goes back to the checkpoint or the save. Also returns the real cause of `loss`.
-    async fn recover(&mut self, loss: WorkerLoss) -> (WorkerLoss, Recovery) {
+    /// Returns the state of Python before the step, if `undo` will be able to go back to it.
+    async fn begin_step(&mut self, call: &Call) -> Option<UndoPoint> {
+        self.recorder.begin_step(call.summary(), self.lives_on, call.is_permanent).await;
+        if !self.lives_on {
+            return None;
+        }
+        // A session that has just been resumed has no checkpoint yet.
+        if !self.process().is_some_and(InterpreterProcess::is_clean) && self.checkpoint().is_none() {
+            self.take_checkpoint().await;
+        }
+        self.undo_point()
+    }
+
+    /// Ends the worker, takes back its changes to files since the checkpoint, and goes back to the checkpoint or the
+    /// save. `call` is the call that was running. Also returns the real cause of `loss`.
+    async fn recover(&mut self, loss: WorkerLoss, call: Option<&Call>) -> (WorkerLoss, Recovery, FileRollback) {
         let InterpreterState::Started(process) = std::mem::replace(&mut self.state, InterpreterState::Unstarted) else {
-            return (loss, Recovery::Complete);
+            return (loss, Recovery::Complete, FileRollback::default());
         };
         self.import_history = None;
-        let (loss, mut recovery, copy) = process.roll_back(loss, &self.pool.copier).await;
-        if let Some(copy) = copy {
-            self.state = InterpreterState::Started(copy.into());
+        self.recorder.close();
+        let (loss, rollback_point) = process.end_after(loss).await;
+        // A script that calls `os._exit` has ended as it meant to, so its files stay.
+        if let (Some(call @ Call { task: Task::Script { .. }, .. }), WorkerLoss::Died(ProcessExit::Exited(status))) =
+            (call, &loss)
+        {
+            let report = self.recorder.end_step(*status != 0).await;
+            call.transcript.lock().note_changes(report);
         }
+        let files = self.recorder.roll_back().await;
+        let (mut recovery, copy) = rollback_point.restore(&self.pool.copier, &files.restored).await;
+        copy.into_iter().for_each(|copy| self.set_process(copy));
         if let (Recovery::Lost, Some(saver)) = (&recovery, &self.saver) {
             recovery = saver.fall_back().await.map_or(Recovery::Lost, Recovery::ToSave);
         }
         let state = if let Recovery::Lost = recovery { "lost" } else { "restored" };
         METRICS.losses.get_or_create(&[("state", state)]).inc();
-        (loss, recovery)
+        (loss, recovery, files)
     }
 
     /// Recovers from the loss of a worker that was in no call. Returns the note for the next reply.
     async fn recover_between_calls(&mut self, loss: WorkerLoss) -> Note {
         let had_background_code = self.has_background_code();
-        let (loss, recovery) = self.recover(loss).await;
-        Note::LostBetweenCalls { cause: loss.describe(self.limits), had_background_code, recovery }
+        let (loss, recovery, files) = self.recover(loss, None).await;
+        Note::LostBetweenCalls { cause: loss.describe(self.limits), had_background_code, recovery, files }
     }
 
     /// If the reply to `call` will be cut, has the guest write the whole output to a file, and notes the file's path.

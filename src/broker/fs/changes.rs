@@ -1,0 +1,133 @@
+//! The changes that guests ask for: to a mount's folders by path, and to an open file by its handle.
+//!
+//! Like the whole-file writes of writer.rs and the undo of undo/revert.rs, each goes through [`Recorder::record`], the
+//! one entry point for changes to a mount. Every function blocks.
+
+use std::fs::{File, FileTimes};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::{FileExt, PermissionsExt};
+use std::path::Path;
+use std::time::{Duration, UNIX_EPOCH};
+
+use cap_std::fs::{Metadata, OpenOptions, OpenOptionsExt};
+
+use super::files::{OpenFile, stat_as_json};
+use super::journal::recorder::Recorder;
+use super::journal::recording::Intent;
+use super::mounts::Mount;
+use super::root::{Root, Target};
+use crate::broker::answer::Answer;
+use crate::wire::{PathAction, SetAttributes};
+
+fn errno(code: i32) -> io::Error {
+    io::Error::from_raw_os_error(code)
+}
+
+impl Recorder {
+    pub(super) fn make_folder(&self, target: &Target) -> io::Result<()> {
+        self.record(Intent::Create { target, is_folder: true }, || target.checked.dir.create_dir(&target.checked.path))
+    }
+
+    /// Makes the folder at `path`, and the folders on the way to it.
+    pub(super) fn make_folders(&self, root: &Root, path: &Path) -> io::Result<()> {
+        let missing: Vec<_> = path.ancestors().take_while(|folder| root.metadata(folder).is_err()).collect();
+        for folder in missing.into_iter().rev() {
+            match self.make_folder(&root.target_to_change(folder)?) {
+                // Another writer has made the folder, or its name is a link that cannot be followed.
+                Err(error) if error.kind() == ErrorKind::AlreadyExists => root.metadata(folder).map(|_| ())?,
+                outcome => outcome?,
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove(&self, target: &Target, is_folder: bool) -> io::Result<()> {
+        let (dir, path) = (&target.checked.dir, &target.checked.path);
+        self.record(Intent::Remove(target), || if is_folder { dir.remove_dir(path) } else { dir.remove_file(path) })
+    }
+
+    pub(super) fn rename(&self, from: &Target, to: &Target) -> io::Result<()> {
+        let rename = || from.checked.dir.rename(&from.checked.path, &to.checked.dir, &to.checked.path);
+        self.record(Intent::Rename { from, to }, rename)
+    }
+
+    pub(super) fn set_len(&self, file: &File, size: u64) -> io::Result<()> {
+        self.record(Intent::Modify { file, start: size, end: u64::MAX }, || file.set_len(size))
+    }
+
+    /// Has `change` set the mode or the times of `file`.
+    pub(super) fn set_metadata(&self, file: &File, change: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
+        self.record(Intent::Modify { file, start: 0, end: 0 }, change)
+    }
+
+    fn set_attributes(&self, root: &Root, file: &File, wanted: SetAttributes) -> io::Result<()> {
+        let SetAttributes { size, mode, atime, mtime } = wanted;
+        mode.map_or(Ok(()), |_| root.check_may_change_mode(file))?;
+        let time = |millis: f64| {
+            let span = Duration::from_micros((millis.abs() * 1e3).round() as u64);
+            if millis < 0.0 { UNIX_EPOCH.checked_sub(span) } else { UNIX_EPOCH.checked_add(span) }
+                .ok_or(errno(libc::EINVAL))
+        };
+        let times = atime.map(time).transpose()?.into_iter().fold(FileTimes::new(), FileTimes::set_accessed);
+        let times = mtime.map(time).transpose()?.into_iter().fold(times, FileTimes::set_modified);
+        size.map_or(Ok(()), |size| self.set_len(file, size))?;
+        if mode.is_none() && atime.or(mtime).is_none() {
+            return Ok(());
+        }
+        self.set_metadata(file, || {
+            // A guest can set no setuid, setgid or sticky bit.
+            mode.map_or(Ok(()), |mode| file.set_permissions(PermissionsExt::from_mode(mode & 0o777)))?;
+            file.set_times(times)
+        })
+    }
+}
+
+impl Mount {
+    /// Does an action that changes something. Opening a file does not count as one.
+    pub fn change(&self, path: &str, action: PathAction, recorder: &Recorder) -> io::Result<Answer> {
+        let root = self.root(true)?;
+        match action {
+            PathAction::Create { mode } => {
+                let target = &root.target_to_change(path)?;
+                let create = || target.checked.open(OpenOptions::new().write(true).create_new(true).mode(mode & 0o777));
+                let file = recorder.record(Intent::Create { target, is_folder: false }, create)?;
+                return Ok(Answer::value(stat_as_json(&Metadata::from_file(&file)?)));
+            }
+            PathAction::MakeFolder => recorder.make_folder(&root.target_to_change(path)?)?,
+            PathAction::Remove => recorder.remove(&root.target_to_move(path)?, false)?,
+            PathAction::RemoveFolder if Path::new(path).file_name().is_none() => return Err(errno(libc::EBUSY)),
+            PathAction::RemoveFolder => recorder.remove(&root.target_to_move(path)?, true)?,
+            PathAction::Rename { to } => recorder.rename(&root.target_to_move(path)?, &root.target_to_move(to)?)?,
+            PathAction::SetAttributes(wanted) => {
+                let resizes = wanted.size.is_some();
+                let file = root.open_file(path, OpenOptions::new().read(!resizes).write(resizes))?;
+                recorder.set_attributes(&root, &file, wanted)?;
+            }
+            _ => return Err(errno(libc::EINVAL)),
+        }
+        Ok(Answer::default())
+    }
+}
+
+impl OpenFile {
+    /// Returns how many bytes were written.
+    pub(super) fn write(&self, offset: u64, bytes: &[u8], recorder: &Recorder) -> io::Result<usize> {
+        self.root.check_in_place()?;
+        if !self.opened.write {
+            return Err(errno(libc::EBADF));
+        }
+        // Linux ignores the offset of a write to a file that is open for appending, so nothing is overwritten. macOS
+        // does not ignore it.
+        let start = if self.opened.append { self.file.metadata()?.len() } else { offset };
+        let intent = Intent::Modify { file: &self.file, start, end: start.saturating_add(bytes.len() as u64) };
+        recorder.record(intent, || self.file.write_at(bytes, start))
+    }
+
+    pub(super) fn set_attributes(&self, wanted: SetAttributes, recorder: &Recorder) -> io::Result<()> {
+        self.root.check_in_place()?;
+        match self.is_on_writable_mount {
+            true => recorder.set_attributes(&self.root, &self.file, wanted),
+            false => Err(errno(libc::EROFS)),
+        }
+    }
+}

@@ -1,0 +1,480 @@
+//! An entry of the undo journal while it is being recorded. It writes the inverse of each change before the change.
+//!
+//! Files are known by inode here, as one file can have several paths. Every method blocks.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs::File;
+use std::io::{self, ErrorKind};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use cap_std::fs::{Metadata, MetadataExt};
+
+use super::content::ContentWriter;
+use super::ending::Ending;
+use super::entry::create_folder;
+use super::format::{Attributes, Header, KeptFile, Record, StoredBytes};
+use super::log::{Line, Log, Status};
+use super::net_changes::NetChanges;
+use super::space::Space;
+use crate::broker::fs::mounts::Mounts;
+use crate::broker::fs::root::Target;
+use crate::broker::fs::sqlite;
+use crate::broker::host_paths::{FileId, id_of};
+use crate::os;
+
+/// A write in place keeps whole blocks of this size, so that many small writes make few records.
+const BLOCK_BYTES: u64 = 4096;
+/// These two bound the memory and the disk that one step's log can take.
+const MAX_RECORDS: usize = 1_000_000;
+const MAX_LOG_BYTES: u64 = 512 << 20;
+const MAX_REMEMBERED_PROBLEMS: usize = 5;
+
+/// A change that is about to be made to a mount.
+#[derive(Clone, Copy)]
+pub enum Intent<'a> {
+    Create {
+        target: &'a Target,
+        is_folder: bool,
+    },
+    Remove(&'a Target),
+    Rename {
+        from: &'a Target,
+        to: &'a Target,
+    },
+    /// A temporary file, which the journal does not know of, is renamed to the target.
+    Replace(&'a Target),
+    SetMode(&'a Target),
+    /// Changes an open file. The bytes from `start` to `end` are overwritten or cut off.
+    Modify {
+        file: &'a File,
+        start: u64,
+        end: u64,
+    },
+}
+
+/// What to do about a change whose old content cannot be kept.
+#[derive(Clone, Copy, PartialEq)]
+pub enum IfUnkept {
+    Refuse,
+    Proceed,
+}
+
+/// Changes that the journal could not cover, each with the reason. Only the first few are kept.
+#[derive(Default, Clone, PartialEq)]
+pub struct Problems {
+    pub refused: Vec<(PathBuf, String)>,
+    /// These were made, and cannot be undone.
+    pub permanent: Vec<(PathBuf, String)>,
+}
+
+pub struct Recording {
+    /// The error if the entry could not be created. Changes that destroy nothing are then still made.
+    pub files: Result<EntryFiles, String>,
+    pub header: Header,
+    pub problems: Problems,
+    mounts: Mounts,
+    space: Arc<Space>,
+    net: NetChanges,
+    tracked: HashMap<FileId, TrackedFile>,
+    record_count: usize,
+    folder_renames: u64,
+}
+
+pub struct EntryFiles {
+    pub folder: PathBuf,
+    pub log: Log,
+    content: ContentWriter,
+}
+
+/// A file that the entry has changed or moved.
+struct TrackedFile {
+    /// The file's attributes after the entry's last change to it. Any difference is another writer's doing.
+    left_as: Attributes,
+    coverage: Coverage,
+    /// Whether the file was written, and has not been closed in good order since.
+    is_unfinished: bool,
+    is_database: bool,
+}
+
+/// What the entry has of a file's content from before the entry.
+enum Coverage {
+    /// The file has only been moved.
+    Untouched,
+    /// The file is new. `create` is its record, the path, and the count of folder renames, until the file is moved.
+    New {
+        create: Option<(u64, PathBuf, u64)>,
+    },
+    /// `modify` is the offset of its record, if that could be written. `kept` maps each kept range's start to its end.
+    Modified {
+        modify: Option<u64>,
+        old_size: u64,
+        kept: BTreeMap<u64, u64>,
+    },
+    Permanent,
+}
+
+fn id_in(meta: &Metadata) -> FileId {
+    (meta.dev(), meta.ino())
+}
+
+/// Returns `None` if nothing is at the target.
+fn look_at(target: &Target) -> io::Result<Option<Metadata>> {
+    match target.checked.dir.symlink_metadata(&target.checked.path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
+        found => found.map(Some),
+    }
+}
+
+fn remember(problems: &mut Vec<(PathBuf, String)>, path: &Path, error: &io::Error) {
+    if problems.len() < MAX_REMEMBERED_PROBLEMS && problems.iter().all(|(other, _)| other != path) {
+        problems.push((path.into(), error.to_string()));
+    }
+}
+
+impl Recording {
+    /// Begins an entry in the folder `journal`. `is_limited` is false for an undo, which `--max-undo` must not stop.
+    pub fn begin(journal: &Path, header: Header, mounts: Mounts, space: Arc<Space>, is_limited: bool) -> Self {
+        let create = |folder: PathBuf| {
+            let open = || {
+                io::Result::Ok((
+                    Log::create(&folder, &header)?,
+                    ContentWriter::new(folder.clone(), space.clone(), is_limited)?,
+                ))
+            };
+            let (log, content) = open().inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))?;
+            Ok(EntryFiles { folder, log, content })
+        };
+        let files = create_folder(journal).and_then(create);
+        let files = files.map_err(|error| format!("the undo journal cannot be written: {error}"));
+        let (problems, net, tracked) = Default::default();
+        Self { files, header, problems, mounts, space, net, tracked, record_count: 0, folder_renames: 0 }
+    }
+
+    /// Records `intent`, and then has `change` make it.
+    pub fn record<T>(
+        &mut self,
+        intent: Intent,
+        if_unkept: IfUnkept,
+        change: impl FnOnce() -> io::Result<T>,
+    ) -> io::Result<T> {
+        let mut lines = Vec::new();
+        let prepared = self.prepare(intent, if_unkept, &mut lines);
+        self.set_changing(true);
+        let outcome = prepared.and_then(|()| change());
+        match &outcome {
+            Ok(_) => lines.iter().for_each(|line| self.net.apply(line)),
+            Err(_) => lines.iter().for_each(|line| self.void(line)),
+        }
+        self.track_result(intent, &lines, outcome.is_ok());
+        self.set_changing(false);
+        outcome
+    }
+
+    /// Notes that the call with this label goes on with an entry that background code began.
+    pub fn relabel(&mut self, label: &str) {
+        if self.header.step.label != label {
+            self.header.step.label = label.into();
+            let _ = self.append(Status::Made, &Record::Call { label: label.into() });
+        }
+    }
+
+    /// Notes that a file was closed other than by an exception.
+    pub fn note_finished(&mut self, id: FileId) {
+        self.tracked.entry(id).and_modify(|file| file.is_unfinished = false);
+    }
+
+    pub fn ending(&self) -> Ending {
+        let is_ours =
+            |id, found: &Attributes, _| self.tracked.get(&id).is_some_and(|file| file.left_as.looks_like(found));
+        Ending::new(&self.net, &self.mounts, is_ours)
+    }
+
+    /// Whether the file at `path` was written and not closed in good order. SQLite finishes its own files.
+    pub fn is_unfinished(&self, path: &Path) -> bool {
+        let file = path.symlink_metadata().ok().and_then(|meta| self.tracked.get(&id_of(&meta)));
+        file.is_some_and(|file| file.is_unfinished && !file.is_database)
+    }
+
+    fn set_changing(&self, is_changing: bool) {
+        self.files.iter().for_each(|files| files.log.set_changing(is_changing));
+    }
+
+    fn files(&mut self) -> io::Result<&mut EntryFiles> {
+        let files = self.files.as_mut().map_err(|error| io::Error::other(error.clone()))?;
+        match self.record_count < MAX_RECORDS && files.log.len() < MAX_LOG_BYTES {
+            true => Ok(files),
+            false => Err(io::Error::other(format!("a step may make at most {MAX_RECORDS} changes that can be undone"))),
+        }
+    }
+
+    fn append(&mut self, status: Status, record: &Record) -> io::Result<u64> {
+        let log = &mut self.files()?.log;
+        let offset = log.append(status, record)?;
+        let len = log.len() - offset;
+        self.space.charge(len);
+        self.record_count += 1;
+        Ok(offset)
+    }
+
+    /// Takes back the record of a change that failed.
+    fn void(&mut self, line: &Line) {
+        let (Ok(files), Some(offset)) = (&self.files, line.offset) else { return };
+        let _ = files.log.set_status(offset, Status::Void);
+        if let Record::Remove { kept, .. } = &line.record {
+            files.content.discard(kept);
+        }
+    }
+
+    /// Logs a change that destroys nothing, and so is made even if it cannot be logged.
+    fn log_harmless(&mut self, path: &Path, record: Record) -> Line {
+        let offset = self.append(Status::Made, &record);
+        let offset = offset.inspect_err(|error| remember(&mut self.problems.permanent, path, error)).ok();
+        Line { offset, is_permanent: false, record }
+    }
+
+    /// Deals with the failure to keep a file's old content. The error refuses the change.
+    fn handle_unkept(&mut self, path: &Path, error: io::Error, if_unkept: IfUnkept) -> io::Result<()> {
+        if if_unkept == IfUnkept::Proceed {
+            remember(&mut self.problems.permanent, path, &error);
+            return Ok(());
+        }
+        remember(&mut self.problems.refused, path, &error);
+        Err(io::Error::new(
+            ErrorKind::StorageFull,
+            format!("its old content cannot be kept for undo: {error}. To go ahead without undo, pass `permanent`"),
+        ))
+    }
+
+    /// Logs the records of `intent`. Those of a change to a folder's entries go in `lines`, to be voided if it fails.
+    fn prepare(&mut self, intent: Intent, if_unkept: IfUnkept, lines: &mut Vec<Line>) -> io::Result<()> {
+        let missing = || io::Error::from_raw_os_error(libc::ENOENT);
+        match intent {
+            Intent::Create { target, is_folder } => {
+                // After a crash, the record of a creation that was bound to fail would remove the existing file.
+                if look_at(target)?.is_some() {
+                    return Err(io::Error::from_raw_os_error(libc::EEXIST));
+                }
+                lines.push(
+                    self.log_harmless(&target.host_path, Record::Create { path: target.host_path.clone(), is_folder }),
+                );
+            }
+            Intent::Remove(target) => {
+                lines.push(self.prepare_removal(target, &look_at(target)?.ok_or_else(missing)?, if_unkept)?)
+            }
+            Intent::Replace(target) => {
+                lines.extend(look_at(target)?.map(|old| self.prepare_removal(target, &old, if_unkept)).transpose()?);
+                let path = target.host_path.clone();
+                lines.push(self.log_harmless(&target.host_path, Record::Create { path, is_folder: false }));
+            }
+            Intent::Rename { from, to } => {
+                let moved = look_at(from)?.ok_or_else(missing)?;
+                match look_at(to)? {
+                    // A rename between two hard links to one file does nothing.
+                    Some(replaced) if id_in(&replaced) == id_in(&moved) && moved.nlink() > 1 => return Ok(()),
+                    Some(_) if from.host_path == to.host_path => return Ok(()),
+                    // On a file system that ignores case, both paths may be spellings of one name.
+                    Some(replaced) if id_in(&replaced) == id_in(&moved) => {}
+                    Some(replaced) => lines.push(self.prepare_removal(to, &replaced, if_unkept)?),
+                    None => {}
+                }
+                self.check_for_other_writer(&from.host_path, &moved);
+                let (old, from, to) = (Attributes::of(&moved), from.host_path.clone(), to.host_path.clone());
+                lines.push(self.log_harmless(&from.clone(), Record::Rename { from, to, old }));
+            }
+            Intent::SetMode(target) => self.log_modify(&target.host_path, &look_at(target)?.ok_or_else(missing)?),
+            Intent::Modify { file, start, end } => self.prepare_to_modify(file, start..end, if_unkept)?,
+        }
+        Ok(())
+    }
+
+    fn prepare_removal(&mut self, target: &Target, meta: &Metadata, if_unkept: IfUnkept) -> io::Result<Line> {
+        self.check_for_other_writer(&target.host_path, meta);
+        let (path, old) = (&target.host_path, Attributes::of(meta));
+        let record = |kept| Record::Remove { path: path.clone(), old, kept };
+        if let Some(TrackedFile { coverage: Coverage::New { create }, .. }) = self.tracked.get(&id_in(meta)) {
+            // A temporary file needs no record: `track_result` voids that of its creation.
+            if create.as_ref().is_some_and(|(_, created, renames)| created == path && *renames == self.folder_renames) {
+                return Ok(record(KeptFile::default()).into());
+            }
+            // An undo needs only some file to move back, and then removes it.
+            let placeholder = KeptFile { copy: Some(StoredBytes::empty()), ..KeptFile::default() };
+            let old = Attributes { size: 0, ..old };
+            return Ok(self.log_harmless(path, Record::Remove { path: path.clone(), old, kept: placeholder }));
+        }
+        let kept = self.files().and_then(|files| files.content.keep_file(&target.checked, meta)).map(record);
+        let logged = kept.and_then(|record| {
+            let line = |offset| Line { offset: Some(offset), is_permanent: false, record: record.clone() };
+            self.append(Status::Made, &record).map(line).inspect_err(|_| {
+                if let (Ok(files), Record::Remove { kept, .. }) = (&self.files, &record) {
+                    files.content.discard(kept);
+                }
+            })
+        });
+        logged.or_else(|error| {
+            self.handle_unkept(path, error, if_unkept)?;
+            let record = record(KeptFile::default());
+            Ok(Line { offset: self.append(Status::Permanent, &record).ok(), is_permanent: true, record })
+        })
+    }
+
+    /// If something else has changed the file since the entry did, logs that, and forgets what was kept of it.
+    fn check_for_other_writer(&mut self, path: &Path, meta: &Metadata) {
+        let has_other_writer = match self.tracked.get(&id_in(meta)) {
+            Some(file) => !file.left_as.looks_like(&Attributes::of(meta)),
+            None => !meta.is_dir() && self.net.present.contains_key(path),
+        };
+        if has_other_writer {
+            self.tracked.remove(&id_in(meta));
+            self.log_harmless(path, Record::OtherWriter { path: path.into() });
+        }
+    }
+
+    /// Logs a file's old attributes, unless the entry has them.
+    fn log_modify(&mut self, path: &Path, meta: &Metadata) {
+        self.check_for_other_writer(path, meta);
+        if self.tracked.get(&id_in(meta)).is_some_and(|file| !matches!(file.coverage, Coverage::Untouched)) {
+            return;
+        }
+        let old = Attributes::of(meta);
+        let line = self.log_harmless(path, Record::Modify { path: path.into(), old });
+        self.net.apply(&line);
+        // A folder gets a record for each change, as an undo needs the mode that it had at each point.
+        if !meta.is_dir() {
+            let coverage = Coverage::Modified { modify: line.offset, old_size: old.size, kept: BTreeMap::new() };
+            self.tracked
+                .insert(id_in(meta), TrackedFile { left_as: old, coverage, is_unfinished: false, is_database: false });
+        }
+    }
+
+    fn prepare_to_modify(&mut self, file: &File, overwritten: Range<u64>, if_unkept: IfUnkept) -> io::Result<()> {
+        let meta = Metadata::from_file(file)?;
+        let (id, attributes) = (id_in(&meta), Attributes::of(&meta));
+        // Nobody can see a file that has no name, and its removal has kept its content.
+        if meta.nlink() == 0 {
+            return Ok(());
+        }
+        let is_covered =
+            |file: &TrackedFile| !matches!(file.coverage, Coverage::Untouched) && file.left_as.looks_like(&attributes);
+        if !self.tracked.get(&id).is_some_and(is_covered) {
+            let path = os::path_of(file)?;
+            let is_at_path = path.symlink_metadata().is_ok_and(|found| id_of(&found) == id);
+            if !is_at_path || self.mounts.locate_host_path(&path).is_none() {
+                let error = io::Error::other("it was moved out of the mount or deleted while it was open");
+                return self.handle_unkept(&path, error, if_unkept);
+            }
+            self.log_modify(&path, &meta);
+        }
+        let Some(TrackedFile { coverage: Coverage::Modified { modify, old_size, kept }, .. }) = self.tracked.get(&id)
+        else {
+            return Ok(());
+        };
+        let (modify, limit) = (*modify, meta.len().min(*old_size));
+        if overwritten.start >= overwritten.end.min(limit) {
+            return Ok(());
+        }
+        let end = overwritten.end.min(limit).next_multiple_of(BLOCK_BYTES).min(limit);
+        let missing = gaps(kept, overwritten.start / BLOCK_BYTES * BLOCK_BYTES..end);
+        let Err(error) = missing.into_iter().try_for_each(|range| self.keep_range(file, id, modify, range)) else {
+            return Ok(());
+        };
+        let path = os::path_of(file)?;
+        self.handle_unkept(&path, error, if_unkept)?;
+        if let (Ok(files), Some(offset)) = (&self.files, modify) {
+            files.log.set_status(offset, Status::Permanent)?;
+        }
+        self.net.set_permanent(&path);
+        self.tracked.entry(id).and_modify(|file| file.coverage = Coverage::Permanent);
+        Ok(())
+    }
+
+    fn keep_range(&mut self, file: &File, id: FileId, modify: Option<u64>, range: Range<u64>) -> io::Result<()> {
+        let content = &mut self.files()?.content;
+        let of = modify.ok_or(io::Error::other("the undo journal cannot be written"))?;
+        // The guest may have opened the file for writing alone.
+        let bytes = content.keep_range(&os::open_again(file, File::options().read(true))?, range.clone())?;
+        let record = Record::OldBytes { of, offset: range.start, bytes };
+        self.append(Status::Made, &record)?;
+        self.net.apply(&record.into());
+        if let Some(TrackedFile { coverage: Coverage::Modified { kept, .. }, .. }) = self.tracked.get_mut(&id) {
+            kept.insert(range.start, range.end);
+        }
+        Ok(())
+    }
+
+    /// Notes how the change has left its file. `lines` are those that [`Self::prepare`] gave.
+    fn track_result(&mut self, intent: Intent, lines: &[Line], has_succeeded: bool) {
+        match intent {
+            // A write that failed may still have changed the file.
+            Intent::Modify { file, start, end } => self.track_write(file, start < end),
+            _ if !has_succeeded => {}
+            Intent::SetMode(target) => drop(self.track(target, Coverage::Untouched)),
+            Intent::Create { target, .. } | Intent::Replace(target) => {
+                self.forget_removed(target, lines);
+                let offset = lines.last().and_then(|line| line.offset);
+                let create = offset.map(|offset| (offset, target.host_path.clone(), self.folder_renames));
+                if let Some(file) = self.track(target, Coverage::Untouched) {
+                    (file.coverage, file.is_unfinished) = (Coverage::New { create }, false);
+                }
+            }
+            Intent::Remove(target) => self.forget_removed(target, lines),
+            Intent::Rename { to, .. } => {
+                self.forget_removed(to, lines);
+                match self.track(to, Coverage::Untouched) {
+                    Some(TrackedFile { coverage: Coverage::New { create }, .. }) => *create = None,
+                    Some(_) => {}
+                    None => self.folder_renames += 1,
+                }
+            }
+        }
+    }
+
+    /// Notes the attributes of the file at `target`. Returns `None` for a folder.
+    fn track(&mut self, target: &Target, coverage: Coverage) -> Option<&mut TrackedFile> {
+        let meta = look_at(target).ok()?.filter(|meta| !meta.is_dir())?;
+        let left_as = Attributes::of(&meta);
+        let new = TrackedFile { left_as, coverage, is_unfinished: false, is_database: false };
+        Some(self.tracked.entry(id_in(&meta)).and_modify(|file| file.left_as = left_as).or_insert(new))
+    }
+
+    fn track_write(&mut self, file: &File, is_write: bool) {
+        let Ok(meta) = Metadata::from_file(file) else { return };
+        let Some(tracked) = self.tracked.get_mut(&id_in(&meta)) else { return };
+        if is_write && !tracked.is_unfinished {
+            tracked.is_database = sqlite::is_database(file);
+        }
+        tracked.is_unfinished |= is_write;
+        // The kernel's file times are coarse, so another program's commit just after this write could get the same time
+        // and go unseen. An undo over that commit would corrupt the database. A time from the fine clock rules that out.
+        let has_new_time = is_write && tracked.is_database && file.set_modified(SystemTime::now()).is_ok();
+        let meta = if has_new_time { Metadata::from_file(file).unwrap_or(meta) } else { meta };
+        tracked.left_as = Attributes::of(&meta);
+    }
+
+    /// Stops tracking a new file that `lines` have removed, and voids its creation if the removal was not logged.
+    fn forget_removed(&mut self, target: &Target, lines: &[Line]) {
+        let Some(Line { offset, record: Record::Remove { old, kept, .. }, .. }) = lines.first() else { return };
+        let Ok(device) = target.checked.dir.dir_metadata().map(|meta| meta.dev()) else { return };
+        // A file with a link in the journal may have other names, and keeps its inode.
+        let removed = kept.link.is_none().then(|| self.tracked.remove(&(device, old.inode))).flatten();
+        if let (None, Ok(files), Some(TrackedFile { coverage: Coverage::New { create: Some((create, ..)) }, .. })) =
+            (offset, &self.files, removed)
+        {
+            let _ = files.log.set_status(create, Status::Void);
+            self.record_count -= 1;
+        }
+    }
+}
+
+/// The parts of `wanted` that are in none of the ranges of `kept`, which maps each start to its end.
+fn gaps(kept: &BTreeMap<u64, u64>, wanted: Range<u64>) -> Vec<Range<u64>> {
+    let mut next = kept.range(..wanted.start).next_back().map_or(wanted.start, |(_, end)| wanted.start.max(*end));
+    let mut gaps = Vec::new();
+    for (start, end) in kept.range(wanted.clone()).chain([(&wanted.end, &wanted.end)]) {
+        gaps.extend((next < *start).then_some(next..*start));
+        next = next.max(*end);
+    }
+    gaps
+}

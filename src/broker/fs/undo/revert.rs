@@ -1,0 +1,267 @@
+//! Reverts records of the undo journal on the mounts themselves. `plan.rs` has chosen the records. Every method blocks.
+//!
+//! A file that was changed in place is restored in place, so that its inode, its hard links and the descriptors that
+//! checkpoints have for it stay valid.
+
+use std::collections::BTreeSet;
+use std::ffi::{OsStr, OsString};
+use std::fs::{File, FileTimes, Permissions};
+use std::io::{self, ErrorKind};
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::os::unix::fs::{FileExt, PermissionsExt, fchown};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+
+use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt};
+use cap_std::ambient_authority;
+use cap_std::fs::{Dir, Metadata, OpenOptions};
+
+use super::plan::EntryRecords;
+use crate::broker::fs::journal::format::{Attributes, FileKind, FileTime, KeptFile, Record, StoredBytes};
+use crate::broker::fs::journal::log::{Line, Log, Status};
+use crate::broker::fs::journal::recorder::Recorder;
+use crate::broker::fs::journal::recording::Intent;
+use crate::broker::fs::locks::{self, InheritedLocks};
+use crate::broker::fs::mounts::Mounts;
+use crate::broker::fs::root::{Root, Target};
+use crate::broker::fs::sqlite;
+use crate::broker::fs::writer::TemporaryFile;
+use crate::broker::host_paths::{FileId, id_of};
+
+const COPY_CHUNK_BYTES: u64 = 8 << 20;
+/// How long a database may stay locked by a short transaction before it counts as in use.
+const DATABASE_TIMEOUT: Duration = Duration::from_secs(2);
+const DATABASE_POLL_INTERVAL: Duration = Duration::from_millis(2);
+
+pub struct Reverter<'a> {
+    pub mounts: &'a Mounts,
+    pub recorder: &'a Recorder,
+    pub entry: &'a EntryRecords,
+    /// The entry's log, if the reverting is not recorded. Each line is then voided as soon as it is reverted.
+    pub voiding: Option<&'a Log>,
+    /// Whether the entry will be kept. A removed file then comes back as a copy, as a link would let it change the entry.
+    pub is_entry_kept: bool,
+}
+
+fn root_of(mounts: &Mounts, path: &Path) -> io::Result<(Arc<Root>, PathBuf)> {
+    let (mount, inner) = mounts.locate_host_path(path).ok_or(io::Error::other("its folder is not a writable mount"))?;
+    Ok((mount.root(true)?, inner))
+}
+
+fn open(target: &Target, for_writing: bool) -> io::Result<File> {
+    target.checked.open(OpenOptions::new().read(true).write(for_writing).follow(FollowSymlinks::No))
+}
+
+fn system_time((seconds, nanos): FileTime) -> SystemTime {
+    let whole = Duration::from_secs(seconds.unsigned_abs());
+    let time = if seconds < 0 { UNIX_EPOCH.checked_sub(whole) } else { UNIX_EPOCH.checked_add(whole) };
+    time.unwrap_or(UNIX_EPOCH) + Duration::from_nanos(nanos.unsigned_abs())
+}
+
+/// Gives `file` its old mode and times. Only a file's owner may set those, and the content matters more.
+fn set_mode_and_times(file: &File, old: &Attributes) -> io::Result<()> {
+    let times = FileTimes::new().set_accessed(system_time(old.accessed)).set_modified(system_time(old.modified));
+    match file.set_times(times).and_then(|()| file.set_permissions(Permissions::from_mode(old.mode))) {
+        Err(error) if matches!(error.kind(), ErrorKind::PermissionDenied | ErrorKind::Unsupported) => Ok(()),
+        outcome => outcome,
+    }
+}
+
+/// Gives a file that was made anew its old owner and extended attributes, as far as the system allows.
+fn set_owner_and_xattrs(file: &File, kept: &KeptFile) {
+    kept.owner.iter().for_each(|&(user, group)| drop(fchown(file, Some(user), Some(group))));
+    for (name, value) in &kept.xattrs {
+        if let (Ok(name), Ok(value)) = (hex::decode(name), hex::decode(value)) {
+            let _ = xattr::FileExt::set_xattr(file, OsStr::from_bytes(&name), &value);
+        }
+    }
+}
+
+/// The descriptor through which to lock the database at `path`: that of a guest's own lock, if there is one.
+fn open_database(mounts: &Mounts, path: &Path, inherited: &InheritedLocks) -> io::Result<File> {
+    let (root, inner) = root_of(mounts, path)?;
+    let target = root.target_to_change(inner)?;
+    let file = open(&target, true).or_else(|_| open(&target, false))?;
+    Ok(inherited.descriptor_for(id_of(&file.metadata()?)).unwrap_or(file))
+}
+
+fn retry_until_free(mut attempt: impl FnMut() -> io::Result<()>) -> io::Result<()> {
+    let deadline = Instant::now() + DATABASE_TIMEOUT;
+    loop {
+        match attempt() {
+            Err(error) if error.kind() == ErrorKind::WouldBlock && Instant::now() < deadline => {}
+            outcome => return outcome,
+        }
+        std::thread::sleep(DATABASE_POLL_INTERVAL);
+    }
+}
+
+/// Whether a connection other than the guests' own keeps a lock on the database at `path`.
+pub fn is_in_use(mounts: &Mounts, path: &Path, inherited: &InheritedLocks) -> bool {
+    let check = |file: File| retry_until_free(|| locks::check_unlocked(&file));
+    open_database(mounts, path, inherited).and_then(check).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
+}
+
+/// Locks each of `databases` against all other connections. Returns the locks, and the databases that are in use.
+pub fn lock_databases(
+    mounts: &Mounts,
+    databases: &BTreeSet<PathBuf>,
+    inherited: &InheritedLocks,
+) -> (Vec<File>, Vec<PathBuf>) {
+    let (mut held, mut in_use) = (Vec::new(), Vec::new());
+    for path in databases {
+        let lock = |file: File| retry_until_free(|| locks::lock_exclusively(&file)).map(|()| file);
+        match open_database(mounts, path, inherited).and_then(lock) {
+            Ok(file) => held.push(file),
+            Err(error) if error.kind() == ErrorKind::WouldBlock => in_use.push(path.clone()),
+            // The file is read-only, or its file system has no locks. No connection can then be writing it safely.
+            Err(_) => {}
+        }
+    }
+    (held, in_use)
+}
+
+impl Reverter<'_> {
+    /// Reverts the lines with these indices, and adds the files that it restores in place to `restored`. An error comes
+    /// with the path that failed.
+    pub fn revert(&self, indices: &[usize], restored: &mut Vec<FileId>) -> Result<(), (PathBuf, io::Error)> {
+        for line in indices.iter().map(|index| &self.entry.lines[*index]) {
+            self.note_progress();
+            let (path, outcome) = match &line.record {
+                Record::Create { path, is_folder } => {
+                    (path, self.at(path, |_, it| self.recorder.remove(it, *is_folder)))
+                }
+                Record::Remove { path, old, kept } => {
+                    (path, self.at(path, |root, it| self.bring_back(root, it, old, kept)))
+                }
+                Record::Rename { from, to, .. } => {
+                    (to, self.at(to, |_, to| self.at(from, |_, from| self.recorder.rename(to, from))))
+                }
+                Record::Modify { path, old } => {
+                    (path, self.at(path, |_, it| self.restore_in_place(it, old, line).map(|id| restored.push(id))))
+                }
+                _ => continue,
+            };
+            outcome.map_err(|error| (path.clone(), error))?;
+            if let Some((log, offset)) = self.voiding.zip(line.offset) {
+                log.set_status(offset, Status::Void).map_err(|error| (path.clone(), error))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn note_progress(&self) {
+        self.voiding.iter().for_each(|log| log.set_changing(true));
+    }
+
+    fn at<T>(&self, path: &Path, act: impl FnOnce(&Root, &Target) -> io::Result<T>) -> io::Result<T> {
+        let (root, inner) = root_of(self.mounts, path)?;
+        act(&root, &root.target_to_change(inner)?)
+    }
+
+    /// Passes `bytes` to `write` in chunks, each with its offset.
+    fn copy_out(&self, bytes: &StoredBytes, mut write: impl FnMut(u64, &[u8]) -> io::Result<()>) -> io::Result<()> {
+        let mut chunk = Vec::new();
+        for offset in (0..bytes.len).step_by(COPY_CHUNK_BYTES as usize) {
+            chunk.resize((bytes.len - offset).min(COPY_CHUNK_BYTES) as usize, 0);
+            bytes.read_into(&self.entry.folder, offset, &mut chunk)?;
+            self.note_progress();
+            write(offset, &chunk)?;
+        }
+        Ok(())
+    }
+
+    fn bring_back(&self, root: &Root, target: &Target, old: &Attributes, kept: &KeptFile) -> io::Result<()> {
+        let (dir, path, create) =
+            (&target.checked.dir, &target.checked.path, Intent::Create { target, is_folder: false });
+        let is_unchanged = |name: &&String| {
+            let meta = self.entry.folder.join(name).symlink_metadata();
+            meta.is_ok_and(|meta| Attributes::of(&Metadata::from_just_metadata(meta)).looks_like(old))
+        };
+        let link = kept.link.as_ref().filter(is_unchanged);
+        if let Some(name) = link.filter(|_| !self.is_entry_kept || old.kind != FileKind::File) {
+            let entry = Dir::open_ambient_dir(&self.entry.folder, ambient_authority())?;
+            match self.recorder.record(create, || entry.hard_link(name, dir, path)) {
+                Err(error) if error.kind() == ErrorKind::CrossesDevices => {}
+                outcome => return outcome,
+            }
+        }
+        match (old.kind, link, &kept.copy) {
+            (FileKind::Folder, ..) => {
+                self.recorder.make_folder(target)?;
+                let folder = open(target, false)?;
+                set_owner_and_xattrs(&folder, kept);
+                self.recorder.set_metadata(&folder, || set_mode_and_times(&folder, old))
+            }
+            (FileKind::Symlink, _, Some(bytes)) => {
+                let mut link_target = Vec::new();
+                self.copy_out(bytes, |_, chunk| Ok(link_target.extend_from_slice(chunk)))?;
+                self.recorder.record(create, || dir.symlink_contents(OsString::from_vec(link_target), path))
+            }
+            (_, link, copy) => {
+                let inner = target.host_path.strip_prefix(root.source()).map_err(io::Error::other)?;
+                let temporary = TemporaryFile::create_in(root, inner.parent().unwrap_or(inner))?;
+                match (link, copy) {
+                    (Some(name), _) => {
+                        let mut linked = File::open(self.entry.folder.join(name))?;
+                        io::copy(&mut linked, &mut &temporary.file)?;
+                        set_owner_and_xattrs(&temporary.file, &KeptFile::with_attributes_of(&linked)?);
+                    }
+                    (None, Some(bytes)) => {
+                        self.copy_out(bytes, |offset, chunk| temporary.file.write_all_at(chunk, offset))?;
+                        set_owner_and_xattrs(&temporary.file, kept);
+                    }
+                    (None, None) => return Err(io::Error::other("the undo journal no longer has it")),
+                }
+                set_mode_and_times(&temporary.file, old)?;
+                self.note_progress();
+                temporary.rename_to(target, self.recorder)
+            }
+        }
+    }
+
+    /// Reverts the [`Record::Modify`] in `line`, and returns the file's inode.
+    fn restore_in_place(&self, target: &Target, old: &Attributes, line: &Line) -> io::Result<FileId> {
+        let now = Attributes::of(&target.checked.dir.symlink_metadata(&target.checked.path)?);
+        let old_bytes = self.entry.old_bytes(line);
+        let has_new_content = !old.is_folder() && (!old_bytes.is_empty() || now.size != old.size);
+        let file = match open(target, has_new_content) {
+            // The step has taken away the permissions that it had.
+            Err(error) if error.kind() == ErrorKind::PermissionDenied => {
+                let mode = cap_std::fs::Permissions::from_std(Permissions::from_mode(now.mode | 0o600));
+                let allow = || target.checked.dir.set_permissions(&target.checked.path, mode);
+                self.recorder.record(Intent::SetMode(target), allow)?;
+                open(target, has_new_content)?
+            }
+            opened => opened?,
+        };
+        if has_new_content {
+            let counter = sqlite::read_header(&file).map(|header| sqlite::change_counter(&header));
+            // The size comes first, as cutting a file frees room on a full disk.
+            self.recorder.set_len(&file, old.size)?;
+            for (start, bytes) in old_bytes {
+                self.copy_out(bytes, |offset, chunk| self.write(&file, start + offset, chunk))?;
+            }
+            self.advance_change_counter(&file, counter)?;
+        }
+        self.recorder.set_metadata(&file, || set_mode_and_times(&file, old))?;
+        Ok(id_of(&file.metadata()?))
+    }
+
+    fn write(&self, file: &File, start: u64, bytes: &[u8]) -> io::Result<()> {
+        let intent = Intent::Modify { file, start, end: start + bytes.len() as u64 };
+        self.recorder.record(intent, || file.write_all_at(bytes, start))
+    }
+
+    /// Moves a restored database's change counter past `counter`, its value before the restore. If it went back, a later
+    /// commit would give it a value that another connection has cached other pages under.
+    fn advance_change_counter(&self, file: &File, counter: Option<u32>) -> io::Result<()> {
+        let (Some(counter), Some(mut header)) = (counter, sqlite::read_header(file)) else { return Ok(()) };
+        if sqlite::change_counter(&header) == counter {
+            return Ok(());
+        }
+        sqlite::set_change_counter(&mut header, counter.wrapping_add(1));
+        self.write(file, 0, &header)
+    }
+}
