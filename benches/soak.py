@@ -46,8 +46,8 @@ CAUSES = {
 NO_WORKSPACE = "the server was restarted, and the client has no workspace: all lost"
 # The call was not run, or not to its end, because the server was stopping.
 STOPPING = re.compile("server is shutting down|server shut down before|session was closed")
-REPLY_PATIENCE = 120
-HEALTH_PATIENCE = 5
+REPLY_TIMEOUT = 120
+HEALTH_TIMEOUT = 5
 TOKEN = "team"
 # How far above its starting level the server may end.
 SLACK = {"MB": 16, "descriptors": 0, "processes": 0, "threads": 40}
@@ -104,7 +104,7 @@ class User:
 
     def ask(self, method: str, params: object) -> Any:
         """None if the server ended first."""
-        deadline = time.monotonic() + REPLY_PATIENCE
+        deadline = time.monotonic() + REPLY_TIMEOUT
         try:
             inbox = self.client.inbox[self.client.start(method, params)]
         except Exception:
@@ -197,7 +197,7 @@ def watch_health(deployment: Deployment, stop: threading.Event, tally: Counter[s
         with contextlib.suppress(Exception):
             port, began = server.port, time.monotonic()
             answer = request(port, "GET", "/healthz")
-            if time.monotonic() - began < HEALTH_PATIENCE:
+            if time.monotonic() - began < HEALTH_TIMEOUT:
                 outcome = f"{answer.status} {answer.body.decode().strip()}"
         if server is not deployment.ending:
             tally[f"/healthz: {outcome}"] += 1

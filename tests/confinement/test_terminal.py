@@ -10,7 +10,7 @@ from harness.contracts import Console, started
 MODES = ["sandboxed", "host"]
 # A job, an orphan in a session of its own, and one that ignores every signal that it can.
 TREE = "sleep 601 & (setsid sleep 602 &); (trap '' HUP INT TERM; exec sleep 603) &"
-PATIENT = {f"CODE_EXEC_{name}_TIMEOUT": 200 for name in ("FIRST_OUTPUT", "BETWEEN_OUTPUT", "MAX_EXEC")}
+LONG_TIMEOUTS = {f"CODE_EXEC_{name}_TIMEOUT": 200 for name in ("FIRST_OUTPUT", "BETWEEN_OUTPUT", "MAX_EXEC")}
 
 
 @pytest.fixture(scope="module", params=MODES)
@@ -18,7 +18,7 @@ def terminal(request, tmp_path_factory):
     folder = tmp_path_factory.mktemp("terminal")
     (folder / "data").mkdir()
     (folder / ".bashrc").write_text("echo welcome; set -o vi; PS1='$ '; PROMPT_COMMAND='echo noise'")
-    env = {**PATIENT, "CODE_EXEC_DIALOG_TIMEOUT": 0.2, "HOME": folder}
+    env = {**LONG_TIMEOUTS, "CODE_EXEC_DIALOG_TIMEOUT": 0.2, "HOME": folder}
     with started(folder, "--terminal", request.param, "--tools", "code-execution", **env) as server:
         yield server
 
@@ -35,8 +35,8 @@ def plant_tree(server, sh):
     others = set(server.children())
     sh(TREE)
     eventually(lambda: len(set(server.children("sleep 60")) - others) == 3)
-    [steward] = set(server.children("__terminal")) - others
-    return [steward, *steward.children(recursive=True)]
+    [supervisor] = set(server.children("__terminal")) - others
+    return [supervisor, *supervisor.children(recursive=True)]
 
 
 def test_the_folder_variables_and_status_last(sh):
@@ -157,7 +157,7 @@ def test_native_tools_follow_and_interrupt_a_command(tmp_path):
 
 
 def test_max_timeout_stops_a_command(tmp_path):
-    with started(tmp_path, "--terminal", "sandboxed", "--max-timeout", 1500, **PATIENT) as server:
+    with started(tmp_path, "--terminal", "sandboxed", "--max-timeout", 1500, **LONG_TIMEOUTS) as server:
         client = server.stdio
         calls = [
             client.start_call("execute_terminal", command=text, session=number)
@@ -170,7 +170,7 @@ def test_max_timeout_stops_a_command(tmp_path):
 
 
 def test_another_shell(tmp_path):
-    env = {"CODE_EXEC_EXECUTABLE": "sh", "CODE_EXEC_INIT_COMMANDS": "A=1; false", **PATIENT}
+    env = {"CODE_EXEC_EXECUTABLE": "sh", "CODE_EXEC_INIT_COMMANDS": "A=1; false", **LONG_TIMEOUTS}
     with started(tmp_path, "--terminal", "sandboxed", **env) as server:
         sh = Console(server.stdio)
         assert sh("echo ${0##*/} $A") == "sh 1\n[CODE_EXEC_INIT_COMMANDS ended with status 1.]"

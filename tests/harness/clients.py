@@ -10,7 +10,7 @@ import threading
 from collections import defaultdict
 from dataclasses import dataclass
 
-PATIENCE = 240
+TIMEOUT_SECONDS = 240
 
 
 class Reply(str):
@@ -30,7 +30,7 @@ class Reply(str):
 
     @property
     def links(self):
-        """Each without its scheme and host."""
+        """The links in the text, each without its scheme and host."""
         return re.findall(r"(?m)^https?://[^/]+(/\S+)$", self)
 
     @property
@@ -62,7 +62,7 @@ class Client:
         return number
 
     def wait(self, number):
-        return self.inbox[number].get(timeout=PATIENCE)
+        return self.inbox[number].get(timeout=TIMEOUT_SECONDS)
 
     def rpc(self, method, params=None):
         return self.wait(self.start(method, params))
@@ -129,7 +129,7 @@ class Response:
 
 
 def begin(port, method, path, body=None, headers=None):
-    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=PATIENCE)
+    connection = http.client.HTTPConnection("127.0.0.1", port, timeout=TIMEOUT_SECONDS)
     body = json.dumps(body).encode() if isinstance(body, dict | list) else body
     connection.request(method, path, body, {"Content-Type": "application/json", **(headers or {})})
     return connection

@@ -48,7 +48,7 @@ class Tab:
         self.page.get_by_role("dialog").get_by_role("button", name=verb).click()
 
     def start(self, code):
-        """In the last cell, which it returns."""
+        """Starts `code` in the last cell, and returns that cell."""
         editor = self.cells.last.get_by_role("textbox")
         editor.focus()
         cell = self.cells.nth(self.cells.count() - 1)

@@ -6,7 +6,7 @@ import sys
 
 
 def natively(code, **options):
-    """`code` must set `result` to something that JSON can hold."""
+    """Runs `code` in the host's CPython. It must set `result` to something that JSON can hold."""
     script = f"{code}\nimport json; print(json.dumps(result))"
     done = subprocess.run(
         [sys.executable, "-X", "faulthandler", "-"], input=script, capture_output=True, text=True, **options
@@ -16,7 +16,7 @@ def natively(code, **options):
 
 
 def in_sandbox(client, code):
-    """The same, as a cell. The result goes through a file, as a reply would cut it."""
+    """Like `natively`, but runs `code` as a cell. The result goes through a file, as a reply would cut it."""
     client.ok(
         f"{code}\nimport json, pathlib; pathlib.Path('result').write_text(json.dumps(result));", timeout_ms=240_000
     )
@@ -27,7 +27,7 @@ def in_sandbox(client, code):
 
 
 def differences(client, code):
-    """`result` is a dictionary. Gives each key at which the two differ, with both values."""
+    """Runs `code`, whose `result` is a dictionary, natively and in the sandbox. Returns the entries that differ."""
     native, ours = natively(code), in_sandbox(client, code)
     assert native and native.keys() == ours.keys()
     return {key: {"native": native[key], "here": ours[key]} for key in native if native[key] != ours[key]}

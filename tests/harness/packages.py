@@ -21,7 +21,7 @@ SOURCE = ["--package-base-url", WHEELS]
 
 
 def wheel(name, version="1.0", requires=(), extras=(), files=None, tag="py3-none-any"):
-    """A file name and its bytes. The module has its version in `VERSION`."""
+    """Returns a wheel's file name and its bytes. Its module has its version in `VERSION`."""
     fields = [f"Name: {name}", f"Version: {version}"]
     fields += [f"Provides-Extra: {extra}" for extra in extras] + [f"Requires-Dist: {need}" for need in requires]
     members = {
@@ -51,7 +51,7 @@ def cache_without_packages(folder, compiled=False):
 
 
 def images_in(cache):
-    """Those with imports made, from the smallest to the largest."""
+    """The cache's images that have imports made, from the smallest to the largest."""
     return sorted(
         (card.with_suffix("") for card in cache.glob("images-*/*.card")), key=lambda path: path.stat().st_size
     )

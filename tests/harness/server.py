@@ -23,7 +23,7 @@ DATA_HOMES = tempfile.TemporaryDirectory(prefix="data-homes-")
 
 
 def environment(**extra):
-    """Nothing of the developer's reaches the server."""
+    """The server's environment variables. Of the developer's own, only PATH is passed on."""
     usual = {"PATH": os.environ["PATH"], "PYODIDE_CACHE_DIR": CACHE, "PYODIDE_PACKAGE_BASE_URL": TOOLS / "wheels"}
     usual |= {"TZ": "UTC"} | ({} if "HOME" in extra else {"XDG_DATA_HOME": tempfile.mkdtemp(dir=DATA_HOMES.name)})
     return {name: str(value) for name, value in (usual | extra).items()}
@@ -42,8 +42,9 @@ def command(*arguments, env=None, binary=BINARY, **options):
     return subprocess.run([binary, *map(str, arguments)], env=environment(**env or {}), capture_output=True, **options)
 
 
-def eventually(condition, patience=60):
-    deadline = time.monotonic() + patience
+def eventually(condition, timeout=60):
+    """Calls `condition` until it returns a true value, and returns that value."""
+    deadline = time.monotonic() + timeout
     while not (result := condition()):
         assert time.monotonic() < deadline, "the condition never held"
         time.sleep(0.02)
@@ -90,7 +91,7 @@ class Server:
         return self.stdio if transport == "stdio" else kinds[transport](self.port, **options)
 
     def children(self, role=""):
-        """Those with `role` in their command line. `__template` is in that of its forks too. The oldest comes first."""
+        """The server's descendants with `role` in their command line, oldest first. A fork has its template's."""
         found = []
         for child in psutil.Process(self.process.pid).children(recursive=True):
             with contextlib.suppress(psutil.Error):
@@ -105,10 +106,10 @@ class Server:
             assert "cannot preload" in words or "cannot preload" not in self.log, self.log
             return self.log.count(words) >= times
 
-        eventually(is_logged, patience=240)
+        eventually(is_logged, timeout=240)
 
     def template(self):
-        """The process that new sessions are forked from. Ask before there is any, with a cache without images."""
+        """The process that sessions are forked from. The server must have no session yet, and no cached images."""
         self.logs("the template is warm")
         return eventually(lambda: len(found := self.children("__template")) == 1 and found[0])
 
@@ -131,14 +132,14 @@ class Server:
         return int(status.split("VmHWM:")[1].split()[0]) << 10
 
     def reset_peak_memory(self):
-        """Once it has settled. Returns the new peak."""
+        """Waits for any warm-up, and resets the server's peak memory. Returns the new peak."""
         if self.warms_up:
             self.logs("the template is warm")
         Path(f"/proc/{self.process.pid}/clear_refs").write_text("5")
         return self.peak_memory()
 
     def unnamed_file_sizes(self):
-        """Those of the files on disk that the server has open and has deleted."""
+        """The sizes of the files on disk that the server has open and has deleted."""
         sizes = []
         for link in Path(f"/proc/{self.process.pid}/fd").iterdir():
             with contextlib.suppress(OSError):

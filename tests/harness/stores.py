@@ -21,7 +21,7 @@ class Folder:
         return sorted(self.path.glob("records/*/*/*"))
 
     def records(self):
-        """Of the sessions that exist, by name."""
+        """The records of the sessions that exist, by name."""
         records = [json.loads(file.read_bytes()) for file in self.record_files()]
         return {record["name"]: record for record in records if not record["is_deleted"]}
 
@@ -34,7 +34,7 @@ class Folder:
         eventually(lambda: self.records()[name]["holder"] is None)
 
     def own_blobs(self):
-        """The sessions' manifests and bales, from the smallest to the largest."""
+        """The sessions' manifests and segments, from the smallest to the largest."""
         return sorted(self.path.glob("data/*/*-*/*"), key=lambda file: file.stat().st_size)
 
     def content(self):
@@ -62,7 +62,7 @@ def credentials(port):
 
 
 class Minio:
-    """It has one bucket, `sessions`."""
+    """A MinIO server with one bucket, `sessions`."""
 
     def __init__(self, folder):
         (folder / "disk/sessions").mkdir(parents=True)

@@ -13,7 +13,7 @@ import pytest
 from harness import Server
 from harness.native import differences
 
-PATIENCE_MS = 240_000
+TIMEOUT_MS = 240_000
 
 EXACT = {
     "np.arange(100_000).sum()": "np.int64(4999950000)",
@@ -292,7 +292,7 @@ def warm(tmp_path_factory):
         client = server.stdio.initialize()
         code = "import array, io, pickle, numpy as np, pandas as pd\nbig = np.full(2, 2**30, np.int32)"
         code += "\npositions = pd.Index([0, 1]).get_indexer([1, 1]) * 2**30"
-        client.ok(code, timeout_ms=PATIENCE_MS)
+        client.ok(code, timeout_ms=TIMEOUT_MS)
         yield client
 
 
@@ -340,12 +340,12 @@ result = {{call: np.asarray(eval(call)).tolist() for call in {ON_POSITIONS!r}}}"
 
 def test_a_filter_refuses_to_clip_into_a_librarys_positions(warm):
     code = "from scipy import ndimage\nndimage.convolve(positions, [4], output=positions.copy())"
-    assert "OverflowError" in warm.run(code, timeout_ms=PATIENCE_MS)
+    assert "OverflowError" in warm.run(code, timeout_ms=TIMEOUT_MS)
 
 
 def test_an_adapted_filter_can_be_pickled(warm):
     code = "from scipy import ndimage\npickle.loads(pickle.dumps(ndimage.convolve)) is ndimage.convolve"
-    assert warm.ok(code, timeout_ms=PATIENCE_MS) == "True"
+    assert warm.ok(code, timeout_ms=TIMEOUT_MS) == "True"
 
 
 def test_the_users_int32_passes_for_the_libraries(warm):
@@ -418,7 +418,7 @@ def test_scipy_sums_sparse_arrays_in_64_bits_and_takes_64_bit_peaks(warm):
 from scipy import signal, sparse
 sparse.csr_array([big, big]).sum(), signal.peak_prominences([0, 3, 1], np.array([1]))[0]
 """
-    assert warm.ok(code, timeout_ms=PATIENCE_MS) == "(np.int64(4294967296), array([2.]))"
+    assert warm.ok(code, timeout_ms=TIMEOUT_MS) == "(np.int64(4294967296), array([2.]))"
 
 
 def test_scipy_multiplies_lists_of_integers_in_64_bits(warm):
@@ -430,7 +430,7 @@ for kind in (sparse.csr_array, sparse.coo_array):
 print(signal.convolve2d([[100_000]], [[100_000]]))
 """
     expected = ["10000000000 10000000000 10000000000"] * 2 + ["[[10000000000]]"]
-    assert warm.ok(code, timeout_ms=PATIENCE_MS).splitlines() == expected
+    assert warm.ok(code, timeout_ms=TIMEOUT_MS).splitlines() == expected
 
 
 def test_a_thread_can_give_way_inside_a_failing_or_repeated_call(warm):
@@ -458,7 +458,7 @@ print(signal.peak_widths([0, 3, 1, 5, 1, 2, 0], np.array([1, 3]), prominence_dat
 print(special.eval_hermite(np.arange(3), 2), stats.somersd([1, 2, 3, 3], [1, 3, 2, 2]).statistic)
 print(sample_without_replacement(1000, 3, random_state=0))
 """
-    assert warm.ok(code, timeout_ms=PATIENCE_MS).splitlines() == ["[0.83 1.25]", "[ 1.  4. 14.] 0.2", "[684 559 629]"]
+    assert warm.ok(code, timeout_ms=TIMEOUT_MS).splitlines() == ["[0.83 1.25]", "[ 1.  4. 14.] 0.2", "[684 559 629]"]
 
 
 def test_numpy_can_be_reloaded(warm):
@@ -482,7 +482,7 @@ def test_sys_maxsize_is_noted_for_the_users_code_only(warm):
 
 @pytest.mark.parametrize("library", LIBRARY_WORK)
 def test_libraries_take_the_users_arrays_without_a_false_note(warm, library):
-    reply = warm.ok(LIBRARY_DATA + textwrap.dedent(LIBRARY_WORK[library]), timeout_ms=PATIENCE_MS)
+    reply = warm.ok(LIBRARY_DATA + textwrap.dedent(LIBRARY_WORK[library]), timeout_ms=TIMEOUT_MS)
     assert reply.splitlines() == LIBRARY_OUTPUT[library]
 
 
@@ -494,4 +494,4 @@ def test_an_override_knows_numpys_functions_by_identity(serve):
                 return function is np.sum, function is getattr(np, function.__name__), np.arange(3).dtype.name
         np.sum(Wrapper())"""
     client = serve().stdio.initialize()
-    assert client.ok(textwrap.dedent(code), timeout_ms=PATIENCE_MS) == "(True, True, 'int64')"
+    assert client.ok(textwrap.dedent(code), timeout_ms=TIMEOUT_MS) == "(True, True, 'int64')"

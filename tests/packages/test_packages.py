@@ -34,7 +34,7 @@ def server(index, cache, tmp_path_factory):
 
 @pytest.fixture
 def name():
-    """That of a package which the server has not heard of."""
+    """The name of a package which the server has not heard of."""
     return f"sample{next(NUMBERS)}"
 
 

@@ -12,7 +12,7 @@ each_case = pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in
 
 @pytest.fixture(scope="module")
 def server_without_forks(tmp_path_factory):
-    """Its sessions that begin by importing the data stack are restored from images that have made those imports."""
+    """A session that begins by importing the data stack is restored from an image that has made those imports."""
     assert command("fetch", "numpy", "pandas", "matplotlib").returncode == 0
     with Server("--no-fork", "--streamable", "--port", "0", cwd=tmp_path_factory.mktemp("no-fork")) as server:
         yield server

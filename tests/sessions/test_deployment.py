@@ -20,7 +20,7 @@ from harness.folders import start_waiting
 DEPLOY = ROOT / "deploy"
 HOST = {"Host": "mcp.example.com"}
 TOKENS = [f"token-{number}" for number in range(10)]
-# To the proxy these are OAuth's: eight for each of eight users.
+# The proxy takes these for OAuth tokens. Each of eight users has eight.
 JWTS = [[jwt.encode({"sub": f"user-{user}", "jti": str(n)}, "k" * 32) for n in range(8)] for user in range(8)]
 
 

@@ -24,7 +24,7 @@ def test_a_session_given_as_name_is_not_taken_for_the_default(desktop, store, ac
 
 
 def test_saves_keep_up_with_clients_that_never_pause(serve, store):
-    """The soak has this at full size. No bound on time is tested: on a slow machine fewer calls are answered."""
+    """benches/save_lag.py has a heavier load. Speed is not tested: on a slow machine fewer calls are answered."""
     server, stop = serve("--streamable", "--port=0", *store.flags), threading.Event()
     answered = {f"s{number}": [] for number in range(30)}
 
@@ -38,7 +38,7 @@ def test_saves_keep_up_with_clients_that_never_pause(serve, store):
     for thread in threads:
         thread.start()
     try:
-        eventually(lambda: all(answered.values()), patience=200)
+        eventually(lambda: all(answered.values()), timeout=200)
         for _ in range(16):
             time.sleep(0.5)
             due, records = time.monotonic() - 5, store.records()
@@ -197,7 +197,7 @@ def test_a_caller_without_a_connection_is_told_after_half_an_hour(serve, store, 
 def test_a_call_waits_behind_a_background_job_no_longer_than_its_own_limit(serve, tmp_path):
     client = serve("--timeout=500").stdio
     client.ok("import os, time  # the job\nwhile not os.path.exists('/mnt/data/go'): time.sleep(0.02)", background=True)
-    patient = client.start_call("run_python", code="'ran' in globals()", timeout_ms=200_000)
+    long_limit = client.start_call("run_python", code="'ran' in globals()", timeout_ms=200_000)
     for reply in [
         client.run("ran = True"),
         client.manage("fork", name="copy"),
@@ -207,7 +207,7 @@ def test_a_call_waits_behind_a_background_job_no_longer_than_its_own_limit(serve
         assert reply.is_error and "this call was not run: it waited for its time limit of 500 ms" in reply
         assert "behind the background call `import os, time  # the job`, which is" in reply
     client.call("write_file", path="/mnt/data/go", content="")
-    assert client.reply(patient) == "False"
+    assert client.reply(long_limit) == "False"
     assert "copy" not in client.manage("list")
 
 

@@ -91,10 +91,10 @@ def test_a_full_disk(desktop, saved, tmp_path):
 
 
 @pytest.mark.parametrize("fault", ["missing", "altered", "cut short"])
-@pytest.mark.parametrize("part", ["bale", "manifest", "foundation"])
+@pytest.mark.parametrize("part", ["segment", "manifest", "foundation"])
 def test_a_damaged_save_is_an_error_and_is_kept(desktop, saved, tmp_path, part, fault):
     save = saved.records()["0"]["save"]
-    paths = {"bale": saved.own_blobs()[-1], "manifest": save["manifest"]["path"], "foundation": save["common"][-1]}
+    paths = {"segment": saved.own_blobs()[-1], "manifest": save["manifest"]["path"], "foundation": save["common"][-1]}
     file = saved.path / paths[part]
     sound = file.read_bytes()
     if fault == "missing":
