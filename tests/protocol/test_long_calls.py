@@ -9,7 +9,8 @@ HTTP = ["--streamable", "--port", "0"]
 
 def test_a_background_call_outlasts_the_time_limit_and_is_read_in_pieces(serve):
     client = serve("--timeout", "500").stdio
-    code = "import time; print('one')\ntry: time.sleep(999)\nexcept KeyboardInterrupt: print('two')"
+    # `print` writes a text and its newline separately, and get_output could come between the two.
+    code = "import sys, time\ntry: sys.stdout.write('one\\n'); time.sleep(999)\nexcept KeyboardInterrupt: print('two')"
     assert "get_output" in client.ok(code, background=True)
     eventually(lambda: client.call("get_output").startswith("one\n"))
     assert client.call("get_output", wait_ms=1000).startswith("[The background call has not ended")
@@ -74,7 +75,8 @@ def test_a_client_that_wants_json_gets_no_progress(server):
 
 def test_tasks_go_on_between_calls(client):
     client.ok(
-        "import asyncio\nasync def later():\n    await asyncio.sleep(0.2); print('late')\nasyncio.create_task(later());"
+        "import asyncio\nasync def later():\n    await asyncio.sleep(0.2); print(end='late\\n')\n"
+        "asyncio.create_task(later());"
     )
     eventually(lambda: client.call("get_output").startswith("late\n"))
 
