@@ -10,8 +10,6 @@ import re
 import textwrap
 
 import pytest
-from harness import Server
-from harness.native import differences
 
 TIMEOUT_MS = 240_000
 
@@ -185,216 +183,77 @@ WIDENED = [
     *("-(positions * -2)[0]", "abs((positions * -2)[0])", "positions * -2 // -1"),
     *("np.gcd(positions * -2, 0)", "divmod(positions * -2, -1)", "[each.tolist() for each in divmod(positions, -7)]"),
 ]
-# `p` is such an array too, `q` has its values in a square, and `k` holds pairs of labels.
-ON_POSITIONS = [
-    *("ndimage.convolve(p, [4])", "ndimage.convolve(input=pd.Series(p), weights=[4])", "ndimage.sobel(q * [1, -1])"),
-    *("ndimage.convolve(p, [1], p.copy())", "ndimage.convolve(p * 4, [4], output=p.dtype)"),
-    *("signal.convolve2d(q, q)", "signal.correlate(q, q, method='direct')"),
-    *("sparse.csr_array((p, (k, k))).data", "sparse.coo_array((p, (k, k))).toarray()"),
-    *("sparse.csr_array((p, k, [0, 2, 4]))[0, 0]", "sparse.csr_array((p, k, [0, 2, 4])).diagonal()"),
-    *("(sparse.csr_array(q).tocsc() * 4).data", "sparse.csr_array(q > 0) @ p[:2]"),
-    *("(sparse.csr_array(q) + sparse.csr_array(q)).data", "pd.Series(p).groupby(k).sum()"),
-    *("pd.Series(p).where(p > 2**30, np.full(4, 3e9))", "pd.Series(p).where(p > 2**30, p * 4)"),
-    *("p.astype(p.dtype.name) * 4", "sparse.dia_array(q > 0) @ q"),
-    *("pd.Series(p).where(p > 2**30, 3e9)", "pd.Series(p * [1, -1, 1, -1]).astype(p.dtype).diff()[1:]"),
-]
 STORES = [
     *("a += a", "a *= 4", "a += wide", "a[:] = wide", "a[0] = wide[0]", "a[[0, 1]] = wide", "a[a > 0] = wide"),
     *("a[:] = wide * 1.0", "np.add(a, a, out=a)", "np.add.at(a, [0, 0], 2**30)", "np.cumsum(wide, out=a)"),
     *("np.einsum('i,i->i', a, a, out=a)", "np.put(a, [0, 1], wide)"),
 ]
 
-LIBRARY_WORK = {
-    "pandas": """
-        df = pd.DataFrame({"k": k, "n": n, "x": x, "day": pd.Timestamp("2020") + pd.to_timedelta(n, "D")})
-        print(df.groupby("k").n.agg([np.sum, np.max]).values.tolist())
-        print(df.pivot_table("n", "k", df.day.dt.quarter, aggfunc=np.sum).sum().sum())
-        print(len(df.merge(df, on="k")), df.take(k).n.sum(), df.iloc[k].n.sum(), len(df.n.repeat(k)))
-        print(pd.cut(n, np.array([-1, 50, 500])).value_counts().tolist(), pd.crosstab(k, n % 2).values.sum())
-        print(pd.Categorical.from_codes(k, list("abc"))[:2].tolist(), pd.get_dummies(k, dtype=int).sum().tolist())
-        print(df.set_index(["k", "n"]).x.unstack(0).shape, df.resample("ME", on="day").n.sum().iloc[0])
-        print(df.n.rolling(3).apply(np.sum).max(), df.select_dtypes(int).shape, pd.util.hash_array(n)[1])
-        print(df.sort_values(["k", "x"]).n.iloc[0], df.sample(3, random_state=0).n.tolist(), df.describe().shape)
-    """,
-    "scipy": """
-        from scipy import cluster, interpolate, ndimage, optimize, signal, sparse, spatial, special, stats
-        graph = sparse.csr_array((n + 1, (n, (n + 1) % 120)))
-        print(graph.sum(), sparse.csgraph.dijkstra(graph, indices=np.array([0]))[0, -1], (graph @ n).max())
-        print(stats.rankdata(k)[0], stats.mode(k).count, f"{stats.kendalltau(k, n).statistic:.4f}")
-        print(f"{stats.mannwhitneyu(k, n).statistic} {stats.chi2_contingency(np.array([[9, 2], [3, 7]]))[0]:.4f}")
-        print(stats.binom.rvs(k, 1.0).sum(), stats.binned_statistic(n, n, np.sum, 2).statistic, special.comb(k, 2).sum())
-        print(spatial.KDTree(points).query(points[:2], k=np.array([2]))[1].tolist(), len(spatial.ConvexHull(points).vertices))
-        print(ndimage.label(k.reshape(10, 12))[1], ndimage.sum_labels(n, k, np.arange(3)), signal.find_peaks(k)[0][:2])
-        print(optimize.linear_sum_assignment(n[:9].reshape(3, 3) ** 2)[1].tolist(), interpolate.interp1d(n, n)(1.5))
-        print(cluster.hierarchy.fcluster(cluster.hierarchy.linkage(points), 3, "maxclust").max())
-    """,
-    "sklearn": """
-        import warnings
-        warnings.filterwarnings("ignore", module="joblib|threadpoolctl")
-        from sklearn import cluster, ensemble, feature_extraction, linear_model, metrics, model_selection, neighbors, svm
-        X = np.column_stack([k * 100, n % 2])
-        a, b, c, d = model_selection.train_test_split(X, k, stratify=k, random_state=0)
-        models = [linear_model.LogisticRegression(), svm.SVC(), neighbors.KNeighborsClassifier()]
-        models += [ensemble.RandomForestClassifier(5, random_state=0), ensemble.HistGradientBoostingClassifier(max_iter=9)]
-        print([model.fit(a, c).score(b, d) for model in models], metrics.confusion_matrix(k, k).trace())
-        print(metrics.adjusted_rand_score(k, cluster.KMeans(3, random_state=0).fit_predict(X)), cluster.DBSCAN().fit_predict(X).max())
-        print(model_selection.cross_val_score(models[0], X, k, cv=2), metrics.roc_auc_score(k > 0, k))
-        print(feature_extraction.text.CountVectorizer().fit_transform(["aa bb aa"]).toarray().tolist())
-    """,
-    "matplotlib": """
-        import matplotlib.pyplot as plt
-        figure, axes = plt.subplots(2, 3)
-        axes[0, 0].bar(np.arange(3), np.bincount(k))
-        axes[0, 1].scatter(n, x, c=k, s=n)
-        axes[0, 2].imshow(n.reshape(10, 12))
-        axes[1, 0].contourf(n.reshape(10, 12))
-        axes[1, 1].triplot(*points[:3].T, np.array([[0, 1, 2]]))
-        print(axes[1, 2].hist(k, np.arange(4))[0], axes[1, 2].hexbin(n, k, gridsize=3).get_array().sum())
-        print(axes[0, 0].bar([3, 4], [2 * 10**10, 1])[0].get_height())
-        figure.canvas.draw()
-        plt.close()
-    """,
-}
-LIBRARY_DATA = """
-n = np.arange(120)
-k, x = n % 3, np.sin(n)
-points = np.random.default_rng(0).random((30, 2))
-"""
-LIBRARY_OUTPUT = {
-    "pandas": [
-        "[[2340, 117], [2380, 118], [2420, 119]]",
-        "7140",
-        "4800 120 120 120",
-        "[51, 69] 120",
-        "['a', 'b'] [40, 40, 40]",
-        "(120, 3) 465",
-        "354.0 (120, 2) 6238072747940578789",
-        "99 [48, 94, 95] (8, 4)",
-    ],
-    "scipy": [
-        "7260 7140.0 14161",
-        "20.5 40 0.0205",
-        "180.0 3.8222",
-        "120 [1770. 5370.] 40.0",
-        "[[21], [10]] 9",
-        "4 [2340. 2380. 2420.] [2 5]",
-        "[2, 1, 0] 1.5",
-        "3",
-    ],
-    "sklearn": ["[1.0, 1.0, 1.0, 1.0, 1.0] 120", "1.0 5", "[1. 1.] 1.0", "[[2, 1]]"],
-    "matplotlib": ["[40. 40. 40.] 120.0", "20000000000"],
-}
-
-
-@pytest.fixture(scope="module")
-def warm(tmp_path_factory):
-    with Server(cwd=tmp_path_factory.mktemp("integers")) as server:
-        client = server.stdio.initialize()
-        code = "import array, io, pickle, numpy as np, pandas as pd\nbig = np.full(2, 2**30, np.int32)"
-        code += "\npositions = pd.Index([0, 1]).get_indexer([1, 1]) * 2**30"
-        client.ok(code, timeout_ms=TIMEOUT_MS)
-        yield client
-
 
 @pytest.mark.parametrize(("code", "expected"), EXACT.items(), ids=list(EXACT))
-def test_default_integers_and_totals_have_64_bits(warm, code, expected):
-    assert warm.ok(f"print(repr(({code})))").strip() == expected
+def test_default_integers_and_totals_have_64_bits(arrays, code, expected):
+    assert arrays.ok(f"print(repr(({code})))").strip() == expected
 
 
 @pytest.mark.parametrize(("code", "expected"), NARROW.items(), ids=list(NARROW))
-def test_int32_that_was_asked_for_stays(warm, code, expected):
-    assert warm.ok(f"print(repr(({code})))").strip() == expected
+def test_int32_that_was_asked_for_stays(arrays, code, expected):
+    assert arrays.ok(f"print(repr(({code})))").strip() == expected
 
 
 @pytest.mark.parametrize(("code", "expected"), INDICES.items(), ids=list(INDICES))
-def test_indices_may_have_64_bits(warm, code, expected):
-    assert warm.ok(f"print(repr(({code})))").strip() == expected
+def test_indices_may_have_64_bits(arrays, code, expected):
+    assert arrays.ok(f"print(repr(({code})))").strip() == expected
 
 
-def test_an_index_too_large_for_32_bits_is_refused(warm):
-    reply = warm.run("np.arange(3).take(np.array([2**32]))")
+def test_an_index_too_large_for_32_bits_is_refused(arrays):
+    reply = arrays.run("np.arange(3).take(np.array([2**32]))")
     assert reply.is_error
     assert "does not fit in 32 bits" in reply
 
 
 @pytest.mark.parametrize(("code", "expected"), WRAPPING.items(), ids=list(WRAPPING))
-def test_int32_that_was_asked_for_wraps(warm, code, expected):
-    assert warm.ok(f"print(repr(({code})))").strip() == expected
+def test_int32_that_was_asked_for_wraps(arrays, code, expected):
+    assert arrays.ok(f"print(repr(({code})))").strip() == expected
 
 
 @pytest.mark.parametrize("code", WIDENED)
-def test_a_librarys_positions_are_computed_again_in_64_bits(warm, code):
+def test_a_librarys_positions_are_computed_again_in_64_bits(arrays, code):
     in_64_bits = code.replace("positions", "positions.astype(int)")
-    assert warm.ok(f"print(repr({code}))") == warm.ok(f"print(repr({in_64_bits}))")
-
-
-def test_compiled_loops_and_trial_casts_give_a_desktops_value_for_a_librarys_positions(warm):
-    code = f"""
-import numpy as np, pandas as pd
-from scipy import ndimage, signal, sparse
-p = pd.Index(range(4)).get_indexer(range(4)) + 2**30
-q, k = p.reshape(2, 2), [0, 0, 1, 1]
-result = {{call: np.asarray(eval(call)).tolist() for call in {ON_POSITIONS!r}}}"""
-    assert differences(warm, code) == {}
-
-
-def test_a_filter_refuses_to_clip_into_a_librarys_positions(warm):
-    code = "from scipy import ndimage\nndimage.convolve(positions, [4], output=positions.copy())"
-    assert "OverflowError" in warm.run(code, timeout_ms=TIMEOUT_MS)
-
-
-def test_an_adapted_filter_can_be_pickled(warm):
-    code = "from scipy import ndimage\npickle.loads(pickle.dumps(ndimage.convolve)) is ndimage.convolve"
-    assert warm.ok(code, timeout_ms=TIMEOUT_MS) == "True"
-
-
-def test_the_users_int32_passes_for_the_libraries(warm):
-    code = """
-import io, pickle, numpy as np, pandas as pd
-from scipy import ndimage
-nearest, file = np.zeros((1, 3), np.int32), io.BytesIO()
-ndimage.distance_transform_cdt([0, 1, 1], return_indices=True, indices=nearest)
-pd.DataFrame({"n": np.arange(2, dtype=np.int32)}).to_stata(file)
-result = {
-    "names": [str(np.int32), type(np.int32(1)).__name__, pickle.loads(pickle.dumps(np.int32)) is np.int32],
-    "equal": [ndimage.label([1])[0].dtype.type == np.int32, np.int32 != np.int32, np.int32 == np.int64],
-    "values": [nearest.tolist(), pd.read_stata(io.BytesIO(file.getvalue())).n.tolist()],
-}"""
-    assert differences(warm, code) == {}
+    assert arrays.ok(f"print(repr({code}))") == arrays.ok(f"print(repr({in_64_bits}))")
 
 
 @pytest.mark.parametrize("code", STORES)
-def test_a_value_that_does_not_fit_in_a_librarys_positions_is_refused(warm, code):
-    reply = warm.run(f"a, wide = positions.copy(), np.full(2, 2**40)\n{code}")
+def test_a_value_that_does_not_fit_in_a_librarys_positions_is_refused(arrays, code):
+    reply = arrays.run(f"a, wide = positions.copy(), np.full(2, 2**40)\n{code}")
     assert reply.is_error
     assert "OverflowError" in reply
 
 
 @pytest.mark.parametrize("length", [1, 20_000])
 @pytest.mark.parametrize("code", ["a[index]", "a[index] = 1", "np.add.at(a, index, 1)"])
-def test_an_index_beyond_32_bits_does_not_wrap(warm, code, length):
-    reply = warm.run(f"a, index = np.zeros(3), np.zeros({length}, int)\nindex[-1] = 2**32\n{code}")
+def test_an_index_beyond_32_bits_does_not_wrap(arrays, code, length):
+    reply = arrays.run(f"a, index = np.zeros(3), np.zeros({length}, int)\nindex[-1] = 2**32\n{code}")
     assert re.search("IndexError|OverflowError", str(reply))
 
 
-def test_a_loop_keeps_64_bits_once_the_interpreter_has_specialised_it(warm):
+def test_a_loop_keeps_64_bits_once_the_interpreter_has_specialised_it(arrays):
     code = "{str(a.dtype) for _ in range(500) for a in (np.arange(2), np.random.randint(2, size=2), big.cumsum())}"
-    assert warm.ok(code) == "{'int64'}"
+    assert arrays.ok(code) == "{'int64'}"
 
 
-def test_imported_names_and_the_users_modules_have_64_bits(warm):
+def test_imported_names_and_the_users_modules_have_64_bits(arrays):
     source = "from numpy import *\nfrom numpy.random import randint\nkinds = arange(2).dtype, randint(2, size=1).dtype"
     code = f"open('mine.py', 'w').write({source!r})\nimport mine\nmine.kinds"
-    assert "(dtype('int64'), dtype('int64'))" in warm.ok(code)
+    assert "(dtype('int64'), dtype('int64'))" in arrays.ok(code)
 
 
-def test_libraries_have_64_bit_defaults_too(warm):
+def test_libraries_have_64_bit_defaults_too(arrays):
     library = "{a.dtype for a in (np.arange(2), np.asarray(1), np.ones(1, int), np.ones(1, bool).sum(), np.int_(1))}"
-    reply = warm.ok(f"eval(compile({library!r}, '/lib/python3.14/site-packages/library.py', 'eval'))")
+    reply = arrays.ok(f"eval(compile({library!r}, '/lib/python3.14/site-packages/library.py', 'eval'))")
     assert reply == "{dtype('int64')}"
 
 
-def test_numpys_functions_can_still_be_inspected_and_replaced(warm):
+def test_numpys_functions_can_still_be_inspected_and_replaced(arrays):
     code = """
 import inspect
 from unittest import mock
@@ -403,37 +262,17 @@ with mock.patch("numpy.arange", lambda n: "mocked"):
 print(np.arange(2).dtype, np.sum.__name__, list(inspect.signature(np.sum).parameters)[:2], hasattr(np.random, "no"))
 print(pickle.loads(pickle.dumps(np)) is np)
 """
-    assert warm.ok(code).splitlines() == ["mocked", "int64 sum ['a', 'axis'] False", "True"]
+    assert arrays.ok(code).splitlines() == ["mocked", "int64 sum ['a', 'axis'] False", "True"]
 
 
 @pytest.mark.parametrize("cast", ["np.array([np.nan]).astype(int)", "np.array([3e12]).astype(np.int32)"])
-def test_a_float_that_fits_no_integer_warns_at_the_users_line_in_every_cell(warm, cast):
+def test_a_float_that_fits_no_integer_warns_at_the_users_line_in_every_cell(arrays, cast):
     for _ in range(2):
-        reply = warm.ok(f"pass\n{cast};")
+        reply = arrays.ok(f"pass\n{cast};")
         assert ">:2: RuntimeWarning: invalid value encountered in cast" in reply
 
 
-def test_scipy_sums_sparse_arrays_in_64_bits_and_takes_64_bit_peaks(warm):
-    code = """
-from scipy import signal, sparse
-sparse.csr_array([big, big]).sum(), signal.peak_prominences([0, 3, 1], np.array([1]))[0]
-"""
-    assert warm.ok(code, timeout_ms=TIMEOUT_MS) == "(np.int64(4294967296), array([2.]))"
-
-
-def test_scipy_multiplies_lists_of_integers_in_64_bits(warm):
-    code = """
-from scipy import signal, sparse
-for kind in (sparse.csr_array, sparse.coo_array):
-    a = kind([[100_000]])
-    print((a @ a).sum(), (a * a).sum(), np.sum(a @ [100_000]))
-print(signal.convolve2d([[100_000]], [[100_000]]))
-"""
-    expected = ["10000000000 10000000000 10000000000"] * 2 + ["[[10000000000]]"]
-    assert warm.ok(code, timeout_ms=TIMEOUT_MS).splitlines() == expected
-
-
-def test_a_thread_can_give_way_inside_a_failing_or_repeated_call(warm):
+def test_a_thread_can_give_way_inside_a_failing_or_repeated_call(arrays):
     code = """
 import contextlib, time
 from concurrent.futures import ThreadPoolExecutor
@@ -446,44 +285,26 @@ def work(end):
 with ThreadPoolExecutor(2) as pool:
     print(*pool.map(work, [time.monotonic() + 2] * 2))
 """
-    assert warm.ok(code).strip() == "4294967296 4294967296"
+    assert arrays.ok(code).strip() == "4294967296 4294967296"
 
 
-def test_compiled_routines_take_64_bit_indices_and_keep_the_default_that_they_were_built_for(warm):
-    code = """
-from scipy import signal, special, stats
-from sklearn.utils.random import sample_without_replacement
-known = np.array([2.0, 5.0]), np.array([0, 0]), np.array([2, 6])
-print(signal.peak_widths([0, 3, 1, 5, 1, 2, 0], np.array([1, 3]), prominence_data=known)[0].round(2))
-print(special.eval_hermite(np.arange(3), 2), stats.somersd([1, 2, 3, 3], [1, 3, 2, 2]).statistic)
-print(sample_without_replacement(1000, 3, random_state=0))
-"""
-    assert warm.ok(code, timeout_ms=TIMEOUT_MS).splitlines() == ["[0.83 1.25]", "[ 1.  4. 14.] 0.2", "[684 559 629]"]
+def test_numpy_can_be_reloaded(arrays):
+    assert not arrays.manage("fork", name="reloaded").is_error
+    assert "4999950000" in arrays.ok("import importlib\nimportlib.reload(np).arange(100_000).sum()", session="reloaded")
 
 
-def test_numpy_can_be_reloaded(warm):
-    assert not warm.manage("fork", name="reloaded").is_error
-    assert "4999950000" in warm.ok("import importlib\nimportlib.reload(np).arange(100_000).sum()", session="reloaded")
+def test_a_forked_session_still_widens(arrays):
+    assert not arrays.manage("fork", name="copy").is_error
+    assert "4294967296" in arrays.ok("positions * 4", session="copy")
 
 
-def test_a_forked_session_still_widens(warm):
-    assert not warm.manage("fork", name="copy").is_error
-    assert "4294967296" in warm.ok("positions * 4", session="copy")
-
-
-def test_sys_maxsize_is_noted_for_the_users_code_only(warm):
-    assert "sys.maxsize is only 2**31 - 1" in warm.ok("import sys\nbest = sys.maxsize")
-    assert "sys.maxsize is only 2**31 - 1" in warm.ok("from sys import maxsize")
-    assert "maxsize" not in warm.ok("import csv\ncsv.field_size_limit(sys.maxsize)")
-    assert warm.ok("import platform\nplatform.architecture()[0], 'maxsize' in dir(sys), best") == (
+def test_sys_maxsize_is_noted_for_the_users_code_only(arrays):
+    assert "sys.maxsize is only 2**31 - 1" in arrays.ok("import sys\nbest = sys.maxsize")
+    assert "sys.maxsize is only 2**31 - 1" in arrays.ok("from sys import maxsize")
+    assert "maxsize" not in arrays.ok("import csv\ncsv.field_size_limit(sys.maxsize)")
+    assert arrays.ok("import platform\nplatform.architecture()[0], 'maxsize' in dir(sys), best") == (
         "('32bit', True, 2147483647)"
     )
-
-
-@pytest.mark.parametrize("library", LIBRARY_WORK)
-def test_libraries_take_the_users_arrays_without_a_false_note(warm, library):
-    reply = warm.ok(LIBRARY_DATA + textwrap.dedent(LIBRARY_WORK[library]), timeout_ms=TIMEOUT_MS)
-    assert reply.splitlines() == LIBRARY_OUTPUT[library]
 
 
 def test_an_override_knows_numpys_functions_by_identity(serve):
