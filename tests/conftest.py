@@ -1,4 +1,5 @@
 import contextlib
+import inspect
 
 import pytest
 from harness import Server
@@ -6,11 +7,47 @@ from harness.packages import SOURCE, cache_without_packages
 from harness.stores import Folder, Minio
 
 ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
+# These files start first, in this order, so that no long one is left to run alone at the end. test_analyst.py copies
+# the shared cache's bytecode, so it comes after the files that compile its libraries.
+SLOWEST = """
+    upgrades templates ordinary_python library_integers images recovery packages neighbours saving children
+    console_connection keeping_sessions scripts analyst restoring store_faults deployment
+""".split()
 
 
-def pytest_collection_modifyitems(items):
-    """These tests wait for a build, during which the others can run."""
-    items.sort(key=lambda item: item.path.name != "test_upgrades.py")
+def pytest_addoption(parser):
+    parser.addoption(
+        "--full", action="store_true", help="run every case and every round, as `benches/run repeats` does"
+    )
+
+
+def pytest_configure(config):
+    config.addinivalue_line(
+        "markers",
+        "subset(keep): without --full, only the cases for which `keep` is true run. It takes parameters by name",
+    )
+
+
+def is_in_subset(item):
+    marker = item.get_closest_marker("subset")
+    if not marker:
+        return True
+    keep = marker.kwargs["keep"]
+    return keep(*(item.callspec.params[name] for name in inspect.signature(keep).parameters))
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("full"):
+        config.hook.pytest_deselected(items=[item for item in items if not is_in_subset(item)])
+        items[:] = filter(is_in_subset, items)
+    places = {f"test_{name}": place for place, name in enumerate(SLOWEST)}
+    items.sort(key=lambda item: places.get(item.path.stem, len(places)))
+
+
+@pytest.fixture(scope="session")
+def full(pytestconfig):
+    """Whether a test should use all its rounds and its largest data. See `benches/run repeats`."""
+    return pytestconfig.getoption("full")
 
 
 @pytest.fixture
@@ -18,7 +55,7 @@ def serve(request, tmp_path):
     """Starts servers that end with the test.
 
     Warming up takes seconds of processor time, which most tests would not outlast. So these servers do it only if the
-    test is marked `warms_up` or uses `no_images`. Those that several tests share always do.
+    test is marked `warms_up` or uses `no_images`. The shared `server` always does.
     """
     warms_up = request.node.get_closest_marker("warms_up") or "no_images" in request.fixturenames
     flags = [] if warms_up else ["--no-warm-up"]
