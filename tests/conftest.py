@@ -68,7 +68,7 @@ def serve(request, tmp_path):
 @pytest.fixture
 def no_images(tmp_path):
     """Flags for a server that has no template but the plain one, whatever other tests have left in the cache."""
-    return ["--cache-dir", cache_without_packages(tmp_path / "cache-without-images")]
+    return ["--cache-dir", cache_without_packages(tmp_path / "cache-without-images", compiled=True)]
 
 
 @pytest.fixture

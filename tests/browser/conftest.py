@@ -23,7 +23,7 @@ def world(tmp_path_factory):
     with shop() as near, shop() as far, shop(make_certificates(folder)[1]) as secure:
         flags = [f"--allow-host=localhost:{site.port}" for site in (near, secure)]
         flags += ["--browser", "--offline", "--streamable", "--port=0", "--max-pages=6", "--timeout=120000"]
-        with Server(*flags, cwd=folder, env={"PATH": f"{programs}:{os.environ['PATH']}"}) as server:
+        with Server("--no-warm-up", *flags, cwd=folder, env={"PATH": f"{programs}:{os.environ['PATH']}"}) as server:
             names = f"NEAR, FAR, SECURE, CANARY = {near.url!r}, {far.url!r}, {secure.url!r}, {str(canary)!r}\n"
             yield SimpleNamespace(server=server, near=near, far=far, folder=folder, names=names)
 

@@ -39,7 +39,9 @@ def client(tmp_path_factory):
     with subprocess.Popen([PYTHON, SCRIPT, str(port)]) as http:
         try:
             eventually(lambda: listening(port))
-            with Server(*flags, env={"OUTER_KEY": "s3cret", "MCP_AUTH_TOKEN": "outer"}, cwd=folder) as server:
+            with Server(
+                "--no-warm-up", *flags, env={"OUTER_KEY": "s3cret", "MCP_AUTH_TOKEN": "outer"}, cwd=folder
+            ) as server:
                 server.stdio.ok(f"import asyncio; FOLDER = {str(folder)!r}; list(mcp)")
                 yield server.stdio
         finally:

@@ -90,7 +90,9 @@ def web(tmp_path_factory):
     with site() as plain, site(context) as secure, site() as unlisted:
         hosts = [f"localhost:{plain.port}", f"localhost:{secure.port}", f"127.0.0.1:{secure.port}"]
         flags = [word for host in hosts for word in ("--allow-host", host)]
-        with Server(*flags, "--timeout", "200000", env={"SSL_CERT_FILE": folder / "trusted.pem"}, cwd=folder) as server:
+        with Server(
+            "--no-warm-up", *flags, "--timeout", "200000", env={"SSL_CERT_FILE": folder / "trusted.pem"}, cwd=folder
+        ) as server:
             server.stdio.ok(f"{IMPORTS}\nSECURE = {hosts[1]!r}")
             yield SimpleNamespace(
                 client=server.stdio, plain=plain, secure=secure, unlisted=unlisted, authority=authority

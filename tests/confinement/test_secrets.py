@@ -28,7 +28,7 @@ def web(tmp_path_factory):
         hosts = ",".join(f"localhost:{each.port}" for each in (plain, secure, impostor))
         flags = ["--allow-host=localhost", f"--secret=KEY={hosts}", "--timeout=200000"]
         env = {"SSL_CERT_FILE": folder / "trusted.pem", "KEY": VALUE + "\n"}
-        with Server(*flags, env=env, cwd=folder) as server:
+        with Server("--no-warm-up", *flags, env=env, cwd=folder) as server:
             server.stdio.ok(f"{SETUP}\nSECURE = 'localhost:{secure.port}'")
             yield SimpleNamespace(
                 client=server.stdio, plain=plain, secure=secure, other=other, impostor=impostor, flags=flags, env=env

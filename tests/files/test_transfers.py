@@ -40,9 +40,8 @@ def begin_upload(server, path, length, start=b"", more=""):
 @pytest.mark.parametrize(
     "path", ["/mnt/data/new/r%C3%A9sum%C3%A9 +1's.bin", "/home/pyodide/a.bin", "/tmp/new/a", "/new/a.bin"]
 )
-@pytest.mark.warms_up
-def test_a_large_file_goes_in_and_out_in_constant_memory(serve, path):
-    server = serve(*HTTP, "--token=ann")
+def test_a_large_file_goes_in_and_out_in_constant_memory(serve, no_images, path):
+    server = serve(*HTTP, "--token=ann", *no_images)
     client = server.connect("stateless", token="ann", query="?workspace=w")
     client.ok("import hashlib")
     before, content, route = (

@@ -11,7 +11,7 @@ PIXEL = "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQG
 @contextlib.contextmanager
 def started(folder, *arguments, **env):
     """A server in `folder`, whose stdio client is ready."""
-    with Server(*arguments, cwd=folder, env=env) as server:
+    with Server(*arguments, "--no-warm-up", cwd=folder, env=env) as server:
         server.folder = folder
         ping = server.stdio.inbox[server.stdio.start("ping")]
         eventually(lambda: not ping.empty() or server.process.poll() is not None)

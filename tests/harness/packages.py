@@ -1,6 +1,7 @@
 """Wheels that tests build, and an index on loopback that serves them."""
 
 import base64
+import contextlib
 import hashlib
 import http.server
 import io
@@ -44,9 +45,16 @@ def cache_without_packages(folder, compiled=False):
         patterns = ["wheels", "index", "hashes", "playwright-*", "resolutions-*", ".partial-*"]
         return shutil.ignore_patterns(*patterns, *[] if compiled else ["?" * 64])(parent, names)
 
+    def copy(source, destination):
+        """Links the wheels' bytecode where it can, as that is thousands of files which no test alters."""
+        if Path(source).parent.match("bytecode-*/" + "?" * 64):
+            with contextlib.suppress(OSError):
+                return os.link(source, destination)
+        return shutil.copy2(source, destination)
+
     folder.mkdir(exist_ok=True)
     if CACHE.exists():
-        shutil.copytree(CACHE, folder, ignore=left_out, dirs_exist_ok=True)
+        shutil.copytree(CACHE, folder, ignore=left_out, copy_function=copy, dirs_exist_ok=True)
     return folder
 
 

@@ -44,10 +44,12 @@ def command(*arguments, env=None, binary=BINARY, **options):
 
 def eventually(condition, timeout=60):
     """Calls `condition` until it returns a true value, and returns that value."""
-    deadline = time.monotonic() + timeout
+    began = time.monotonic()
     while not (result := condition()):
-        assert time.monotonic() < deadline, "the condition never held"
-        time.sleep(0.02)
+        waited = time.monotonic() - began
+        assert waited < timeout, "the condition never held"
+        # Some conditions list every process or start a program, so a long wait checks less often.
+        time.sleep(min(0.01 + waited / 10, 0.1))
     return result
 
 

@@ -108,7 +108,7 @@ for bad in (np.nan, np.inf):
 
 @pytest.fixture(scope="module")
 def warm(tmp_path_factory):
-    with Server(cwd=tmp_path_factory.mktemp("floats")) as server:
+    with Server("--no-warm-up", cwd=tmp_path_factory.mktemp("floats")) as server:
         client = server.stdio.initialize()
         client.ok("import numpy as np", timeout_ms=240_000)
         yield client

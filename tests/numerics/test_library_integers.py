@@ -207,8 +207,9 @@ def outcomes(tmp_path_factory):
     """By call, a pair of results for each magnitude: the native one, and the sandbox's. An error is a string."""
     rng = random.Random(SEED)
     data = [draw_data(rng, magnitude) for magnitude in MAGNITUDES]
-    code = f"{PRELUDE}\nresult = {{call: [attempt(call, each) for each in {data!r}] for call in {CALLS!r}}}"
-    with Server(*SOURCE, cwd=tmp_path_factory.mktemp("libraries")) as server:
+    # After `pass`, the server does not make the same imports again for a template that no other test would use.
+    code = f"pass{PRELUDE}\nresult = {{call: [attempt(call, each) for each in {data!r}] for call in {CALLS!r}}}"
+    with Server("--no-warm-up", *SOURCE, cwd=tmp_path_factory.mktemp("libraries")) as server:
         native, here = natively(code), in_sandbox(server.stdio.initialize(), code)
     return {call: list(zip(native[call], here[call], strict=True)) for call in CALLS}
 

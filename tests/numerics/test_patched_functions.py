@@ -229,7 +229,7 @@ def fill(rng, template):
 
 @pytest.fixture(scope="module")
 def warm(tmp_path_factory):
-    with Server(cwd=tmp_path_factory.mktemp("patched")) as server:
+    with Server("--no-warm-up", cwd=tmp_path_factory.mktemp("patched")) as server:
         yield server.stdio.initialize()
 
 

@@ -18,7 +18,7 @@ DRAWS = [
 
 @pytest.fixture(scope="module")
 def warm(tmp_path_factory):
-    with Server(cwd=tmp_path_factory.mktemp("draws")) as server:
+    with Server("--no-warm-up", cwd=tmp_path_factory.mktemp("draws")) as server:
         client = server.stdio.initialize()
         client.ok("import numpy as np", timeout_ms=240_000)
         yield client

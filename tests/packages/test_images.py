@@ -5,10 +5,8 @@ import shutil
 
 import psutil
 import pytest
-from harness import command, eventually
+from harness import CACHE, command, eventually
 from harness.packages import Index, cache_without_packages, images_in
-
-pytestmark = pytest.mark.warms_up
 
 # A module is older than the session if the session's first cell finds it frozen.
 FROM_IMAGE = "import {0}\nimport gc; print(not any(thing is vars({0}) for thing in gc.get_objects()))"
@@ -32,6 +30,7 @@ def fetch(cache, *arguments):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no forks"])
+@pytest.mark.warms_up
 def test_what_one_server_learns_the_next_one_has_at_once(serve, cache, flags):
     first = serve("--cache-dir", cache, *flags)
     assert first.stdio.ok(FROM_IMAGE.format("regex")) == "False\n"
@@ -40,6 +39,7 @@ def test_what_one_server_learns_the_next_one_has_at_once(serve, cache, flags):
     assert serve("--cache-dir", cache, *flags).stdio.ok(FROM_IMAGE.format("regex")) == "True\n"
 
 
+@pytest.mark.warms_up
 def test_the_most_used_are_restored_without_being_asked_for(serve, cache):
     fetch(cache, "six", "idna", "cycler")
     assert [run(cache, FROM_IMAGE.format(name)) for name in ["cycler", "six"]] == ["True", "True"]
@@ -124,6 +124,7 @@ def test_a_bad_image_only_slows_the_start_and_is_made_again(cache):
         assert run(cache, FROM_IMAGE.format("regex")) == "True", name
 
 
+@pytest.mark.warms_up
 def test_damage_to_the_cache_does_not_reach_a_running_session(serve, cache):
     fetch(cache, "regex")
     client = serve("--cache-dir", cache).stdio
@@ -142,6 +143,7 @@ def test_two_servers_may_make_one_image(serve, cache):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no forks"])
+@pytest.mark.warms_up
 def test_a_full_disk_only_slows_the_start(serve, tmp_path, flags):
     (cache := tmp_path / "small").mkdir()
     fill = f'mount -t tmpfs -o size=6m none {cache} && exec "$@"'
@@ -155,12 +157,11 @@ def test_a_full_disk_only_slows_the_start(serve, tmp_path, flags):
     assert server.stdio.ok("len(x)") == "10000000"
 
 
-def test_an_image_that_is_too_large_for_the_memory_limit_is_passed_over(tmp_path):
-    cache = cache_without_packages(tmp_path / "cache", compiled=True)
-    fetch(cache, "pandas")
-    done = command("--cache-dir", cache, "--max-memory", "48MiB", "run", "-c", "import pandas")
+def test_an_image_that_is_too_large_for_the_memory_limit_is_passed_over():
+    fetch(CACHE, "pandas")
+    done = command("--max-memory", "48MiB", "run", "-c", "import pandas")
     assert "--max-memory" in done.stderr
-    assert run(cache, FROM_IMAGE.format("pandas")) == "True"
+    assert run(CACHE, FROM_IMAGE.format("pandas")) == "True"
 
 
 def size_of(cache):

@@ -85,7 +85,8 @@ def test_pictures_survive_offline_after_fetch(serve, tmp_path, workbook):
 
 def test_without_pillow_each_session_is_told_and_no_picture_is_lost(serve, tmp_path, workbook):
     (tmp_path / "empty").mkdir()
-    flags = ["--package-base-url", tmp_path / "empty", "--cache-dir", cache_without_packages(tmp_path / "cache")]
+    cache = cache_without_packages(tmp_path / "cache", compiled=True)
+    flags = ["--package-base-url", tmp_path / "empty", "--cache-dir", cache]
     before = workbook.read_bytes()
     # This caches openpyxl alone, as `fetch` did in earlier releases.
     serve(*flags).stdio.ok("", packages=["openpyxl"])

@@ -9,8 +9,6 @@ import psutil
 import pytest
 from harness import ROOT, Server, command
 
-pytestmark = pytest.mark.warms_up
-
 # A module is older than the session if the session's first cell finds it frozen.
 WAS_PRELOADED = "import gc; not any(thing is vars({}) for thing in gc.get_objects())"
 ANALYSIS = """import pandas as pd

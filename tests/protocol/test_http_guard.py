@@ -15,7 +15,7 @@ def locked(tmp_path_factory):
     tokens = tmp_path_factory.mktemp("tokens") / "tokens"
     tokens.write_bytes(f"\ufeff# the team\r\n{ALICE}\r\n\r\n  {BOB}\r\n".encode())
     extra = ["--allow-origin", "https://App.example/", "--public-host", "mcp.example", "--public-host", "one.example:1"]
-    with Server(*HTTP, "--token-file", tokens, *extra, cwd=tmp_path_factory.mktemp("locked")) as server:
+    with Server("--no-warm-up", *HTTP, "--token-file", tokens, *extra, cwd=tmp_path_factory.mktemp("locked")) as server:
         yield server
     assert ALICE not in server.log
     assert BOB not in server.log

@@ -61,7 +61,7 @@ CASES = {
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    with Server("--streamable", "--port", "0", cwd=tmp_path_factory.mktemp("headers")) as server:
+    with Server("--no-warm-up", "--streamable", "--port", "0", cwd=tmp_path_factory.mktemp("headers")) as server:
         yield server
 
 

@@ -34,7 +34,7 @@ def issuer():
 def guarded(tmp_path_factory):
     with site() as provider:
         issuer = Issuer(provider)
-        with Server(*issuer.flags, "--token=static", cwd=tmp_path_factory.mktemp("oauth")) as server:
+        with Server("--no-warm-up", *issuer.flags, "--token=static", cwd=tmp_path_factory.mktemp("oauth")) as server:
             yield server, issuer
 
 

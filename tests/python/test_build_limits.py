@@ -15,7 +15,7 @@ def data(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def warm(data):
-    with Server("--data-dir", data) as server:
+    with Server("--no-warm-up", "--data-dir", data) as server:
         client = server.stdio.initialize()
         setup = "import io, os, pathlib, pickle\nfrom PIL import Image, ImageFont\nos.chdir('/mnt/data')"
         client.ok(f"{setup}\npicture = Image.new('RGB', (40, 40), 'red')", timeout_ms=240_000)

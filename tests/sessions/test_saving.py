@@ -55,7 +55,8 @@ def test_everything_comes_back(desktop, tmp_path, flags, ending):
 def test_another_machine_needs_only_the_store(desktop, tmp_path):
     with Index() as index:
         index.add("greeting", files={"greeting/later.py": "WORD = 'hello'"})
-        first = desktop("--index-url", index.url, "--cache-dir", cache_without_packages(tmp_path / "first"))
+        cache = cache_without_packages(tmp_path / "first", compiled=True)
+        first = desktop("--index-url", index.url, "--cache-dir", cache)
         first.stdio.ok("import numpy as np, greeting; a = np.arange(4)", packages=["greeting"], timeout_ms=200_000)
         first.end_input()
     (no_wheels := tmp_path / "no-wheels").mkdir()

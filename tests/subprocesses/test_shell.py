@@ -79,7 +79,7 @@ def project(tmp_path_factory):
     for name, text in FILES.items():
         (folder / name).parent.mkdir(exist_ok=True, parents=True)
         (folder / name).write_bytes(text.encode())
-    with Server(f"-v{folder}:/mnt/p:ro", "--env=NAME=scratch") as server:
+    with Server("--no-warm-up", f"-v{folder}:/mnt/p:ro", "--env=NAME=scratch") as server:
         server.stdio.ok("%cd /mnt/p")
         yield folder, server.stdio
 
