@@ -69,6 +69,7 @@ def test_anothers_saved_session_sleeps_only_if_it_loses_nothing(serve, store):
 
 
 @pytest.mark.parametrize("filler", ["0", "[]", '{"":0}'])
+@pytest.mark.subset(keep=lambda transport, filler: transport == "streamable" or filler == "0")
 def test_a_request_of_many_small_values_is_refused(serve, transport, filler):
     server = serve("--stdio", *HTTP)
     before, client = warm(server), server.connect(transport)
@@ -104,20 +105,21 @@ def test_one_owners_unanswered_requests_are_bounded(serve):
 
 
 @pytest.mark.parametrize("method", ["read_file", "resource"])
-def test_a_client_that_stops_reading_holds_little_and_loses_nothing(serve, tmp_path, method):
+def test_a_client_that_stops_reading_holds_little_and_loses_nothing(serve, tmp_path, method, full):
+    count = 900 if full else 300
     (tmp_path / "data").mkdir()
     (tmp_path / "data/big").write_bytes(os.urandom(700_000))
     server = serve(*HTTP)
     before, stream = warm(server), events(begin(server.port, "GET", "/sse").getresponse())
     endpoint = next(stream)
-    for number in range(900):
+    for number in range(count):
         message = tool_call(number, "read_file", path="/mnt/data/big", encoding="base64")
         if method == "resource":
             message |= {"method": "resources/read", "params": {"uri": "file:///mnt/data/big"}}
         assert request(server.port, "POST", endpoint, message).status == 202
     assert server.connect("sse").call("read_file", path="/mnt/data").startswith("big")
     assert server.peak_memory() - before < 60 * MEGABYTE
-    assert sorted(json.loads(next(stream))["id"] for _ in range(900)) == list(range(900))
+    assert sorted(json.loads(next(stream))["id"] for _ in range(count)) == list(range(count))
 
 
 def test_other_replies_that_are_not_read_end_in_a_refusal(serve):

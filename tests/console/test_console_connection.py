@@ -86,6 +86,7 @@ def test_with_a_store_a_restart_loses_nothing(context, serve, store):
 
 
 @EITHER
+@pytest.mark.subset(keep=lambda flag: flag == "--sse")
 def test_a_run_that_the_network_cuts_goes_on_and_runs_once(context, serve, flag):
     tab = Tab(context, serve(flag, "--port=0"))
     tab.run("import time; runs = 0")

@@ -57,6 +57,7 @@ def test_two_sessions_and_a_host_program_write_one_database(serve, data, host):
 
 @pytest.mark.parametrize("how", ["flock", "lockf"])
 @pytest.mark.parametrize("ending", ["unlock", "close", "rollback", "reset", "death", "sleep"])
+@pytest.mark.subset(keep=lambda how, ending: how == "lockf" or ending in ("unlock", "close", "rollback"))
 def test_a_lock_holds_until_it_ends(desktop, data, how, ending):
     server = desktop(*["--idle-timeout=3"] * (ending == "sleep"))
     client = server.stdio

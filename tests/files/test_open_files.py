@@ -35,6 +35,7 @@ def test_a_script_ends_as_python_does(tmp_path, ending, status):
 
 @FORKING
 @pytest.mark.parametrize("ending", ["input", "SIGTERM", "reset", "close"])
+@pytest.mark.subset(keep=lambda flags, ending: not flags or ending == "input")
 def test_an_unsaved_session_ends_as_python_does(serve, tmp_path, flags, ending):
     server = serve(*flags)
     server.stdio.ok(LEFT_OPEN)
@@ -102,6 +103,7 @@ def test_no_call_ends_with_text_in_a_buffer(serve, tmp_path, opening):
 
 @pytest.mark.parametrize("mode", ["w", "a", "r+"])
 @pytest.mark.parametrize("way", ["in place", "same size and time", "by rename", "deleted first"])
+@pytest.mark.subset(keep=lambda mode, way: mode == "w" or way == "in place")
 def test_a_file_that_was_replaced_during_a_restart_is_not_written(desktop, tmp_path, mode, way):
     (file := tmp_path / "data/a").parent.mkdir()
     file.touch()

@@ -38,15 +38,22 @@ def begin_upload(server, path, length, start=b"", more=""):
 
 
 @pytest.mark.parametrize(
-    "path", ["/mnt/data/new/r%C3%A9sum%C3%A9 +1's.bin", "/home/pyodide/a.bin", "/tmp/new/a", "/new/a.bin"]
+    ("path", "megabytes"),
+    [
+        ("/mnt/data/new/r%C3%A9sum%C3%A9 +1's.bin", 100),
+        ("/home/pyodide/a.bin", 100),
+        # These take the same way into the session as the one above, so they are large only with --full.
+        ("/tmp/new/a", 3),
+        ("/new/a.bin", 3),
+    ],
 )
-def test_a_large_file_goes_in_and_out_in_constant_memory(serve, no_images, path):
+def test_a_large_file_goes_in_and_out_in_constant_memory(serve, no_images, full, path, megabytes):
     server = serve(*HTTP, "--token=ann", *no_images)
     client = server.connect("stateless", token="ann", query="?workspace=w")
     client.ok("import hashlib")
     before, content, route = (
         server.reset_peak_memory(),
-        os.urandom(1 << 20) * 100,
+        os.urandom(1 << 20) * (100 if full else megabytes),
         f"/files{quote(path, safe='/%')}?workspace=w",
     )
     assert request(server.port, "PUT", route, content, ANN).json()["bytes"] == len(content)

@@ -90,6 +90,7 @@ def test_a_warning_names_the_users_line(client):
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]])
+@pytest.mark.subset(keep=lambda flags: not flags)
 def test_they_obey_the_limits_and_survive_a_restart(desktop, flags):
     server = desktop("--max-memory=900MiB", *flags)
     check = "print(x, (a @ a).sum(), np.linalg.inv(a)[0, 0], scipy.linalg.det(a / 4), np.sort(a, None)[9])"

@@ -17,6 +17,8 @@ from harness.native import differences, in_sandbox
 
 SEED = int(os.environ.get("SEED", 12))
 CALLS_OF_EACH = int(os.environ.get("CALLS_OF_EACH", 40))
+# Without --full, only this many of each function's calls are made.
+SAMPLE_OF_EACH = 10
 
 PRELUDE = """
 import io, warnings
@@ -246,6 +248,7 @@ result = [
 
 
 def draw_calls(names):
+    """Returns a list of calls for each function."""
     rng = random.Random(SEED)
     draws = [lambda name=name: draw_call(rng, name, eval(name)) for name in names if name not in WRITTEN_OUT]
     draws += [lambda each=each: fill(rng, rng.choice(each)) for each in WRITTEN_OUT.values() for _ in each[::3]]
@@ -261,7 +264,7 @@ def draw_calls(names):
             )
             for name in methods.split()
         ]
-    return sorted({draw() for draw in draws for _ in range(CALLS_OF_EACH)})
+    return [[draw() for _ in range(CALLS_OF_EACH)] for draw in draws]
 
 
 def test_the_versions_are_the_same(warm):
@@ -269,10 +272,11 @@ def test_the_versions_are_the_same(warm):
     assert versions == [np.__version__, pd.__version__]
 
 
-def test_every_call_gives_what_it_gives_on_a_desktop(warm, tmp_path, monkeypatch):
+def test_every_call_gives_what_it_gives_on_a_desktop(warm, tmp_path, monkeypatch, full):
     monkeypatch.chdir(tmp_path)
-    calls = draw_calls(patched_names(warm))
-    assert len(calls) > 4000
+    drawn = draw_calls(patched_names(warm))
+    assert len(set().union(*drawn)) > 4000
+    calls = sorted({call for each in drawn for call in (each if full else each[:SAMPLE_OF_EACH])})
     found = differences(warm, f"{PRELUDE}\nresult = {{source: attempt(source) for source in {calls!r}}}")
     # Lists become arrays on the way, so a few calls work here that a desktop refuses for want of an array.
     lenient = re.compile(r"np\.(\w?split|nan_to_num|ma\.masked_\w+)\(")

@@ -7,9 +7,9 @@ USE = "import numpy as np, pandas as pd\nkept, int(pd.DataFrame({'a': np.arange(
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["fork", "no-fork"])
-def test_the_next_import_of_pandas_works(serve, flags):
+def test_the_next_import_of_pandas_works(serve, flags, full):
     client = serve(*flags).stdio.initialize()
-    for number, timeout in enumerate([30, 200, 700]):
+    for number, timeout in enumerate([30, 200, 700] if full or not flags else [200]):
         client.ok("kept = 41", session=f"s{number}")
         assert "Timed out" in client.run("import pandas\nwhile True: pass", timeout_ms=timeout, session=f"s{number}")
         assert client.ok(USE, timeout_ms=240_000, session=f"s{number}") == "(41, 6)"

@@ -8,6 +8,7 @@ import tomllib
 import psutil
 import pytest
 from harness import ROOT, Server, command
+from harness.packages import Index
 
 # A module is older than the session if the session's first cell finds it frozen.
 WAS_PRELOADED = "import gc; not any(thing is vars({}) for thing in gc.get_objects())"
@@ -160,12 +161,17 @@ def test_templates_are_learnt_from_sessions_and_survive_a_kill(serve, no_images)
     assert fresh(server, "import joblib\n" + WAS_PRELOADED.format("joblib")) == "True"
 
 
-def test_a_generator_that_seeded_itself_is_fresh_too(serve):
-    server = serve("--preload", "sympy", "--timeout", "200000")
-    server.logs("a template is ready for sympy")
-    assert fresh(server, "import sympy\n" + WAS_PRELOADED.format("sympy")) == "True"
-    draw = "import sympy; sympy.core.random.rng.random()"
-    assert fresh(server, draw) != fresh(server, draw)
+@pytest.mark.parametrize(("package", "generator"), [("dice", "rng"), ("sympy", "core.random.rng")])
+@pytest.mark.subset(keep=lambda package: package == "dice")
+def test_a_generator_that_seeded_itself_is_fresh_too(serve, no_images, package, generator):
+    with Index() as index:
+        index.add("dice", files={"dice/__init__.py": "import random; rng = random.Random()"})
+        source = ["--index-url", index.url, *no_images] if package == "dice" else []
+        server = serve("--preload", package, "--timeout", "200000", *source)
+        server.logs(f"a template is ready for {package}")
+        assert fresh(server, f"import {package}\n" + WAS_PRELOADED.format(package)) == "True"
+        draw = f"import {package}; {package}.{generator}.random()"
+        assert fresh(server, draw) != fresh(server, draw)
 
 
 def test_an_import_that_prints_is_left_to_each_session(serve):

@@ -49,6 +49,7 @@ def test_progress_is_reported_during_a_long_call(any_client):
     assert [(p["progressToken"], p["progress"]) for p in progress[:2]] == [("p", 1), ("p", 2)]
 
 
+@pytest.mark.subset(keep=lambda transport: transport == "streamable")
 def test_progress_carries_each_new_line_once_and_the_reply_still_has_all(any_client):
     code = "import sys, time\nfor n in 0, 1, 2: print('line', n); sys.stderr.write(f'{n}\\r'); time.sleep(1.3)"
     call = {"name": "run_python", "arguments": {"code": code}, "_meta": {"progressToken": "lines"}}

@@ -36,14 +36,14 @@ sns.scatterplot(sales.sample(500, random_state=0), x="units", y="cents", hue="re
 
 
 @pytest.fixture(scope="module")
-def inputs(tmp_path_factory):
-    """A folder with a CSV of 100 MB and a workbook, and the totals that they should give."""
+def inputs(tmp_path_factory, full):
+    """A folder with a CSV (of 100 MB with --full) and a workbook, and the totals that they should give."""
     folder, rng = tmp_path_factory.mktemp("in"), random.Random(0)
     rows = [(rng.choice("nsew"), units := rng.randrange(100), units * 250 + rng.randrange(2000)) for _ in range(10_000)]
     block = "".join(
         "{},{},{},2025-01-01T00:00:00,{},order {}\n".format(*row, rng.random(), rng.random()) for row in rows
     )
-    repeats = 100_000_000 // len(block) + 1
+    repeats = (100_000_000 if full else 5_000_000) // len(block) + 1
     (folder / "sales.csv").write_text("code,units,cents,time,weight,remark\n" + block * repeats)
     book = openpyxl.Workbook()
     for row in [("code", "region"), *REGIONS.items()]:
@@ -60,6 +60,7 @@ async def analyse(flags):
 
 
 @pytest.mark.parametrize("offline", [False, True], ids=["online", "offline after fetch"])
+@pytest.mark.subset(keep=lambda offline: offline)
 def test_an_analysis(inputs, tmp_path, offline):
     folder, totals = inputs
     flags = [*SOURCE]

@@ -1,5 +1,6 @@
 """Code written for a desktop or a notebook gives the same result here."""
 
+import re
 import tomllib
 from pathlib import Path
 
@@ -8,12 +9,13 @@ from harness import Server, command
 
 CASES = tomllib.loads(Path(__file__).with_name("python-cases.toml").read_text(encoding="utf-8"))["case"]
 each_case = pytest.mark.parametrize("case", CASES, ids=[case["name"] for case in CASES])
+RARE_IMPORT = re.compile(r"\b(docx|plotly|reportlab|scipy|sklearn)\b")
 
 
 @pytest.fixture(scope="module")
-def server_without_forks(tmp_path_factory):
+def server_without_forks(tmp_path_factory, full):
     """A session that begins by importing the data stack is restored from an image that has made those imports."""
-    assert command("fetch", "numpy", "pandas", "matplotlib").returncode == 0
+    assert command("fetch", "numpy", "pandas", *["matplotlib"] * full).returncode == 0
     with Server("--no-fork", "--streamable", "--port", "0", cwd=tmp_path_factory.mktemp("no-fork")) as server:
         yield server
 
@@ -24,11 +26,15 @@ def run(client, case, code):
 
 
 @each_case
-def test_case(client, case):
+def test_case(client, case, full):
+    if not full and RARE_IMPORT.search(case["calls"][0]):
+        # The server imports a session's first imports again, for a template. No later case would use these.
+        client.ok("pass")
     check(case, [run(client, case, code) for code in case["calls"]][-1])
 
 
 @each_case
+@pytest.mark.subset(keep=lambda case: case.get("no_fork"))
 def test_case_without_forks_and_with_a_restore_between_calls(server_without_forks, case):
     client = server_without_forks.connect("streamable").initialize()
     *first, last = case["calls"]

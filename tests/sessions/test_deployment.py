@@ -83,8 +83,14 @@ def await_saves(cluster, calls):
     eventually(lambda: saved_calls() == calls)
 
 
-def test_a_killed_replica_loses_only_its_connections_own_sessions(cluster):
-    owners = [owner(cluster.port, token) for token in TOKENS]
+def replica_of(cluster, token):
+    headers = HOST | {"Authorization": f"Bearer {token}"}
+    return int(request(cluster.port, "GET", "/files/mnt/data/name", headers=headers).body)
+
+
+def test_a_killed_replica_loses_only_its_connections_own_sessions(cluster, full):
+    one_for_each_replica = {replica_of(cluster, token): token for token in TOKENS}.values()
+    owners = [owner(cluster.port, token) for token in (TOKENS if full else one_for_each_replica)]
     assert {it.replica for it in owners} == {0, 1}
     for it in owners:
         assert_has_state(it)
@@ -121,12 +127,8 @@ def test_a_draining_replica_finishes_its_calls_while_new_ones_go_elsewhere(clust
 
 
 def test_all_tokens_of_one_oauth_user_lead_to_one_replica(cluster):
-    def replica(token):
-        return request(
-            cluster.port, "GET", "/files/mnt/data/name", headers=HOST | {"Authorization": f"Bearer {token}"}
-        ).body
-
-    assert {frozenset(map(replica, tokens)) for tokens in JWTS} == {frozenset([b"0"]), frozenset([b"1"])}
+    replicas = {frozenset(replica_of(cluster, token) for token in tokens) for tokens in JWTS}
+    assert replicas == {frozenset([0]), frozenset([1])}
 
 
 def test_any_replica_serves_any_session(cluster):

@@ -23,10 +23,10 @@ def test_a_session_given_as_name_is_not_taken_for_the_default(desktop, store, ac
     assert not client.manage(action, session="scratch", name="scratch").is_error
 
 
-def test_saves_keep_up_with_clients_that_never_pause(serve, store):
+def test_saves_keep_up_with_clients_that_never_pause(serve, store, full):
     """benches/save_lag.py has a heavier load. Speed is not tested: on a slow machine fewer calls are answered."""
     server, stop = serve("--streamable", "--port=0", *store.flags), threading.Event()
-    answered = {f"s{number}": [] for number in range(30)}
+    answered = {f"s{number}": [] for number in range(30 if full else 10)}
 
     def keep_calling(name):
         client = server.connect("stateless")
@@ -61,9 +61,10 @@ def test_saves_keep_up_with_clients_that_never_pause(serve, store):
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no-fork"])
 def test_a_change_too_large_to_save_at_a_quit_is_saved_before_its_reply(desktop, store, flags):
     server = desktop(*flags)
-    server.stdio.ok("import os; big = [os.urandom(10**6) for _ in range(250)]", timeout_ms=200_000)
+    # A change of more than 150 MB is too large however quick earlier saves were.
+    server.stdio.ok("import os; big = [os.urandom(10**6) for _ in range(160)]", timeout_ms=200_000)
     server.kill()
-    assert desktop(*flags).stdio.ok("len(big)").startswith("250")
+    assert desktop(*flags).stdio.ok("len(big)").startswith("160")
 
 
 @pytest.mark.parametrize("background", [False, True])

@@ -32,6 +32,21 @@ GLUTTONS = {
     "files": "f = open('big', 'wb')\nwhile True: f.write(bytes(10**7))",
 }
 WAYS = {"forks": [], "forks of an image with imports": ["--preload", "numpy"], "no forks": ["--no-fork"]}
+# Every fault and glutton runs with forks. The other ways differ in how a call is interrupted or undone, so without
+# --full they get one case for each way in which a call can end.
+ALSO_RUN = {
+    "forks of an image with imports": ["busy loop", "C loop", "abort", "Python"],
+    "no forks": [
+        "busy loop",
+        "await",
+        "C loop",
+        "JavaScript loop",
+        "_exit",
+        "wild pointer",
+        "Python",
+        "JavaScript objects",
+    ],
+}
 
 
 @pytest.fixture(scope="module", params=WAYS)
@@ -65,6 +80,7 @@ def neighbour(server):
 
 
 @pytest.mark.parametrize("fault", FAULTS)
+@pytest.mark.subset(keep=lambda server, fault: server == "forks" or fault in ALSO_RUN[server])
 def test_the_session_survives(client, neighbour, fault):
     code, cause, state = FAULTS[fault]
     # Until the template is warm, a session stops to optimise the interpreter before its first cell with a loop. On a
@@ -79,6 +95,7 @@ def test_the_session_survives(client, neighbour, fault):
 
 
 @pytest.mark.parametrize("glutton", GLUTTONS)
+@pytest.mark.subset(keep=lambda server, glutton: server == "forks" or glutton in ALSO_RUN[server])
 def test_running_out_of_memory_undoes_the_call(client, neighbour, glutton):
     client.ok("x = 41")
     reply = client.run(f"x = 0\n{GLUTTONS[glutton]}", timeout_ms=120_000)

@@ -39,6 +39,7 @@ FORKING = pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "n
 @FORKING
 @pytest.mark.parametrize("ending", ["input", "SIGTERM", "SIGINT"])
 @pytest.mark.warms_up
+@pytest.mark.subset(keep=lambda flags, ending: (ending == "SIGTERM") == bool(flags))
 def test_everything_comes_back(desktop, tmp_path, flags, ending):
     first = desktop(*flags)
     first.stdio.ok(EVERYTHING, timeout_ms=200_000)
@@ -104,13 +105,16 @@ print(n)
 
 
 @pytest.mark.timeout(900)
-def test_killed_at_100_random_moments_it_resumes_at_the_end_of_some_call(desktop, store):
+def test_killed_at_random_moments_it_resumes_at_the_end_of_some_call(desktop, store, full):
+    rounds, enough = (100, 5) if full else (6, 2)
     first = desktop()
     first.stdio.ok("import os; n, block, noise, counter = 0, bytearray(2**21), {}, (i for i in range(1, 10**9))")
     first.stdio.ok(STEP)
     first.end_input()
     rng, least, most, kills_in_saves, resumed = random.Random(15), 1, 1, 0, set()
-    for _ in range(100):
+    for done in range(100):
+        if done >= rounds and kills_in_saves >= enough and len(resumed) >= enough:
+            break
         server = desktop()
         n = int(server.stdio.ok(WHOLE).split()[0])
         assert least <= n <= most
@@ -129,7 +133,7 @@ def test_killed_at_100_random_moments_it_resumes_at_the_end_of_some_call(desktop
         server.kill()
         newest = max(store.own_blobs(), key=lambda file: file.stat().st_mtime_ns)
         kills_in_saves += newest != store.path / store.records()["0"]["save"]["manifest"]["path"]
-    assert kills_in_saves >= 5 and len(resumed) >= 5
+    assert kills_in_saves >= enough and len(resumed) >= enough
 
 
 def test_what_cannot_be_saved_is_named_once(desktop):

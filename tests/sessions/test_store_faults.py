@@ -92,6 +92,7 @@ def test_a_full_disk(desktop, saved, tmp_path):
 
 @pytest.mark.parametrize("fault", ["missing", "altered", "cut short"])
 @pytest.mark.parametrize("part", ["segment", "manifest", "foundation"])
+@pytest.mark.subset(keep=lambda part, fault: part == "segment" or fault == "altered")
 def test_a_damaged_save_is_an_error_and_is_kept(desktop, saved, tmp_path, part, fault):
     save = saved.records()["0"]["save"]
     paths = {"segment": saved.own_blobs()[-1], "manifest": save["manifest"]["path"], "foundation": save["common"][-1]}

@@ -1,4 +1,4 @@
-"""Code that starts Python as a program. test_children.py runs it natively and in the sandbox, and compares `result`."""
+"""Cases that start Python as a program. test_children.py compares their outcomes natively and in the sandbox."""
 
 import asyncio
 import errno
@@ -290,12 +290,9 @@ def through_a_shell():
     )
 
 
-def outcomes():
-    for name, function in CASES.items():
+def outcomes(names=CASES):
+    for name in names:
         with tempfile.TemporaryDirectory() as folder:
             os.chdir(folder)
-            yield name, failure(function)
+            yield name, failure(CASES[name])
             os.chdir("/")
-
-
-result = dict(outcomes())

@@ -17,9 +17,13 @@ def children(server):
     return server.children("pyodide-mcp child")
 
 
-@pytest.mark.parametrize("flags", [[], ["--no-fork"]])
-def test_children_behave_as_on_a_desktop(serve, flags):
-    assert differences(serve(*flags).stdio, CASES) == {}
+def test_children_behave_as_on_a_desktop(client):
+    assert differences(client, f"{CASES}\nresult = dict(outcomes())") == {}
+
+
+def test_children_that_are_not_forked_behave_as_on_a_desktop(serve, full):
+    names = "CASES" if full else ["it_is_clean", "files_are_live_both_ways", "conversation", "signals", "grandchildren"]
+    assert differences(serve("--no-fork").stdio, f"{CASES}\nresult = dict(outcomes({names}))") == {}
 
 
 def test_the_notebooks_ways(client):

@@ -27,6 +27,7 @@ def spinning(server):
 
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]])
 @pytest.mark.parametrize("how", ["end of input", signal.SIGTERM, signal.SIGINT, signal.SIGKILL])
+@pytest.mark.subset(keep=lambda how, flags: not flags or how in ("end of input", signal.SIGKILL))
 def test_no_process_is_left_behind(serve, how, flags):
     server = serve(*flags)
     processes = spinning(server)
