@@ -9,10 +9,11 @@ from harness.stores import Folder, Minio
 ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
 # These files start first, in this order, so that no long one is left to run alone at the end. test_analyst.py copies
 # the shared cache's bytecode, so it comes after the files that compile its libraries.
-SLOWEST = """
-    upgrades templates ordinary_python library_integers images recovery packages neighbours saving children
-    console_connection keeping_sessions scripts analyst restoring store_faults deployment
-""".split()
+SLOWEST = [
+    *("upgrades", "templates", "ordinary_python", "library_integers", "images", "recovery", "packages", "neighbours"),
+    *("saving", "children", "console_connection", "keeping_sessions", "scripts", "analyst", "restoring"),
+    *("store_faults", "deployment"),
+]
 
 
 def pytest_addoption(parser):

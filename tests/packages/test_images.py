@@ -84,6 +84,7 @@ def test_a_server_whose_imports_could_differ_does_not_use_it(cache, tmp_path):
     assert run(cache, FROM_IMAGE.format("six") + zone).split() == ["True", "UTC"]
 
 
+@pytest.mark.warms_up
 def test_an_image_is_not_used_once_the_index_has_a_newer_release(serve, cache):
     with Index() as index:
         flags, code = ["--index-url", index.url], FROM_IMAGE.format("tabulate") + "; print(tabulate.VERSION)"
