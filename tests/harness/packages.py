@@ -1,6 +1,7 @@
 """Wheels that tests build, and an index on loopback that serves them."""
 
 import base64
+import contextlib
 import hashlib
 import http.server
 import io
@@ -21,7 +22,7 @@ SOURCE = ["--package-base-url", WHEELS]
 
 
 def wheel(name, version="1.0", requires=(), extras=(), files=None, tag="py3-none-any"):
-    """A file name and its bytes. The module has its version in `VERSION`."""
+    """Returns a wheel's file name and its bytes. Its module has its version in `VERSION`."""
     fields = [f"Name: {name}", f"Version: {version}"]
     fields += [f"Provides-Extra: {extra}" for extra in extras] + [f"Requires-Dist: {need}" for need in requires]
     members = {
@@ -44,14 +45,21 @@ def cache_without_packages(folder, compiled=False):
         patterns = ["wheels", "index", "hashes", "playwright-*", "resolutions-*", ".partial-*"]
         return shutil.ignore_patterns(*patterns, *[] if compiled else ["?" * 64])(parent, names)
 
+    def copy(source, destination):
+        """Links the wheels' bytecode where it can, as that is thousands of files which no test alters."""
+        if Path(source).parent.match("bytecode-*/" + "?" * 64):
+            with contextlib.suppress(OSError):
+                return os.link(source, destination)
+        return shutil.copy2(source, destination)
+
     folder.mkdir(exist_ok=True)
     if CACHE.exists():
-        shutil.copytree(CACHE, folder, ignore=left_out, dirs_exist_ok=True)
+        shutil.copytree(CACHE, folder, ignore=left_out, copy_function=copy, dirs_exist_ok=True)
     return folder
 
 
 def images_in(cache):
-    """Those with imports made, from the smallest to the largest."""
+    """The cache's images that have imports made, from the smallest to the largest."""
     return sorted(
         (card.with_suffix("") for card in cache.glob("images-*/*.card")), key=lambda path: path.stat().st_size
     )

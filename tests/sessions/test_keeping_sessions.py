@@ -23,10 +23,10 @@ def test_a_session_given_as_name_is_not_taken_for_the_default(desktop, store, ac
     assert not client.manage(action, session="scratch", name="scratch").is_error
 
 
-def test_saves_keep_up_with_clients_that_never_pause(serve, store):
-    """The soak has this at full size. No bound on time is tested: on a slow machine fewer calls are answered."""
+def test_saves_keep_up_with_clients_that_never_pause(serve, store, full):
+    """benches/save_lag.py has a heavier load. Speed is not tested: on a slow machine fewer calls are answered."""
     server, stop = serve("--streamable", "--port=0", *store.flags), threading.Event()
-    answered = {f"s{number}": [] for number in range(30)}
+    answered = {f"s{number}": [] for number in range(30 if full else 10)}
 
     def keep_calling(name):
         client = server.connect("stateless")
@@ -38,7 +38,7 @@ def test_saves_keep_up_with_clients_that_never_pause(serve, store):
     for thread in threads:
         thread.start()
     try:
-        eventually(lambda: all(answered.values()), patience=200)
+        eventually(lambda: all(answered.values()), timeout=200)
         for _ in range(16):
             time.sleep(0.5)
             due, records = time.monotonic() - 5, store.records()
@@ -61,9 +61,10 @@ def test_saves_keep_up_with_clients_that_never_pause(serve, store):
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no-fork"])
 def test_a_change_too_large_to_save_at_a_quit_is_saved_before_its_reply(desktop, store, flags):
     server = desktop(*flags)
-    server.stdio.ok("import os; big = [os.urandom(10**6) for _ in range(250)]", timeout_ms=200_000)
+    # A change of more than 150 MB is too large however quick earlier saves were.
+    server.stdio.ok("import os; big = [os.urandom(10**6) for _ in range(160)]", timeout_ms=200_000)
     server.kill()
-    assert desktop(*flags).stdio.ok("len(big)").startswith("250")
+    assert desktop(*flags).stdio.ok("len(big)").startswith("160")
 
 
 @pytest.mark.parametrize("background", [False, True])
@@ -197,7 +198,7 @@ def test_a_caller_without_a_connection_is_told_after_half_an_hour(serve, store, 
 def test_a_call_waits_behind_a_background_job_no_longer_than_its_own_limit(serve, tmp_path):
     client = serve("--timeout=500").stdio
     client.ok("import os, time  # the job\nwhile not os.path.exists('/mnt/data/go'): time.sleep(0.02)", background=True)
-    patient = client.start_call("run_python", code="'ran' in globals()", timeout_ms=200_000)
+    long_limit = client.start_call("run_python", code="'ran' in globals()", timeout_ms=200_000)
     for reply in [
         client.run("ran = True"),
         client.manage("fork", name="copy"),
@@ -207,7 +208,7 @@ def test_a_call_waits_behind_a_background_job_no_longer_than_its_own_limit(serve
         assert reply.is_error and "this call was not run: it waited for its time limit of 500 ms" in reply
         assert "behind the background call `import os, time  # the job`, which is" in reply
     client.call("write_file", path="/mnt/data/go", content="")
-    assert client.reply(patient) == "False"
+    assert client.reply(long_limit) == "False"
     assert "copy" not in client.manage("list")
 
 
