@@ -40,3 +40,12 @@ def start_waiting(client, **arguments):
     call = client.start_call("run_python", code=code, **arguments)
     eventually(lambda: "running" in client.manage("list"))
     return call
+
+
+def tree(folder):
+    """Each path under `folder` with its mode, and a file's bytes or a link's target."""
+
+    def content(path):
+        return str(path.readlink()) if path.is_symlink() else path.read_bytes() if path.is_file() else None
+
+    return {str(path.relative_to(folder)): (content(path), path.lstat().st_mode & 0o7777) for path in folder.rglob("*")}
