@@ -10,9 +10,9 @@ ALL_TRANSPORTS = ["--stdio", "--sse", "--streamable", "--port", "0"]
 # These files start first, in this order, so that no long one is left to run alone at the end. test_analyst.py copies
 # the shared cache's bytecode, so it comes after the files that compile its libraries.
 SLOWEST = [
-    *("upgrades", "templates", "ordinary_python", "library_integers", "images", "recovery", "packages", "neighbours"),
-    *("saving", "children", "console_connection", "keeping_sessions", "scripts", "analyst", "restoring"),
-    *("store_faults", "deployment"),
+    *("upgrades", "templates", "ordinary_python", "library_integers", "images", "packages", "neighbours", "saving"),
+    *("children", "recovery", "analyst", "store_faults", "scripts", "restoring", "console_connection"),
+    *("keeping_sessions", "open_files", "locks", "reach", "editing", "console", "defaults", "deployment"),
 ]
 
 
@@ -69,7 +69,7 @@ def serve(request, tmp_path):
 @pytest.fixture
 def no_images(tmp_path):
     """Flags for a server that has no template but the plain one, whatever other tests have left in the cache."""
-    return ["--cache-dir", cache_without_packages(tmp_path / "cache-without-images", compiled=True)]
+    return ["--cache-dir", cache_without_packages(tmp_path / "cache-without-images")]
 
 
 @pytest.fixture

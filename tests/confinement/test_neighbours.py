@@ -11,6 +11,7 @@ import psutil
 import pytest
 from harness import BINARY, Server, command, eventually, request
 from harness.clients import begin, events
+from harness.packages import cache_without_packages
 
 HTTP = ["--sse", "--streamable", "--port=0"]
 MEGABYTE = 1 << 20
@@ -257,8 +258,8 @@ def test_a_total_that_cannot_work_is_refused():
 
 
 @pytest.mark.parametrize("flags", [[], ["--no-fork"]])
-def test_freed_memory_goes_back_to_the_system(serve, no_images, flags):
-    server = serve(*flags, *no_images)
+def test_freed_memory_goes_back_to_the_system(serve, tmp_path, flags):
+    server = serve(*flags, "--cache-dir", cache_without_packages(tmp_path / "cache", compiled=True))
     client = server.stdio
 
     client.ok("import numpy as np; first = np.arange(10**6); big = np.ones(700_000_000, 'u1'); last = np.arange(10**6)")
