@@ -171,7 +171,7 @@ def test_doctor_confirms_each_layer():
     ("call", "layer"), [("landlock_create_ruleset", "Landlock"), ("seccomp", "a seccomp allow-list")]
 )
 def test_a_missing_layer_is_reported_at_start_and_by_doctor(serve, call, layer):
-    launcher = [sys.executable, ROOT / "tests/harness/without_syscall.py", call]
+    launcher = [sys.executable, ROOT / "tests/confinement/without_syscall.py", call]
     server = serve("--no-fork", launcher=launcher)
     assert server.stdio.ok("6 * 7") == "42"
     eventually(lambda: f"workers run without {layer}" in server.log)
