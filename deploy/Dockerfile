@@ -15,8 +15,8 @@ COPY --from=build /source/target/release/pyodide-mcp /usr/local/bin/
 COPY LICENSE NOTICE.md /usr/share/doc/pyodide-mcp/
 
 USER 10001:10001
-# The server writes nowhere else, so the root can be read-only.
-ENV PYODIDE_CACHE_DIR=/cache PYODIDE_DATA_DIR=/data PYODIDE_STATE=/state MCP_HOST=0.0.0.0
+# The server writes nowhere else, so the root can be read-only. The undo journal is in /state with any store.
+ENV PYODIDE_CACHE_DIR=/cache PYODIDE_DATA_DIR=/data PYODIDE_STATE=/state XDG_DATA_HOME=/state MCP_HOST=0.0.0.0
 VOLUME ["/cache", "/data", "/state"]
 EXPOSE 3020
 ENTRYPOINT ["pyodide-mcp"]

@@ -58,9 +58,13 @@ spec:
           volumeMounts:
             - { name: cache, mountPath: /cache }
             - { name: data, mountPath: /data }
+            - { name: undo, mountPath: /state }
             - { name: tokens, mountPath: /etc/pyodide-mcp, readOnly: true }
       volumes:
         - name: cache
+          emptyDir: {}
+        # Each replica has its own undo journal. With a volume claim in place of this, it outlasts the pod.
+        - name: undo
           emptyDir: {}
         - name: data
           persistentVolumeClaim: { claimName: data }

@@ -1,5 +1,5 @@
-//! Unit tests that check the JSON of the store, and of the wire (the messages between the server and its guests),
-//! against the examples in tests/golden/.
+//! Unit tests that check the JSON of the store, of the undo journal, and of the wire (the messages between the server
+//! and its guests), against the examples in tests/golden/.
 //!
 //! Users' saves hold this JSON, and the guest code that is stored with those saves sends and expects it. So an example
 //! is never edited or removed: a new field or message gets a new example.
@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use crate::broker::journal::format as journal;
 use crate::persist::Manifest;
 use crate::persist::store::{Mailbox, Record};
 use crate::wire::*;
@@ -73,6 +74,18 @@ fn manifests_keep_their_json() {
 #[test]
 fn mailboxes_keep_their_json() {
     check::<Mailbox>(&parse::<Vec<_>>(include_str!("../tests/golden/mailbox.json")), |_| String::new());
+}
+
+#[test]
+fn undo_journals_keep_their_json() {
+    let all: std::collections::HashMap<String, Vec<Value>> = parse(include_str!("../tests/golden/journal.json"));
+    check::<journal::Header>(&all["Header"], |_| String::new());
+    check::<journal::Summary>(&all["Summary"], |_| String::new());
+    check_enum::<journal::Record>(&all["Record"], Some("type"));
+    check_enum::<journal::Fingerprint>(&all["Fingerprint"], Some("kind"));
+    check_enum::<journal::Purpose>(&all["Purpose"], Some("type"));
+    check_enum::<journal::FileKind>(&all["FileKind"], None);
+    check_enum::<journal::ChangeKind>(&all["ChangeKind"], None);
 }
 
 #[test]

@@ -247,7 +247,7 @@ impl Access {
             Request::StartChild { .. }
             | Request::KillChild { .. }
             | Request::InterruptChild { .. }
-            | Request::ParentRequest { .. } => {
+            | Request::AskParent { .. } => {
                 return Err(Refusal::new("EPERM", "this interpreter has no children and no parent"));
             }
             Request::Install(_) | Request::Bytecode { .. } | Request::PrepareBrowser => {

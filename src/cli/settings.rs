@@ -168,7 +168,7 @@ fn undo(cli: &Cli) -> UndoConfig {
 }
 
 /// Returns whether this user can write to `folder`, or create it.
-fn is_writable(folder: &Path) -> bool {
+pub fn is_writable(folder: &Path) -> bool {
     let nearest = folder.ancestors().find(|path| path.exists());
     nearest.is_some_and(|path| path.is_dir() && rustix::fs::access(path, rustix::fs::Access::WRITE_OK).is_ok())
 }

@@ -91,6 +91,13 @@ impl Invocation {
         Ok(asked.unwrap_or(default).min(ceiling))
     }
 
+    /// A call that runs the caller's `code`. Every tool that does so takes the argument `permanent`.
+    pub fn call_for_code(&mut self, task: Task, code: String) -> anyhow::Result<Call> {
+        let mut call = Call::new(task, code, self.limits());
+        call.is_permanent = self.arguments.flag("permanent")?;
+        Ok(call)
+    }
+
     /// Tells the caller of arguments that the tool does not have. Some clients add their own, so they are no error.
     pub fn note_unknown_arguments(&mut self) {
         let unread = self.arguments.unread();

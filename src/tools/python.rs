@@ -11,7 +11,7 @@ use super::invocation::Invocation;
 use super::schema::{ArgumentType, Schema};
 use super::{Tool, Toolbox, instructions, reply};
 use crate::assets::PYTHON_VERSION;
-use crate::session::{Call, Caller, FailureKind, Outcome, SHELL_STATUS, Scope};
+use crate::session::{Caller, FailureKind, Outcome, SHELL_STATUS, Scope};
 use crate::wire::Task;
 
 pub const SHELL_IS_BUSY: &str = "The shell's command is still running: get_output collects the rest, \
@@ -132,8 +132,7 @@ async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let address = invocation.arguments.address("session")?;
     let packages = invocation.arguments.list("packages")?;
     let background = invocation.arguments.flag("background")?;
-    let mut call = Call::new(Task::Cell { packages }, code, invocation.limits());
-    call.is_permanent = invocation.arguments.flag("permanent")?;
+    let mut call = invocation.call_for_code(Task::Cell { packages }, code)?;
     let default_timeout = if background { invocation.limits().max_timeout } else { call.timeout };
     call.timeout = invocation.time_limit("timeout_ms", default_timeout)?;
     invocation.note_unknown_arguments();

@@ -69,10 +69,10 @@ pub enum Order {
     /// Collects garbage and gives the freed memory back to the system. The guest reports nothing.
     #[serde(rename = "tidy")]
     CollectGarbage,
-    /// Passes on a [`Request::ParentRequest`] from one of this guest's child processes, with that request's blob.
+    /// Passes on a [`Request::AskParent`] from one of this guest's child processes, with that request's blob.
     /// [`Report::ParentReply`] answers it.
     #[serde(rename = "errand")]
-    ParentRequest {
+    AskParent {
         child: u32,
         id: u32,
         message: String,

@@ -79,7 +79,7 @@ pub enum Request {
     /// passes the message on unread. A saved session's children run a later build than their parent, so these messages
     /// too are only ever added to.
     #[serde(rename = "errand")]
-    ParentRequest {
+    AskParent {
         message: String,
     },
     /// Asks whether the session has a terminal.

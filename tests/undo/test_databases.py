@@ -32,23 +32,37 @@ def totals(db):
     return db.execute("select count(*), sum(n) from t").fetchone()
 
 
-def test_a_connected_program_sees_a_sound_database_after_an_undo_and_a_redo(client, connect, mode):
+def test_a_connected_program_sees_a_sound_database_after_an_undo_and_a_redo(client, connect):
     client.ok(OPEN + CHANGE + "db.close()")
-    host = connect()
-    assert totals(host) == CHANGED
+    host, other = connect(), connect()
+    assert totals(host) == totals(other) == CHANGED
     for action, expected in [("undo", ORIGINAL), ("redo", CHANGED), ("undo", ORIGINAL)]:
         reply = client.manage(action)
         assert not reply.is_error, reply
-        assert totals(host) == expected
+        assert totals(host) == totals(other) == expected
     host.execute("update t set n = 3")
     assert totals(host) == totals(connect()) == (2000, 6000)
 
 
-def test_the_sessions_own_connection_goes_back_too(client, connect):
+def test_two_connected_programs_do_not_keep_a_schema_that_was_undone(client, connect):
+    client.ok(OPEN + "db.execute('create table undone (a)'); db.close()")
+    first, second = connect(), connect()
+    assert first.execute("select * from undone").fetchall() == second.execute("select * from undone").fetchall() == []
+    assert not client.manage("undo").is_error
+    first.execute("create table other (b)")
+    with pytest.raises(sqlite3.OperationalError, match="no such table"):
+        second.execute("insert into undone values (1)")
+    assert totals(second) == ORIGINAL
+
+
+def test_the_sessions_own_connection_goes_back_too(client, connect, mode):
     client.ok(OPEN + "db.execute('select count(*) from t').fetchall()")
     client.ok(CHANGE)
     reply = client.manage("undo")
     assert not reply.is_error, reply
+    if mode == "wal":
+        assert "must be closed and opened again" in reply
+        client.ok("db.close()\n" + OPEN)
     assert client.ok("db.execute('select count(*), sum(n) from t').fetchall()").startswith(f"[{ORIGINAL}]")
     client.ok(CHANGE + "db.close()")
     assert totals(connect()) == CHANGED

@@ -46,7 +46,9 @@ def test_a_file_that_was_open_before_a_killed_call_can_still_be_written(client, 
 
 def test_a_rollback_leaves_a_file_that_the_user_changed_during_the_call(client, data):
     code = f"open({LEDGER!r}, 'w').write('code'); open('/mnt/data/ready', 'w').close()\n"
-    call = client.start_call("run_python", code=f"import os\n{code}while not os.path.exists('/mnt/data/go'): pass\nos.abort()")
+    call = client.start_call(
+        "run_python", code=f"import os\n{code}while not os.path.exists('/mnt/data/go'): pass\nos.abort()"
+    )
     eventually((data / "ready").exists)
     (data / "ledger.csv").write_text("the user's own")
     (data / "go").touch()

@@ -50,9 +50,12 @@ def test_a_change_that_is_too_large_to_keep_is_refused_unless_it_is_permanent(st
     assert not client.manage("undo", skip_changed=True).is_error and (data / "ledger.csv").exists()
 
 
-def test_permanent_works_for_the_file_tools_uploads_and_scripts(start, big, cli):
+def test_permanent_works_for_other_tools_uploads_and_scripts(start, big, cli):
     server, content = start("--max-undo=1MiB", "--stdio", "--streamable", "--port=0"), big.read_bytes()
     assert "cannot be undone" in server.stdio.call("write_file", path="/mnt/data/big", content="", permanent=True)
+    big.write_bytes(content)
+    assert not server.stdio.call("pyodide_execute", code=DESTROY["rewrite"], permanent=True).is_error
+    assert not big.read_bytes()
     big.write_bytes(content)
     refused = request(server.port, "PUT", "/files/mnt/data/big", b"1")
     assert refused.status == 507 and "permanent" in refused.body.decode() and big.read_bytes() == content
@@ -130,12 +133,13 @@ def test_a_full_disk_under_the_mount_loses_nothing(start, data):
     assert not client.manage("undo").is_error and ledger.read_bytes() == content
 
 
-def test_a_journal_that_cannot_be_written_refuses_what_would_destroy(start, data, journal):
+def test_a_journal_that_cannot_be_written_refuses_what_would_destroy(start, data, journal, cli):
     journal.parent.mkdir(parents=True)
     journal.touch()
     client, before = start().stdio, tree(data)
     assert "the undo journal cannot be written" in client.run("open('/mnt/data/ledger.csv', 'w')")
     assert tree(data) == before and "cannot be undone" in client.ok("open('/mnt/data/new', 'w').close()")
+    assert f"{journal} cannot be written" in cli("doctor").stdout
 
 
 def test_damaged_old_content_is_not_restored(client, data, journal):

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import pytest
 from harness.folders import tree
-from random_steps import PRELUDE, RandomStep, expected_tree
+from harness.random_steps import PRELUDE, RandomStep, expected_tree
 
 
 class Model:

@@ -32,7 +32,7 @@ def test_files_go_back_after_a_restart(start, data, flags):
 
 
 def test_files_go_back_after_a_sleep_and_the_variables_stay(start, data, store):
-    client, before = start("--workspace=w", *store.flags, "--sleep-after=1").stdio, tree(data)
+    client, before = start("--workspace=w", *store.flags, "--idle-timeout=1").stdio, tree(data)
     client.ok("x = 'before'")
     client.ok(DELETE)
     store.await_sleep()
@@ -74,7 +74,7 @@ def test_the_commands_list_show_ask_undo_and_redo(client, data, cli):
     client.ok(DELETE, session="other")
     after, history = tree(data), cli("history")
     deletion, rewrite = ids(history)
-    assert "session other, step 1: import shutil" in history.stdout and f"replaced {data}/ledger.csv" in history.stdout
+    assert "session other, step 1: `import shutil" in history.stdout and f"replaced {data}/ledger.csv" in history.stdout
     assert "-rent,900\n+rent,950\n" in cli("history", rewrite).stdout
 
     for answer in ["", "n\n"]:

@@ -72,7 +72,7 @@ def test_a_step_that_changes_no_shared_file_adds_nothing_to_its_reply(client, jo
 
 
 def test_counts_are_true_however_many_files_are_named(client, data):
-    reply = client.ok("for n in range(2500): open(f'/mnt/data/{n}', 'w').close()")
+    reply = client.ok("for n in range(2500): open(f'/mnt/data/{n}', 'w').close()").splitlines()[-1]
     assert "created 2500 files" in reply and len(reply) < 1000
     assert int(re.search(r"and (\d+) more", reply)[1]) + reply.count("/mnt/data/") == 2500
     done(client.manage("undo"))
@@ -155,7 +155,7 @@ def test_the_file_tools_and_uploads_are_steps(start, data):
     server = start("--streamable", "--port=0")
     client, before = server.connect("streamable", query="?workspace=w").initialize(), tree(data)
     assert f"Step 1 replaced {LEDGER} (was 18 bytes" in client.call("write_file", path=LEDGER, content="a b")
-    assert f"Step 2 replaced {LEDGER}" in client.call("edit_file", path=LEDGER, old_text="b", new_text="c")
+    assert f"Step 2 replaced {LEDGER}" in client.call("edit_file", path=LEDGER, old="b", new="c")
     assert request(server.port, "PUT", f"/files{LEDGER}?workspace=w", b"sent").json()["step"] == 3
     assert "Step 4 created" in client.call("write_file", path="/mnt/data/new/deep/a", content="")
     for content in ["sent", "a c", "a b"]:
@@ -172,13 +172,10 @@ def test_a_write_to_the_working_folder_is_a_step(client):
     assert client.call("read_file", path="a") == "one"
 
 
-@pytest.mark.parametrize(
-    ("tool", "arguments"),
-    [("pyodide_execute", {}), ("run_code", {}), ("execute_python", {})],
-)
-def test_the_tools_of_other_servers_are_steps(client, data, tool, arguments):
+@pytest.mark.parametrize("tool", ["pyodide_execute", "run_code", "execute_python"])
+def test_the_tools_of_other_servers_are_steps(client, data, tool):
     before = tree(data)
-    done(client.call(tool, code="import shutil; shutil.rmtree('/mnt/data/photos')", **arguments))
+    done(client.call(tool, code="import shutil; shutil.rmtree('/mnt/data/photos')"))
     assert tree(data) != before
     done(client.manage("undo"))
     assert tree(data) == before
@@ -214,7 +211,7 @@ def test_history_lists_steps_and_shows_a_diff(client):
     client.ok(f"open({LEDGER!r}, 'w').write(text.replace('900', '950'))")
     client.ok("open('/mnt/data/photos/2020/00.jpg', 'ab').write(b'1')")
     first, second, _ = client.manage("history").splitlines()
-    assert re.fullmatch(r"Step 1, \d{4}-.*Z, text = open.*: changed no shared file\. Variables can go back\.", first)
+    assert re.fullmatch(r"Step 1, \d{4}-.*Z, `text = open.*: changed no shared file\. Variables can go back\.", first)
     assert f"replaced {LEDGER} (was 18 bytes, now 18)" in second
     diff = "@@ -1,2 +1,2 @@\n-rent,900\n+rent,950\n food,300"
     assert client.manage("history", step=2).endswith(diff)

@@ -146,19 +146,19 @@ impl InheritedLocks {
     }
 }
 
-const WHOLE_FILE: Lock = Lock { kind: LockKind::Exclusive, start: 0, len: 0 };
+pub const WHOLE_FILE: Lock = Lock { kind: LockKind::Exclusive, start: 0, len: 0 };
 
-/// Fails with `WouldBlock` if any part of the file is locked through another descriptor than `file`.
-pub fn check_unlocked(file: &File) -> io::Result<()> {
-    match fcntl_lock(file, libc::F_OFD_GETLK, WHOLE_FILE)?.kind {
+/// Fails with `WouldBlock` if a lock through another descriptor than `file` is in the way of `lock`.
+pub fn check_lock(file: &File, lock: Lock) -> io::Result<()> {
+    match fcntl_lock(file, libc::F_OFD_GETLK, lock)?.kind {
         LockKind::Unlocked => Ok(()),
         LockKind::Shared | LockKind::Exclusive => Err(errno(libc::EAGAIN)),
     }
 }
 
-/// Locks all of the file until `file` is closed. Fails with `WouldBlock` if another descriptor has a lock on it.
-pub fn lock_exclusively(file: &File) -> io::Result<()> {
-    fcntl_lock(file, libc::F_OFD_SETLK, WHOLE_FILE).map(drop)
+/// Takes `lock` until `file` is closed, or fails as [`check_lock`] does.
+pub fn set_lock(file: &File, lock: Lock) -> io::Result<()> {
+    fcntl_lock(file, libc::F_OFD_SETLK, lock).map(drop)
 }
 
 impl Drop for HeldLocks {

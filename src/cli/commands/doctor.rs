@@ -6,6 +6,7 @@ use std::process::ExitCode;
 
 use crate::broker::HOW_TO_GET_CHROMIUM;
 use crate::cli::app::App;
+use crate::cli::settings::is_writable;
 use crate::config::Config;
 use crate::persist::store::Store;
 use crate::session::{Call, Outcome, Owner};
@@ -54,6 +55,18 @@ pub async fn doctor(config: &Config) -> anyhow::Result<ExitCode> {
             Err(error) => checklist
                 .fail("store", format!("{}: {error:#}. Mend it, or choose another with --state.", store.location)),
         }
+    }
+    let journal = config.undo.folder.display();
+    match (app.broker.journals.is_on(), is_writable(&config.undo.folder)) {
+        (false, _) => checklist.warn("undo", "changes to files cannot be undone (--max-undo 0)"),
+        (true, true) => checklist.ok("undo", format!("old content is kept in {journal}")),
+        (true, false) => checklist.fail(
+            "undo",
+            format!(
+                "{journal} cannot be written, so no file of a mount can be replaced or deleted. Name a writable \
+                 folder with --state or XDG_DATA_HOME, or pass --max-undo 0."
+            ),
+        ),
     }
     for mount in app.broker.mounts.of(&Owner::Local.id()).iter() {
         match mount.check() {

@@ -7,6 +7,7 @@ pub mod values;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::error::{ContextKind, ContextValue};
 use clap::parser::ValueSource;
 use clap::{Args, CommandFactory, FromArgMatches, Parser, Subcommand, ValueEnum};
 
@@ -281,6 +282,19 @@ pub struct SandboxFlags {
     pub terminal: Option<TerminalMode>,
 }
 
+/// If an unknown flag is the start of a known one, makes that the suggestion. Otherwise clap may suggest another.
+fn suggest_full_flag(mut error: clap::Error, command: &clap::Command) -> clap::Error {
+    let (Some(given), Some(_)) = (error.get(ContextKind::InvalidArg), error.get(ContextKind::SuggestedArg)) else {
+        return error;
+    };
+    let mut flags = command.get_arguments().filter_map(|arg| Some(format!("--{}", arg.get_long()?)));
+    if let Some(flag) = flags.find(|flag| flag.starts_with(&given.to_string())) {
+        error.insert(ContextKind::SuggestedArg, ContextValue::String(flag));
+        error.remove(ContextKind::Usage);
+    }
+    error
+}
+
 impl Cli {
     pub fn is_serving(&self) -> bool {
         matches!(self.command, None | Some(Command::Serve))
@@ -289,7 +303,8 @@ impl Cli {
     /// Parses the process's arguments. Exits with a usage message if they are wrong.
     pub fn from_command_line() -> Self {
         let mut command = Self::command();
-        let matches = command.get_matches_mut();
+        let matches = command.try_get_matches_from_mut(std::env::args_os());
+        let matches = matches.unwrap_or_else(|error| suggest_full_flag(error, &command).exit());
         let mut cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
         cli.given = given_flags(&command, &matches);
         let mut conflict = None;

@@ -30,7 +30,7 @@ struct ChildRole {
 impl RequestHandler for ChildRole {
     fn start(&mut self, request: Request, blob: Bytes, access: &mut Access) -> Result<Work, Refusal> {
         match request {
-            Request::ParentRequest { message } => self.parent.ask(message, blob),
+            Request::AskParent { message } => self.parent.ask(message, blob),
             _ => self.runner.start(request, blob, access),
         }
     }

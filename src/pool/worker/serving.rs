@@ -215,7 +215,7 @@ impl<R: RequestHandler> Worker<R> {
             Request::Connect { .. }
                 | Request::Socket { .. }
                 | Request::Listener { .. }
-                | Request::ParentRequest { .. }
+                | Request::AskParent { .. }
                 | Request::CallTool { .. }
                 | Request::StartBrowser
                 | Request::Browser { .. }

@@ -135,7 +135,8 @@ impl Call {
             Task::Variables => "listing the variables".into(),
             _ => {
                 let start = String::from_utf8_lossy(&self.input[..self.input.len().min(1000)]);
-                format!("`{:.60}`", start.trim().lines().next().unwrap_or_default())
+                let line = start.trim().lines().next().unwrap_or_default();
+                format!("`{line:.60}{}`", if line.chars().count() > 60 { "..." } else { "" })
             }
         }
     }

@@ -15,7 +15,7 @@ use super::waits::{CommandProgress, wait};
 use super::{default_session, describe_sandbox};
 use crate::broker::terminal::{self, INTERRUPT};
 use crate::config::TerminalMode;
-use crate::session::{Address, Call, Caller, ProgressReader, SHELL_STATUS, Session, SessionGuard};
+use crate::session::{Address, Caller, ProgressReader, SHELL_STATUS, Session, SessionGuard};
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
 use crate::tools::python::SHELL_IS_BUSY;
@@ -154,7 +154,7 @@ async fn execute_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let _guard = lock_commands(invocation, &session).await?;
     let scrollback = Scrollback::of(&session, &invocation.toolbox);
     let log_entry = format!(">>> {code}");
-    let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.limits());
+    let mut call = invocation.call_for_code(Task::Cell { packages: Vec::new() }, code)?;
     (call.timeout, call.interleaved) = (invocation.limits().max_timeout, true);
     let call = invocation.start_background_call(&session, call).await?;
     scrollback.clear();

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::{describe_sandbox, drop_file_note};
 use crate::picture;
-use crate::session::{Call, Caller, FailureKind, Outcome, Transcript};
+use crate::session::{Caller, FailureKind, Outcome, Transcript};
 use crate::text::capped::CappedText;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
@@ -34,10 +34,10 @@ fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
 
 async fn run_code(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
+    let call = invocation.call_for_code(Task::RichCell, code)?;
     invocation.note_unknown_arguments();
     let temporary = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
-    let mut transcript =
-        invocation.run(&temporary.session, Call::new(Task::RichCell, code, invocation.limits())).await?;
+    let mut transcript = invocation.run(&temporary.session, call).await?;
     temporary.end().await;
     drop_file_note(&mut transcript);
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use rmcp::model::CallToolResult;
 
 use super::{default_session, describe_sandbox};
-use crate::session::{Call, Caller};
+use crate::session::Caller;
 use crate::tools::hints::Effect;
 use crate::tools::invocation::Invocation;
 use crate::tools::schema::{ArgumentType, Schema};
@@ -33,7 +33,7 @@ fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
 
 async fn run_python(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
-    let mut call = Call::new(Task::Cell { packages: Vec::new() }, code, invocation.limits());
+    let mut call = invocation.call_for_code(Task::Cell { packages: Vec::new() }, code)?;
     call.timeout = invocation.time_limit("timeout_ms", call.timeout)?;
     invocation.note_unknown_arguments();
 

@@ -97,7 +97,8 @@ fn describe_read(_: &Toolbox, _: &Caller) -> Schema {
 }
 
 async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
-    let mut call = Call::new(Task::FreshCell, invocation.arguments.required_text("code")?, invocation.limits());
+    let code = invocation.arguments.required_text("code")?;
+    let mut call = invocation.call_for_code(Task::FreshCell, code)?;
     (call.timeout, call.interleaved) = (invocation.time_limit("timeout", DEFAULT_TIMEOUT)?, true);
     invocation.note_unknown_arguments();
     let session = invocation.open(&default_session())?;

@@ -33,6 +33,9 @@ fn describe(toolbox: &Toolbox, _: &Caller) -> Schema {
 async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
     let code = invocation.arguments.required_text("code")?;
     let packages = invocation.arguments.list("libraries")?;
+    let task = Task::Script { filename: FILENAME.into(), argv: vec![FILENAME.into()] };
+    let mut call = invocation.call_for_code(task, code)?;
+    call.interleaved = true;
     invocation.note_unknown_arguments();
 
     let temporary = invocation.toolbox.registry.create_temporary(&invocation.caller)?;
@@ -43,9 +46,6 @@ async fn execute(invocation: &mut Invocation) -> Result<CallToolResult> {
             bail!("the libraries were not installed, so the script did not run: {message}");
         }
     }
-    let task = Task::Script { filename: FILENAME.into(), argv: vec![FILENAME.into()] };
-    let mut call = Call::new(task, code, invocation.limits());
-    call.interleaved = true;
     let mut transcript = invocation.run(&temporary.session, call).await?;
     temporary.end().await;
     drop_file_note(&mut transcript);

@@ -127,18 +127,21 @@ impl ContentWriter {
 
     /// Returns the link's name, or `None` if no link can be made, as between two disks.
     fn link(&mut self, path: &CheckedPath, size: u64) -> io::Result<Option<String>> {
+        self.reserve(size)?;
         self.links_made += 1;
         let name = self.links_made.to_string();
         if path.dir.hard_link(&path.path, &self.dir, &name).is_err() {
+            self.space.release(size);
             return Ok(None);
         }
-        self.reserve(size).inspect_err(|_| drop(self.dir.remove_file(&name)))?;
         Ok(Some(name))
     }
 
     /// Removes the link to a file that has not been removed after all.
     pub fn discard(&self, kept: &KeptFile) {
-        kept.link.iter().for_each(|name| drop(self.dir.remove_file(name)));
+        let Some(name) = &kept.link else { return };
+        self.space.release(self.dir.symlink_metadata(name).map_or(0, |meta| meta.len()));
+        let _ = self.dir.remove_file(name);
     }
 }
 

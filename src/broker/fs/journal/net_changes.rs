@@ -18,7 +18,7 @@ pub struct NetChanges {
     pub present: PathMap<PresentFile>,
     /// Those that existed before the first record, and have been removed.
     removed: PathMap<Attributes>,
-    /// How many old bytes were kept, by the offset of the file's [`Record::Modify`].
+    /// The longest run of old bytes that was kept, by the offset of the file's [`Record::Modify`].
     overwritten: HashMap<u64, u64>,
 }
 
@@ -61,7 +61,10 @@ impl NetChanges {
                 let file = self.present.entry(path.clone()).or_insert_with(|| PresentFile::existing(path, *old));
                 file.modify.get_or_insert((line.offset, false)).1 |= line.is_permanent;
             }
-            Record::OldBytes { of, bytes, .. } => *self.overwritten.entry(*of).or_default() += bytes.len,
+            Record::OldBytes { of, bytes, .. } => {
+                let longest = self.overwritten.entry(*of).or_default();
+                *longest = bytes.len.max(*longest);
+            }
             Record::Remove { path, old, .. } => {
                 let file = self.present.remove(path).unwrap_or_else(|| PresentFile::existing(path, *old));
                 self.removed.extend(file.origin);

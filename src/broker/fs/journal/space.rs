@@ -124,6 +124,12 @@ impl Space {
         self.inventory.lock().used_bytes += bytes;
     }
 
+    /// Takes back bytes that were counted, and are not kept after all.
+    pub fn release(&self, bytes: u64) {
+        let mut inventory = self.inventory.lock();
+        inventory.used_bytes = inventory.used_bytes.saturating_sub(bytes);
+    }
+
     /// Call this when an entry has ended. Prunes older steps if the entry has taken the owner past the limit.
     pub fn trim_after(&self, entry: &Entry) {
         let mut inventory = self.inventory.lock();

@@ -221,7 +221,7 @@ impl FileView {
     }
 
     /// The XXH3-128 of the content, or of its two ends if it is large, and whether the file is an SQLite database. A
-    /// database's change counter is left out, as an undo does not put that back.
+    /// database's counters are left out, as an undo does not put those back.
     pub fn hash(&self, mounts: &Mounts) -> io::Result<(String, bool)> {
         let size = self.attributes.size;
         let mut bytes = match size <= MAX_HASHED_BYTES {
@@ -232,7 +232,7 @@ impl FileView {
         };
         let is_database = sqlite::is_header(&bytes);
         if is_database {
-            sqlite::set_change_counter(&mut bytes, 0);
+            sqlite::clear_counters(&mut bytes);
         }
         Ok((format!("{:032x}", XxHash3_128::oneshot(&bytes)), is_database))
     }

@@ -3,6 +3,7 @@
 //! `history.rs` chooses the entries, `plan.rs` checks that they can be reverted without overwriting anyone's work, and
 //! `revert.rs` changes the files. `past.rs` only reads old versions.
 
+mod databases;
 pub mod history;
 pub mod past;
 mod plan;

@@ -4,13 +4,14 @@
 //! as that entry left it. Otherwise something else has changed the file, and its records are skipped. Every method may
 //! block.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::fmt::{self, Display, Formatter};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use cap_std::fs::Metadata;
 
+use super::databases::{DatabaseChange, Databases};
 use crate::broker::fs::journal::format::{Attributes, Fingerprint, KeptFile, Record, StoredBytes};
 use crate::broker::fs::journal::log::Line;
 use crate::broker::fs::journal::path_map::{PathMap, move_descendants};
@@ -58,8 +59,7 @@ pub struct Planner<'a> {
     blocked: PathMap<Conflict>,
     /// The causes of the records that were skipped.
     pub conflicts: PathMap<Obstacle>,
-    /// The present paths of the databases that will change.
-    pub databases: BTreeSet<PathBuf>,
+    pub databases: Databases,
 }
 
 impl EntryRecords {
@@ -76,6 +76,25 @@ impl EntryRecords {
     /// The old bytes that belong to a [`Record::Modify`].
     pub fn old_bytes(&self, modify: &Line) -> &[(u64, StoredBytes)] {
         modify.offset.and_then(|offset| self.old_bytes.get(&offset)).map_or(&[], Vec::as_slice)
+    }
+
+    /// What reverting the entry does to a database. `files` are the database's own file, and then its companions.
+    fn change_to_database(&self, files: &[PathBuf]) -> DatabaseChange {
+        let is_wal_header = |bytes: &StoredBytes| {
+            let mut header = [0; _];
+            bytes.read_into(&self.folder, 0, &mut header).is_ok() && sqlite::is_in_wal_mode(&header)
+        };
+        let changes_more = |line: &Line| match &line.record {
+            Record::Modify { path, .. } if *path == files[0] => {
+                self.old_bytes(line).iter().any(|(offset, bytes)| *offset == 0 && !is_wal_header(bytes))
+            }
+            Record::Create { path, .. } | Record::Remove { path, .. } | Record::Modify { path, .. } => {
+                files.contains(path)
+            }
+            Record::Rename { from, to, .. } => files.iter().any(|file| file.starts_with(from) || file.starts_with(to)),
+            _ => false,
+        };
+        if self.lines.iter().any(changes_more) { DatabaseChange::Any } else { DatabaseChange::WalPages }
     }
 
     /// The view of a removed file. Returns `None` if the entry has lost it.
@@ -123,7 +142,12 @@ impl EntryRecords {
 
 impl<'a> Planner<'a> {
     pub fn new(mounts: &'a Mounts) -> Self {
-        Self { tree: Tree::new(mounts), blocked: PathMap::new(), conflicts: PathMap::new(), databases: BTreeSet::new() }
+        Self {
+            tree: Tree::new(mounts),
+            blocked: PathMap::new(),
+            conflicts: PathMap::new(),
+            databases: Databases::new(),
+        }
     }
 
     /// Returns the indices of the lines to revert, in that order. Only lines that `is_selected` are looked at. Entries
@@ -132,7 +156,7 @@ impl<'a> Planner<'a> {
         &mut self,
         entry: &EntryRecords,
         is_selected: impl Fn(usize) -> bool,
-        is_in_use: impl Fn(&Path) -> bool,
+        is_in_use: impl Fn(&Path, DatabaseChange) -> bool,
     ) -> Vec<usize> {
         let selected = || entry.lines.iter().enumerate().filter(|(index, _)| is_selected(*index));
         let mut databases = Vec::new();
@@ -151,7 +175,12 @@ impl<'a> Planner<'a> {
     }
 
     /// A database and its companion files go back together or not at all.
-    fn check_database(&mut self, database: &Path, entry: &EntryRecords, is_in_use: impl Fn(&Path) -> bool) {
+    fn check_database(
+        &mut self,
+        database: &Path,
+        entry: &EntryRecords,
+        is_in_use: impl Fn(&Path, DatabaseChange) -> bool,
+    ) {
         let files = Vec::from_iter(sqlite::all_files(database));
         let within_entry = |line: &Line| match (&line.record, line.is_permanent) {
             (Record::OtherWriter { path }, _) if files.contains(path) => Some((path.clone(), Obstacle::Changed)),
@@ -167,13 +196,15 @@ impl<'a> Planner<'a> {
             },
             _ => None,
         };
-        let in_use = on_disk.as_ref().filter(|path| !self.databases.contains(*path) && is_in_use(path));
+        let change = entry.change_to_database(&files);
+        let unchecked = on_disk.filter(|path| self.databases.get(path) < Some(&change));
+        let in_use = unchecked.as_ref().filter(|path| is_in_use(path, change));
         let conflict = (in_use.map(|path| (path.clone(), Obstacle::InUse)))
             .or_else(|| files.iter().find_map(|file| self.blocked.get(file).cloned()))
             .or_else(|| entry.lines.iter().find_map(within_entry));
         match conflict {
             Some(conflict) => self.blocked.extend(files.into_iter().map(|file| (file, conflict.clone()))),
-            None => self.databases.extend(on_disk),
+            None => self.databases.extend(unchecked.map(|path| (path, change))),
         }
     }
 

@@ -6,9 +6,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, bail, ensure};
 
+use super::databases::{self, DatabaseChange, is_in_use};
 use super::history::{History, StepInfo};
 use super::plan::{EntryRecords, Obstacle, Planner};
-use super::revert::{Reverter, is_in_use, lock_databases};
+use super::revert::Reverter;
 use super::rollback::revert_unrecorded;
 use super::selection::Selection;
 use crate::broker::fs::journal::describe::PathNames;
@@ -193,7 +194,7 @@ impl Reversal {
         self.selection.as_ref().is_none_or(|selection| selection.has(self.entries.len() - 1 - entry, line))
     }
 
-    fn plan(&self, planner: &mut Planner, is_in_use: impl Fn(&Path) -> bool) -> io::Result<Plan> {
+    fn plan(&self, planner: &mut Planner, is_in_use: impl Fn(&Path, DatabaseChange) -> bool) -> io::Result<Plan> {
         let mut indices = Vec::new();
         for (index, entry) in self.entries.iter().enumerate() {
             let records = EntryRecords::new(&entry.folder, entry.lines()?);
@@ -229,7 +230,8 @@ impl Reversal {
     /// Fails as [`Self::apply`] would before it changes anything. Returns what would be skipped.
     pub fn check(&self, options: ReversalOptions) -> anyhow::Result<Option<String>> {
         let (mounts, locks) = (&self.history.mounts, InheritedLocks::default());
-        let (_, conflicts) = self.plan(&mut Planner::new(mounts), |path| is_in_use(mounts, path, &locks))?;
+        let (_, conflicts) =
+            self.plan(&mut Planner::new(mounts), |path, change| is_in_use(mounts, path, change, &locks))?;
         self.check_obstacles(&conflicts, options)
     }
 
@@ -238,12 +240,14 @@ impl Reversal {
         let mounts = &self.history.mounts;
         let mut planner = Planner::new(mounts);
         // The databases are only looked at first, as locking one would change the lock of a guest that may yet stay.
-        let (mut plans, mut conflicts) = self.plan(&mut planner, |path| is_in_use(mounts, path, locks))?;
+        let (mut plans, mut conflicts) =
+            self.plan(&mut planner, |path, change| is_in_use(mounts, path, change, locks))?;
         self.check_obstacles(&conflicts, options)?;
-        let (_locks, in_use) = lock_databases(mounts, &planner.databases, locks);
+        let (_locks, in_use) = databases::lock_all(mounts, &planner.databases, locks);
         if !planner.databases.is_empty() {
             // Another connection may have committed before the locks were taken.
-            let is_unlocked = |path: &Path| !planner.databases.contains(path) || in_use.iter().any(|it| it == path);
+            let is_unlocked =
+                |path: &Path, change| planner.databases.get(path) < Some(&change) || in_use.iter().any(|it| it == path);
             (plans, conflicts) = self.plan(&mut Planner::new(mounts), is_unlocked)?;
         }
         let skipped = self.check_obstacles(&conflicts, options)?;

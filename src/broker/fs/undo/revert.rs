@@ -3,15 +3,14 @@
 //! A file that was changed in place is restored in place, so that its inode, its hard links and the descriptors that
 //! checkpoints have for it stay valid.
 
-use std::collections::BTreeSet;
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes, Permissions};
-use std::io::{self, ErrorKind};
+use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt};
 use cap_std::ambient_authority;
@@ -22,7 +21,6 @@ use crate::broker::fs::journal::format::{Attributes, FileKind, FileTime, KeptFil
 use crate::broker::fs::journal::log::{Line, Log, Status};
 use crate::broker::fs::journal::recorder::Recorder;
 use crate::broker::fs::journal::recording::Intent;
-use crate::broker::fs::locks::{self, InheritedLocks};
 use crate::broker::fs::mounts::Mounts;
 use crate::broker::fs::root::{Root, Target};
 use crate::broker::fs::sqlite;
@@ -30,9 +28,6 @@ use crate::broker::fs::writer::TemporaryFile;
 use crate::broker::host_paths::{FileId, id_of};
 
 const COPY_CHUNK_BYTES: u64 = 8 << 20;
-/// How long a database may stay locked by a short transaction before it counts as in use.
-const DATABASE_TIMEOUT: Duration = Duration::from_secs(2);
-const DATABASE_POLL_INTERVAL: Duration = Duration::from_millis(2);
 
 pub struct Reverter<'a> {
     pub mounts: &'a Mounts,
@@ -44,12 +39,12 @@ pub struct Reverter<'a> {
     pub is_entry_kept: bool,
 }
 
-fn root_of(mounts: &Mounts, path: &Path) -> io::Result<(Arc<Root>, PathBuf)> {
+pub(super) fn root_of(mounts: &Mounts, path: &Path) -> io::Result<(Arc<Root>, PathBuf)> {
     let (mount, inner) = mounts.locate_host_path(path).ok_or(io::Error::other("its folder is not a writable mount"))?;
     Ok((mount.root(true)?, inner))
 }
 
-fn open(target: &Target, for_writing: bool) -> io::Result<File> {
+pub(super) fn open(target: &Target, for_writing: bool) -> io::Result<File> {
     target.checked.open(OpenOptions::new().read(true).write(for_writing).follow(FollowSymlinks::No))
 }
 
@@ -76,50 +71,6 @@ fn set_owner_and_xattrs(file: &File, kept: &KeptFile) {
             let _ = xattr::FileExt::set_xattr(file, OsStr::from_bytes(&name), &value);
         }
     }
-}
-
-/// The descriptor through which to lock the database at `path`: that of a guest's own lock, if there is one.
-fn open_database(mounts: &Mounts, path: &Path, inherited: &InheritedLocks) -> io::Result<File> {
-    let (root, inner) = root_of(mounts, path)?;
-    let target = root.target_to_change(inner)?;
-    let file = open(&target, true).or_else(|_| open(&target, false))?;
-    Ok(inherited.descriptor_for(id_of(&file.metadata()?)).unwrap_or(file))
-}
-
-fn retry_until_free(mut attempt: impl FnMut() -> io::Result<()>) -> io::Result<()> {
-    let deadline = Instant::now() + DATABASE_TIMEOUT;
-    loop {
-        match attempt() {
-            Err(error) if error.kind() == ErrorKind::WouldBlock && Instant::now() < deadline => {}
-            outcome => return outcome,
-        }
-        std::thread::sleep(DATABASE_POLL_INTERVAL);
-    }
-}
-
-/// Whether a connection other than the guests' own keeps a lock on the database at `path`.
-pub fn is_in_use(mounts: &Mounts, path: &Path, inherited: &InheritedLocks) -> bool {
-    let check = |file: File| retry_until_free(|| locks::check_unlocked(&file));
-    open_database(mounts, path, inherited).and_then(check).is_err_and(|error| error.kind() == ErrorKind::WouldBlock)
-}
-
-/// Locks each of `databases` against all other connections. Returns the locks, and the databases that are in use.
-pub fn lock_databases(
-    mounts: &Mounts,
-    databases: &BTreeSet<PathBuf>,
-    inherited: &InheritedLocks,
-) -> (Vec<File>, Vec<PathBuf>) {
-    let (mut held, mut in_use) = (Vec::new(), Vec::new());
-    for path in databases {
-        let lock = |file: File| retry_until_free(|| locks::lock_exclusively(&file)).map(|()| file);
-        match open_database(mounts, path, inherited).and_then(lock) {
-            Ok(file) => held.push(file),
-            Err(error) if error.kind() == ErrorKind::WouldBlock => in_use.push(path.clone()),
-            // The file is read-only, or its file system has no locks. No connection can then be writing it safely.
-            Err(_) => {}
-        }
-    }
-    (held, in_use)
 }
 
 impl Reverter<'_> {
@@ -196,7 +147,7 @@ impl Reverter<'_> {
             }
             (FileKind::Symlink, _, Some(bytes)) => {
                 let mut link_target = Vec::new();
-                self.copy_out(bytes, |_, chunk| Ok(link_target.extend_from_slice(chunk)))?;
+                self.copy_out(bytes, |_, chunk| link_target.write_all(chunk))?;
                 self.recorder.record(create, || dir.symlink_contents(OsString::from_vec(link_target), path))
             }
             (_, link, copy) => {
@@ -237,13 +188,17 @@ impl Reverter<'_> {
             opened => opened?,
         };
         if has_new_content {
-            let counter = sqlite::read_header(&file).map(|header| sqlite::change_counter(&header));
+            let database_header = sqlite::read_header(&file);
             // The size comes first, as cutting a file frees room on a full disk.
             self.recorder.set_len(&file, old.size)?;
             for (start, bytes) in old_bytes {
                 self.copy_out(bytes, |offset, chunk| self.write(&file, start + offset, chunk))?;
             }
-            self.advance_change_counter(&file, counter)?;
+            if let Some((before, restored)) = database_header.zip(sqlite::read_header(&file))
+                && let Some(header) = sqlite::with_counters_past(restored, &before)
+            {
+                self.write(&file, 0, &header)?;
+            }
         }
         self.recorder.set_metadata(&file, || set_mode_and_times(&file, old))?;
         Ok(id_of(&file.metadata()?))
@@ -252,16 +207,5 @@ impl Reverter<'_> {
     fn write(&self, file: &File, start: u64, bytes: &[u8]) -> io::Result<()> {
         let intent = Intent::Modify { file, start, end: start + bytes.len() as u64 };
         self.recorder.record(intent, || file.write_all_at(bytes, start))
-    }
-
-    /// Moves a restored database's change counter past `counter`, its value before the restore. If it went back, a later
-    /// commit would give it a value that another connection has cached other pages under.
-    fn advance_change_counter(&self, file: &File, counter: Option<u32>) -> io::Result<()> {
-        let (Some(counter), Some(mut header)) = (counter, sqlite::read_header(file)) else { return Ok(()) };
-        if sqlite::change_counter(&header) == counter {
-            return Ok(());
-        }
-        sqlite::set_change_counter(&mut header, counter.wrapping_add(1));
-        self.write(file, 0, &header)
     }
 }

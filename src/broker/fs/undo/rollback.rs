@@ -6,8 +6,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::databases;
 use super::plan::{EntryRecords, Obstacle, Planner};
-use super::revert::{Reverter, lock_databases};
+use super::revert::Reverter;
 use crate::broker::fs::journal::describe;
 use crate::broker::fs::journal::ending::Ending;
 use crate::broker::fs::journal::format::Record;
@@ -46,13 +47,13 @@ pub(super) fn revert_unrecorded(
 ) -> io::Result<Vec<(PathBuf, Obstacle)>> {
     let entry = EntryRecords::new(folder, log::read(folder)?.1.into_iter().chain(ends).collect());
     let mut planner = Planner::new(mounts);
-    let mut plan = planner.plan(&entry, |_| true, |_| false);
+    let mut plan = planner.plan(&entry, |_| true, |_, _| false);
     let (_locks, in_use) =
-        lock.map(|inherited| lock_databases(mounts, &planner.databases, inherited)).unwrap_or_default();
+        lock.map(|inherited| databases::lock_all(mounts, &planner.databases, inherited)).unwrap_or_default();
     // Another connection may have committed before the locks were taken.
     if lock.is_some() && !planner.databases.is_empty() {
         planner = Planner::new(mounts);
-        plan = planner.plan(&entry, |_| true, |path| in_use.iter().any(|database| database == path));
+        plan = planner.plan(&entry, |_| true, |path, _| in_use.iter().any(|database| database == path));
     }
     let recorder = Recorder::unrecorded();
     let reverter = Reverter { mounts, recorder: &recorder, entry: &entry, voiding: Some(log), is_entry_kept: false };

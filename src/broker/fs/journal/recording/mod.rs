@@ -2,13 +2,14 @@
 //!
 //! Files are known by inode here, as one file can have several paths. Every method blocks.
 
+mod in_place;
+mod tracking;
+
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
 use std::io::{self, ErrorKind};
-use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::SystemTime;
 
 use cap_std::fs::{Metadata, MetadataExt};
 
@@ -21,12 +22,9 @@ use super::net_changes::NetChanges;
 use super::space::Space;
 use crate::broker::fs::mounts::Mounts;
 use crate::broker::fs::root::Target;
-use crate::broker::fs::sqlite;
 use crate::broker::host_paths::{FileId, id_of};
-use crate::os;
+use tracking::{Coverage, TrackedFile};
 
-/// A write in place keeps whole blocks of this size, so that many small writes make few records.
-const BLOCK_BYTES: u64 = 4096;
 /// These two bound the memory and the disk that one step's log can take.
 const MAX_RECORDS: usize = 1_000_000;
 const MAX_LOG_BYTES: u64 = 512 << 20;
@@ -87,33 +85,6 @@ pub struct EntryFiles {
     pub folder: PathBuf,
     pub log: Log,
     content: ContentWriter,
-}
-
-/// A file that the entry has changed or moved.
-struct TrackedFile {
-    /// The file's attributes after the entry's last change to it. Any difference is another writer's doing.
-    left_as: Attributes,
-    coverage: Coverage,
-    /// Whether the file was written, and has not been closed in good order since.
-    is_unfinished: bool,
-    is_database: bool,
-}
-
-/// What the entry has of a file's content from before the entry.
-enum Coverage {
-    /// The file has only been moved.
-    Untouched,
-    /// The file is new. `create` is its record, the path, and the count of folder renames, until the file is moved.
-    New {
-        create: Option<(u64, PathBuf, u64)>,
-    },
-    /// `modify` is the offset of its record, if that could be written. `kept` maps each kept range's start to its end.
-    Modified {
-        modify: Option<u64>,
-        old_size: u64,
-        kept: BTreeMap<u64, u64>,
-    },
-    Permanent,
 }
 
 fn id_in(meta: &Metadata) -> FileId {
@@ -320,18 +291,6 @@ impl Recording {
         })
     }
 
-    /// If something else has changed the file since the entry did, logs that, and forgets what was kept of it.
-    fn check_for_other_writer(&mut self, path: &Path, meta: &Metadata) {
-        let has_other_writer = match self.tracked.get(&id_in(meta)) {
-            Some(file) => !file.left_as.looks_like(&Attributes::of(meta)),
-            None => !meta.is_dir() && self.net.present.contains_key(path),
-        };
-        if has_other_writer {
-            self.tracked.remove(&id_in(meta));
-            self.log_harmless(path, Record::OtherWriter { path: path.into() });
-        }
-    }
-
     /// Logs a file's old attributes, unless the entry has them.
     fn log_modify(&mut self, path: &Path, meta: &Metadata) {
         self.check_for_other_writer(path, meta);
@@ -348,133 +307,4 @@ impl Recording {
                 .insert(id_in(meta), TrackedFile { left_as: old, coverage, is_unfinished: false, is_database: false });
         }
     }
-
-    fn prepare_to_modify(&mut self, file: &File, overwritten: Range<u64>, if_unkept: IfUnkept) -> io::Result<()> {
-        let meta = Metadata::from_file(file)?;
-        let (id, attributes) = (id_in(&meta), Attributes::of(&meta));
-        // Nobody can see a file that has no name, and its removal has kept its content.
-        if meta.nlink() == 0 {
-            return Ok(());
-        }
-        let is_covered =
-            |file: &TrackedFile| !matches!(file.coverage, Coverage::Untouched) && file.left_as.looks_like(&attributes);
-        if !self.tracked.get(&id).is_some_and(is_covered) {
-            let path = os::path_of(file)?;
-            let is_at_path = path.symlink_metadata().is_ok_and(|found| id_of(&found) == id);
-            if !is_at_path || self.mounts.locate_host_path(&path).is_none() {
-                let error = io::Error::other("it was moved out of the mount or deleted while it was open");
-                return self.handle_unkept(&path, error, if_unkept);
-            }
-            self.log_modify(&path, &meta);
-        }
-        let Some(TrackedFile { coverage: Coverage::Modified { modify, old_size, kept }, .. }) = self.tracked.get(&id)
-        else {
-            return Ok(());
-        };
-        let (modify, limit) = (*modify, meta.len().min(*old_size));
-        if overwritten.start >= overwritten.end.min(limit) {
-            return Ok(());
-        }
-        let end = overwritten.end.min(limit).next_multiple_of(BLOCK_BYTES).min(limit);
-        let missing = gaps(kept, overwritten.start / BLOCK_BYTES * BLOCK_BYTES..end);
-        let Err(error) = missing.into_iter().try_for_each(|range| self.keep_range(file, id, modify, range)) else {
-            return Ok(());
-        };
-        let path = os::path_of(file)?;
-        self.handle_unkept(&path, error, if_unkept)?;
-        if let (Ok(files), Some(offset)) = (&self.files, modify) {
-            files.log.set_status(offset, Status::Permanent)?;
-        }
-        self.net.set_permanent(&path);
-        self.tracked.entry(id).and_modify(|file| file.coverage = Coverage::Permanent);
-        Ok(())
-    }
-
-    fn keep_range(&mut self, file: &File, id: FileId, modify: Option<u64>, range: Range<u64>) -> io::Result<()> {
-        let content = &mut self.files()?.content;
-        let of = modify.ok_or(io::Error::other("the undo journal cannot be written"))?;
-        // The guest may have opened the file for writing alone.
-        let bytes = content.keep_range(&os::open_again(file, File::options().read(true))?, range.clone())?;
-        let record = Record::OldBytes { of, offset: range.start, bytes };
-        self.append(Status::Made, &record)?;
-        self.net.apply(&record.into());
-        if let Some(TrackedFile { coverage: Coverage::Modified { kept, .. }, .. }) = self.tracked.get_mut(&id) {
-            kept.insert(range.start, range.end);
-        }
-        Ok(())
-    }
-
-    /// Notes how the change has left its file. `lines` are those that [`Self::prepare`] gave.
-    fn track_result(&mut self, intent: Intent, lines: &[Line], has_succeeded: bool) {
-        match intent {
-            // A write that failed may still have changed the file.
-            Intent::Modify { file, start, end } => self.track_write(file, start < end),
-            _ if !has_succeeded => {}
-            Intent::SetMode(target) => drop(self.track(target, Coverage::Untouched)),
-            Intent::Create { target, .. } | Intent::Replace(target) => {
-                self.forget_removed(target, lines);
-                let offset = lines.last().and_then(|line| line.offset);
-                let create = offset.map(|offset| (offset, target.host_path.clone(), self.folder_renames));
-                if let Some(file) = self.track(target, Coverage::Untouched) {
-                    (file.coverage, file.is_unfinished) = (Coverage::New { create }, false);
-                }
-            }
-            Intent::Remove(target) => self.forget_removed(target, lines),
-            Intent::Rename { to, .. } => {
-                self.forget_removed(to, lines);
-                match self.track(to, Coverage::Untouched) {
-                    Some(TrackedFile { coverage: Coverage::New { create }, .. }) => *create = None,
-                    Some(_) => {}
-                    None => self.folder_renames += 1,
-                }
-            }
-        }
-    }
-
-    /// Notes the attributes of the file at `target`. Returns `None` for a folder.
-    fn track(&mut self, target: &Target, coverage: Coverage) -> Option<&mut TrackedFile> {
-        let meta = look_at(target).ok()?.filter(|meta| !meta.is_dir())?;
-        let left_as = Attributes::of(&meta);
-        let new = TrackedFile { left_as, coverage, is_unfinished: false, is_database: false };
-        Some(self.tracked.entry(id_in(&meta)).and_modify(|file| file.left_as = left_as).or_insert(new))
-    }
-
-    fn track_write(&mut self, file: &File, is_write: bool) {
-        let Ok(meta) = Metadata::from_file(file) else { return };
-        let Some(tracked) = self.tracked.get_mut(&id_in(&meta)) else { return };
-        if is_write && !tracked.is_unfinished {
-            tracked.is_database = sqlite::is_database(file);
-        }
-        tracked.is_unfinished |= is_write;
-        // The kernel's file times are coarse, so another program's commit just after this write could get the same time
-        // and go unseen. An undo over that commit would corrupt the database. A time from the fine clock rules that out.
-        let has_new_time = is_write && tracked.is_database && file.set_modified(SystemTime::now()).is_ok();
-        let meta = if has_new_time { Metadata::from_file(file).unwrap_or(meta) } else { meta };
-        tracked.left_as = Attributes::of(&meta);
-    }
-
-    /// Stops tracking a new file that `lines` have removed, and voids its creation if the removal was not logged.
-    fn forget_removed(&mut self, target: &Target, lines: &[Line]) {
-        let Some(Line { offset, record: Record::Remove { old, kept, .. }, .. }) = lines.first() else { return };
-        let Ok(device) = target.checked.dir.dir_metadata().map(|meta| meta.dev()) else { return };
-        // A file with a link in the journal may have other names, and keeps its inode.
-        let removed = kept.link.is_none().then(|| self.tracked.remove(&(device, old.inode))).flatten();
-        if let (None, Ok(files), Some(TrackedFile { coverage: Coverage::New { create: Some((create, ..)) }, .. })) =
-            (offset, &self.files, removed)
-        {
-            let _ = files.log.set_status(create, Status::Void);
-            self.record_count -= 1;
-        }
-    }
-}
-
-/// The parts of `wanted` that are in none of the ranges of `kept`, which maps each start to its end.
-fn gaps(kept: &BTreeMap<u64, u64>, wanted: Range<u64>) -> Vec<Range<u64>> {
-    let mut next = kept.range(..wanted.start).next_back().map_or(wanted.start, |(_, end)| wanted.start.max(*end));
-    let mut gaps = Vec::new();
-    for (start, end) in kept.range(wanted.clone()).chain([(&wanted.end, &wanted.end)]) {
-        gaps.extend((next < *start).then_some(next..*start));
-        next = next.max(*end);
-    }
-    gaps
 }
