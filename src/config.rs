@@ -1,7 +1,7 @@
 //! All settings, as plain data. `cli/settings.rs` makes them from the flags and the environment, and each part of the
 //! server is handed its own. docs/configuration.md says what each setting means to a user.
 //!
-//! A guest is a confined process that runs V8, and an image is an interpreter as data. The store is where sessions are
+//! A guest is a confined process that runs V8, and an image is a serialised interpreter. The store is where sessions are
 //! saved. An owner is whoever holds one token, and a workspace is a name under which sessions outlast a connection.
 
 use std::collections::{BTreeMap, HashMap};
@@ -86,7 +86,7 @@ pub struct UndoConfig {
     pub folder: PathBuf,
     /// The limit for one owner. Zero turns undo of files off.
     pub max_bytes: u64,
-    /// How long a step is kept. Zero is for ever.
+    /// How long the old content that a call replaced is kept. Zero is for ever.
     pub keep: Duration,
 }
 
@@ -129,7 +129,8 @@ impl std::fmt::Display for StoreLocation {
 /// The settings of the pool, which starts the guests.
 #[derive(Clone)]
 pub struct PoolConfig {
-    /// Whether guests are forked. If false, each interpreter is a new process, and a checkpoint is an image.
+    /// Whether guests are forked. If false, each interpreter is a new process, and the copy that a killed call goes
+    /// back to (the checkpoint) is an image.
     pub forks: bool,
     /// Whether a copy of each session is kept after a call, to go back to if a later call has to be killed.
     pub takes_checkpoints: bool,
@@ -137,8 +138,8 @@ pub struct PoolConfig {
     /// images are restored, before they are needed.
     pub warms_up: bool,
     pub max_memory: u64,
-    /// The memory limit of a saved session whose bundle (the runtime files that it was saved with) can address only 2
-    /// GiB. The limit is above 2 GiB only if the user asked for more, as the session may then already hold more.
+    /// The memory limit of a saved session whose bundle (the runtime files that it was saved with) treats addresses as
+    /// signed, and so is safe only up to 2 GiB. It is higher only if the user passed a higher `--max-memory`.
     pub max_memory_with_signed_addresses: u64,
     /// The local time zone of the code. `None` is UTC.
     pub timezone: Option<String>,
@@ -250,7 +251,7 @@ pub struct BrowserConfig {
     pub max_disk_mib: u32,
     pub search_path: OsString,
     pub temp_dir: PathBuf,
-    /// The variables that pass from the server to the driver and to Chromium.
+    /// The variables that pass from the server to Playwright's driver and to Chromium.
     pub inherited: Vec<(&'static str, OsString)>,
 }
 
@@ -294,6 +295,7 @@ pub enum ToolSet {
     E2b,
     Eryx,
     CodeExecution,
+    /// The tool of the server python-executor.
     Scraper,
     All,
 }
@@ -304,6 +306,7 @@ pub enum ToolSet {
 pub struct CodeExecutionConfig {
     pub first_output_wait: Duration,
     pub between_output_wait: Duration,
+    /// How long to wait for more output once the output looks like a question to the user.
     pub dialog_wait: Duration,
     pub max_wait: Duration,
     pub log_dir: Option<PathBuf>,
@@ -335,8 +338,9 @@ pub struct HttpConfig {
     /// Where clients reach the server's root.
     pub public_url: Option<Url>,
     pub max_upload: u64,
+    /// How long a signed URL of a file works.
     pub link_lifetime: Duration,
-    /// The command that the console shows in clients' configs.
+    /// The command that the web console shows in clients' configs.
     pub launch: LaunchCommand,
 }
 

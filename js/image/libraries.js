@@ -62,33 +62,33 @@ function loadLibrary(readFile, instantiate) {
 /**
  * Returns replacements for the functions of Emscripten's loader, under Emscripten's names.
  * @param {() => import("../types.js").Module} module
- * @param {import("../types.js").Loader} stockLoader
+ * @param {import("../types.js").Loader} emscriptenLoader
  */
-function adaptLoader(module, stockLoader) {
+function adaptLoader(module, emscriptenLoader) {
   const table = () => module().wasmTable;
   replayLog.setTableGetter(table);
-  symbols = new Symbols(stockLoader, table);
+  symbols = new Symbols(emscriptenLoader, table);
   let tableBase = MAIN_TABLE_BASE;
 
   /** @param {string} path @param {import("../types.js").LoadFlags} flags @param {number} handle */
-  const open = (path, flags, handle) => stockLoader.loadDynamicLibrary(path, flags, flags.global ? null : {}, handle);
+  const open = (path, flags, handle) => emscriptenLoader.loadDynamicLibrary(path, flags, flags.global ? null : {}, handle);
   const replayableOpen = replayLog.replayable("open", open);
 
   return {
     /** @type {import("../types.js").Loader["loadDynamicLibrary"]} */
     loadDynamicLibrary(path, flags = { global: true, nodelete: true }, scope, handle = 0) {
-      if (replayLog.isInAction()) return stockLoader.loadDynamicLibrary(path, flags, scope, handle);
+      if (replayLog.isInAction()) return emscriptenLoader.loadDynamicLibrary(path, flags, scope, handle);
       // Nothing else may come between the steps of an action, so no step is asynchronous.
       const load = () => replayableOpen(path, { ...flags, loadAsync: false }, handle);
       return flags.loadAsync ? Promise.try(load) : load();
     },
     /** @param {string} name @param {object} paths */
-    findLibraryFS: (name, paths) => replayLog.recordedValue(() => stockLoader.findLibraryFS(name, paths)),
+    findLibraryFS: (name, paths) => replayLog.recordedValue(() => emscriptenLoader.findLibraryFS(name, paths)),
     /** @param {number} size */
-    getMemory: (size) => replayLog.recordedValue(() => stockLoader.getMemory(size)),
+    getMemory: (size) => replayLog.recordedValue(() => emscriptenLoader.getMemory(size)),
     /** @param {object} exports @param {number} memoryBase */
     relocateExports(exports, memoryBase) {
-      const relocated = stockLoader.relocateExports(exports, memoryBase);
+      const relocated = emscriptenLoader.relocateExports(exports, memoryBase);
       for (const name of INITIALISERS.filter((name) => name in relocated)) {
         const initialiser = relocated[name];
         relocated[name] = () => replayLog.runLibraryCode(initialiser);

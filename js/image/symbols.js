@@ -2,8 +2,8 @@
 // it in place of Emscripten's.
 //
 // Emscripten's table gives an address to every export of every library, and scans them all after each library loads.
-// That is most of the time of a start and of an import. This table resolves only the symbols that are asked for, with
-// the same results.
+// That scan takes most of the time of a start and of a Python import. This table resolves only the symbols that are
+// asked for, with the same results. Below, `table` is another one: WebAssembly's table of functions.
 
 /**
  * Where a library's own functions are in the table: `elements` has the index of each, from the slot `base` on.
@@ -14,9 +14,9 @@
 const UNRESOLVED = -1;
 
 export class Symbols {
-  /** @param {import("../types.js").Loader} stockLoader @param {() => import("../types.js").Table} table */
-  constructor(stockLoader, table) {
-    this.stockLoader = stockLoader;
+  /** @param {import("../types.js").Loader} emscriptenLoader @param {() => import("../types.js").Table} table */
+  constructor(emscriptenLoader, table) {
+    this.emscriptenLoader = emscriptenLoader;
     this.table = table;
     /**
      * The functions whose slots are known. Emscripten's `addFunction` updates this map too.
@@ -71,21 +71,22 @@ export class Symbols {
 
   /** Returns the address of a symbol that Emscripten's JavaScript provides. @param {string} name */
   hostAddress(name) {
-    // The main module lists hundreds of WebGL functions. There is no WebGL here, and each address would cost a module.
+    // The main module lists hundreds of WebGL functions. There is no WebGL here, and giving a JavaScript function an
+    // address means compiling a small WebAssembly module.
     if (name.startsWith("emscripten_gl")) return 0;
-    return this.addressOf(this.stockLoader.resolveGlobalSymbol(name).sym);
+    return this.addressOf(this.emscriptenLoader.resolveGlobalSymbol(name).sym);
   }
 
   /** @param {string} name */
   exportedAddress(name) {
     const provider = this.providers.get(name);
-    return provider && !this.stockLoader.isInternalSym(name) ? this.addressOf(provider[name], provider) : undefined;
+    return provider && !this.emscriptenLoader.isInternalSym(name) ? this.addressOf(provider[name], provider) : undefined;
   }
 
   /** @param {any} symbol a function, or data's address @param {Exports} [library] @returns {number | undefined} */
   addressOf(symbol, library) {
     if (typeof symbol !== "function") return symbol?.valueOf();
-    return this.slotOf(symbol, library) ?? this.stockLoader.addFunction(symbol, symbol.sig);
+    return this.slotOf(symbol, library) ?? this.emscriptenLoader.addFunction(symbol, symbol.sig);
   }
 
   /**

@@ -91,7 +91,7 @@ impl BaseImages {
             };
             anyhow::Ok((transaction.put(BlobScope::Shared, bundle.zip.clone()).await?, bundle.edition.clone()))
         };
-        let mut writer = SegmentWriter::for_clean_image(transaction.clone());
+        let mut writer = SegmentWriter::for_base_image(transaction.clone());
         let ((bundle, edition), stored) = tokio::try_join!(put_bundle, writer.add_image(base))?;
         let image = transaction.put(BlobScope::Shared, serde_json::to_vec(&stored)?.into()).await?;
         let base_image = BaseImageRef { id: id.clone(), image, segments: stored.paths().collect(), bundle, edition };

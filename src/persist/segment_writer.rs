@@ -1,8 +1,9 @@
-//! Writes an image (an interpreter as data) to the store, for `saves.rs` and `base_images.rs`.
+//! Writes an image (a serialised interpreter) to the store, for `saves.rs` and `base_images.rs`.
 //!
-//! An image consists of pieces, which are cut into chunks of 64 KiB. The chunks are stored in segments: blobs of up to
-//! [`CHUNKS_PER_SEGMENT`] chunks, each whole or as a patch against a whole chunk, its original. A save writes new
-//! segments for the chunks that have changed, and keeps the earlier segments for the rest.
+//! An image consists of pieces, such as the heap or a file, which are cut into chunks of 64 KiB. The chunks are stored
+//! in segments: blobs of up to [`CHUNKS_PER_SEGMENT`] chunks. Each chunk is stored whole, or as a patch against a whole
+//! chunk that is called its original. A save writes new segments for the chunks that have changed, and keeps the
+//! earlier segments for the rest.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,7 +29,7 @@ pub struct SegmentWriter {
     base: Option<Arc<Image>>,
     /// For each position in each piece, the digest of the whole chunk that was last there.
     originals: Vec<Vec<Digest>>,
-    /// The fingerprints of the whole chunks in the segments that are kept from the last save, by digest.
+    /// For each whole chunk that is kept from the last save, the hashes of its blocks, from which a patch is made.
     fingerprints: HashMap<Digest, Arc<Fingerprint>>,
     /// The segments that are in the store: both the kept ones and the newly written ones.
     segments: Vec<Segment>,
@@ -46,7 +47,7 @@ struct QueuedChunk {
 
 impl SegmentWriter {
     /// Makes a writer for a base image, whose segments all sessions share and which has no patches.
-    pub fn for_clean_image(transaction: Arc<SaveTransaction>) -> Self {
+    pub fn for_base_image(transaction: Arc<SaveTransaction>) -> Self {
         let (originals, fingerprints, segments, queued, segment_writes) = Default::default();
         Self { transaction, base: None, originals, fingerprints, segments, queued, segment_writes }
     }
@@ -59,13 +60,13 @@ impl SegmentWriter {
         };
         let chunks = segments.iter().flat_map(|segment| &segment.chunks);
         let fingerprints = chunks.filter_map(|chunk| Some((chunk.digest.0, chunk.fingerprint.clone()?))).collect();
-        Self { base: Some(base), originals, fingerprints, segments, ..Self::for_clean_image(transaction) }
+        Self { base: Some(base), originals, fingerprints, segments, ..Self::for_base_image(transaction) }
     }
 
     /// Returns the length, by digest, of each chunk that need not be added: the chunk of zeros, and the chunks that the
     /// base image or a segment already has.
     pub fn known_chunks(&self) -> HashMap<Digest, u64> {
-        let of_base = self.base.iter().flat_map(|base| &base.pack.entries).map(|(digest, place)| (*digest, place.len));
+        let of_base = self.base.iter().flat_map(|base| &base.pack.entries).map(|(digest, range)| (*digest, range.len));
         let segment_chunks = || self.segments.iter().flat_map(|segment| &segment.chunks);
         let whole = segment_chunks().filter(|chunk| chunk.patch.is_none()).map(|chunk| (chunk.digest.0, chunk.len));
         let mut known: HashMap<_, _> = of_base.chain(whole).collect();

@@ -3,7 +3,7 @@
 //!
 //! An image consists of pieces, which are cut into chunks of 64 KiB. A segment is a blob of chunks, one after another,
 //! each whole or as a patch against another chunk, its original. An original is always whole: a chunk of the base
-//! image, or of another segment. The stored JSON and the error messages call a segment a "bale".
+//! image, or of another segment. The stored JSON calls a segment a "bale".
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -130,9 +130,9 @@ impl StoredImage {
         let fetches: Vec<_> = blobs.iter().map(|blob| store.fetch(blob)).collect();
         let mut contents = stream::iter(fetches).buffered(MAX_SEGMENTS_AT_ONCE);
         for segment in &mut self.segments {
-            let mut content = contents.next().await.context("a bale was not fetched")??;
+            let mut content = contents.next().await.context("a segment was not fetched")??;
             let len: u64 = segment.chunks.iter().map(|chunk| chunk.len).sum();
-            ensure!(len == content.len() as u64, "the manifest misstates a bale");
+            ensure!(len == content.len() as u64, "the manifest misstates a segment");
             let mut whole = Vec::new();
             for chunk in &segment.chunks {
                 let bytes = content.split_to(chunk.len as usize);

@@ -30,7 +30,9 @@ use crate::tools::Toolbox;
 /// The bound sockets, and the settings of the routes that `serve` puts on them.
 pub struct Listener {
     sockets: Vec<TcpListener>,
+    /// Checks the `Host` and `Origin` headers.
     guard: Arc<SourceGuard>,
+    /// Authenticates the caller.
     admission: Arc<Admission>,
     console: console::ListenerInfo,
     max_upload: u64,
@@ -91,7 +93,8 @@ impl Listener {
             None => [&name, "localhost", "127.0.0.1", "[::1]"].map(|host| format!("http://{host}:{port}")).into(),
         };
         let oauth = config.oauth.as_ref().map(|oauth| Oauth::start(oauth, &own_urls));
-        let admission = Admission::new(tokens, oauth, crate::os::KNOWS_SOCKET_OWNERS && !config.no_auth).into();
+        let requires_same_user = crate::os::KNOWS_SOCKET_OWNERS && !config.no_auth;
+        let admission = Admission::new(tokens, oauth, requires_same_user).into();
         Ok(Self {
             sockets,
             guard: guard.into(),

@@ -72,7 +72,7 @@ pub enum Order {
     /// Passes on a [`Request::AskParent`] from one of this guest's child processes, with that request's blob.
     /// [`Report::ParentReply`] answers it.
     #[serde(rename = "errand")]
-    AskParent {
+    ParentRequest {
         child: u32,
         id: u32,
         message: String,

@@ -25,6 +25,7 @@ def test_no_example_is_left_out():
         "docs/network.md": 1,  # test_inner_tools.py
         "docs/python.md": 1,  # test_analyst.py
         "docs/teams.md": 1,
+        "docs/undo.md": 1,
     }
 
 
@@ -65,6 +66,14 @@ def test_files_by_curl(serve, tmp_path):
     script = examples("docs/files.md", "sh")[0].replace("3020", str(server.port))
     subprocess.run(["sh", "-ec", script], env=environment(), cwd=tmp_path, check=True)
     assert (tmp_path / "copy.csv").read_bytes() == (tmp_path / "data/sales.csv").read_bytes() == content
+
+
+def test_undo_from_the_command_line(tmp_path):
+    env = {"PATH": f"{BINARY.parent}:{os.environ['PATH']}", "HOME": tmp_path}
+    assert command("run", "-c", "open('/mnt/data/a', 'w')", env=env, cwd=tmp_path).returncode == 0
+    for line, exists in zip(examples("docs/undo.md", "sh")[0].splitlines(), [True, False, True], strict=True):
+        printed = subprocess.check_output(["sh", "-c", line], env=environment(**env), input="y\n", text=True)
+        assert f"created {tmp_path}/data/a" in printed and (tmp_path / "data/a").exists() == exists
 
 
 def test_a_server_for_a_team(serve):

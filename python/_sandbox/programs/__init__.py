@@ -1,4 +1,4 @@
-"""Python as a program: starting a child interpreter, and being one.
+"""Python subprocesses: `spawning` starts a child interpreter, and `child` runs inside it.
 
 main.py calls `install` and `child.run`. src/pool/subprocess/table.rs has the server's side.
 """
@@ -9,4 +9,5 @@ __all__ = ["child", "install"]
 
 
 def install() -> None:
+    """Patches the functions that start subprocesses."""
     spawning.install()

@@ -76,7 +76,7 @@ pub struct ParentLink {
 }
 
 enum ChildMessage {
-    AskParent { child: u32, message: String, blob: Bytes, reply: oneshot::Sender<Answer> },
+    ParentRequest { child: u32, message: String, blob: Bytes, reply: oneshot::Sender<Answer> },
     Ended { child: u32, status: i32 },
 }
 

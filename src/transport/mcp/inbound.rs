@@ -1,4 +1,4 @@
-//! Parses what a client sent, for all three MCP transports, and words the JSON-RPC error if it is no MCP message.
+//! Parses what a client sent, on stdio, SSE or streamable HTTP. Input that is no MCP message gets a JSON-RPC error.
 
 use rmcp::model::{ClientJsonRpcMessage, ClientNotification, ErrorCode, RequestId};
 use serde::Deserialize;
@@ -14,7 +14,7 @@ pub fn error(id: &Value, code: ErrorCode, message: impl AsRef<str>) -> Value {
     json!({"jsonrpc": "2.0", "id": id, "error": {"code": code, "message": message.as_ref()}})
 }
 
-/// All that is parsed of a request that is too large. Without the id in the error, the client would wait for ever.
+/// The id of a request that is too large to parse. Without the id in the error, the client would wait for ever.
 #[derive(Deserialize)]
 pub struct IdOnly {
     id: RequestId,

@@ -1,6 +1,7 @@
 """Adapts each compiled module as it is imported, since it was built for a numpy whose default integer has 32 bits.
 
-The module's functions come to accept int64 arrays (narrowing.py), and its `np` reads `int` as the 32-bit `intp`.
+The sandbox makes that default 64 bits. So the module's functions are wrapped to accept int64 arrays (narrowing.py), and
+the module gets a copy of `np` that treats `dtype=int` as the 32-bit `intp`.
 """
 
 import functools
@@ -52,7 +53,7 @@ def _numpy_for_extensions() -> ModuleType:
 
 def _adapt(module: Any) -> None:
     narrowing.hook_functions(module)
-    # numpy.random binds no default integer to a C type, and its results must have 64 bits.
+    # numpy's own modules do not assume a 32-bit default, and numpy.random must return int64.
     if not module.__name__.startswith("numpy."):
         members = vars(module)
         members.update({name: _numpy_for_extensions() for name, member in members.items() if member is np})

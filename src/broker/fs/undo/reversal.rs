@@ -283,7 +283,7 @@ impl Reversal {
             let outcome = group.iter().try_for_each(|(entry, plan)| {
                 let entry = &EntryRecords::new(&entry.folder, entry.lines()?);
                 let reverter =
-                    Reverter { mounts, recorder: &recorder, entry, voiding: None, is_entry_kept: is_path_undo };
+                    Reverter { mounts, recorder: &recorder, entry, log_to_mark: None, is_entry_kept: is_path_undo };
                 let failed = |(path, error): (PathBuf, _)| {
                     anyhow!("cannot restore {}: {error}", self.names(options).name(&path))
                 };

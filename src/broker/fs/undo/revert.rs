@@ -1,7 +1,9 @@
 //! Reverts records of the undo journal on the mounts themselves. `plan.rs` has chosen the records. Every method blocks.
 //!
-//! A file that was changed in place is restored in place, so that its inode, its hard links and the descriptors that
-//! checkpoints have for it stay valid.
+//! A journal *entry* holds one call's changes to files, and each *line* of its log is the record of one change.
+//!
+//! A file that was changed in place is restored in place, so that its inode and its hard links stay valid, and so do the
+//! descriptors that earlier copies of the session (its checkpoints) have for it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes, Permissions};
@@ -33,9 +35,11 @@ pub struct Reverter<'a> {
     pub mounts: &'a Mounts,
     pub recorder: &'a Recorder,
     pub entry: &'a EntryRecords,
-    /// The entry's log, if the reverting is not recorded. Each line is then voided as soon as it is reverted.
-    pub voiding: Option<&'a Log>,
-    /// Whether the entry will be kept. A removed file then comes back as a copy, as a link would let it change the entry.
+    /// The entry's log, if the reverting gets no entry of its own. Each line is then marked there as soon as it is
+    /// reverted, so that it is not reverted twice after a crash.
+    pub log_to_mark: Option<&'a Log>,
+    /// Whether the entry will be kept. A removed file then comes back as a copy, because writes through a hard link
+    /// would also change the entry's old content.
     pub is_entry_kept: bool,
 }
 
@@ -54,7 +58,7 @@ fn system_time((seconds, nanos): FileTime) -> SystemTime {
     time.unwrap_or(UNIX_EPOCH) + Duration::from_nanos(nanos.unsigned_abs())
 }
 
-/// Gives `file` its old mode and times. Only a file's owner may set those, and the content matters more.
+/// Gives `file` its old mode and times. Only a file's owner may set those, so a lack of permission is no error.
 fn set_mode_and_times(file: &File, old: &Attributes) -> io::Result<()> {
     let times = FileTimes::new().set_accessed(system_time(old.accessed)).set_modified(system_time(old.modified));
     match file.set_times(times).and_then(|()| file.set_permissions(Permissions::from_mode(old.mode))) {
@@ -81,32 +85,34 @@ impl Reverter<'_> {
             self.note_progress();
             let (path, outcome) = match &line.record {
                 Record::Create { path, is_folder } => {
-                    (path, self.at(path, |_, it| self.recorder.remove(it, *is_folder)))
+                    (path, self.with_target(path, |_, it| self.recorder.remove(it, *is_folder)))
                 }
                 Record::Remove { path, old, kept } => {
-                    (path, self.at(path, |root, it| self.bring_back(root, it, old, kept)))
+                    (path, self.with_target(path, |root, it| self.bring_back(root, it, old, kept)))
                 }
                 Record::Rename { from, to, .. } => {
-                    (to, self.at(to, |_, to| self.at(from, |_, from| self.recorder.rename(to, from))))
+                    (to, self.with_target(to, |_, to| self.with_target(from, |_, from| self.recorder.rename(to, from))))
                 }
-                Record::Modify { path, old } => {
-                    (path, self.at(path, |_, it| self.restore_in_place(it, old, line).map(|id| restored.push(id))))
-                }
+                Record::Modify { path, old } => (
+                    path,
+                    self.with_target(path, |_, it| self.restore_in_place(it, old, line).map(|id| restored.push(id))),
+                ),
                 _ => continue,
             };
             outcome.map_err(|error| (path.clone(), error))?;
-            if let Some((log, offset)) = self.voiding.zip(line.offset) {
+            if let Some((log, offset)) = self.log_to_mark.zip(line.offset) {
                 log.set_status(offset, Status::Void).map_err(|error| (path.clone(), error))?;
             }
         }
         Ok(())
     }
 
+    /// Moves the log's time. After a crash, a file that changed later than the log counts as another program's work.
     fn note_progress(&self) {
-        self.voiding.iter().for_each(|log| log.set_changing(true));
+        self.log_to_mark.iter().for_each(|log| log.set_changing(true));
     }
 
-    fn at<T>(&self, path: &Path, act: impl FnOnce(&Root, &Target) -> io::Result<T>) -> io::Result<T> {
+    fn with_target<T>(&self, path: &Path, act: impl FnOnce(&Root, &Target) -> io::Result<T>) -> io::Result<T> {
         let (root, inner) = root_of(self.mounts, path)?;
         act(&root, &root.target_to_change(inner)?)
     }
@@ -178,7 +184,7 @@ impl Reverter<'_> {
         let old_bytes = self.entry.old_bytes(line);
         let has_new_content = !old.is_folder() && (!old_bytes.is_empty() || now.size != old.size);
         let file = match open(target, has_new_content) {
-            // The step has taken away the permissions that it had.
+            // The change that is being reverted took away the server's access to the file.
             Err(error) if error.kind() == ErrorKind::PermissionDenied => {
                 let mode = cap_std::fs::Permissions::from_std(Permissions::from_mode(now.mode | 0o600));
                 let allow = || target.checked.dir.set_permissions(&target.checked.path, mode);
@@ -194,6 +200,7 @@ impl Reverter<'_> {
             for (start, bytes) in old_bytes {
                 self.copy_out(bytes, |offset, chunk| self.write(&file, start + offset, chunk))?;
             }
+            // Open connections to an SQLite database drop their caches only if its counters move forward.
             if let Some((before, restored)) = database_header.zip(sqlite::read_header(&file))
                 && let Some(header) = sqlite::with_counters_past(restored, &before)
             {

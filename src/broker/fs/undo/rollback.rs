@@ -56,7 +56,8 @@ pub(super) fn revert_unrecorded(
         plan = planner.plan(&entry, |_| true, |path, _| in_use.iter().any(|database| database == path));
     }
     let recorder = Recorder::unrecorded();
-    let reverter = Reverter { mounts, recorder: &recorder, entry: &entry, voiding: Some(log), is_entry_kept: false };
+    let reverter =
+        Reverter { mounts, recorder: &recorder, entry: &entry, log_to_mark: Some(log), is_entry_kept: false };
     let failure = reverter.revert(&plan, restored).err();
     log.set_changing(false);
     let failure =
