@@ -1,5 +1,6 @@
 """The undo journal is bounded and private, and a change that it cannot cover is refused before it is made."""
 
+import contextlib
 import os
 import time
 from pathlib import Path
@@ -177,3 +178,37 @@ def test_old_checkpoints_are_given_up_before_a_session_is(start, data):
     eventually(lambda: "Variables cannot go back" in client.manage("history").splitlines()[1])
     assert "could not follow" in client.manage("undo", step=2) and not (data / "n").exists()
     assert client.ok("n, block[0]") == "(9, 9)"
+
+
+def test_a_file_that_was_made_from_a_permanently_destroyed_one_is_not_lost(start, data, big):
+    client, content = start("--max-undo=1MiB").stdio, big.read_bytes()
+    client.ok("import os, shutil; os.chdir('/mnt/data')")
+    assert "All of that stays" in client.run("shutil.copy('big', 'copy'); os.remove('big'); os.abort()", permanent=True)
+    assert (data / "copy").read_bytes() == content
+    client.ok("open('new', 'w').write('converted'); os.replace('new', 'copy')", permanent=True)
+    assert "left as they are: /mnt/data/copy" in client.manage("undo", skip_changed=True)
+    assert (data / "copy").read_text() == "converted"
+
+
+def test_an_undo_that_cannot_be_recorded_changes_nothing(start, data, home):
+    home["XDG_DATA_HOME"].mkdir()
+    server = start(launcher=on_small_disk(home["XDG_DATA_HOME"], "1m"))
+    server.stdio.ok("import os; os.rename('/mnt/data/photos', '/mnt/data/p'); open('/mnt/data/new', 'w').close()")
+    after = tree(data)
+    with contextlib.suppress(OSError):
+        as_seen_by(server, home["XDG_DATA_HOME"] / "filler").write_bytes(bytes(MIB))
+    assert "pass `permanent`" in server.stdio.manage("undo") and tree(data) == after
+    assert "cannot be reversed" in server.stdio.manage("undo", permanent=True) and (data / "photos").exists()
+
+
+def test_an_undo_that_fails_midway_can_be_tried_again(start, data):
+    (data / "small").mkdir()
+    server = start(launcher=on_small_disk(data / "small", "1m"))
+    small = as_seen_by(server, data / "small")
+    server.stdio.ok("import os; os.chdir('/mnt/data')")
+    (small / "a").write_bytes(bytes(600_000))
+    server.stdio.ok("os.remove('small/a'); open('ledger.csv', 'r+').write('R'); os.remove('ledger.csv')")
+    (small / "filler").write_bytes(bytes(900_000))
+    assert "nothing was changed" in server.stdio.manage("undo") and not (data / "ledger.csv").exists()
+    (small / "filler").unlink()
+    assert not server.stdio.manage("undo").is_error and (data / "ledger.csv").read_text() == "rent,900\nfood,300\n"

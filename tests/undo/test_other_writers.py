@@ -97,3 +97,20 @@ def test_undo_does_not_follow_a_link_that_has_replaced_a_folder(client, data, tm
     shutil.move(data / "photos", tmp_path / "outside")
     (data / "photos").symlink_to(tmp_path / "outside")
     assert client.manage("undo").is_error and not (tmp_path / "outside/2020/00.jpg").exists()
+
+
+def test_the_old_content_of_a_skipped_file_can_still_be_read(client, data):
+    client.ok(STEP)
+    (data / "ledger.csv").write_text("the user's")
+    client.manage("undo", skip_changed=True)
+    assert client.call("read_file", path="/mnt/data/ledger.csv", before_step=1) == "rent,900\nfood,300\n"
+    client.manage("redo")
+    assert "ledger" not in client.manage("undo")
+
+
+def test_a_later_version_is_not_given_as_an_earlier_one(client, data):
+    client.ok("import time; time.sleep(0.05)")
+    (data / "ledger.csv").write_text("the user's")
+    client.ok("open('/mnt/data/ledger.csv', 'w').write('code')")
+    assert client.call("read_file", path="/mnt/data/ledger.csv", before_step=2) == "the user's"
+    assert "changed it since" in client.call("read_file", path="/mnt/data/ledger.csv", before_step=1)

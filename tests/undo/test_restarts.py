@@ -1,6 +1,7 @@
 """Files go back after a sleep, a restart, a crash or the session's end, also from the command line alone."""
 
 import re
+import time
 
 import pytest
 from harness import eventually
@@ -106,3 +107,20 @@ def test_names_and_text_cannot_send_escape_codes_to_the_terminal(client, cli):
     client.ok("open('/mnt/data/a\\x1b[2J', 'w').write('\\x1b[2J')  # \x1b[2J")
     history = cli("history")
     assert "\x1b" not in history.stdout + cli("history", *ids(history)).stdout
+
+
+def test_an_edit_that_the_user_made_during_a_crashed_call_is_kept(start, data, cli):
+    server = start()
+    wait = "while not os.path.exists('/mnt/data/go'): pass"
+    append = "print('gas,1', file=open('/mnt/data/ledger.csv', 'a'))"
+    server.stdio.start_call("run_python", code=f"import os; {append}\n{wait}\n{DELETE}\nwhile True: pass")
+    eventually(lambda: "gas" in (data / "ledger.csv").read_text())
+    time.sleep(0.1)
+    (data / "ledger.csv").write_text("the user's own, and longer than the old one")
+    time.sleep(0.1)
+    (data / "go").touch()
+    eventually(lambda: not (data / "photos").exists())
+    server.kill()
+    assert "ledger.csv (changed by something else" in cli("undo", "--yes").stderr
+    assert cli("undo", "--yes", "--skip-changed").returncode == 0 and (data / "photos").exists()
+    assert (data / "ledger.csv").read_text() == "the user's own, and longer than the old one"

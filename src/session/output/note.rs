@@ -12,6 +12,7 @@ use crate::session::address::{ConnectionId, Scope};
 
 /// How a note names the call whose reply it is in.
 pub const THIS_CALL: &str = "This call";
+const FILES_STAY: &str = "What finished calls did to shared files stays; manage_session's history lists it.";
 const MAX_NAMED_RESOURCES: usize = 5;
 const MAX_NAMED_FILES: usize = 10;
 
@@ -303,9 +304,12 @@ fn with_reasons(paths: &[(String, String)]) -> String {
 }
 
 /// Says what a rollback did to files, after a space. Returns nothing if no file had been changed.
-fn rolled_back(FileRollback { changes, left, step, .. }: &FileRollback) -> String {
+fn rolled_back(FileRollback { changes, all_stay, left, step, .. }: &FileRollback) -> String {
     let step = step.map(|step| format!(" Step {step} in the history holds their old content.")).unwrap_or_default();
     match (changes.is_empty(), left.is_empty()) {
+        _ if *all_stay => {
+            format!(" It had {changes}. All of that stays, as these changes were permanent: {}.", with_reasons(left))
+        }
         (true, true) => String::new(),
         (_, true) => format!(" Its changes to files were undone too: it had {changes}."),
         (_, false) => format!(" It had {changes}. All of that was undone but for these: {}.{step}", with_reasons(left)),
@@ -317,11 +321,11 @@ fn describe_further_loss(recovery: &Recovery) -> Option<String> {
     match recovery {
         Recovery::Complete => None,
         Recovery::Behind(calls) => Some(format!(
-            "The session went back to an older checkpoint, which lacks its last {calls} finished call(s)."
+            "The session went back to an older checkpoint, which lacks its last {calls} finished call(s). {FILES_STAY}"
         )),
-        Recovery::ToSave(call) => {
-            Some(format!("The session has no checkpoint, so it goes back to its last save, from after {call}."))
-        }
+        Recovery::ToSave(call) => Some(format!(
+            "The session has no checkpoint, so it goes back to its last save, from after {call}. {FILES_STAY}"
+        )),
         Recovery::Lost => Some("The session's state is lost, as there is no checkpoint: it starts afresh.".into()),
     }
 }
@@ -345,7 +349,7 @@ fn how_to_keep_state(scope: &Scope, is_saved: bool) -> &'static str {
 
 fn describe_last_save(saved: &Option<CallEnd>) -> String {
     match saved {
-        Some(call) => format!("The session goes on from its save after {call}; any later call is lost."),
+        Some(call) => format!("The session goes on from its save after {call}; any later call is lost. {FILES_STAY}"),
         None => "It had no save yet, so its state is lost: it starts afresh.".into(),
     }
 }

@@ -113,8 +113,8 @@ impl ContentWriter {
             let link = self.link(path, meta.len())?.ok_or(io::Error::other("it can be neither read nor linked"))?;
             return Ok(KeptFile { link: Some(link), ..KeptFile::default() });
         };
-        // Whoever has the file open for writing could change the journal through a link.
-        if os::has_no_writer(&file) {
+        // Whoever has the file open for writing, or under another name, could change it. A link alone is then not enough.
+        if meta.nlink() > 1 || os::has_no_writer(&file) {
             kept.link = self.link(path, meta.len())?;
         }
         // A file with other names keeps its link too, so that an undo can make it one file with them again.

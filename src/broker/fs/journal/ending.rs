@@ -3,9 +3,11 @@
 
 use std::collections::BTreeSet;
 use std::io;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use super::format::{Attributes, ChangeKind, FileChange, FileTime, Fingerprint, Header, Purpose, Record, Summary, now};
+use super::last_states;
 use super::log::{self, Line, Log, Status};
 use super::net_changes::{NetChanges, group};
 use super::space::measure;
@@ -51,8 +53,9 @@ impl Ending {
         Self { records, changes: net.list(|path| attributes.get(path).copied()) }
     }
 
-    /// For an entry whose writer has died. A file that was changed after the writer's last change is another's.
-    pub fn after_crash(folder: &Path, log: &Log, last_change: FileTime) -> io::Result<(Header, Self)> {
+    /// For an entry whose writer has died. A file that is not as the writer last left it is another's, unless it
+    /// changed within `last_change`, the times of the change that the writer died in.
+    pub fn after_crash(folder: &Path, log: &Log, last_change: &Range<FileTime>) -> io::Result<(Header, Self)> {
         let (mut header, mut lines) = log::read(folder)?;
         let mounts = Mounts::of_folders(header.mounts.iter().map(|it| (&it.source, &it.point)));
         let mut tree = Tree::new(&mounts);
@@ -70,7 +73,12 @@ impl Ending {
                 header.step.label = label.clone();
             }
         }
-        Ok((header, Self::new(&NetChanges::of(&lines), &mounts, |_, _, changed| changed <= last_change)))
+        let states = last_states::read(folder);
+        let is_ours = |_, found: &Attributes, changed| {
+            let mut left_as = states.get(&found.inode).into_iter().flatten();
+            left_as.any(|state| state.looks_like(found)) || last_change.contains(&changed)
+        };
+        Ok((header, Self::new(&NetChanges::of(&lines), &mounts, is_ours)))
     }
 
     /// The summary of the entry in `folder`, as that of a step.

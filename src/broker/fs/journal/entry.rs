@@ -9,7 +9,8 @@ use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use super::format::{FORMAT, Purpose, Record, Summary, now};
-use super::log::{self, Line, damaged};
+use super::last_states::LAST_STATES;
+use super::log::{self, Line, Log, Status, damaged};
 use crate::cache::key;
 use crate::random::random_id;
 
@@ -75,7 +76,9 @@ impl Entry {
             }
             file.flush()?;
             fs::write(folder.join(SUMMARY), serde_json::to_vec(&summary)?)?;
-            fs::rename(&folder, &sealed)
+            fs::rename(&folder, &sealed)?;
+            let _ = fs::remove_file(sealed.join(LAST_STATES));
+            io::Result::Ok(())
         };
         match write() {
             Ok(()) => Self { folder: sealed, summary, unwritten_ends: None },
@@ -116,6 +119,14 @@ impl Entry {
     /// Whether the entry's changes are part of its step, as opposed to taking the step back.
     pub fn is_in_effect(&self) -> bool {
         !matches!(self.summary.purpose, Purpose::Undo { .. })
+    }
+
+    /// Keeps the entry for the records that an undo skipped. `reverted` are the indices of its other lines.
+    pub fn keep_unreverted(&self, reverted: &[usize]) -> io::Result<()> {
+        let (lines, log) = (self.lines()?, Log::open(&self.folder)?.ok_or(ErrorKind::WouldBlock)?);
+        let mut offsets = reverted.iter().filter_map(|index| lines[*index].offset);
+        offsets.try_for_each(|offset| log.set_status(offset, Status::Void))?;
+        self.mark_superseded()
     }
 
     pub fn is_superseded(&self) -> bool {

@@ -5,6 +5,7 @@
 
 use std::fs::{File, OpenOptions};
 use std::io::{self, BufRead, BufReader, ErrorKind};
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
 
@@ -16,8 +17,11 @@ const LOG: &str = "log";
 /// The status of the header says whether a change to a mount is in progress.
 const IDLE: u8 = b'.';
 const CHANGING: u8 = b'*';
+const ROLLING_BACK: u8 = b'<';
 /// How long after its record a change may reach the mount.
 const MAX_CHANGE_DELAY_NANOS: i64 = 500_000_000;
+/// How far the times of two files may be out of order, as the kernel's clock for files is coarse.
+const CLOCK_TICK_NANOS: i64 = 20_000_000;
 
 #[derive(Clone, Copy, PartialEq)]
 #[repr(u8)]
@@ -98,12 +102,25 @@ impl Log {
         let _ = self.file.write_all_at(&[if is_changing { CHANGING } else { IDLE }], 0);
     }
 
-    /// The latest time at which the log's dead writer can have changed a mount.
-    pub fn last_change(&self) -> io::Result<FileTime> {
+    /// Call this before each part of a rollback of the entry.
+    pub fn set_rolling_back(&self) {
+        let _ = self.file.write_all_at(&[ROLLING_BACK], 0);
+    }
+
+    /// The times at which the log's dead writer may have made a change without noting the state that it left. The end
+    /// of the range is the latest time at which the writer can have changed a mount.
+    pub fn last_change(&self) -> io::Result<Range<FileTime>> {
         let (meta, mut status) = (self.file.metadata()?, [0]);
         self.file.read_exact_at(&mut status, 0)?;
-        let nanos = meta.mtime_nsec() + if status == [CHANGING] { MAX_CHANGE_DELAY_NANOS } else { 0 };
-        Ok((meta.mtime() + nanos / 1_000_000_000, nanos % 1_000_000_000))
+        let after = |nanos: i64| {
+            let nanos = meta.mtime_nsec() + nanos;
+            (meta.mtime() + nanos.div_euclid(1_000_000_000), nanos.rem_euclid(1_000_000_000))
+        };
+        Ok(match status {
+            [CHANGING] => after(-CLOCK_TICK_NANOS)..after(MAX_CHANGE_DELAY_NANOS),
+            [ROLLING_BACK] => (0, 0)..after(MAX_CHANGE_DELAY_NANOS),
+            _ => after(0)..after(0),
+        })
     }
 }
 

@@ -8,6 +8,7 @@ pub mod describe;
 pub(super) mod ending;
 pub(super) mod entry;
 pub mod format;
+mod last_states;
 pub(super) mod log;
 pub(super) mod net_changes;
 pub(super) mod path_map;

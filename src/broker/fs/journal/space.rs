@@ -14,6 +14,7 @@ use parking_lot::Mutex;
 
 use super::entry::{Entry, is_open, name_of, subfolders};
 use super::format::now;
+use super::last_states::LAST_STATES;
 use super::log::{self, Log};
 
 /// The owner's folder of large copies, each named by its SHA-256. An entry that needs one has a hard link to it.
@@ -61,9 +62,11 @@ fn is_shared_content(file: &Path) -> bool {
 
 /// The bytes of an entry's own files, and those of the shared contents that it has links to.
 pub fn measure(entry: &Path) -> (u64, u64) {
-    files_in(entry).fold((0, 0), |(own, shared), (file, meta)| match is_shared_content(&file) {
-        true => (own, shared + meta.len()),
-        false => (own + meta.len(), shared),
+    files_in(entry).filter(|(file, _)| !file.ends_with(LAST_STATES)).fold((0, 0), |(own, shared), (file, meta)| {
+        match is_shared_content(&file) {
+            true => (own, shared + meta.len()),
+            false => (own + meta.len(), shared),
+        }
     })
 }
 

@@ -255,7 +255,7 @@ impl Journal {
         for folder in folders {
             let Ok(Some(log)) = Log::open(&folder) else { continue };
             let Ok((last_change, (mut header, ending))) =
-                log.last_change().and_then(|time| Ok((time, Ending::after_crash(&folder, &log, time)?)))
+                log.last_change().and_then(|times| Ok((times.end, Ending::after_crash(&folder, &log, &times)?)))
             else {
                 continue;
             };
@@ -299,6 +299,14 @@ impl Journal {
             }
             !is_reverted && !entry.is_superseded()
         });
+        entries.sort_by_key(|entry| entry.summary.ended);
+        entries
+    }
+
+    /// The entries that an undo has reverted only in part, oldest first. The caller holds the lock.
+    pub(in crate::broker::fs) fn superseded_entries(&self) -> Vec<Entry> {
+        let mut entries = Vec::from_iter(self.list_folders().into_iter().filter_map(Entry::read));
+        entries.retain(|entry| entry.is_superseded() && entry.is_in_effect());
         entries.sort_by_key(|entry| entry.summary.ended);
         entries
     }

@@ -14,6 +14,7 @@ use crate::broker::fs::files::Content;
 use crate::broker::fs::journal::describe::{self, PathNames};
 use crate::broker::fs::journal::entry::Entry;
 use crate::broker::fs::journal::format::{Attributes, ChangeKind, FileChange, FileKind, Purpose, Record, now};
+use crate::broker::fs::journal::log::Line;
 use crate::broker::fs::journal::net_changes::NetChanges;
 use crate::broker::fs::journal::tree::{Base, FileView, Node, Tree};
 
@@ -42,6 +43,12 @@ fn rewind(tree: &mut Tree, entry: &Entry) -> io::Result<()> {
         }
     }
     Ok(())
+}
+
+fn has_old_content_of(entry: &Entry, file: &Path) -> bool {
+    let is_of_file =
+        |line: &Line| matches!(&line.record, Record::Remove { path, .. } | Record::Modify { path, .. } if path == file);
+    entry.lines().is_ok_and(|lines| lines.iter().any(is_of_file))
 }
 
 fn mark_changed_files(tree: &mut Tree, records: &EntryRecords) {
@@ -84,7 +91,12 @@ impl History {
             bail!("the old content of step {pruned} is no longer kept");
         }
         let mut tree = Tree::new(&self.mounts);
-        self.entries_since(number).try_for_each(|entry| rewind(&mut tree, entry))?;
+        // An undo that skipped the file has left its old content in an entry that is otherwise reverted.
+        let mut skipped = self.journal.superseded_entries();
+        skipped.retain(|entry| entry.number() >= number && has_old_content_of(entry, path));
+        let mut entries = Vec::from_iter(self.entries_since(number).chain(&skipped));
+        entries.sort_by_key(|entry| entry.summary.ended);
+        entries.into_iter().rev().try_for_each(|entry| rewind(&mut tree, entry))?;
         let file = match tree.get(path) {
             Node::File(file) => file.borrow().clone(),
             Node::Absent => bail!("it did not exist before step {number}"),
@@ -93,10 +105,9 @@ impl History {
         };
         // A time between the step's start and now means a change that no later step has recorded.
         let (seconds, nanos) = file.attributes.modified;
-        let is_untouched = file.patches.is_empty() && matches!(file.base, Base::Mounted { .. });
         let modified = u64::try_from(seconds.saturating_mul(1_000_000) + nanos / 1000);
         let is_newer = modified.is_ok_and(|modified| (info.step.time + 1..=now()).contains(&modified));
-        ensure!(file.is_exact && !(is_untouched && is_newer), CHANGED_SINCE);
+        ensure!(file.is_exact && !is_newer, CHANGED_SINCE);
         Ok(Content::File(file.read(&self.mounts, offset, limit as u64)?, file.attributes.size))
     }
 

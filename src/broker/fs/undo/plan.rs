@@ -168,10 +168,39 @@ impl<'a> Planner<'a> {
             }
             databases.extend(matches!(state, Fingerprint::File { is_database: true, .. }).then_some(path));
         }
+        self.block_replacements(entry, selected().map(|(_, line)| line));
         for database in databases {
             self.check_database(database, entry, &is_in_use);
         }
         selected().rev().filter(|(_, line)| self.revert(entry, line)).map(|(index, _)| index).collect()
+    }
+
+    /// Leaves each file that has taken the place of one which cannot come back. Otherwise neither would be left.
+    fn block_replacements<'l>(&mut self, entry: &EntryRecords, lines: impl Iterator<Item = &'l Line>) {
+        let (mut removed, mut replacements) = (HashMap::new(), PathMap::new());
+        for line in lines {
+            let path = match &line.record {
+                Record::Remove { path, old, kept } => {
+                    removed.insert(path, (line.is_permanent, old, kept));
+                    continue;
+                }
+                Record::Rename { from, to, .. } => {
+                    move_descendants(&mut replacements, from, to);
+                    let moved = replacements.remove(from);
+                    replacements.extend(moved.map(|conflict| (to.clone(), conflict)));
+                    to
+                }
+                Record::Create { path, .. } => path,
+                _ => continue,
+            };
+            let obstacle = match removed.remove(path) {
+                Some((true, ..)) => Obstacle::Permanent,
+                Some((_, old, kept)) if entry.kept_file(&mut self.tree, old, kept).is_none() => Obstacle::Damaged,
+                _ => continue,
+            };
+            replacements.insert(path.clone(), (path.clone(), obstacle));
+        }
+        self.blocked.extend(replacements);
     }
 
     /// A database and its companion files go back together or not at all.
@@ -198,10 +227,10 @@ impl<'a> Planner<'a> {
         };
         let change = entry.change_to_database(&files);
         let unchecked = on_disk.filter(|path| self.databases.get(path) < Some(&change));
-        let in_use = unchecked.as_ref().filter(|path| is_in_use(path, change));
-        let conflict = (in_use.map(|path| (path.clone(), Obstacle::InUse)))
-            .or_else(|| files.iter().find_map(|file| self.blocked.get(file).cloned()))
-            .or_else(|| entry.lines.iter().find_map(within_entry));
+        // This comes last, as it waits for a database that is busy.
+        let in_use = || unchecked.clone().filter(|path| is_in_use(path, change)).map(|path| (path, Obstacle::InUse));
+        let blocked = files.iter().find_map(|file| self.blocked.get(file).cloned());
+        let conflict = blocked.or_else(|| entry.lines.iter().find_map(within_entry)).or_else(in_use);
         match conflict {
             Some(conflict) => self.blocked.extend(files.into_iter().map(|file| (file, conflict.clone()))),
             None => self.databases.extend(unchecked.map(|path| (path, change))),

@@ -256,7 +256,7 @@ impl Reversal {
         if let Err(error) = self.revert_all(&plans, options, &mut made, &mut reversed) {
             return Err(self.take_back(made, error));
         }
-        self.commit(&made, &reversed);
+        self.commit(&made, &plans, &reversed);
         Ok(reversed)
     }
 
@@ -279,6 +279,9 @@ impl Reversal {
             let newest = group.iter().map(|(entry, _)| *entry).max_by_key(|entry| entry.number()).unwrap_or(group[0].0);
             let header = Header { is_new_step: false, ..newest.summary.header.clone() };
             let recording = Recording::begin(&journal.folder, header, mounts.clone(), space.clone(), false);
+            if let (Err(error), IfUnkept::Refuse) = (&recording.files, if_unkept) {
+                bail!("{error}. To go ahead with no way to reverse this, pass `permanent`");
+            }
             let recorder = Recorder::of_recording(recording, if_unkept);
             let outcome = group.iter().try_for_each(|(entry, plan)| {
                 let entry = &EntryRecords::new(&entry.folder, entry.lines()?);
@@ -308,7 +311,7 @@ impl Reversal {
             Direction::Undo => {
                 Summary { purpose: Purpose::Undo { operation: self.operation }, reverts, changes, ..summary }
             }
-            Direction::Redo => Summary { reverts, changes, ..summary },
+            Direction::Redo => Summary { reverts, ..summary },
             Direction::PathUndo => {
                 let before_step = self.steps.first().map_or(0, |info| info.step.number);
                 Summary { purpose: Purpose::PathUndo { operation: self.operation, before_step }, ..summary }
@@ -341,11 +344,11 @@ impl Reversal {
     }
 
     /// Removes the entries that have been reverted, and notes which steps are undone.
-    fn commit(&self, made: &[Entry], reversed: &Reversed) {
+    fn commit(&self, made: &[Entry], plans: &[Vec<usize>], reversed: &Reversed) {
         let journal = &self.history.journal;
-        for entry in self.entries.iter().filter(|_| self.direction != Direction::PathUndo) {
+        for (entry, plan) in self.entries.iter().zip(plans).filter(|_| self.direction != Direction::PathUndo) {
             // An entry that was reverted only in part holds the only old copy of the files that were skipped.
-            if reversed.skipped.is_none() || entry.mark_superseded().is_err() {
+            if reversed.skipped.is_none() || entry.keep_unreverted(plan).is_err() {
                 journal.remove(&entry.folder);
             }
         }

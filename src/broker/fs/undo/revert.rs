@@ -109,7 +109,7 @@ impl Reverter<'_> {
 
     /// Moves the log's time. After a crash, a file that changed later than the log counts as another program's work.
     fn note_progress(&self) {
-        self.log_to_mark.iter().for_each(|log| log.set_changing(true));
+        self.log_to_mark.iter().for_each(|log| log.set_rolling_back());
     }
 
     fn with_target<T>(&self, path: &Path, act: impl FnOnce(&Root, &Target) -> io::Result<T>) -> io::Result<T> {
@@ -139,7 +139,7 @@ impl Reverter<'_> {
         let link = kept.link.as_ref().filter(is_unchanged);
         if let Some(name) = link.filter(|_| !self.is_entry_kept || old.kind != FileKind::File) {
             let entry = Dir::open_ambient_dir(&self.entry.folder, ambient_authority())?;
-            match self.recorder.record(create, || entry.hard_link(name, dir, path)) {
+            match self.recorder.record(Intent::Link(target), || entry.hard_link(name, dir, path)) {
                 Err(error) if error.kind() == ErrorKind::CrossesDevices => {}
                 outcome => return outcome,
             }

@@ -28,6 +28,9 @@ pub struct FileRollback {
     pub is_on: bool,
     /// What the call had done to files, in words, or nothing.
     pub changes: String,
+    /// Whether nothing was reverted, because a file was destroyed for good. A file that the call made from that one may
+    /// be its only copy.
+    pub all_stay: bool,
     /// The files that did not go back, each with the reason.
     pub left: Vec<(String, String)>,
     /// The step that holds the changes to those files.
@@ -59,7 +62,6 @@ pub(super) fn revert_unrecorded(
     let reverter =
         Reverter { mounts, recorder: &recorder, entry: &entry, log_to_mark: Some(log), is_entry_kept: false };
     let failure = reverter.revert(&plan, restored).err();
-    log.set_changing(false);
     let failure =
         failure.map(|(path, error)| (path, Obstacle::Unreachable(format!("{error}; the rollback stopped here"))));
     Ok(failure.into_iter().chain(planner.conflicts).collect())
@@ -82,16 +84,21 @@ impl Recorder {
 
 /// Blocks.
 fn roll_back(journal: &Journal, recording: Recording, locks: &InheritedLocks) -> FileRollback {
-    let (Ending { records, changes }, names) = (recording.ending(), journal.path_names());
-    let changes = describe::changes(&group(changes), names, usize::MAX);
-    let mut rollback = FileRollback { is_on: true, changes, ..FileRollback::default() };
+    let (ending, names) = (recording.ending(), journal.path_names());
+    let changes = describe::changes(&group(ending.changes.clone()), names, usize::MAX);
+    let all_stay = recording.has_permanent_change;
+    let mut rollback = FileRollback { is_on: true, changes, all_stay, ..FileRollback::default() };
     let mut left = recording.problems.permanent;
-    if let Ok(files) = &recording.files {
+    if let (Ok(files), true) = (&recording.files, all_stay) {
+        let header = recording.header.without_variables();
+        rollback.step = Some(journal.seal(files.folder.clone(), header, ending, true).number);
+    } else if let Ok(files) = &recording.files {
+        let records = ending.records;
         let other_writers =
             Vec::from_iter(records.iter().filter(|it| matches!(it, Record::OtherWriter { .. })).cloned());
         let ends = records.into_iter().map(Line::from).collect();
-        match revert_unrecorded((&files.folder, &files.log), ends, &journal.mounts, Some(locks), &mut rollback.restored)
-        {
+        let entry = (&*files.folder, &files.log);
+        match revert_unrecorded(entry, ends, &journal.mounts, Some(locks), &mut rollback.restored) {
             Ok(conflicts) if conflicts.is_empty() => journal.remove(&files.folder),
             outcome => {
                 let conflicts =

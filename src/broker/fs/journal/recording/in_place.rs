@@ -8,7 +8,7 @@ use std::ops::Range;
 use cap_std::fs::{Metadata, MetadataExt};
 
 use super::tracking::{Coverage, TrackedFile};
-use super::{IfUnkept, Recording, id_in};
+use super::{Recording, id_in};
 use crate::broker::fs::journal::format::{Attributes, Record};
 use crate::broker::fs::journal::log::Status;
 use crate::broker::host_paths::{FileId, id_of};
@@ -18,12 +18,7 @@ use crate::os;
 const BLOCK_BYTES: u64 = 4096;
 
 impl Recording {
-    pub(super) fn prepare_to_modify(
-        &mut self,
-        file: &File,
-        overwritten: Range<u64>,
-        if_unkept: IfUnkept,
-    ) -> io::Result<()> {
+    pub(super) fn prepare_to_modify(&mut self, file: &File, overwritten: Range<u64>) -> io::Result<()> {
         let meta = Metadata::from_file(file)?;
         let (id, attributes) = (id_in(&meta), Attributes::of(&meta));
         // Nobody can see a file that has no name, and its removal has kept its content.
@@ -37,9 +32,9 @@ impl Recording {
             let is_at_path = path.symlink_metadata().is_ok_and(|found| id_of(&found) == id);
             if !is_at_path || self.mounts.locate_host_path(&path).is_none() {
                 let error = io::Error::other("it was moved out of the mount or deleted while it was open");
-                return self.handle_unkept(&path, error, if_unkept);
+                return self.handle_unkept(&path, error);
             }
-            self.log_modify(&path, &meta);
+            self.log_modify(&path, &meta)?;
         }
         let Some(TrackedFile { coverage: Coverage::Modified { modify, old_size, kept }, .. }) = self.tracked.get(&id)
         else {
@@ -57,7 +52,7 @@ impl Recording {
             return Ok(());
         };
         let path = os::path_of(file)?;
-        self.handle_unkept(&path, error, if_unkept)?;
+        self.handle_unkept(&path, error)?;
         if let (Ok(files), Some(offset)) = (&self.files, modify) {
             files.log.set_status(offset, Status::Permanent)?;
         }

@@ -17,6 +17,7 @@ use super::content::ContentWriter;
 use super::ending::Ending;
 use super::entry::create_folder;
 use super::format::{Attributes, Header, KeptFile, Record, StoredBytes};
+use super::last_states::LastStates;
 use super::log::{Line, Log, Status};
 use super::net_changes::NetChanges;
 use super::space::Space;
@@ -37,6 +38,8 @@ pub enum Intent<'a> {
         target: &'a Target,
         is_folder: bool,
     },
+    /// A hard link to a file that the journal has kept is made at the target.
+    Link(&'a Target),
     Remove(&'a Target),
     Rename {
         from: &'a Target,
@@ -73,6 +76,12 @@ pub struct Recording {
     pub files: Result<EntryFiles, String>,
     pub header: Header,
     pub problems: Problems,
+    /// Whether a change was made that cannot be reverted. The entry's other changes may then hold its only result.
+    pub has_permanent_change: bool,
+    /// Whether a change is missing from the log, so that no record can be trusted to name the right file.
+    is_incomplete: bool,
+    /// The choice of the change in progress.
+    if_unkept: IfUnkept,
     mounts: Mounts,
     space: Arc<Space>,
     net: NetChanges,
@@ -85,6 +94,25 @@ pub struct EntryFiles {
     pub folder: PathBuf,
     pub log: Log,
     content: ContentWriter,
+    last_states: LastStates,
+}
+
+impl Intent<'_> {
+    fn path(&self) -> io::Result<PathBuf> {
+        match self {
+            Self::Create { target, .. }
+            | Self::Link(target)
+            | Self::Remove(target)
+            | Self::Rename { from: target, .. }
+            | Self::Replace(target)
+            | Self::SetMode(target) => Ok(target.host_path.clone()),
+            Self::Modify { file, .. } => crate::os::path_of(file),
+        }
+    }
+}
+
+fn too_many_changes() -> io::Error {
+    io::Error::other(format!("a step may make at most {MAX_RECORDS} changes that can be undone"))
 }
 
 fn id_in(meta: &Metadata) -> FileId {
@@ -116,12 +144,25 @@ impl Recording {
                 ))
             };
             let (log, content) = open().inspect_err(|_| drop(std::fs::remove_dir_all(&folder)))?;
-            Ok(EntryFiles { folder, log, content })
+            Ok(EntryFiles { last_states: LastStates::new(&folder), folder, log, content })
         };
         let files = create_folder(journal).and_then(create);
         let files = files.map_err(|error| format!("the undo journal cannot be written: {error}"));
         let (problems, net, tracked) = Default::default();
-        Self { files, header, problems, mounts, space, net, tracked, record_count: 0, folder_renames: 0 }
+        Self {
+            files,
+            header,
+            problems,
+            has_permanent_change: false,
+            is_incomplete: false,
+            if_unkept: IfUnkept::Refuse,
+            mounts,
+            space,
+            net,
+            tracked,
+            record_count: 0,
+            folder_renames: 0,
+        }
     }
 
     /// Records `intent`, and then has `change` make it.
@@ -131,8 +172,13 @@ impl Recording {
         if_unkept: IfUnkept,
         change: impl FnOnce() -> io::Result<T>,
     ) -> io::Result<T> {
+        self.if_unkept = if_unkept;
+        if self.record_count >= MAX_RECORDS {
+            self.handle_unlogged(&intent.path()?, too_many_changes())?;
+            return change();
+        }
         let mut lines = Vec::new();
-        let prepared = self.prepare(intent, if_unkept, &mut lines);
+        let prepared = self.prepare(intent, &mut lines);
         self.set_changing(true);
         let outcome = prepared.and_then(|()| change());
         match &outcome {
@@ -158,8 +204,9 @@ impl Recording {
     }
 
     pub fn ending(&self) -> Ending {
-        let is_ours =
-            |id, found: &Attributes, _| self.tracked.get(&id).is_some_and(|file| file.left_as.looks_like(found));
+        let is_ours = |id, found: &Attributes, _| {
+            !self.is_incomplete && self.tracked.get(&id).is_some_and(|file| file.left_as.looks_like(found))
+        };
         Ending::new(&self.net, &self.mounts, is_ours)
     }
 
@@ -175,18 +222,15 @@ impl Recording {
 
     fn files(&mut self) -> io::Result<&mut EntryFiles> {
         let files = self.files.as_mut().map_err(|error| io::Error::other(error.clone()))?;
-        match self.record_count < MAX_RECORDS && files.log.len() < MAX_LOG_BYTES {
-            true => Ok(files),
-            false => Err(io::Error::other(format!("a step may make at most {MAX_RECORDS} changes that can be undone"))),
-        }
+        if files.log.len() < MAX_LOG_BYTES { Ok(files) } else { Err(too_many_changes()) }
     }
 
     fn append(&mut self, status: Status, record: &Record) -> io::Result<u64> {
+        self.record_count += 1;
         let log = &mut self.files()?.log;
         let offset = log.append(status, record)?;
         let len = log.len() - offset;
         self.space.charge(len);
-        self.record_count += 1;
         Ok(offset)
     }
 
@@ -199,17 +243,31 @@ impl Recording {
         }
     }
 
-    /// Logs a change that destroys nothing, and so is made even if it cannot be logged.
-    fn log_harmless(&mut self, path: &Path, record: Record) -> Line {
-        let offset = self.append(Status::Made, &record);
-        let offset = offset.inspect_err(|error| remember(&mut self.problems.permanent, path, error)).ok();
-        Line { offset, is_permanent: false, record }
+    /// Logs a change that destroys nothing. Such a change is made even if the entry could not be created.
+    fn log_harmless(&mut self, path: &Path, record: Record) -> io::Result<Line> {
+        let offset = match self.append(Status::Made, &record) {
+            Ok(offset) => Some(offset),
+            Err(error) if self.files.is_err() => {
+                remember(&mut self.problems.permanent, path, &error);
+                None
+            }
+            Err(error) => self.handle_unlogged(path, error).map(|()| None)?,
+        };
+        Ok(Line { offset, is_permanent: false, record })
+    }
+
+    /// Deals with the failure to log a change. The error refuses the change.
+    fn handle_unlogged(&mut self, path: &Path, error: io::Error) -> io::Result<()> {
+        self.handle_unkept(path, error)?;
+        self.is_incomplete = true;
+        Ok(())
     }
 
     /// Deals with the failure to keep a file's old content. The error refuses the change.
-    fn handle_unkept(&mut self, path: &Path, error: io::Error, if_unkept: IfUnkept) -> io::Result<()> {
-        if if_unkept == IfUnkept::Proceed {
+    fn handle_unkept(&mut self, path: &Path, error: io::Error) -> io::Result<()> {
+        if self.if_unkept == IfUnkept::Proceed {
             remember(&mut self.problems.permanent, path, &error);
+            self.has_permanent_change = true;
             return Ok(());
         }
         remember(&mut self.problems.refused, path, &error);
@@ -220,25 +278,22 @@ impl Recording {
     }
 
     /// Logs the records of `intent`. Those of a change to a folder's entries go in `lines`, to be voided if it fails.
-    fn prepare(&mut self, intent: Intent, if_unkept: IfUnkept, lines: &mut Vec<Line>) -> io::Result<()> {
+    fn prepare(&mut self, intent: Intent, lines: &mut Vec<Line>) -> io::Result<()> {
         let missing = || io::Error::from_raw_os_error(libc::ENOENT);
         match intent {
-            Intent::Create { target, is_folder } => {
+            Intent::Create { target, .. } | Intent::Link(target) => {
                 // After a crash, the record of a creation that was bound to fail would remove the existing file.
                 if look_at(target)?.is_some() {
                     return Err(io::Error::from_raw_os_error(libc::EEXIST));
                 }
-                lines.push(
-                    self.log_harmless(&target.host_path, Record::Create { path: target.host_path.clone(), is_folder }),
-                );
+                let (path, is_folder) = (&target.host_path, matches!(intent, Intent::Create { is_folder: true, .. }));
+                lines.push(self.log_harmless(path, Record::Create { path: path.clone(), is_folder })?);
             }
-            Intent::Remove(target) => {
-                lines.push(self.prepare_removal(target, &look_at(target)?.ok_or_else(missing)?, if_unkept)?)
-            }
+            Intent::Remove(target) => lines.push(self.prepare_removal(target, &look_at(target)?.ok_or_else(missing)?)?),
             Intent::Replace(target) => {
-                lines.extend(look_at(target)?.map(|old| self.prepare_removal(target, &old, if_unkept)).transpose()?);
+                lines.extend(look_at(target)?.map(|old| self.prepare_removal(target, &old)).transpose()?);
                 let path = target.host_path.clone();
-                lines.push(self.log_harmless(&target.host_path, Record::Create { path, is_folder: false }));
+                lines.push(self.log_harmless(&target.host_path, Record::Create { path, is_folder: false })?);
             }
             Intent::Rename { from, to } => {
                 let moved = look_at(from)?.ok_or_else(missing)?;
@@ -248,21 +303,21 @@ impl Recording {
                     Some(_) if from.host_path == to.host_path => return Ok(()),
                     // On a file system that ignores case, both paths may be spellings of one name.
                     Some(replaced) if id_in(&replaced) == id_in(&moved) => {}
-                    Some(replaced) => lines.push(self.prepare_removal(to, &replaced, if_unkept)?),
+                    Some(replaced) => lines.push(self.prepare_removal(to, &replaced)?),
                     None => {}
                 }
-                self.check_for_other_writer(&from.host_path, &moved);
+                self.check_for_other_writer(&from.host_path, &moved)?;
                 let (old, from, to) = (Attributes::of(&moved), from.host_path.clone(), to.host_path.clone());
-                lines.push(self.log_harmless(&from.clone(), Record::Rename { from, to, old }));
+                lines.push(self.log_harmless(&from.clone(), Record::Rename { from, to, old })?);
             }
-            Intent::SetMode(target) => self.log_modify(&target.host_path, &look_at(target)?.ok_or_else(missing)?),
-            Intent::Modify { file, start, end } => self.prepare_to_modify(file, start..end, if_unkept)?,
+            Intent::SetMode(target) => self.log_modify(&target.host_path, &look_at(target)?.ok_or_else(missing)?)?,
+            Intent::Modify { file, start, end } => self.prepare_to_modify(file, start..end)?,
         }
         Ok(())
     }
 
-    fn prepare_removal(&mut self, target: &Target, meta: &Metadata, if_unkept: IfUnkept) -> io::Result<Line> {
-        self.check_for_other_writer(&target.host_path, meta);
+    fn prepare_removal(&mut self, target: &Target, meta: &Metadata) -> io::Result<Line> {
+        self.check_for_other_writer(&target.host_path, meta)?;
         let (path, old) = (&target.host_path, Attributes::of(meta));
         let record = |kept| Record::Remove { path: path.clone(), old, kept };
         if let Some(TrackedFile { coverage: Coverage::New { create }, .. }) = self.tracked.get(&id_in(meta)) {
@@ -273,9 +328,17 @@ impl Recording {
             // An undo needs only some file to move back, and then removes it.
             let placeholder = KeptFile { copy: Some(StoredBytes::empty()), ..KeptFile::default() };
             let old = Attributes { size: 0, ..old };
-            return Ok(self.log_harmless(path, Record::Remove { path: path.clone(), old, kept: placeholder }));
+            return self.log_harmless(path, Record::Remove { path: path.clone(), old, kept: placeholder });
         }
         let kept = self.files().and_then(|files| files.content.keep_file(&target.checked, meta)).map(record);
+        let is_changed = |file: &TrackedFile| matches!(file.coverage, Coverage::Modified { .. });
+        if meta.nlink() > 1
+            && matches!(&kept, Ok(Record::Remove { kept: KeptFile { link: None, .. }, .. }))
+            && self.tracked.get(&id_in(meta)).is_some_and(is_changed)
+        {
+            let error = io::Error::other("it can come back, but its other hard links keep the changes made to it");
+            remember(&mut self.problems.permanent, path, &error);
+        }
         let logged = kept.and_then(|record| {
             let line = |offset| Line { offset: Some(offset), is_permanent: false, record: record.clone() };
             self.append(Status::Made, &record).map(line).inspect_err(|_| {
@@ -285,20 +348,23 @@ impl Recording {
             })
         });
         logged.or_else(|error| {
-            self.handle_unkept(path, error, if_unkept)?;
+            self.handle_unkept(path, error)?;
             let record = record(KeptFile::default());
-            Ok(Line { offset: self.append(Status::Permanent, &record).ok(), is_permanent: true, record })
+            let offset = self.append(Status::Permanent, &record).ok();
+            self.is_incomplete |= offset.is_none();
+            Ok(Line { offset, is_permanent: true, record })
         })
     }
 
     /// Logs a file's old attributes, unless the entry has them.
-    fn log_modify(&mut self, path: &Path, meta: &Metadata) {
-        self.check_for_other_writer(path, meta);
+    fn log_modify(&mut self, path: &Path, meta: &Metadata) -> io::Result<()> {
+        self.check_for_other_writer(path, meta)?;
         if self.tracked.get(&id_in(meta)).is_some_and(|file| !matches!(file.coverage, Coverage::Untouched)) {
-            return;
+            return Ok(());
         }
         let old = Attributes::of(meta);
-        let line = self.log_harmless(path, Record::Modify { path: path.into(), old });
+        self.note_state(meta);
+        let line = self.log_harmless(path, Record::Modify { path: path.into(), old })?;
         self.net.apply(&line);
         // A folder gets a record for each change, as an undo needs the mode that it had at each point.
         if !meta.is_dir() {
@@ -306,5 +372,6 @@ impl Recording {
             self.tracked
                 .insert(id_in(meta), TrackedFile { left_as: old, coverage, is_unfinished: false, is_database: false });
         }
+        Ok(())
     }
 }

@@ -3,6 +3,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
@@ -43,15 +44,21 @@ pub enum Coverage {
 
 impl Recording {
     /// If something else has changed the file since the entry did, logs that, and forgets what was kept of it.
-    pub(super) fn check_for_other_writer(&mut self, path: &Path, meta: &Metadata) {
+    pub(super) fn check_for_other_writer(&mut self, path: &Path, meta: &Metadata) -> io::Result<()> {
         let has_other_writer = match self.tracked.get(&id_in(meta)) {
             Some(file) => !file.left_as.looks_like(&Attributes::of(meta)),
             None => !meta.is_dir() && self.net.present.contains_key(path),
         };
         if has_other_writer {
+            self.log_harmless(path, Record::OtherWriter { path: path.into() })?;
             self.tracked.remove(&id_in(meta));
-            self.log_harmless(path, Record::OtherWriter { path: path.into() });
         }
+        Ok(())
+    }
+
+    /// Writes down a file's present state as the entry's own doing, in case the server dies.
+    pub(super) fn note_state(&mut self, meta: &Metadata) {
+        self.files.iter_mut().for_each(|files| files.last_states.set(id_in(meta), &Attributes::of(meta)));
     }
 
     /// Notes how the change has left its file. `lines` are those that [`Self::prepare`] gave.
@@ -60,7 +67,7 @@ impl Recording {
             // A write that failed may still have changed the file.
             Intent::Modify { file, start, end } => self.track_write(file, start < end),
             _ if !has_succeeded => {}
-            Intent::SetMode(target) => drop(self.track(target, Coverage::Untouched)),
+            Intent::SetMode(target) | Intent::Link(target) => drop(self.track(target, Coverage::Untouched)),
             Intent::Create { target, .. } | Intent::Replace(target) => {
                 self.forget_removed(target, lines);
                 let offset = lines.last().and_then(|line| line.offset);
@@ -85,6 +92,7 @@ impl Recording {
     fn track(&mut self, target: &Target, coverage: Coverage) -> Option<&mut TrackedFile> {
         let meta = look_at(target).ok()?.filter(|meta| !meta.is_dir())?;
         let left_as = Attributes::of(&meta);
+        self.note_state(&meta);
         let new = TrackedFile { left_as, coverage, is_unfinished: false, is_database: false };
         Some(self.tracked.entry(id_in(&meta)).and_modify(|file| file.left_as = left_as).or_insert(new))
     }
@@ -101,6 +109,7 @@ impl Recording {
         let has_new_time = is_write && tracked.is_database && file.set_modified(SystemTime::now()).is_ok();
         let meta = if has_new_time { Metadata::from_file(file).unwrap_or(meta) } else { meta };
         tracked.left_as = Attributes::of(&meta);
+        self.note_state(&meta);
     }
 
     /// Stops tracking a new file that `lines` have removed, and voids its creation if the removal was not logged.
