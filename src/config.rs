@@ -1,8 +1,8 @@
 //! All settings, as plain data. `cli/settings.rs` makes them from the flags and the environment, and each part of the
 //! server is handed its own. docs/configuration.md says what each setting means to a user.
 //!
-//! A guest is a confined process that runs V8, and an image is a serialised interpreter. The store is where sessions are
-//! saved. An owner is whoever holds one token, and a workspace is a name under which sessions outlast a connection.
+//! A guest is a confined process that runs V8, and an image is a serialised interpreter. The store is where sessions
+//! are saved. An owner is whoever holds one token, and a workspace is a name under which sessions outlast a connection.
 
 use std::collections::{BTreeMap, HashMap};
 use std::ffi::OsString;

@@ -21,8 +21,8 @@ pub fn is_picture(bytes: &[u8]) -> bool {
     image::guess_format(bytes).is_ok_and(|format| format.reading_enabled())
 }
 
-/// Fits `pictures` into `MAX_REPLY_MEDIA_BYTES`, and returns them in the same order. Small pictures stay as they are, and large
-/// ones share the rest of the budget.
+/// Fits `pictures` into `MAX_REPLY_MEDIA_BYTES`, and returns them in the same order. Small pictures stay as they are,
+/// and large ones share the rest of the budget.
 pub async fn fit_all(pictures: Vec<Bytes>) -> Vec<anyhow::Result<Picture>> {
     let mut largest_first: Vec<_> = pictures.into_iter().enumerate().collect();
     largest_first.sort_by_key(|(_, bytes)| std::cmp::Reverse(bytes.len()));

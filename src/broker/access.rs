@@ -1,5 +1,5 @@
-//! One guest's access to the broker, the part of the server that reaches files, hosts and programs for guests. This file
-//! keeps what the guest has open, and begins to serve each of its requests.
+//! One guest's access to the broker, the part of the server that reaches files, hosts and programs for guests. This
+//! file keeps what the guest has open, and begins to serve each of its requests.
 
 use std::collections::{BTreeSet, HashMap};
 use std::future::ready;
@@ -112,8 +112,8 @@ impl Access {
         self.recorder = recorder;
     }
 
-    /// Finds the open files that have changed since the checkpoint that this guest is a copy of. `restored` are the files
-    /// that an undo or a rollback has just put back.
+    /// Finds the open files that have changed since the checkpoint that this guest is a copy of. `restored` are the
+    /// files that an undo or a rollback has just put back.
     pub async fn compare_after_restore(&mut self, restored: &[FileId]) {
         self.handles.forget_writes_to(restored);
         self.handles.compare_with_stamps().await;

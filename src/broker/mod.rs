@@ -1,4 +1,5 @@
-//! The broker: all that a guest (a confined process that runs V8) can reach beyond its own memory, and the policy on it.
+//! The broker: all that a guest (a confined process that runs V8) can reach beyond its own memory, and the policy on
+//! it.
 
 mod access;
 mod answer;

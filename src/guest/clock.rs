@@ -1,5 +1,5 @@
-//! The clocks, in microseconds, and the offset of local time. js/libc/clock.js and js/libc/time_zone.js call these through
-//! ops.rs.
+//! The clocks, in microseconds, and the offset of local time. js/libc/clock.js and js/libc/time_zone.js call these
+//! through ops.rs.
 
 use std::cell::{Cell, RefCell};
 

@@ -160,7 +160,7 @@ impl Invocation {
         }
         if self.is_reply_unwanted() {
             // The call's own output is dropped. Earlier output and the notes on the session wait for the next reply.
-            let notes = transcript.notes.iter().filter(|note| !note.lists_files());
+            let notes = transcript.notes.iter().filter(|note| !note.only_names_new_content());
             let notes = notes.chain(call.state_note.get());
             let earlier_output = std::mem::take(&mut *call.earlier_output.lock());
             session.requeue(

@@ -175,7 +175,7 @@ def test_a_write_to_the_working_folder_is_a_step(client):
 @pytest.mark.parametrize("tool", ["pyodide_execute", "run_code", "execute_python"])
 def test_the_tools_of_other_servers_are_steps(client, data, tool):
     before = tree(data)
-    done(client.call(tool, code="import shutil; shutil.rmtree('/mnt/data/photos')"))
+    assert "Step 1 deleted 12" in done(client.call(tool, code="import shutil; shutil.rmtree('/mnt/data/photos')"))
     assert tree(data) != before
     done(client.manage("undo"))
     assert tree(data) == before

@@ -1,6 +1,6 @@
 //! A guest's connection to one Playwright driver (the Node.js process that controls Chromium). A task runs the driver
-//! and passes messages both ways through the [`MessageFilter`]. The broker calls [`BrowserConnection::act`] for each of the
-//! guest's requests.
+//! and passes messages both ways through the [`MessageFilter`]. The broker calls [`BrowserConnection::act`] for each of
+//! the guest's requests.
 //!
 //! To the guest, both directions are lines of JSON.
 

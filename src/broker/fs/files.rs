@@ -25,7 +25,8 @@ use crate::wire::{FolderEntries, PathAction};
 
 /// The most that one read returns.
 const MAX_READ_BYTES: usize = 4 << 20;
-/// A listing has the `stat` of this many subfolders. A guest can use no more in the moment for which it keeps a listing.
+/// A listing has the `stat` of this many subfolders. A guest can use no more in the moment for which it keeps a
+/// listing.
 const MAX_SUBFOLDERS: usize = 48;
 
 /// A file of a mount that a guest has open. Copies of the guest share it.

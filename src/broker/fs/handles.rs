@@ -46,7 +46,8 @@ pub struct Handle {
     pub is_outdated: bool,
     /// The file's state at the end of the guest's last call. None once the guest has written to it again.
     pub stamp: Option<Stamp>,
-    /// How many of [`OpenFile::writes`] this guest knows of. A stamp alone could miss a write, as file times are coarse.
+    /// How many of [`OpenFile::writes`] this guest knows of. A stamp alone could miss a write, as file times are
+    /// coarse.
     writes_seen: u64,
     /// Whether the file was an SQLite database at the end of the last call.
     is_database: bool,
@@ -99,7 +100,8 @@ impl Handles {
         Self { open: HashMap::new(), locks: Arc::default(), opening: Semaphore::new(1).into() }
     }
 
-    /// Copies the handles for a copy of the guest. Both share the open files, so closing one in a call that is undone is undone too.
+    /// Copies the handles for a copy of the guest. Both share the open files, so closing one in a call that is undone
+    /// is undone too.
     pub fn copy(&self) -> Self {
         let locks = self.locks.lock();
         let locked: Vec<_> = self.open.values().map(|handle| &handle.file).filter(|file| locks.has(file)).collect();

@@ -12,7 +12,8 @@ const MAX_LISTING_BYTES: usize = 64 << 20;
 /// Where the name begins in a `struct dirent`, after the inode, the next entry's offset, the length and the type.
 const NAME_OFFSET: usize = 19;
 
-/// Encodes entries as the `struct dirent`s of the guest's C library, so that the guest need only copy them. `.` and `..` are left out.
+/// Encodes entries as the `struct dirent`s of the guest's C library, so that the guest need only copy them. `.` and
+/// `..` are left out.
 pub(super) fn dirents(entries: impl Iterator<Item = DirEntry>) -> io::Result<Vec<u8>> {
     let mut all = Vec::new();
     for entry in entries {

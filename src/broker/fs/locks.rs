@@ -1,4 +1,5 @@
-//! One guest's locks on the files of mounts. They are the kernel's, so they hold against other guests and host programs.
+//! One guest's locks on the files of mounts. They are the kernel's, so they hold against other guests and host
+//! programs.
 //!
 //! Each lock is taken through a descriptor of its own, as a checkpoint shares the guest's other descriptors. So all
 //! locks end with the guest, unless a rollback inherits them. Every method may block.
@@ -170,7 +171,8 @@ impl Drop for HeldLocks {
 }
 
 impl OpenFile {
-    /// Opens the file again with all the rights that its mount gives, since a lock through another handle of the file may need them.
+    /// Opens the file again with all the rights that its mount gives, since a lock through another handle of the file
+    /// may need them.
     fn open_for_locking(&self) -> io::Result<File> {
         let open = |read, write| os::open_again(&self.file, File::options().read(read).write(write));
         open(true, self.is_on_writable_mount).or_else(|_| open(self.opened.read, self.opened.write))

@@ -1,7 +1,8 @@
 //! All that touches a mount: a folder of the host that guests see.
 //!
-//! Every change to a mount goes through one entry point, [`Recorder::record`], which first writes the change's inverse to
-//! the session's undo journal. `journal/` writes and keeps those journals, and `undo/` reads them to take steps back.
+//! Every change to a mount goes through one entry point, [`Recorder::record`], which first writes the change's inverse
+//! to the session's undo journal. `journal/` writes and keeps those journals, and `undo/` reads them to take steps
+//! back.
 
 mod changes;
 mod files;

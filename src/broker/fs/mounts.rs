@@ -245,8 +245,8 @@ impl Mount {
         Path::new(point).starts_with(&self.point) || Path::new(&self.point).starts_with(point)
     }
 
-    /// The folder that is now at the source. If `for_writing`, refuses a read-only mount and makes a missing data folder
-    /// or owner's folder.
+    /// The folder that is now at the source. If `for_writing`, refuses a read-only mount and makes a missing data
+    /// folder or owner's folder.
     pub(super) fn root(&self, for_writing: bool) -> io::Result<Arc<Root>> {
         if for_writing && !self.writable {
             return Err(io::Error::from_raw_os_error(libc::EROFS));

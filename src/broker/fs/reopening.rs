@@ -57,8 +57,8 @@ impl SavedFiles {
         Self { files, last_handle }
     }
 
-    /// Opens the files, with a note on any that could not be opened. `saved_at` is the end of the saved call, in milliseconds
-    /// since 1970. Blocks.
+    /// Opens the files, with a note on any that could not be opened. `saved_at` is the end of the saved call, in
+    /// milliseconds since 1970. Blocks.
     pub fn reopen(&self, mounts: &Mounts, descriptors: &Descriptors, saved_at: u64) -> (Handles, Option<String>) {
         let (mut handles, mut lost) = (Handles::new(), Vec::new());
         for saved in &self.files {

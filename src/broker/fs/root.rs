@@ -1,8 +1,8 @@
 //! The folder of a mount, held open, and the look-up of paths beneath it. Every method blocks.
 //!
-//! cap-std keeps each path beneath the folder. A mount may also have hidden paths, which are the server's own files. The
-//! folder that holds a path's last part is then opened first and checked by its descriptor, so a guest gains nothing by
-//! moving links meanwhile.
+//! cap-std keeps each path beneath the folder. A mount may also have hidden paths, which are the server's own files.
+//! The folder that holds a path's last part is then opened first and checked by its descriptor, so a guest gains
+//! nothing by moving links meanwhile.
 
 use std::fs::File;
 use std::io::{self, ErrorKind};

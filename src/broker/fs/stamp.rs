@@ -1,5 +1,5 @@
-//! A stamp: the state of an open file at the end of a call. handles.rs compares it later, to learn whether something else
-//! has changed the file.
+//! A stamp: the state of an open file at the end of a call. handles.rs compares it later, to learn whether something
+//! else has changed the file.
 
 use std::fs::{File, Metadata};
 use std::io;

@@ -1,6 +1,7 @@
 //! `pyodide-mcp history`, `undo` and `redo`, with which the user takes back changes to files alone.
 //!
-//! They read the undo journals of all sessions and owners from the disk, so they need no server, and may run beside one.
+//! They read the undo journals of all sessions and owners from the disk, so they need no server, and may run beside
+//! one.
 
 use std::io::{BufRead, Write};
 use std::process::ExitCode;

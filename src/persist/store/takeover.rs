@@ -30,11 +30,11 @@ pub enum LeaseIntent {
     Resume,
     /// To begin a session under a name that nobody can have used.
     CreateUnique,
-    /// To throw the session's state away, so the record need not be readable. Fails with [`SessionNotFound`] if the session does
-    /// not exist.
+    /// To throw the session's state away, so the record need not be readable. Fails with [`SessionNotFound`] if the
+    /// session does not exist.
     Discard,
-    /// To see whether the session has expired, without changing its expiry. Fails with [`SessionNotFound`] if the session does
-    /// not exist.
+    /// To see whether the session has expired, without changing its expiry. Fails with [`SessionNotFound`] if the
+    /// session does not exist.
     Sweep,
 }
 

@@ -2,8 +2,9 @@
 //! which has already done what a new session would wait for: V8's optimising, and imports. An image is such an
 //! interpreter as data.
 //!
-//! `cli/commands/serve.rs` runs [`TemplateBuilder::keep_building`], which takes the requests that `selection.rs` queues.
-//! `cli/commands/fetch.rs` runs [`TemplateBuilder::make_images`]. Only the names of modules ever come from a session.
+//! `cli/commands/serve.rs` runs [`TemplateBuilder::keep_building`], which takes the requests that `selection.rs`
+//! queues. `cli/commands/fetch.rs` runs [`TemplateBuilder::make_images`]. Only the names of modules ever come from a
+//! session.
 
 use std::sync::Arc;
 use std::time::Duration;

@@ -70,6 +70,7 @@ pub enum Note {
     StepChanges {
         number: u64,
         changes: String,
+        only_adds: bool,
     },
     /// The step failed while it was writing these files.
     HalfWritten {
@@ -149,13 +150,20 @@ impl Note {
     }
 
     pub fn lists_files(&self) -> bool {
-        matches!(self, Self::FilesWritten { .. } | Self::StepChanges { .. })
+        matches!(self, Self::FilesWritten { .. })
+    }
+
+    /// Whether the note only names files that a call has made or added to.
+    pub fn only_names_new_content(&self) -> bool {
+        matches!(self, Self::FilesWritten { .. } | Self::StepChanges { only_adds: true, .. })
     }
 
     /// The notes on what a step did to mounts.
-    pub fn on_changes(StepReport { number, changes, half_written, refused, permanent }: StepReport) -> Vec<Self> {
+    pub fn on_changes(
+        StepReport { number, changes, only_adds, half_written, refused, permanent }: StepReport,
+    ) -> Vec<Self> {
         let notes = [
-            number.filter(|_| !changes.is_empty()).map(|number| Self::StepChanges { number, changes }),
+            number.filter(|_| !changes.is_empty()).map(|number| Self::StepChanges { number, changes, only_adds }),
             number.filter(|_| !half_written.is_empty()).map(|number| Self::HalfWritten { number, paths: half_written }),
             (!refused.is_empty()).then_some(Self::ChangesRefused(refused)),
             (!permanent.is_empty()).then_some(Self::ChangesPermanent(permanent)),
@@ -235,7 +243,7 @@ impl Display for Note {
                 )
             }
             Self::FilesRolledBack(files) => f.write_str(rolled_back(files).trim_start()),
-            Self::StepChanges { number, changes } => write!(f, "Step {number} {changes}."),
+            Self::StepChanges { number, changes, .. } => write!(f, "Step {number} {changes}."),
             Self::HalfWritten { number, paths } => write!(
                 f,
                 "This step failed while it was writing, so these may be half-written: {}. To get the old content back, \

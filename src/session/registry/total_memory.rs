@@ -1,8 +1,8 @@
 //! Keeps the memory of all guests together within `--max-total-memory`, before the kernel would end the whole
 //! container. The registry runs this as a task.
 //!
-//! Near the limit, the checkpoints of earlier steps are given up, and then idle saved sessions are put to sleep. If none can sleep, the guest that has grown most in its
-//! current call is killed, which undoes that call.
+//! Near the limit, the checkpoints of earlier steps are given up, and then idle saved sessions are put to sleep. If
+//! none can sleep, the guest that has grown most in its current call is killed, which undoes that call.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;

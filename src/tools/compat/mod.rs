@@ -19,9 +19,10 @@ fn default_session() -> Address {
     Address::Name("0".into())
 }
 
-/// Removes the note that lists written files. It is no part of these servers' results, which programs parse.
+/// Removes the notes that list written files. They are no part of these servers' results, which programs parse. A note
+/// that tells of replaced or deleted files stays.
 fn drop_file_note(transcript: &mut Transcript) {
-    transcript.notes.retain(|note| !note.lists_files());
+    transcript.notes.retain(|note| !note.only_names_new_content());
 }
 
 /// Returns the end of a tool's description, which says what code can reach on this server.

@@ -155,7 +155,7 @@ pub async fn poll(
     add("traceback", transcript.traceback.render(limit));
     add("failure", outcome.message().unwrap_or_default());
     // The page shows the files themselves.
-    let notes = transcript.notes.iter().filter(|note| !note.lists_files());
+    let notes = transcript.notes.iter().filter(|note| !note.only_names_new_content());
     notes.for_each(|note| add("note", note.to_string()));
     transcript.written.iter().for_each(|path| add("file", path.clone()));
     let raised = match outcome {

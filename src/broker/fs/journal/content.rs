@@ -1,7 +1,7 @@
 //! The old content in a journal entry: how it is kept before a change, and read back. Every function blocks.
 //!
-//! Short runs of bytes go into the entry's `data` file. A long run is a file of its own, which all of an owner's entries
-//! share. A removed file is kept by a hard link where that is safe, which takes no time and loses no attribute.
+//! Short runs of bytes go into the entry's `data` file. A long run is a file of its own, which all of an owner's
+//! entries share. A removed file is kept by a hard link where that is safe, which takes no time and loses no attribute.
 
 use std::fs::{self, File, OpenOptions};
 use std::io::{self, ErrorKind, Read, Seek, SeekFrom};
@@ -113,7 +113,8 @@ impl ContentWriter {
             let link = self.link(path, meta.len())?.ok_or(io::Error::other("it can be neither read nor linked"))?;
             return Ok(KeptFile { link: Some(link), ..KeptFile::default() });
         };
-        // Whoever has the file open for writing, or under another name, could change it. A link alone is then not enough.
+        // Whoever has the file open for writing, or under another name, could change it. A link alone is then not
+        // enough.
         if meta.nlink() > 1 || os::has_no_writer(&file) {
             kept.link = self.link(path, meta.len())?;
         }

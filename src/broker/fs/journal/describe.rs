@@ -57,8 +57,8 @@ pub fn file(kind: ChangeKind, change: &FileChange, names: PathNames) -> String {
     }
 }
 
-/// For instance "created /mnt/data/a (5 bytes); deleted 40 files and 1 folder: /mnt/data/old/, ... and 31 more". At most
-/// `max_named` files of each kind are named.
+/// For instance "created /mnt/data/a (5 bytes); deleted 40 files and 1 folder: /mnt/data/old/, ... and 31 more". At
+/// most `max_named` files of each kind are named.
 pub fn changes(groups: &[ChangeGroup], names: PathNames, max_named: usize) -> String {
     let describe = |ChangeGroup { kind, files, folders, examples }: &ChangeGroup| {
         let named: Vec<_> = examples.iter().take(max_named).map(|change| file(*kind, change, names)).collect();

@@ -42,6 +42,8 @@ pub struct StepReport {
     pub number: Option<u64>,
     /// The changes in words, or nothing.
     pub changes: String,
+    /// Whether the step has only created files and appended to them.
+    pub only_adds: bool,
     pub half_written: Vec<String>,
     /// Paths with the reason why their old content could not be kept. These changes were refused.
     pub refused: Vec<(String, String)>,
@@ -187,6 +189,7 @@ fn seal(journal: &Journal, recording: Option<Recording>, step: Option<Step>, has
     let report = StepReport {
         number: None,
         changes: describe::changes(&group(ending.changes.clone()), names, usize::MAX),
+        only_adds: ending.changes.iter().all(|(kind, _)| matches!(kind, ChangeKind::Created | ChangeKind::Appended)),
         half_written: half_written.take(MAX_HALF_WRITTEN_NAMED).map(|(_, change)| names.name(&change.path)).collect(),
         refused,
         permanent,

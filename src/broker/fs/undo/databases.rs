@@ -9,7 +9,7 @@ use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use super::revert::{open, root_of};
+use super::host_files::{open, root_of};
 use crate::broker::fs::locks::{self, InheritedLocks, WHOLE_FILE};
 use crate::broker::fs::mounts::Mounts;
 use crate::broker::fs::sqlite::{self, WalIndexHeader};

@@ -5,6 +5,7 @@
 
 mod databases;
 pub mod history;
+mod host_files;
 pub mod past;
 mod plan;
 pub mod reversal;

@@ -1,4 +1,5 @@
-//! Reads files as they were before a step, and shows a step's changes as a diff. No file is changed. Every method blocks.
+//! Reads files as they were before a step, and shows a step's changes as a diff. No file is changed. Every method
+//! blocks.
 
 use std::fmt::Write;
 use std::io;

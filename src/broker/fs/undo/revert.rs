@@ -2,8 +2,8 @@
 //!
 //! A journal *entry* holds one call's changes to files, and each *line* of its log is the record of one change.
 //!
-//! A file that was changed in place is restored in place, so that its inode and its hard links stay valid, and so do the
-//! descriptors that earlier copies of the session (its checkpoints) have for it.
+//! A file that was changed in place is restored in place, so that its inode and its hard links stay valid, and so do
+//! the descriptors that earlier copies of the session (its checkpoints) have for it.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{File, FileTimes, Permissions};
@@ -11,13 +11,12 @@ use std::io::{self, ErrorKind, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, PermissionsExt, fchown};
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use cap_fs_ext::{FollowSymlinks, OpenOptionsFollowExt};
 use cap_std::ambient_authority;
-use cap_std::fs::{Dir, Metadata, OpenOptions};
+use cap_std::fs::{Dir, Metadata};
 
+use super::host_files::{open, root_of};
 use super::plan::EntryRecords;
 use crate::broker::fs::journal::format::{Attributes, FileKind, FileTime, KeptFile, Record, StoredBytes};
 use crate::broker::fs::journal::log::{Line, Log, Status};
@@ -41,15 +40,6 @@ pub struct Reverter<'a> {
     /// Whether the entry will be kept. A removed file then comes back as a copy, because writes through a hard link
     /// would also change the entry's old content.
     pub is_entry_kept: bool,
-}
-
-pub(super) fn root_of(mounts: &Mounts, path: &Path) -> io::Result<(Arc<Root>, PathBuf)> {
-    let (mount, inner) = mounts.locate_host_path(path).ok_or(io::Error::other("its folder is not a writable mount"))?;
-    Ok((mount.root(true)?, inner))
-}
-
-pub(super) fn open(target: &Target, for_writing: bool) -> io::Result<File> {
-    target.checked.open(OpenOptions::new().read(true).write(for_writing).follow(FollowSymlinks::No))
 }
 
 fn system_time((seconds, nanos): FileTime) -> SystemTime {

@@ -1,5 +1,5 @@
-//! What an interpreter does when its worker is lost or a call is abandoned: it takes back the changes to files, and goes
-//! back to its checkpoint (its state after an earlier call), or else to the session's save in the store.
+//! What an interpreter does when its worker is lost or a call is abandoned: it takes back the changes to files, and
+//! goes back to its checkpoint (its state after an earlier call), or else to the session's save in the store.
 
 use parking_lot::Mutex;
 

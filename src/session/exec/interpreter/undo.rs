@@ -1,4 +1,5 @@
-//! An interpreter's part in `undo` and `redo`: it moves its variables to match the files, which `broker/fs/undo/` moves.
+//! An interpreter's part in `undo` and `redo`: it moves its variables to match the files, which `broker/fs/undo/`
+//! moves.
 
 use std::sync::Arc;
 
@@ -80,7 +81,8 @@ fn first_with_variables(reversal: &Reversal) -> Option<u64> {
 }
 
 impl Interpreter {
-    /// Does an `undo` or a `redo`. After an error nothing has changed. Call [`Self::checkpoint_and_continue`] afterwards.
+    /// Does an `undo` or a `redo`. After an error nothing has changed. Call [`Self::checkpoint_and_continue`]
+    /// afterwards.
     pub async fn reverse(
         &mut self,
         request: &ReversalRequest,

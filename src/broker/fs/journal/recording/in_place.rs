@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use cap_std::fs::{Metadata, MetadataExt};
 
-use super::tracking::{Coverage, TrackedFile};
+use super::tracked_file::{Coverage, TrackedFile};
 use super::{Recording, id_in};
 use crate::broker::fs::journal::format::{Attributes, Record};
 use crate::broker::fs::journal::log::Status;

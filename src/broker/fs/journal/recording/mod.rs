@@ -3,6 +3,7 @@
 //! Files are known by inode here, as one file can have several paths. Every method blocks.
 
 mod in_place;
+mod tracked_file;
 mod tracking;
 
 use std::collections::{BTreeMap, HashMap};
@@ -24,7 +25,7 @@ use super::space::Space;
 use crate::broker::fs::mounts::Mounts;
 use crate::broker::fs::root::Target;
 use crate::broker::host_paths::{FileId, id_of};
-use tracking::{Coverage, TrackedFile};
+use tracked_file::{Coverage, TrackedFile};
 
 /// These two bound the memory and the disk that one step's log can take.
 const MAX_RECORDS: usize = 1_000_000;

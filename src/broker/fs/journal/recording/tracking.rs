@@ -1,46 +1,19 @@
 //! Follows the files that an open entry has changed, to know what the entry has kept of each, and to notice another
 //! writer. Every method blocks.
 
-use std::collections::BTreeMap;
 use std::fs::File;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::SystemTime;
 
 use cap_std::fs::{Metadata, MetadataExt};
 
+use super::tracked_file::{Coverage, TrackedFile};
 use super::{Intent, Recording, id_in, look_at};
 use crate::broker::fs::journal::format::{Attributes, Record};
 use crate::broker::fs::journal::log::{Line, Status};
 use crate::broker::fs::root::Target;
 use crate::broker::fs::sqlite;
-
-/// A file that the entry has changed or moved.
-pub struct TrackedFile {
-    /// The file's attributes after the entry's last change to it. Any difference is another writer's doing.
-    pub left_as: Attributes,
-    pub coverage: Coverage,
-    /// Whether the file was written, and has not been closed in good order since.
-    pub is_unfinished: bool,
-    pub is_database: bool,
-}
-
-/// What the entry has of a file's content from before the entry.
-pub enum Coverage {
-    /// The file has only been moved.
-    Untouched,
-    /// The file is new. `create` is its record, the path, and the count of folder renames, until the file is moved.
-    New {
-        create: Option<(u64, PathBuf, u64)>,
-    },
-    /// `modify` is the offset of its record, if that could be written. `kept` maps each kept range's start to its end.
-    Modified {
-        modify: Option<u64>,
-        old_size: u64,
-        kept: BTreeMap<u64, u64>,
-    },
-    Permanent,
-}
 
 impl Recording {
     /// If something else has changed the file since the entry did, logs that, and forgets what was kept of it.
@@ -105,7 +78,8 @@ impl Recording {
         }
         tracked.is_unfinished |= is_write;
         // The kernel's file times are coarse, so another program's commit just after this write could get the same time
-        // and go unseen. An undo over that commit would corrupt the database. A time from the fine clock rules that out.
+        // and go unseen. An undo over that commit would corrupt the database. A time from the fine clock rules that
+        // out.
         let has_new_time = is_write && tracked.is_database && file.set_modified(SystemTime::now()).is_ok();
         let meta = if has_new_time { Metadata::from_file(file).unwrap_or(meta) } else { meta };
         tracked.left_as = Attributes::of(&meta);
