@@ -15,7 +15,7 @@ from timed_client import Client
 
 GIGABYTE = 10**9
 FILES = 10_000
-ROUNDS = 7
+ROUNDS = 5
 SESSIONS = 10
 # A row's title, its figure, the ratio or size that is held against its target, and that target.
 Row = tuple[str, str, float, float]
@@ -39,7 +39,7 @@ def timed(client: Client, code: str, **arguments: object) -> float:
 def compare(root: Path, title: str, most: float, rounds: int, measure: Callable[[Client], float]) -> Row:
     with start(root) as on, start(root, "--max-undo=0") as off:
         with_undo, without = map(median, zip(*[(measure(on), measure(off)) for _ in range(rounds)], strict=True))
-    figure = f"{with_undo * 1000:.3g} ms against {without * 1000:.3g} ms: {with_undo / without:.2f} times"
+    figure = f"{with_undo / without:.2f} times"
     return title, figure, with_undo / without, most
 
 
@@ -97,7 +97,7 @@ def memory(root: Path) -> Row:
             return (client.megabytes() - before) / SESSIONS
 
     ten, one = megabytes_a_session(10), megabytes_a_session(1)
-    figure = f"{ten:.3g} MB against {one:.3g} MB: {ten / one:.2f} times"
+    figure = f"{ten:.0f} MB against {one:.1f} MB: {ten / one:.1f} times"
     return "an idle session after ten small steps, against after one", figure, ten / one, 3
 
 

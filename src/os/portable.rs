@@ -131,6 +131,10 @@ pub mod monitor {
         None
     }
 
+    pub fn is_memory_short() -> bool {
+        false
+    }
+
     pub fn memory_size() -> Option<u64> {
         None
     }

@@ -86,7 +86,7 @@ def test_the_largest_request_takes_under_ten_times_its_size(serve, transport):
     server = serve("--stdio", *HTTP)
     before, text = warm(server), '[0,"\\\\",{:' * 1_100_000
     reply = server.connect(transport).call("write_file", path="/mnt/data/a", content=text)
-    assert reply == f"Wrote {len(text)} bytes to /mnt/data/a."
+    assert reply.startswith(f"Wrote {len(text)} bytes to /mnt/data/a.\n[Step ")
     assert server.peak_memory() - before < 10 * len(json.dumps(text))
 
 
@@ -265,6 +265,9 @@ def test_freed_memory_goes_back_to_the_system(serve, tmp_path, flags):
     client.ok("import numpy as np; first = np.arange(10**6); big = np.ones(700_000_000, 'u1'); last = np.arange(10**6)")
     before = eventually(lambda: (total := guests_memory(server)) > 700_000_000 and total)
     client.ok("del big")
+    # The checkpoints that `undo` can go back to keep the array for ten steps.
+    for _ in range(10):
+        client.ok("pass")
     eventually(lambda: guests_memory(server) < before - 600_000_000)
     assert (
         client.ok("print(first.sum(), last.sum(), np.ones(600_000_000, 'u1').sum())")

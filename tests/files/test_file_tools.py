@@ -30,7 +30,7 @@ def at(request, host):
 
 def put(client, path, content):
     reply = client.call("write_file", path=path, content=base64.b64encode(content).decode(), encoding="base64")
-    assert reply == f"Wrote {len(content)} bytes to {path}."
+    assert reply.splitlines()[0] == f"Wrote {len(content)} bytes to {path}."
 
 
 @pytest.mark.parametrize("text", ["\ufeffa\r\n東京\rb\n", "null", " ", "[1]", ""])

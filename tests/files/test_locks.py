@@ -175,7 +175,7 @@ def test_control_a_connection_outside_a_transaction_goes_on(serve, host, flags):
     host.execute("insert into t values (3, 0)")
     assert client.ok(
         "db.execute('insert into t values (4, 0)'); [n for n, _ in db.execute('select * from t')]"
-    ).startswith("[1, 2, 3, 4]")
+    ).startswith("[1, 3, 4]")
 
 
 def test_a_fork_does_not_share_a_transaction(serve, host):

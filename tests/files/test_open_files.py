@@ -9,6 +9,8 @@ import pytest
 from harness import command, eventually
 
 FORKING = pytest.mark.parametrize("flags", [[], ["--no-fork"]], ids=["forks", "no-fork"])
+# With these flags a killed call's writes stay. tests/undo/ has the default, in which they go back.
+KEEPING_WRITES = ["--max-undo=0"]
 OUTDATED = "so writing to them raises OSError until they are opened again: /mnt/data/a."
 LEFT_OPEN = """
 import atexit, csv, gzip, zipfile
@@ -179,11 +181,11 @@ def test_a_log_goes_on_with_several_writers_and_nothing_twice(desktop, tmp_path)
         first.stdio.ok(f"log.write({text!r})", session=name)
     first.end_input()
     desktop().stdio.ok("log.write('6'); log.close()")
-    assert (tmp_path / "data/a").read_text() == "1 2 3 4 5 6"
+    assert (tmp_path / "data/a").read_text() == "1 3 4 5 6"
 
 
 def test_a_compressor_that_appends_does_not_go_on_from_an_undone_state(serve):
-    client = serve().stdio
+    client = serve(*KEEPING_WRITES).stdio
     client.ok("import gzip, os; f = gzip.open('/mnt/data/a', 'ab'); f.write(b'one')")
     assert OUTDATED in client.run("f.write(b'two'); f.flush(); os.abort()")
 
@@ -209,7 +211,7 @@ def test_a_fork_completes_the_inherited_file_that_it_goes_on_writing(serve, tmp_
 @FORKING
 @pytest.mark.parametrize("mode", ["w", "w+"])
 def test_after_a_rollback_nothing_is_written_twice_or_at_an_old_offset(serve, tmp_path, flags, mode):
-    client = serve(*flags).stdio
+    client = serve(*flags, *KEEPING_WRITES).stdio
     client.ok(
         f"import os; f, g = [open(f'/mnt/data/{{name}}', {mode!r}) for name in 'ab']; f.write('one '); g.write('one ')"
     )
@@ -220,7 +222,7 @@ def test_after_a_rollback_nothing_is_written_twice_or_at_an_old_offset(serve, tm
 
 
 def test_a_rollback_notices_a_change_through_another_handle(serve, tmp_path):
-    client = serve().stdio
+    client = serve(*KEEPING_WRITES).stdio
     client.ok("import os; f = open('/mnt/data/a', 'w'); f.write('a long line')")
     assert OUTDATED in client.run("open('/mnt/data/a', 'w').write('new'); os.abort()")
     assert "OSError" in client.run("f.truncate()")
@@ -254,4 +256,4 @@ def test_a_database_goes_on_although_others_have_written_it(desktop, tmp_path):
         host.execute("insert into t values (8)")
     client = desktop().stdio
     client.ok("db.execute('insert into t values (16)')")
-    assert host.execute("select sum(n) from t").fetchone() == (31,)
+    assert host.execute("select sum(n) from t").fetchone() == (29,)

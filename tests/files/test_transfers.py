@@ -162,7 +162,8 @@ def test_on_stdio_the_note_gives_the_hosts_path(serve, data):
     client = serve().stdio
     assert client.ok(WRITE) == (
         f"[Files written: /mnt/data/a.html (8 bytes), b (3 bytes). On the user's machine: {data}/a.html. "
-        "Only in this session (b): to give the user a file, write it to /mnt/data]"
+        "Only in this session (b): to give the user a file, write it to /mnt/data]\n"
+        "[Step 1 created /mnt/data/a.html (8 bytes).]"
     )
     (data / "binary").write_bytes(b"\0")
     assert client.call("read_file", path="/mnt/data/binary").endswith(f"On the user's machine: {data}/binary")
@@ -170,9 +171,8 @@ def test_on_stdio_the_note_gives_the_hosts_path(serve, data):
 
 @pytest.mark.parametrize("path", ["/mnt/data/new/a", "new/a"])
 def test_write_file_appends(client, path):
-    assert [client.call("write_file", path=path, content=text, append=True) for text in ("a\r\n", "é")][
-        1
-    ] == f"Appended 2 bytes to {path}."
+    _, reply = [client.call("write_file", path=path, content=text, append=True) for text in ("a\r\n", "é")]
+    assert reply.splitlines()[0] == f"Appended 2 bytes to {path}."
     assert client.call("read_file", path=path) == "a\r\né"
 
 

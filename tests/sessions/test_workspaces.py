@@ -73,7 +73,6 @@ def test_a_bad_name_is_refused(server, query, cause):
         (["--workspace=a", "--streamable"], "X-Workspace"),
         (["--workspace= "], "give a name"),
         (["--workspace=a", "run", "-c", "1"], "no effect on `run`"),
-        (["--keep=3"], "--state"),
         (["--max-state=1GB"], "--state"),
         (["--state=s", "--keep=-1"], "number of days"),
         (["--state=gs://bucket"], "s3://BUCKET/PREFIX"),

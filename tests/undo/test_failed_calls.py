@@ -30,14 +30,17 @@ def test_a_killed_call_changes_nothing(start, data, way, kill):
 def test_a_child_that_is_still_writing_is_rolled_back_with_its_parent(client, data):
     before = tree(data)
     child = f"f = open({LEDGER!r}, 'ab', 0)\nwhile True: f.write(b'x')"
-    client.ok("import os, subprocess, sys")
-    code = f"p = subprocess.Popen([sys.executable, '-c', {child!r}])\nwhile os.path.getsize({LEDGER!r}) < 99: pass"
+    client.ok("import os, subprocess, sys, time")
+    code = f"p = subprocess.Popen([sys.executable, '-c', {child!r}])\n"
+    code += f"while os.path.getsize({LEDGER!r}) < 99: time.sleep(0.01)"
     assert "undone too" in client.run(code + "\nos.abort()")
-    client.ok("import time; time.sleep(0.2)")
+    client.ok("time.sleep(0.2)")
     assert tree(data) == before
 
 
-def test_a_file_that_was_open_before_a_killed_call_can_still_be_written(client, data):
+@pytest.mark.parametrize("way", [[], ["--no-fork"]], ids=["forks", "no forks"])
+def test_a_file_that_was_open_before_a_killed_call_can_still_be_written(start, data, way):
+    client = start(*way).stdio
     client.ok("import os; log = open('/mnt/data/log', 'w'); log.write('one '); log.flush()")
     assert client.run("log.write('two '); log.flush(); os.abort()").is_error
     client.ok("log.write('three'); log.close()")

@@ -75,6 +75,12 @@ pub fn memory_share(pid: Pid) -> Option<MemoryShare> {
     Some(MemoryShare { proportional_bytes: *bytes.get("Pss")?, private_bytes: *bytes.get("Private_Dirty")? })
 }
 
+/// Whether less than a tenth of the machine's memory is available, whichever programs have the rest.
+pub fn is_memory_short() -> bool {
+    let read = |field| read_size_field("/proc/meminfo", field).ok().flatten();
+    read("MemAvailable").zip(read("MemTotal")).is_some_and(|(available, total)| available < total / 10)
+}
+
 /// Returns the bytes of the machine's memory, or the lowest limit of a cgroup around this process if that is less.
 /// Returns `None` without /proc, in which case guests cannot be measured either.
 pub fn memory_size() -> Option<u64> {

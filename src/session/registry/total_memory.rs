@@ -2,7 +2,8 @@
 //! container. The registry runs this as a task.
 //!
 //! Near the limit, the checkpoints of earlier steps are given up, and then idle saved sessions are put to sleep. If
-//! none can sleep, the guest that has grown most in its current call is killed, which undoes that call.
+//! none can sleep, the guest that has grown most in its current call is killed, which undoes that call. Those
+//! checkpoints are also given up when other programs leave the machine short of memory.
 
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
@@ -57,6 +58,9 @@ pub async fn keep_within(limit: u64, shared: Arc<SharedContext>) {
                 continue;
             }
             growing.iter().max_by_key(|guest| guest.growth).into_iter().for_each(GrowingGuest::oom_kill);
+        } else if crate::os::monitor::is_memory_short() && shared.pool.copier.old_checkpoints.give_up_some() {
+            sleep(MIN_POLL_INTERVAL).await;
+            continue;
         }
         let time_to_fill = high_water.saturating_sub(total) as f64 / MAX_GROWTH_BYTES_PER_SECOND;
         sleep(Duration::from_secs_f64(time_to_fill).clamp(MIN_POLL_INTERVAL, MAX_POLL_INTERVAL)).await;
