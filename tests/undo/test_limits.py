@@ -171,7 +171,7 @@ def test_code_cannot_reach_the_journal_through_a_mount(start, journal, tmp_path)
 
 
 def test_old_checkpoints_are_given_up_before_a_session_is(start, data):
-    client = start("--max-total-memory=700MiB", "--state=none").stdio
+    client = start("--max-total-memory=700MiB").stdio
     client.ok("block = bytearray(100 << 20)")
     for n in range(1, 10):
         client.ok(f"n = {n}; block[::4096] = bytes([n]) * 25600; open('/mnt/data/n', 'w').write(str(n))")

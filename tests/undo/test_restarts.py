@@ -21,7 +21,7 @@ def kill_in_mid_call(server, data):
     server.kill()
 
 
-@pytest.mark.parametrize("flags", [["--workspace=w"], [], ["--state=none"]], ids=["workspace", "plain", "no store"])
+@pytest.mark.parametrize("flags", [["--workspace=w"], [], ["--state=state"]], ids=["workspace", "plain", "store"])
 def test_files_go_back_after_a_restart(start, data, flags):
     server, before = start(*flags), tree(data)
     server.stdio.ok(DELETE)

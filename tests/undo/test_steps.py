@@ -45,7 +45,7 @@ def done(reply):
     return reply
 
 
-@pytest.mark.parametrize("way", [[], ["--no-fork", "--state=none"]], ids=["forks", "no forks and no store"])
+@pytest.mark.parametrize("way", [[], ["--no-fork"]], ids=["forks", "no forks"])
 def test_each_kind_of_change_is_told_undone_and_redone(start, data, way):
     client = start(*way).stdio
     client.ok(PRELUDE + "x = 'before'")
