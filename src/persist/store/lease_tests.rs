@@ -72,7 +72,9 @@ async fn take(server: &Arc<Store>) -> anyhow::Result<AcquiredLease> {
 async fn save(lease: &Arc<Lease>, call: u64, content: &'static str) -> anyhow::Result<()> {
     let transaction = SaveTransaction::begin(lease.clone()).await?;
     let manifest = transaction.put(BlobScope::Own, Bytes::from(content)).await?;
-    transaction.commit(manifest, &[], Vec::new(), CallEnd::now(call, "`x = 1`".into()), Vec::new()).await
+    transaction
+        .commit(manifest, &[], Vec::new(), CallEnd::now(call, "`x = 1`".into(), Default::default()), Vec::new())
+        .await
 }
 
 /// Returns the content that [`save`] stored for the session's current save.
