@@ -5,25 +5,13 @@ import base64
 import nbformat
 import pytest
 from harness import Streamable, eventually
-from harness.console import Tab, chromium, code_of, output, profile
+from harness.console import Tab, code_of, output
 from playwright.sync_api import expect
 
 SALES = "city,sold\nLima,31\nOslo,12\nPune,25\nLima,18\nOslo,22\nPune,39\n"
 READ = 'import pandas as pd\n\nsales = pd.read_csv("sales.csv")\nsales.head(3)'
 PLOT = 'totals = sales.groupby("city")["sold"].sum()\ntotals.to_csv("totals.csv")\ntotals.plot.barh(figsize=(7, 1.5));'
 WAIT = "import os, time\ndef wait(name):\n    while not os.path.exists('/mnt/data/' + name): time.sleep(0.02)\n"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def context(browser):
-    with profile(browser) as context:
-        yield context
 
 
 @pytest.fixture

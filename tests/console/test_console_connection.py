@@ -5,7 +5,7 @@ import tomllib
 
 import pytest
 from harness import Sse, Stateless, Streamable, command, request
-from harness.console import Tab, chromium, code_of, output, profile
+from harness.console import Tab, code_of, output
 from harness.site import site
 from playwright.sync_api import expect
 
@@ -25,18 +25,6 @@ BARE_PAGE = """<h1>A bare EventSource</h1><pre></pre><script>
   events.onmessage = ({ data }) => document.querySelector("pre").append(JSON.parse(data).result.content[0].text);
 })();
 </script>"""
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as browser:
-        yield browser
-
-
-@pytest.fixture
-def context(browser):
-    with profile(browser) as context:
-        yield context
 
 
 def copied(tab, label):
